@@ -1,0 +1,95 @@
+"""An OpenCL kernel lab for Jupyter: `%load_ext clmagic`, then `%%cl`. The same works from plain Python."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `%load_ext clmagic` imports neither NumPy nor OpenCL.
+_HOMES = {
+    "errors": (
+        "ClError",
+        "DeviceError",
+        "BuildError",
+        "BindingError",
+        "LaunchError",
+        "KernelFault",
+        "MismatchError",
+    ),
+    "runtime.config": ("settings",),
+    "runtime.devices": ("Device", "devices"),
+    "runtime.selection": ("use", "current"),
+    "compiler.diagnostics": ("Diagnostic",),
+    "compiler.signature": ("Param",),
+    "execute.run": ("Run", "history"),
+    "launch.program": ("Program", "Kernel", "build", "build_async"),
+    "launch.launch": ("Launch",),
+    "array": ("ClArray", "Image"),
+    "lab.expect": ("expect",),
+    "plots": ("plot",),
+    "notebook.magics": ("load_ipython_extension", "unload_ipython_extension"),
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
+
+__all__ = [
+    "BindingError",
+    "BuildError",
+    "ClArray",
+    "ClError",
+    "Device",
+    "DeviceError",
+    "Diagnostic",
+    "Image",
+    "Kernel",
+    "KernelFault",
+    "Launch",
+    "LaunchError",
+    "MismatchError",
+    "Param",
+    "Program",
+    "Run",
+    "build",
+    "build_async",
+    "current",
+    "devices",
+    "expect",
+    "history",
+    "plot",
+    "settings",
+    "use",
+]
+
+if TYPE_CHECKING:
+    from clmagic.array import ClArray, Image
+    from clmagic.compiler.diagnostics import Diagnostic
+    from clmagic.compiler.signature import Param
+    from clmagic.errors import (
+        BindingError,
+        BuildError,
+        ClError,
+        DeviceError,
+        KernelFault,
+        LaunchError,
+        MismatchError,
+    )
+    from clmagic.execute.run import Run, history
+    from clmagic.lab.expect import expect
+    from clmagic.launch.launch import Launch
+    from clmagic.launch.program import Kernel, Program, build, build_async
+    from clmagic.plots import plot
+    from clmagic.runtime.config import settings
+    from clmagic.runtime.devices import Device, devices
+    from clmagic.runtime.selection import current, use
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'clmagic' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"clmagic.{_HOME_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__
