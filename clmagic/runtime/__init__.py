@@ -1,0 +1,1 @@
+"""Devices, contexts, driver quirks and everything that depends on the operating system."""

@@ -1,0 +1,63 @@
+"""Process-wide defaults."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from clmagic import text
+from clmagic.errors import LaunchError
+
+GUARD_MODES = ("auto", "always", "never")
+
+
+class Clock:
+    """Tells caches when to look again."""
+
+    def __init__(self) -> None:
+        self.choices = 0  # how often the user chose a device
+        self.cells = 0  # how many notebook cells have started
+        # Launches that can be repeated with no checks. Whoever changes what one relies on, such as the
+        # device, a setting or where an array's data lies, clears them all.
+        self.replays: dict[object, Any] = {}
+
+    def next_cell(self) -> None:
+        self.cells += 1
+        self.replays.clear()
+
+
+clock = Clock()
+
+
+def check_guard(mode: object) -> None:
+    if mode not in GUARD_MODES:
+        raise LaunchError(f"The guard mode is {text.brief(mode)}; use one of {text.names(GUARD_MODES)}.")
+
+
+@dataclass
+class Settings:
+    """Defaults for every launch. In a notebook, `%config ClMagics` sets them too.
+
+    guard: "auto", "always" or "never".
+    guard_limit: the most bytes of arguments that the guard copies to its worker.
+    zero_copy: False makes devices that share host memory copy, as a discrete GPU does.
+    """
+
+    guard: str = "auto"
+    guard_limit: int = 1 << 30
+    zero_copy: bool = os.environ.get("CLMAGIC_ZERO_COPY") != "0"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in self.__dataclass_fields__:
+            raise AttributeError(f"No setting `{name}`; there are {text.names(self.__dataclass_fields__)}.")
+        if name == "guard":
+            check_guard(value)
+        elif not isinstance(value, int) or value < 0:
+            kind = "True or False" if name == "zero_copy" else "a number of bytes"
+            raise LaunchError(f"The setting `{name}` takes {kind}, not {text.brief(value)}.")
+        super().__setattr__(name, value)
+        clock.replays.clear()
+
+
+settings = Settings()

@@ -1,0 +1,82 @@
+"""Text that drivers write straight to the process's descriptors: kernel printf and compiler chatter."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+
+from clmagic import text
+from clmagic.runtime import system
+
+PRINTF_LIMIT = 1 << 20
+
+_stdout_lock = threading.Lock()
+_stderr_lock = threading.Lock()
+_silenced: list[int] = []  # one entry for each build under way, all the descriptor to restore
+
+
+class Printed:
+    """The first PRINTF_LIMIT bytes of some output, and the size of all of it."""
+
+    def __init__(self) -> None:
+        self.kept = bytearray()
+        self.total = 0
+
+    def add(self, data: bytes | bytearray) -> None:
+        self.kept += data[: PRINTF_LIMIT - len(self.kept)]
+        self.total += len(data)
+
+    def __str__(self) -> str:
+        if self.total <= PRINTF_LIMIT:
+            return self.kept.decode(errors="replace")
+        whole_lines = self.kept[: self.kept.rfind(b"\n") + 1] or self.kept + b"\n"
+        return (
+            f"{whole_lines.decode(errors='replace')}[printf output is cut at {text.size(PRINTF_LIMIT)}, of "
+            f"{text.size(self.total)}. Print from fewer work-items: if (get_global_id(0) < 10) ...]\n"
+        )
+
+
+@contextlib.contextmanager
+def capture_stdout(into: Printed) -> Iterator[None]:
+    def drain(source: int) -> None:
+        while data := os.read(source, 1 << 16):
+            into.add(data)
+        os.close(source)
+
+    with _stdout_lock:
+        if sys.__stdout__ is not None and not sys.__stdout__.closed:
+            sys.__stdout__.flush()
+        system.flush_c_streams()
+        source, sink = os.pipe()
+        reader = threading.Thread(target=drain, args=(source,), name="clmagic-printf", daemon=True)
+        reader.start()
+        saved = os.dup(1)
+        os.dup2(sink, 1)
+        os.close(sink)
+        try:
+            yield
+        finally:
+            system.flush_c_streams()
+            os.dup2(saved, 1)
+            os.close(saved)
+            reader.join(2)  # a child that started meanwhile may hold the pipe open
+
+
+@contextlib.contextmanager
+def silence_stderr() -> Iterator[None]:
+    """Drop "1 warning generated." and its like. Builds may overlap, so the last to end restores."""
+    with _stderr_lock:
+        _silenced.append(_silenced[0] if _silenced else os.dup(2))
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), 2)
+    try:
+        yield
+    finally:
+        with _stderr_lock:
+            saved = _silenced.pop()
+            if not _silenced:
+                os.dup2(saved, 2)
+                os.close(saved)

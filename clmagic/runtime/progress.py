@@ -1,0 +1,64 @@
+"""Progress and notices for work that turns out to be slow. The notebook layer swaps in its own display."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+
+class Console:
+    """Where progress lines and notices go."""
+
+    def open(self) -> object:
+        """Start a line that `draw` will keep replacing."""
+        return None
+
+    def draw(self, line: object, text: str) -> None:
+        """Replace the line's text; no text removes it."""
+        print(f"\r{text:<79}", end="" if text else "\r", file=sys.stderr, flush=True)
+
+    def notice(self, text: str) -> None:
+        print(text, file=sys.stderr, flush=True)
+
+
+console = Console()
+
+
+def notice(text: str) -> None:
+    console.notice(text)
+
+
+class Progress:
+    """A bar that appears once the work has taken `delay` seconds, and goes when it ends."""
+
+    def __init__(self, label: str, total: int, *, unit: str = "B", delay: float = 1.0) -> None:
+        self._label, self._total, self._unit = label, total, unit
+        self._start = time.perf_counter()
+        self._next = self._start + delay
+        self._lines: list[object] = []
+
+    def __enter__(self) -> Progress:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for line in self._lines:
+            console.draw(line, "")
+
+    def show(self, done: int, remark: str = "") -> None:
+        now = time.perf_counter()
+        if now < self._next:
+            return
+        from tqdm import tqdm  # slow to import, and seldom needed
+
+        self._next = now + 0.2
+        self._lines = self._lines or [console.open()]
+        bar = tqdm.format_meter(
+            done,
+            self._total,
+            now - self._start,
+            prefix=self._label,
+            unit=self._unit,
+            unit_scale=self._unit == "B",
+            postfix=remark,
+        )
+        console.draw(self._lines[0], bar)

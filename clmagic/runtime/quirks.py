@@ -1,0 +1,68 @@
+"""What real drivers do beyond the specification: one named predicate each."""
+
+from __future__ import annotations
+
+from clmagic.runtime.devices import Device
+
+
+def _nvidia(device: Device) -> bool:
+    return device.platform == "NVIDIA CUDA"
+
+
+def _pocl_cpu(device: Device) -> bool:
+    return device.platform == "Portable Computing Language" and device.kind == "cpu"
+
+
+def drops_log_on_cache_hit(device: Device) -> bool:
+    """The build log is empty when the driver has seen the very same text before."""
+    return _nvidia(device)
+
+
+def arg_info_needs_parameters(device: Device) -> bool:
+    """-cl-kernel-arg-info fails the whole build if one kernel has no parameters."""
+    return _nvidia(device)
+
+
+def pads_local_memory(device: Device) -> bool:
+    """A kernel's reported __local use includes up to four bytes that the kernel did not declare."""
+    return _nvidia(device)
+
+
+def understates_group_size(device: Device) -> bool:
+    """A kernel's reported work-group limit is 256 where 1024 runs."""
+    return _nvidia(device)
+
+
+def reports_registers(device: Device) -> bool:
+    """-cl-nv-verbose logs registers and spills, and the program's binary is PTX text."""
+    return _nvidia(device)
+
+
+def misreports_private_memory(device: Device) -> bool:
+    """A kernel's reported private memory has nothing to do with the kernel."""
+    return _pocl_cpu(device)
+
+
+def needs_system_linker(device: Device) -> bool:
+    """The first launch runs `ld`, and aborts the process if that fails."""
+    return _pocl_cpu(device)
+
+
+def compiles_at_launch(device: Device) -> bool:
+    """Each new local size is compiled between enqueueing a kernel and its start."""
+    return _pocl_cpu(device)
+
+
+def runs_in_waiting_thread(device: Device) -> bool:
+    """Kernels run in the thread that waits for them, and crash unless that is always the same one."""
+    return device.kind == "simulator"
+
+
+def uses_host_pointer(device: Device) -> bool:
+    """Kernels work on a USE_HOST_PTR buffer's own memory: nothing needs mapping, and fences work."""
+    return device.kind == "cpu"
+
+
+def shares_host_memory(device: Device) -> bool:
+    """A USE_HOST_PTR buffer costs no copy."""
+    return uses_host_pointer(device) or (device.unified_memory and device.kind != "simulator")
