@@ -1,0 +1,153 @@
+"""Build logs of PoCL, NVIDIA and Intel, turned into messages on the user's own lines."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from clmagic import text
+from clmagic.compiler.hints import hint_for
+from clmagic.compiler.source import CELL, Source
+
+SHOWN = 20  # diagnostics in a message or a cell; the log has the rest
+
+_LEVEL = r"(?:fatal )?(error|warning|note)"
+_PLACE = r"(.{1,1000}?):(\d{1,9}):(\d{1,9})"
+_LEVEL_FIRST = re.compile(rf"{_LEVEL}: {_PLACE}(?: <Spelling=[^>]{{0,1000}}>)?: (.*)")  # PoCL
+_PLACE_FIRST = re.compile(rf"{_PLACE}: {_LEVEL}: (.*)")  # NVIDIA, Intel, and clang in general
+_PLACELESS = re.compile(rf"(?:ptxas +|<[\w -]{{1,30}}>: )?(fatal|{_LEVEL}) *: (.*)")
+_UNDEFINED = re.compile(r"Cannot find symbol (\w+)|Unresolved extern function '(\w+)'")
+_MAIN_FILE = re.compile(r"<kernel>|<source>|<stdin>|\d+|input\.cl|program_source|.*\.cl")
+_TEMPORARY = re.compile(r"(?<![^\s=])(?:[A-Z]:)?[/\\][^:\n]{0,300}[/\\]tempfile[\w-]{0,40}\.cl|<kernel>")
+_NOISE = re.compile(
+    r"\(\): Warning: Function \w+ is a kernel, so overriding noinline.*"
+    r"|\d+ (warnings?|errors?)( and \d+ errors?)? generated\.|Device .* failed to build the program.*"
+    r"|(Compilation|Linking|Device build) (started|done|failed)|Kernel .* was (not|successfully) vectorized.*"
+    r"|Options used by backend compiler.*|Done\.|ptxas fatal +: Ptx assembly aborted.*|"
+)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One message of the compiler or the checker.
+
+    `line` and `column` count from 1, as the editor does, and are None where there is no place. `device` is
+    the Device that was built for, `code` the source line, and `hint` advice for a common slip.
+    """
+
+    severity: str
+    file: str | None
+    line: int | None
+    column: int | None
+    message: str
+    device: object = None
+    code: str = ""
+    hint: str = ""
+
+    @property
+    def place(self) -> str:
+        if self.line is None:
+            return ""
+        return f"line {self.line}" if self.file in (CELL, "<source>") else f"{self.file}, line {self.line}"
+
+    def excerpt(self) -> tuple[str, int | None]:
+        """The source line, cut to a readable length, and how far into it the caret belongs."""
+        caret = None if self.column is None else len(self.code[: self.column - 1].expandtabs(4))
+        code = self.code.expandtabs(4)
+        start = max((caret or 0) - 100, 0)
+        return code[start : start + 200], None if caret is None else caret - start
+
+    def __str__(self) -> str:
+        lines = [f"{self.place}{': ' if self.place else ''}{self.severity}: {self.message}"]
+        if self.code:
+            code, caret = self.excerpt()
+            lines.append(f"{self.line:>5} | {code}")
+            if caret is not None:
+                lines.append(f"      | {' ' * caret}^")
+        if self.hint:
+            lines.append(f"      hint: {self.hint}")
+        return "\n".join(lines)
+
+
+def summarise(diagnostics: Sequence[Diagnostic]) -> str:
+    """Such as "2 errors, 1 warning"."""
+    counts = Counter(diagnostic.severity for diagnostic in diagnostics)
+    return ", ".join(text.count(counts[level], level) for level in ("error", "warning") if counts[level])
+
+
+def as_text(diagnostics: Sequence[Diagnostic]) -> str:
+    more = [f"... and {len(diagnostics) - SHOWN} more"] if len(diagnostics) > SHOWN else []
+    return "\n".join([*map(str, diagnostics[:SHOWN]), *more])
+
+
+class Places:
+    """Maps the places that a driver names to those that the user knows."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._lines = [file.text.split("\n") for file in source.files]
+        self._headers = {source.staged_path(i).as_posix(): i for i in range(1, len(source.files))}
+
+    def diagnostic(self, severity: str, path: str, line: int, column: int | None, message: str) -> Diagnostic:
+        index = self._headers.get(path, 0 if _MAIN_FILE.fullmatch(path) else None)
+        if index is None:
+            return Diagnostic(severity, path, line, column, message)
+        line -= 0 if index else len(self._source.preamble)
+        if line < 1:
+            return Diagnostic(severity, None, None, None, f"in a -D option: {message}")
+        lines = self._lines[index]
+        code = lines[line - 1] if line <= len(lines) else ""
+        if column and not code.isascii():  # compilers count bytes
+            column = len(code[:column].encode(errors="replace")[: column - 1].decode(errors="ignore")) + 1
+        return Diagnostic(severity, self._source.files[index].name, line, column or None, message, code=code)
+
+    def first_call(self, name: str, message: str) -> Diagnostic:
+        call = re.compile(rf"\b{name}\s*\(")
+        for number, code in enumerate(self._lines[0], 1):
+            if match := call.search(code):
+                file = self._source.files[0].name
+                return Diagnostic("error", file, number, match.start() + 1, message, code=code)
+        return Diagnostic("error", None, None, None, message)
+
+    def tidy(self, line: str) -> str:
+        for path, index in self._headers.items():
+            line = line.replace(path, self._source.files[index].name)
+        return _TEMPORARY.sub(lambda _: self._source.files[0].name, line)
+
+
+def parse(log: str, source: Source, *, has_double: bool = True) -> tuple[str, list[Diagnostic]]:
+    """The log without noise and temporary paths, and the diagnostics in it, errors first."""
+    places = Places(source)
+    kept: list[str] = []
+    groups: list[list[Diagnostic]] = []  # each with its notes
+    undefined = 0
+    for line in log.replace("\0", "").splitlines():
+        if _NOISE.fullmatch(line.strip()):
+            continue
+        kept.append(places.tidy(line))
+        if match := _LEVEL_FIRST.fullmatch(line):
+            found = places.diagnostic(match[1], match[2], int(match[3]), int(match[4]), places.tidy(match[5]))
+        elif match := _PLACE_FIRST.fullmatch(line):
+            found = places.diagnostic(match[4], match[1], int(match[2]), int(match[3]), places.tidy(match[5]))
+        elif (match := _UNDEFINED.search(line)) and (undefined := undefined + 1) <= SHOWN:
+            name = match[1] or match[2]
+            found = places.first_call(name, f"function '{name}' is used but never defined")
+        elif match := _PLACELESS.fullmatch(line):
+            found = Diagnostic(match[2] or "error", None, None, None, places.tidy(match[3]))
+        else:
+            continue
+        if found.severity != "note":
+            groups.append([found])
+        elif groups and found.code:  # a note inside the driver's own headers helps nobody
+            groups[-1].append(found)
+    groups = list({group[0]: group for group in groups}.values())
+    groups.sort(key=lambda group: group[0].severity != "error")
+    diagnostics, given = [], set()
+    for position, (first, *notes) in enumerate(groups):
+        hint = hint_for(first.message, first.code, has_double) if position < SHOWN else ""
+        diagnostics += [dataclasses.replace(first, hint="" if hint in given else hint), *notes]
+        given.add(hint)
+    return "\n".join(kept), diagnostics

@@ -1,0 +1,68 @@
+"""Advice for the slips that people make most."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+from clmagic.compiler.scan import blank_comments
+
+_FROM_CUDA = {
+    "threadIdx": "get_local_id(0); for blockIdx.x * blockDim.x + threadIdx.x, get_global_id(0)",
+    "blockIdx": "get_group_id(0); for blockIdx.x * blockDim.x + threadIdx.x, get_global_id(0)",
+    "blockDim": "get_local_size(0)",
+    "gridDim": "get_num_groups(0)",
+    "__syncthreads": "barrier(CLK_LOCAL_MEM_FENCE)",
+    "__global__": "__kernel",
+    "__shared__": "__local",
+    "__constant__": "__constant",
+    "__device__": "a plain function, with no qualifier",
+    "atomicAdd": "atomic_add (integers only)",
+    "make_float4": "(float4)(x, y, z, w)",
+}
+_LOOKALIKES = {
+    **dict.fromkeys("“”„", 'a straight quote (")'),
+    **dict.fromkeys("‘’", "a straight quote (')"),
+    **dict.fromkeys("–\u2014−", "a minus sign (-)"),
+    **dict.fromkeys("\xa0\u2009\u202f\u2003\u2002", "a plain space"),
+    **dict.fromkeys("\u200b\ufeff", "nothing"),
+    "×": "an asterisk (*)",
+    "…": "three full stops",
+}
+_BY_MESSAGE = {
+    r"pointer arguments to kernel|kernel parameter.*(private|address space)": (
+        "Say where the array lives: `__global float *x`, or `__global const float *x` for an input."
+    ),
+    r"changes address space of pointer": (
+        "A pointer keeps its address space: give both sides the same one, as in `__global float *p = x;`."
+    ),
+    r"file not found": "Headers are looked for beside the source, and in the folders given with -I.",
+    r"variable length array": (
+        "An array's size must be a constant: set one with -D, or take a `__local` pointer sized with -a."
+    ),
+    r"kernel must have void return": "A kernel returns nothing: write its results to a `__global` array.",
+    r"(read-only variable|const-qualified type)": "Remove `const` from a parameter that the kernel writes.",
+}
+_C_MATH = re.compile(r"'(sqrt|exp|log|sin|cos|tan|pow|fabs|floor|ceil|fmin|fmax|tanh|rsqrt)f'")
+
+
+def hint_for(message: str, code: str, has_double: bool) -> str:
+    """Advice for the compiler's `message` about the line `code`, or nothing."""
+    message, code = message[:1000], blank_comments(code[:1000])
+    for character in re.sub(r'"[^"]*"', "", code):
+        if character in _LOOKALIKES:
+            return (
+                f"This line has a {unicodedata.name(character).lower()} (U+{ord(character):04X}), as text "
+                f"pasted from slides does. Replace it with {_LOOKALIKES[character]}."
+            )
+    for where in (message, code):
+        for word in re.findall(r"\w+", where):
+            if word in _FROM_CUDA:
+                return f"`{word}` is CUDA. In OpenCL, write {_FROM_CUDA[word]}."
+    if "cl_khr_fp64" in message or (not has_double and re.search(r"\bdouble", message + " " + code)):
+        if has_double:
+            return "Start the source with: #pragma OPENCL EXTENSION cl_khr_fp64 : enable"
+        return "This device has no `double`. Use `float` and literals like 0.5f, or choose another device."
+    if match := _C_MATH.search(message):
+        return f"OpenCL's maths functions take every type: write `{match[1]}`."
+    return next((hint for pattern, hint in _BY_MESSAGE.items() if re.search(pattern, message)), "")

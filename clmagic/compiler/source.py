@@ -1,0 +1,251 @@
+"""A program's text, options and headers as one plain value, which any process can build."""
+
+from __future__ import annotations
+
+import codecs
+import dataclasses
+import functools
+import hashlib
+import os
+import re
+import shlex
+import tempfile
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyopencl
+
+from clmagic import text
+from clmagic.compiler.scan import Scan, blank_comments
+from clmagic.errors import BuildError
+
+SOURCE_LIMIT = 8 << 20
+CELL = "<cell>"
+STAGE_VARIABLE = "CLMAGIC_HEADER_STAGE"
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*("[^"\n]*"|<[^>\n]*>|\w)', re.MULTILINE)
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?", re.ASCII)
+_PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    text: str
+    includes: tuple[tuple[int, int, int], ...] = ()  # start and end of a header's name, and its index
+
+
+@dataclass(frozen=True)
+class Source:
+    """`files[0]` is the program, and the rest are the headers that it includes.
+
+    Headers are read here and handed to the driver as copies, because drivers split `-I` paths at spaces,
+    read only UTF-8, and miss edits.
+    """
+
+    files: tuple[File, ...]
+    options: tuple[str, ...] = ()
+    preamble: tuple[str, ...] = ()  # lines that go before the text
+    search: tuple[str, ...] = ()  # left for the driver to search, when an #include names a macro
+    salt: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+
+    @property
+    def text(self) -> str:
+        return self.files[0].text
+
+    @functools.cached_property
+    def digest(self) -> str:
+        # What a computed #include reads is unknown, so such a source never equals an earlier one.
+        identity = (self.files, self.options, self.preamble, self.search and self.salt)
+        return hashlib.blake2b(repr(identity).encode(errors="replace"), digest_size=12).hexdigest()
+
+    @functools.cached_property
+    def scan(self) -> Scan:
+        return Scan("\n".join([*self.preamble, *self.options, *(file.text for file in self.files)]))
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in self.__dict__.items() if name != "scan"}
+
+    def changed(self, *, before: Iterable[str] = (), after: str = "", options: Iterable[str] = ()) -> Source:
+        main = dataclasses.replace(self.files[0], text=self.text + after)
+        return dataclasses.replace(
+            self,
+            files=(main, *self.files[1:]),
+            preamble=(*before, *self.preamble),
+            options=(*self.options, *options),
+        )
+
+    def with_defines(self, defines: Mapping[str, object]) -> Source:
+        options, preamble = _define(defines.items())
+        return self.changed(before=preamble, options=options)
+
+    def staged_path(self, index: int) -> Path:
+        return Path(stage_folder(), self.digest, f"header{index}.h")
+
+    def for_driver(self) -> tuple[str, list[str]]:
+        """The text and options to compile, with the headers written where that text expects them."""
+        texts = [self._relinked(file) for file in self.files]
+        for index, header in enumerate(texts[1:], 1):
+            path = self.staged_path(index)
+            if not path.exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                draft = path.with_suffix(f".{uuid.uuid4().hex}")
+                draft.write_text(header + "\n", encoding="utf-8", errors="replace")
+                draft.replace(path)
+        options = [*self.options, *(f"-I{_without_spaces(folder)}" for folder in self.search)]
+        return "\n".join([*self.preamble, texts[0], ""]), options
+
+    def _relinked(self, file: File) -> str:
+        pieces, position = [], 0
+        for start, end, index in file.includes:
+            pieces += [file.text[position:start], f'"{self.staged_path(index).as_posix()}"']
+            position = end
+        return "".join([*pieces, file.text[position:]])
+
+
+@functools.cache
+def _own_stage() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="clmagic-", ignore_cleanup_errors=True)
+
+
+def stage_folder() -> str:
+    """Where headers are copied. Workers share their parent's, so that the driver's cache serves both."""
+    return os.environ.get(STAGE_VARIABLE) or _own_stage().name
+
+
+def _without_spaces(folder: str) -> str:
+    if not re.search(r"""[\s"']""", folder):
+        return folder
+    link = Path(stage_folder(), f"folder-{uuid.uuid4().hex}")
+    link.symlink_to(folder, target_is_directory=True)
+    return str(link)
+
+
+def load(
+    source: str | os.PathLike[str],
+    options: str | Sequence[str] = "",
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    *,
+    name: str = "<source>",
+) -> Source:
+    """Gather everything that a build depends on. A str is source text, and a Path is a file."""
+    if isinstance(source, os.PathLike):
+        name, home, body = os.fspath(source), Path(source).parent, read_text(Path(source))
+    elif isinstance(source, str):
+        if re.fullmatch(r"[^\n;{}#]{1,300}\.cl", source) and "//" not in source:
+            raise BuildError(f"{source!r} is taken as source text. For a file, pass Path({source!r}).")
+        _check_size(len(source), "The source")
+        home, body = Path(), _plain_lines(source, "The source")
+    else:
+        raise BuildError(f"The source must be a str or a Path, not {type(source).__name__}.")
+    if isinstance(include_dirs, str | os.PathLike):
+        include_dirs = [include_dirs]
+    plain, macros, folders = _split_options(options)
+    folders += [Path(folder).expanduser() for folder in include_dirs]
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")
+    define_options, preamble = _define([*macros, *(defines or {}).items()])
+    files, computed = _gather(File(name, body), home, [*folders, home, _PYOPENCL_HEADERS])
+    search = tuple(str(folder.absolute()) for folder in (home, *folders)) if computed else ()
+    return Source(files, (*plain, *define_options), tuple(preamble), search)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size, str(path))
+            data = file.read(SOURCE_LIMIT)
+    except (OSError, ValueError) as error:
+        similar = text.near(path.name, os.listdir(path.parent)) if os.path.isdir(path.parent) else ""
+        reason = getattr(error, "strerror", error)
+        raise BuildError(f"{str(path)!r} cannot be read: {reason}.{similar}") from None
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return _plain_lines(data.decode("utf-16", errors="replace"), str(path))
+    try:
+        return _plain_lines(data.decode(), str(path))
+    except UnicodeDecodeError:
+        return _plain_lines(data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace"), str(path))
+
+
+def _plain_lines(body: str, what: str) -> str:
+    if "\0" in body:
+        raise BuildError(f"{what} holds NUL bytes, so it is not source text. Save it as UTF-8.")
+    return body.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _check_size(nbytes: int, what: str) -> None:
+    if nbytes > SOURCE_LIMIT:
+        raise BuildError(
+            f"{what} is {nbytes:,} bytes long; the limit is {text.size(SOURCE_LIMIT)}. "
+            "Pass large tables as array arguments."
+        )
+
+
+def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File, ...], bool]:
+    """`main` and every header that it might include, and whether some #include names a macro."""
+    files, homes, computed = [main], [home], False
+    indices: dict[Path, int] = {}
+    total = len(main.text)
+    for position, file in enumerate(files):  # grows as headers are found
+        includes = []
+        for match in _INCLUDE.finditer(blank_comments(file.text) if "include" in file.text else ""):
+            computed |= match[1][0] not in '"<'
+            wanted = match[1][1:-1].replace("\\", "/")
+            places = [homes[position], *folders] if match[1][0] == '"' else folders
+            path = next((place / wanted for place in places if os.path.isfile(place / wanted)), None)
+            if path is None:  # the compiler complains, if the line counts at all
+                continue
+            if path.resolve() not in indices:
+                indices[path.resolve()] = len(files)
+                files.append(File(os.path.normpath(path), read_text(path)))
+                homes.append(path.parent)
+                total += len(files[-1].text)
+                _check_size(total, "The source with its headers")
+            includes.append((*match.span(1), indices[path.resolve()]))
+        files[position] = dataclasses.replace(file, includes=tuple(includes))
+    return tuple(files), computed
+
+
+def _split_options(options: str | Sequence[str]) -> tuple[list[str], list[tuple[str, object]], list[Path]]:
+    """Plain options, and the macros and folders among them."""
+    if isinstance(options, str):
+        lexer = shlex.shlex(options, posix=True)
+        lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+        try:
+            options = list(lexer)
+        except ValueError:
+            raise BuildError(f"The build options {options!r} have a quote that is never closed.") from None
+    plain: list[str] = []
+    macros: list[tuple[str, object]] = []
+    folders: list[Path] = []
+    words = iter(options)
+    for word in words:
+        if word[:2] not in ("-D", "-I"):
+            plain.append(word)
+        elif not (value := word[2:] or next(words, "")):
+            raise BuildError(f"The build option {word} needs a value.")
+        elif word[:2] == "-I":
+            folders.append(Path(value).expanduser())
+        else:
+            name, equals, body = value.partition("=")
+            macros.append((name, body if equals else None))
+    return plain, macros, folders
+
+
+def _define(macros: Iterable[tuple[str, object]]) -> tuple[list[str], list[str]]:
+    """Options for the macros that survive a driver's command line, and #define lines for the rest."""
+    options, lines = [], []
+    for name, value in dict(macros).items():
+        body = "1" if value is None else str(int(value) if isinstance(value, bool | np.bool_) else value)
+        if not isinstance(name, str) or not _MACRO.fullmatch(name) or "\n" in body or body.endswith("\\"):
+            raise BuildError(f"Cannot define {name!r} as {text.brief(body)}: use a C name and one line.")
+        if name.isidentifier() and re.fullmatch(r"[\w.+-]+", body, re.ASCII):
+            options.append(f"-D{name}={body}")
+        else:
+            lines.append(f"#define {name} {body}")
+    return options, lines
