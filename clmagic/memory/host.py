@@ -1,0 +1,119 @@
+"""Host memory: aligned for use in place, or pinned for a discrete device's direct copies."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic.runtime import quirks, system
+from clmagic.runtime.config import settings
+from clmagic.runtime.devices import loader
+from clmagic.runtime.session import Session
+
+PIN_FROM = 1 << 18  # below this, pinning costs more than it saves
+PINNED_POOL_LIMIT = 1 << 30
+
+
+def copies(session: Session) -> bool:
+    """Arrays must be copied to and from this session's device."""
+    return not (settings.zero_copy and quirks.shares_host_memory(session.device))
+
+
+def address(array: np.ndarray) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """The bytes of a C-contiguous array, without a copy."""
+    return array.ravel().view(np.uint8)
+
+
+def aligned(nbytes: int) -> np.ndarray:
+    """Zeroed bytes, aligned for any OpenCL type. Large ones cost nothing until they are touched."""
+    boundary = system.PAGE if nbytes >= 1 << 16 else 128
+    raw = np.zeros(nbytes + boundary, np.uint8)
+    start = -address(raw) % boundary
+    return raw[start : start + nbytes]
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype, session: Session | None = None) -> np.ndarray:
+    """An aligned array, pinned if that speeds up copies to the device of `session`."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    data = None
+    if session and PIN_FROM <= nbytes <= session.device.max_allocation and copies(session):
+        data = session.own(PinnedPool).take(nbytes)
+    if data is None:
+        data = aligned(nbytes)
+    return data.view(dtype.base).reshape(shape + dtype.shape)
+
+
+def pin(session: Session, nbytes: int) -> np.ndarray:
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+    access = cl.map_flags.READ | cl.map_flags.WRITE
+    # On a queue of its own, so that mapping does not wait for kernels.
+    queue = session.own(Session.new_queue)
+    buffer = cl.Buffer(session.context, flags, nbytes)
+    block: np.ndarray = cl.enqueue_map_buffer(queue, buffer, access, 0, nbytes, np.uint8)[0]
+    return block
+
+
+def is_pinned(array: np.ndarray, session: Session) -> bool:
+    owner: Any = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return isinstance(owner, _Lease) and owner.pool.session is session
+
+
+class PinnedPool:
+    """Pinning takes as long as some twenty copies, so blocks are kept for the next array of their size."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self._idle: list[np.ndarray] = []
+        self._lock = threading.RLock()
+
+    @property
+    def held(self) -> int:
+        return sum(block.size for block in self._idle)
+
+    def take(self, nbytes: int) -> np.ndarray | None:
+        """Zeroed pinned bytes, or None if the driver has no more."""
+        with self._lock:
+            fits = [i for i, block in enumerate(self._idle) if nbytes <= block.size <= nbytes * 1.25]
+            block = self._idle.pop(fits[-1]) if fits else None
+        if block is None:
+            try:
+                block = pin(self.session, nbytes)
+            except cl.Error:
+                self.empty()
+                return None
+        block[:nbytes] = 0
+        return np.asarray(_Lease(self, block))[:nbytes]
+
+    def give(self, block: np.ndarray) -> None:
+        if loader.forked:
+            system.keep_forever(block)
+            return
+        with self._lock:
+            self._idle.append(block)
+            while self.held > PINNED_POOL_LIMIT:
+                del self._idle[0]
+
+    def empty(self) -> None:
+        with self._lock:
+            self._idle.clear()
+
+
+class _Lease:
+    """The base of every view of a pinned block, so that the block goes back when the last view does."""
+
+    def __init__(self, pool: PinnedPool, block: np.ndarray) -> None:
+        self.pool, self._block = pool, block
+        self.__array_interface__ = block.__array_interface__
+
+    def __del__(self) -> None:
+        self.pool.give(self._block)

@@ -1,0 +1,161 @@
+"""Bytes with a copy on the host and on any devices, and a record of which parts of each are current."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic.memory import host, ranges
+from clmagic.memory.pool import BufferPool
+from clmagic.memory.ranges import Ranges
+from clmagic.memory.traffic import Traffic
+from clmagic.runtime import quirks
+from clmagic.runtime.config import clock
+from clmagic.runtime.session import Session
+
+_WRITABLE = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
+_READ_ONLY = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
+
+
+class Replica:
+    """A device's copy. One that is `shared` is the host's own memory, so nothing moves."""
+
+    __slots__ = ("buffer", "current", "shared")
+
+    def __init__(self, buffer: cl.Buffer, shared: bool) -> None:
+        self.buffer = buffer
+        self.shared = shared
+        self.current: Ranges = ()
+
+
+class Mirror:
+    """Every byte is current somewhere. `blank` says that all are zero, which a device can arrange itself."""
+
+    __slots__ = ("blank", "current", "data", "replicas", "size")
+
+    def __init__(self, data: np.ndarray, blank: bool = False) -> None:
+        self.data = data
+        self.size = data.size
+        self.blank = blank
+        self.current: Ranges = ((0, self.size),) if self.size else ()
+        self.replicas: dict[Session, Replica] = {}
+
+    def replica(self, session: Session, align: int = 1) -> Replica:
+        if session not in self.replicas:
+            if self.size and not host.copies(session) and not host.address(self.data) % align:
+                flags = _WRITABLE if self.data.flags.writeable else _READ_ONLY
+                buffer = cl.Buffer(session.context, flags, 0, self.data)
+                self.replicas[session] = Replica(buffer, quirks.uses_host_pointer(session.device))
+            else:
+                self.replicas[session] = Replica(session.own(BufferPool).take(self.size), False)
+        return self.replicas[session]
+
+    def gather(self, session: Session, start: int, stop: int, traffic: Traffic) -> None:
+        """Bring to the host what `session` lacks of a range and only other devices have."""
+        if self.current != ((0, self.size),):
+            for a, b in ranges.missing(self.replica(session).current, start, stop):
+                if ranges.missing(self.current, a, b):
+                    self.to_host(a, b, traffic)
+                    traffic.finish()
+
+    def to_device(self, session: Session, start: int, stop: int, traffic: Traffic) -> None:
+        replica = self.replica(session)
+        if gaps := ranges.missing(replica.current, start, stop):
+            self.gather(session, start, stop, traffic)
+            for a, b in () if replica.shared else gaps:
+                if self.blank:
+                    traffic.clear(session, replica.buffer, a, b - a)
+                else:
+                    traffic.upload(session, replica.buffer, a, self.data[a:b])
+            replica.current = ranges.add(replica.current, start, stop)
+            clock.replays.clear()
+
+    def to_host(self, start: int, stop: int, traffic: Traffic) -> None:
+        def arrived() -> None:
+            self.current = ranges.add(self.current, start, stop)
+            clock.replays.clear()
+
+        if gaps := ranges.missing(self.current, start, stop):
+            for session, replica, a, b in self._holders(gaps):
+                if replica.shared:
+                    traffic.then(session.drain)
+                else:
+                    traffic.download(session, replica.buffer, a, self.data[a:b])
+            traffic.then(arrived)
+
+    def store(self, session: Session, start: int, source: np.ndarray, traffic: Traffic) -> None:
+        """Replace a range with other host bytes, on the device alone."""
+        if source.size:
+            traffic.upload(session, self.replica(session).buffer, start, source)
+            self.mark_written(session, start, start + source.size)
+
+    def fetch(self, start: int, out: np.ndarray, traffic: Traffic) -> None:
+        """Copy a range into other host memory, from wherever it is current."""
+        stop = start + out.size
+        for a, b in ranges.within(self.current, start, stop):
+            out[a - start : b - start] = self.data[a:b]
+        for session, replica, a, b in self._holders(ranges.missing(self.current, start, stop)):
+            traffic.download(session, replica.buffer, a, out[a - start : b - start])
+
+    def _holders(self, gaps: Ranges) -> Iterable[tuple[Session, Replica, int, int]]:
+        for session, replica in self.replicas.items():
+            for start, stop in gaps:
+                for a, b in ranges.within(replica.current, start, stop):
+                    yield session, replica, a, b
+                    gaps = ranges.remove(gaps, a, b)
+
+    def mark_written(self, session: Session | None, start: int, stop: int) -> None:
+        """From now on only `session`, or the host if that is None, has this range."""
+        change = ranges.add if session is None else ranges.remove
+        changed = self._differs(self, change(self.current, start, stop))
+        for other, replica in self.replicas.items():
+            change = ranges.add if other is session else ranges.remove
+            changed |= self._differs(replica, change(replica.current, start, stop))
+        self.blank = False
+        if changed:
+            clock.replays.clear()
+
+    @staticmethod
+    def _differs(side: Mirror | Replica, current: Ranges) -> bool:
+        before, side.current = side.current, current
+        return before != current
+
+    def quiet(self, but: Session | None = None) -> None:
+        """Wait for kernels that may be using the data."""
+        for session in self.replicas:
+            if session is not but:
+                session.drain()
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """The host's bytes, current in the given range."""
+        with self.moving() as traffic:
+            self.to_host(start, self.size if stop is None else stop, traffic)
+        return self.data
+
+    def overwrite(self, data: np.ndarray) -> None:
+        self.quiet()
+        self.data[:] = data
+        self.mark_written(None, 0, self.size)
+
+    def retire(self) -> None:
+        """Let go of the devices' copies, once no kernel uses them."""
+        clock.replays.clear()
+        for session in list(self.replicas):
+            session.keep_while_busy((self.replicas.pop(session).buffer, self.data))
+            session.own(BufferPool).trim()
+
+    @contextlib.contextmanager
+    def moving(self) -> Iterator[Traffic]:
+        """For copies outside a launch. The block ends when they have."""
+        traffic = Traffic()
+        try:
+            yield traffic
+            traffic.finish()
+        except BaseException as error:
+            traffic.abandon(self)
+            if isinstance(error, cl.Error) and self.replicas:
+                raise next(reversed(self.replicas)).explain(error) from None
+            raise

@@ -1,0 +1,96 @@
+"""Copies between ordinary memory and a discrete device, through pinned chunks that several threads fill.
+
+A driver does the same for pageable memory, but with one thread, at a fifth of the link's speed.
+"""
+
+from __future__ import annotations
+
+import concurrent.futures
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic.memory import host
+from clmagic.runtime import system
+from clmagic.runtime.progress import Progress
+from clmagic.runtime.session import Session
+
+CHUNK = 4 << 20  # smaller chunks lose more to the interpreter's lock than they gain in overlap
+THREADS = 8
+STAGE_FROM = 8 << 20
+
+_Work = Callable[[np.ndarray, Iterator[int]], None]
+
+
+class Stager:
+    """Two chunks for each thread: the device copies one while the thread copies the other."""
+
+    def __init__(self, session: Session) -> None:
+        threads = min(THREADS, system.cores())
+        self._chunks = host.pin(session, threads * 2 * CHUNK).reshape(threads, 2, CHUNK)
+        self._threads = concurrent.futures.ThreadPoolExecutor(threads, "clmagic-copy")
+        self._lock = threading.Lock()
+
+    def upload(self, queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: np.ndarray) -> list[cl.Event]:
+        events: list[cl.Event] = []
+
+        def work(pair: np.ndarray, starts: Iterator[int]) -> None:
+            mine: list[cl.Event] = []
+            for start in starts:
+                if len(mine) >= 2:
+                    mine[-2].wait()
+                piece = data[start : start + CHUNK]
+                chunk = pair[len(mine) % 2, : piece.size]
+                chunk[:] = piece
+                mine.append(cl._cl._enqueue_write_buffer(queue, buffer, chunk, offset + start, None, False))
+                events.append(mine[-1])
+                queue.flush()
+            if mine:
+                mine[-1].wait()
+
+        self._share(work, data.size, "Copying to the device", events)
+        return events
+
+    def download(self, queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, out: np.ndarray) -> list[cl.Event]:
+        events: list[cl.Event] = []
+
+        def work(pair: np.ndarray, starts: Iterator[int]) -> None:
+            coming: list[tuple[cl.Event, np.ndarray, np.ndarray]] = []
+
+            def land() -> None:
+                event, chunk, piece = coming.pop(0)
+                event.wait()
+                piece[:] = chunk
+
+            for turn, start in enumerate(starts):
+                piece = out[start : start + CHUNK]
+                chunk = pair[turn % 2, : piece.size]
+                event = cl._cl._enqueue_read_buffer(queue, buffer, chunk, offset + start, None, False)
+                events.append(event)
+                coming.append((event, chunk, piece))
+                if len(coming) == 2:
+                    land()
+            if coming:
+                land()
+
+        self._share(work, out.size, "Copying from the device", events)
+        return events
+
+    def _share(self, work: _Work, nbytes: int, label: str, events: list[cl.Event]) -> None:
+        starts = iter(range(0, nbytes, CHUNK))
+        with self._lock, Progress(label, nbytes) as progress:
+            pairs = self._chunks[: -(-nbytes // CHUNK)]
+            jobs = []
+            try:
+                for pair in pairs:
+                    jobs.append(self._threads.submit(work, pair, starts))
+                while concurrent.futures.wait(jobs, 0.1).not_done:
+                    progress.show(min(len(events) * CHUNK, nbytes))
+            finally:
+                for _ in starts:  # after an interrupt, leave the threads nothing more to take
+                    pass
+                concurrent.futures.wait(jobs)
+            for job in jobs:
+                job.result()

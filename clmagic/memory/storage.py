@@ -1,0 +1,252 @@
+"""The state behind a ClArray: its host array, its device copy, and the flags that say when they meet."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic.errors import BindingError
+from clmagic.memory import host
+from clmagic.memory.mirror import Mirror
+from clmagic.memory.operand import Operand
+from clmagic.memory.pending import Line
+from clmagic.memory.pool import give_back
+from clmagic.runtime.config import clock
+from clmagic.runtime.selection import resolve
+from clmagic.runtime.session import Session
+
+
+class Holder:
+    """What launches know of a ClArray. `_key` stands for it in prepared launches, without keeping it alive."""
+
+    _storage: Storage
+    _key: object
+    _normalized: bool | None = None  # of an Image
+
+
+class Storage:
+    """A fast array that copies in is `unified`: host and device hold one value, and `mirror` covers `array`.
+
+    In every other case the user decides when the two meet, so they must be able to differ on any device.
+    Then `mirror` is the device's own copy, which means nothing until it is `primed`.
+    """
+
+    def __init__(self, array: np.ndarray, fast: bool, copy_in: bool, copy_out: bool, blank: bool = False) -> None:
+        self._array: np.ndarray | None = array
+        self.fast, self.copy_in, self.copy_out = fast, copy_in, copy_out
+        self.per_item: int | None = None
+        self.mirror = self._new_mirror(blank)
+        self.primed = False
+        self.behind = False  # a fast array that is not unified has newer values on the device
+        self.lent: Session | None = None  # pyopencl code may change this session's copy at any time
+        self.open_views = 0
+        self.line = Line()
+        self._lock = threading.RLock()
+
+    def __del__(self) -> None:
+        if hasattr(self, "mirror"):
+            self.mirror.retire()
+
+    @property
+    def array(self) -> np.ndarray:
+        """The host array, current or not."""
+        if self._array is None:
+            raise BindingError("This ClArray was released, and holds no data. Make a new one.")
+        return self._array
+
+    @property
+    def released(self) -> bool:
+        return self._array is None
+
+    @property
+    def unified(self) -> bool:
+        return self.fast and self.copy_in
+
+    def _new_mirror(self, blank: bool = False) -> Mirror:
+        return Mirror(host.as_bytes(self.array), blank) if self.unified else Mirror(host.aligned(self.array.nbytes))
+
+    def _host_bytes(self) -> np.ndarray:
+        return host.as_bytes(np.ascontiguousarray(self.array))
+
+    def _reclaim(self) -> None:
+        if self.lent and self.unified:
+            self.lent.wait(cl.enqueue_marker(self.lent.queue))
+            self.mirror.mark_written(self.lent, 0, self.mirror.size)
+
+    def _relend(self) -> None:
+        if self.lent and self.unified:
+            with self.mirror.moving() as traffic:
+                self.mirror.to_device(self.lent, 0, self.mirror.size, traffic)
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """The host array. A fast one is current, at least in the given bytes."""
+        self.line.settle(past_held=False)
+        with self._lock:
+            array = self.array
+            if self.unified and not self.open_views:
+                self._reclaim()
+                self.mirror.read(start, stop)
+            elif self.behind:
+                with self.mirror.moving() as traffic:
+                    self.mirror.fetch(0, host.as_bytes(array), traffic)
+                self.behind = False
+                clock.replays.clear()
+            return array
+
+    def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
+        """The host array, to change in the given bytes. To `replace` them all needs no download."""
+        array = self.read(start, start if replace else stop)
+        if self.unified:
+            self.mirror.quiet()
+            self.mirror.blank = False
+        return array
+
+    def end_write(self, start: int = 0, stop: int | None = None) -> None:
+        if self.unified:
+            self.mirror.mark_written(None, start, self.mirror.size if stop is None else stop)
+            self._relend()
+
+    def operand(self, written: bool) -> Operand:
+        """This array's part in a launch. Nothing changes unless the launch runs."""
+        self.check_closed("launch a kernel on it")
+        self.line.settle()
+        self._reclaim()
+        source = sink = scatter = None
+        if not self.unified and (self.copy_in or not self.primed):
+            source = self._host_bytes()
+        if written and self.copy_out and not self.fast:
+            if not self.array.flags.c_contiguous:
+                scatter = np.empty(self.array.shape, self.array.dtype)
+            sink = host.as_bytes(self.array if scatter is None else scatter)
+
+        def finish() -> None:
+            self.primed = True
+            self.behind |= written and self.fast and not self.unified
+            if scatter is not None:
+                self.array[...] = scatter
+            self._relend()
+
+        operand = Operand(self.mirror, source, sink, kept=True)
+        operand.after.append(finish)
+        return operand
+
+    def check_closed(self, action: str) -> None:
+        if self.open_views and self.fast:
+            raise BindingError(f"This ClArray is open in `with x.host()`. End that block before you {action}.")
+
+    def upload(self, session: Session, pieces: Iterable[tuple[int, int]]) -> None:
+        """Copy byte ranges to the device; the first upload sends everything, so that no part is undefined."""
+        with self._lock, self.mirror.moving() as traffic:
+            self._reclaim()
+            self.mirror.quiet(session)
+            if self.unified:
+                for start, stop in pieces:
+                    self.mirror.to_device(session, start, stop, traffic)
+            else:
+                self.read()
+                data = self._host_bytes()
+                for start, stop in pieces if self.primed else [(0, data.size)]:
+                    self.mirror.store(session, start, data[start:stop], traffic)
+            self.primed = True
+
+    def download(self, pieces: Iterable[tuple[int, int]]) -> None:
+        with self._lock:
+            if self.unified:
+                for start, stop in pieces:
+                    self.read(start, stop)
+            elif self.primed:
+                array = self.read()
+                if not array.flags.writeable:
+                    raise BindingError("This ClArray wraps a read-only array. To download, wrap a copy of it.")
+                data = self._host_bytes()
+                with self.mirror.moving() as traffic:
+                    for start, stop in pieces:
+                        self.mirror.fetch(start, data[start:stop], traffic)
+                if not array.flags.c_contiguous:
+                    array[...] = data.view(array.dtype).reshape(array.shape)
+
+    def lend(self, session: Session) -> cl.Buffer:
+        """The device's buffer, holding what a launch would see."""
+        operand = self.operand(written=False)
+        with self.mirror.moving() as traffic:
+            operand.quiet(None)
+            operand.copy_in(session, 0, self.mirror.size, traffic)
+        self.lent = session
+        clock.replays.clear()
+        operand.finish()
+        return operand.buffer(session, 1)
+
+    def configure(self, fast: bool, copy_in: bool, length: int | None = None) -> None:
+        """Change the flags that decide how the data is held, or the length of the first axis."""
+        self.check_closed("resize it or change its flags")
+        if self.line.held:
+            raise BindingError("A transfer of this ClArray waits for a user event. Complete that event first.")
+        old, old_mirror, was_unified = self.read(), self.mirror, self.unified
+        array = old
+        if length is not None or (fast and not self.fast):
+            shape = old.shape if length is None else (length, *old.shape[1:])
+            array = own_copy(old, shape, fast)
+        keeps_device = self.primed and not (fast and copy_in)
+        if length is None and array is old and was_unified == (fast and copy_in):
+            self.fast, self.copy_in = fast, copy_in
+        elif length is None and keeps_device and not was_unified and array.dtype == old.dtype:
+            self._array, self.fast, self.copy_in = array, fast, copy_in
+        else:
+            on_device = old_mirror.read() if keeps_device else None
+            old_mirror.quiet()
+            self._array, self.fast, self.copy_in, self.lent = array, fast, copy_in, None
+            self.mirror = self._new_mirror()
+            if on_device is not None:
+                values = on_device.view(old.dtype)[: array.size]
+                self.mirror.data.view(array.dtype)[: values.size] = values
+            old_mirror.retire()
+        clock.replays.clear()
+
+    def release(self) -> None:
+        if self._array is None:
+            return
+        self.check_closed("release it")
+        self.line.settle(past_held=False)
+        self.mirror.quiet()
+        sessions = list(self.mirror.replicas)
+        self.mirror.retire()
+        self._array, self.mirror, self.lent = None, Mirror(host.aligned(0)), None
+        for session in sessions:
+            give_back(session)
+
+    def whereabouts(self) -> str:
+        """Where the current data lives, in words."""
+        if self._array is None:
+            return "released"
+        whole = ((0, self.mirror.size),)
+        holders = [replica for replica in self.mirror.replicas.values() if replica.current]
+        if not self.unified:
+            if not self.primed:
+                return "on the host"
+            if self.behind:
+                return "newest on the device"
+            if self.copy_in and self.copy_out:
+                return "on the host, copied for each launch"
+            return "host and device hold separate copies"
+        if self.mirror.current == whole or not self.mirror.size:
+            return "on the host and the device" if any(r.current == whole for r in holders) else "on the host"
+        return "on the device" if len(holders) == 1 else "spread over devices"
+
+
+def own_copy(values: np.ndarray, shape: tuple[int, ...], fast: bool) -> np.ndarray:
+    """An aligned array that starts with `values`, in the machine's byte order."""
+    dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
+    array = new_zeros(shape, dtype, fast)
+    if shape == values.shape:
+        array[...] = values
+    else:
+        array[: len(values)] = values[: shape[0]]
+    return array
+
+
+def new_zeros(shape: tuple[int, ...], dtype: np.dtype, fast: bool) -> np.ndarray:
+    sessions = resolve(None) if fast else ()
+    return host.zeros(shape, dtype, next((session for session in sessions if host.copies(session)), None))

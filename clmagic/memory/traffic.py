@@ -1,0 +1,116 @@
+"""The copies of one launch or transfer: the quickest way for each, and a record of them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic.memory import host
+from clmagic.memory.staging import STAGE_FROM, Stager
+from clmagic.runtime.progress import Progress
+from clmagic.runtime.session import Session
+
+PIECE = 256 << 20  # direct copies go in pieces, so that they show progress and can be interrupted
+_BRIEF = 1 << 24
+
+
+class Entry(NamedTuple):
+    """Commands that belong together. `enqueued` is the host's clock just before the first."""
+
+    kind: str  # copy_in, kernel or copy_out
+    name: str
+    session: Session
+    enqueued: float
+    events: list[cl.Event]
+    nbytes: int = 0
+
+
+def _download_stager(session: Session) -> Stager:
+    return Stager(session)
+
+
+class Traffic:
+    """A copy may still be under way when its call returns. `finish` waits for them all."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.name = ""  # of the array that is being moved
+        self._open: list[Entry] = []
+        self._then: list[Callable[[], None]] = []
+
+    def queue_for(self, session: Session, kind: str) -> cl.CommandQueue:
+        return session.work
+
+    def upload(self, session: Session, buffer: cl.Buffer, offset: int, data: np.ndarray) -> None:
+        self._copy("copy_in", self.name, session, buffer, offset, data)
+
+    def download(self, session: Session, buffer: cl.Buffer, offset: int, out: np.ndarray) -> None:
+        self._copy("copy_out", self.name, session, buffer, offset, out)
+
+    def clear(self, session: Session, buffer: cl.Buffer, offset: int, nbytes: int) -> None:
+        """Zero part of a buffer on the device, which is quicker than sending zeros."""
+        queue, now = self.queue_for(session, "copy_in"), time.perf_counter()
+        pattern = np.uint8(0) if (offset | nbytes) % 4 else np.uint32(0)
+        self._note(
+            Entry(
+                "copy_in",
+                self.name,
+                session,
+                now,
+                [cl.enqueue_fill_buffer(queue, buffer, pattern, offset, nbytes)],
+            )
+        )
+
+    def then(self, callback: Callable[[], None]) -> None:
+        """Call back once the copies so far have arrived, and not at all if they fail."""
+        self._then.append(callback)
+
+    def finish(self) -> None:
+        for entry in reversed(self._open):
+            idle = entry.session.last is None
+            entry.session.wait(entry.events[-1], brief=idle and entry.nbytes <= _BRIEF)
+        self._open.clear()
+        for callback in self._then:
+            callback()
+        self._then.clear()
+
+    def abandon(self, *things: object) -> None:
+        """After an interrupt or a failure: keep what the driver may still be touching."""
+        for session in {entry.session for entry in self._open}:
+            session.abandon((self, things))
+
+    def _note(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self._open.append(entry)
+
+    def _copy(self, kind: str, name: str, session: Session, buffer: cl.Buffer, offset: int, data: np.ndarray) -> None:
+        queue, up = self.queue_for(session, kind), kind == "copy_in"
+        if queue is session.work and not up:
+            session.drain()  # a copy that waits behind an endless kernel could never be called off
+        if self.is_staged(session, data):
+            if queue is session.work:
+                session.drain()
+            copy = session.own(Stager).upload if up else session.own(_download_stager).download
+            now = time.perf_counter()
+            self.entries.append(Entry(kind, name, session, now, copy(queue, buffer, offset, data), data.size))
+            return
+        enqueue = cl._cl._enqueue_write_buffer if up else cl._cl._enqueue_read_buffer
+        now = time.perf_counter()
+        entry = Entry(kind, name, session, now, [enqueue(queue, buffer, data[:PIECE], offset, None, False)], data.size)
+        self._note(entry)
+        if data.size > PIECE:
+            with Progress(f"Copying {'to' if up else 'from'} the device", data.size) as progress:
+                for start in range(PIECE, data.size, PIECE):
+                    entry.events.append(
+                        enqueue(queue, buffer, data[start : start + PIECE], offset + start, None, False)
+                    )
+                    session.wait(entry.events[-2])
+                    progress.show(start)
+
+    @staticmethod
+    def is_staged(session: Session, data: np.ndarray) -> bool:
+        return data.size >= STAGE_FROM and host.copies(session) and not host.is_pinned(data, session)

@@ -1,0 +1,118 @@
+"""Host access to a ClArray's values, moving no more of a fast array than the access needs."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from clmagic.errors import BindingError
+from clmagic.memory.storage import Storage
+from clmagic.runtime.config import clock
+
+
+class Excerpt(np.ndarray):
+    """Part of a fast array. It is read-only, since a write would be lost, yet `x[:5] += 1` works."""
+
+    def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        plain = np.asarray(result)
+        return plain[()] if return_scalar or not plain.ndim else plain
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def _on_a_copy(name: str) -> Callable[[Excerpt, Any], Any]:
+    return lambda self, other: getattr(np.array(self), name)(other)
+
+
+for _operator in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+):
+    setattr(Excerpt, f"__i{_operator}__", _on_a_copy(f"__i{_operator}__"))
+
+
+def _reach(array: np.ndarray, index: Any) -> tuple[int, int, bool]:
+    """The bytes of a C-contiguous array that an index stays within, and whether it covers them all."""
+    first = index[0] if isinstance(index, tuple) and index else index
+    row = array.nbytes // max(len(array), 1)
+    if isinstance(first, numbers.Integral) and not isinstance(first, bool) and -len(array) <= int(first) < len(array):
+        start = int(first) % len(array)
+        return start * row, (start + 1) * row, first is index
+    if isinstance(first, slice) and (rows := range(*first.indices(len(array)))):
+        low, high = sorted((rows[0], rows[-1]))
+        return low * row, (high + 1) * row, first is index and abs(rows.step) == 1
+    return 0, array.nbytes, index is Ellipsis
+
+
+def take(storage: Storage, index: Any) -> Any:
+    if not storage.fast:
+        return storage.read()[index]
+    start, stop, _ = _reach(storage.array, index)
+    found = storage.read(start, stop)[index]
+    if not isinstance(found, np.ndarray | np.void):
+        return found
+    copy = np.array(found)
+    copy.flags.writeable = False
+    return copy[()] if isinstance(found, np.void) else copy.view(Excerpt)
+
+
+def _writable(storage: Storage) -> None:
+    if not storage.array.flags.writeable:
+        raise BindingError("This ClArray wraps a read-only array. To change it, wrap a copy.")
+
+
+def put(storage: Storage, index: Any, value: Any) -> None:
+    _writable(storage)
+    start, stop, covers = _reach(storage.array, index)
+    if hasattr(value, "__array__"):
+        value = np.asarray(value)
+    # Skipping the download is safe only for a value that cannot fail half-way, and is not a view of ours.
+    simple = np.isscalar(value) or (
+        isinstance(value, np.ndarray) and value.dtype.kind != "O" and not np.may_share_memory(value, storage.array)
+    )
+    array = storage.begin_write(start, stop, replace=covers and simple)
+    try:
+        array[index] = value
+    except BaseException:
+        if not (covers and simple):
+            storage.end_write(start, stop)
+        raise
+    storage.end_write(start, stop)
+
+
+def put_flat(storage: Storage, start: int, stop: int, values: np.ndarray) -> None:
+    _writable(storage)
+    reach = start * storage.array.itemsize, stop * storage.array.itemsize
+    array = storage.begin_write(*reach, replace=True)
+    (array.reshape(-1) if array.flags.c_contiguous else array.flat)[start:stop] = values
+    storage.end_write(*reach)
+
+
+@contextlib.contextmanager
+def opened(storage: Storage) -> Iterator[np.ndarray]:
+    _writable(storage)
+    view = storage.begin_write().view()
+    clock.replays.clear()
+    storage.open_views += 1
+    try:
+        yield view
+    finally:
+        storage.open_views -= 1
+        storage.end_write()
+        if storage.fast:  # a later write would not reach the device
+            view.flags.writeable = False
