@@ -1,0 +1,115 @@
+"""What became of a worker, as a KernelFault that says what to look for."""
+
+from __future__ import annotations
+
+import math
+import re
+import signal
+from collections.abc import Sequence
+
+from clmagic import text
+from clmagic.errors import ClError, DeviceError, KernelFault
+from clmagic.execute.plan import Plan, Step
+from clmagic.guard.fences import Stray
+from clmagic.runtime.mends import mend_for_output
+
+UNCHANGED = "No array was changed."
+_VERBS = {"read": "read", "write": "wrote"}
+
+
+def argument_for(slot: int, steps: Sequence[Step]) -> tuple[list[Step], str | None]:
+    """The steps that have the slot, and the first one's name for it."""
+    users = [(step, arg.name) for step in steps for arg in step.args if arg.kind == "array" and arg.value == slot]
+    return list({id(step): step for step, _ in users}.values()), users[0][1] if users else None
+
+
+def _subject(steps: Sequence[Step]) -> tuple[str, str | None]:
+    names = list(dict.fromkeys(step.kernel for step in steps))
+    return " or ".join(f"`{name}`" for name in names), names[0] if len(names) == 1 else None
+
+
+def stray_access(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault:
+    """`steps` are those that may have been running."""
+    if stray.slot is None or stray.offset is None or stray.access is None:
+        return _wild(stray, plan, steps)
+    slot = plan.slots[stray.slot]
+    users, name = argument_for(stray.slot, steps)
+    who, kernel = _subject(users or steps)
+    name, index, length = name or slot.name, stray.offset // slot.itemsize, slot.nbytes // slot.itemsize
+    did = f"{who} {_VERBS[stray.access]} `{name}[{index}]`"
+    size = (users or steps)[0].global_size
+    if 0 <= index < length:
+        message = f"{did}, but `{name}` is `const`. Remove the `const`, or the cast that hides it."
+    else:
+        message = f"{did}, but `{name}` has {text.count(length, 'element')}. "
+        if index < 0:
+            message += "Check indices such as `i - 1` at the first work-item."
+        elif math.prod(size) > length:
+            test = ("i < n", "x < w && y < h", "x < w && y < h && z < d")[len(size) - 1]
+            message += f"The global size is {text.extent(size)}: add `if ({test})`."
+        elif index == length:
+            message += "Check indices such as `i + 1` at the last work-item, and `<=` in loops."
+        else:
+            message += "Check the index arithmetic, and the sizes that you pass."
+    return KernelFault(f"{message}\n{UNCHANGED}", kernel=kernel, argument=name, index=index, access=stray.access)
+
+
+def _wild(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault:
+    who, kernel = _subject(steps)
+    verb = _VERBS.get(stray.access or "", "went")
+    if stray.offset is not None and stray.offset < 1 << 16:
+        message = f"{who} {verb} through a null pointer."
+    else:
+        message = f"{who} {verb} through a pointer that lies in none of its arrays."
+    return KernelFault("\n".join([message, *_suspects(steps), UNCHANGED]), kernel=kernel, access=stray.access)
+
+
+def crash(code: int, last_words: str, steps: Sequence[Step]) -> ClError:
+    if mend := mend_for_output(last_words):
+        return DeviceError(f"The driver cannot run kernels here:\n{text.volatile(last_words)}\n{mend}")
+    who, kernel = _subject(steps)
+    said = [f"The driver said: {text.volatile(last_words)}"] if last_words else []
+    lines = [f"{who} crashed {text.volatile(f'({ending(code)})')}.", *_suspects(steps), *said, UNCHANGED]
+    return KernelFault("\n".join(lines), kernel=kernel)
+
+
+def device_failure(error: DeviceError, steps: Sequence[Step]) -> KernelFault:
+    who, kernel = _subject(steps)
+    report = text.volatile(str(error).partition("\n")[0])
+    return KernelFault("\n".join([f"{who} crashed: {report}", *_suspects(steps), UNCHANGED]), kernel=kernel)
+
+
+def timed_out(limit: float, steps: Sequence[Step]) -> KernelFault:
+    who, kernel = _subject(steps)
+    return KernelFault(
+        f"{who} was stopped at the timeout of {limit:g} s. Look for a loop that never ends, or raise the "
+        f"timeout.\n{UNCHANGED}",
+        kernel=kernel,
+    )
+
+
+def ending(code: int) -> str:
+    try:
+        return signal.Signals(-code).name
+    except ValueError:
+        return f"exit code {code}"
+
+
+def _suspects(steps: Sequence[Step]) -> list[str]:
+    """The known causes of crashes that the source shows signs of."""
+    scan = steps[0].source.scan
+    found = []
+    if recursive := scan.recursive_functions():
+        found.append(f"{text.names(recursive)} calls itself, and OpenCL C has no recursion: use a loop.")
+    private = re.search(
+        r"[;{]\s*(?:__private |private )?\w+\s+(\w+)\s*\[\s*(\d{4,}|[^\]\d][^\]]{0,40}|\d+ ?[*<][^\]]{0,40})\]",
+        scan.code,
+    )
+    if private and not private[0].lstrip(";{ \n\t").startswith(("return", "else")):
+        found.append(
+            f"If the private array `{private[1]}` is large, shrink it, give a small local size, or make it "
+            "a `__global` argument: every work-item of a group has its own."
+        )
+    if scan.words & {"barrier", "work_group_barrier"}:
+        found.append("Every work-item of a group must reach each `barrier`: keep it out of `if` and after no `return`.")
+    return [*found, "Check pointers and indices; `--check` can often name the line."]
