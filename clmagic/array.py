@@ -1,0 +1,392 @@
+"""ClArray: a NumPy array with a say in when it moves."""
+
+from __future__ import annotations
+
+import contextlib
+import html
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyopencl as cl
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from clmagic import text
+from clmagic.errors import BindingError
+from clmagic.execute.run import Run
+from clmagic.launch import layouts
+from clmagic.launch.chain import compute
+from clmagic.launch.program import Kernel
+from clmagic.memory import images, pending, views
+from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
+from clmagic.runtime.config import clock
+from clmagic.runtime.selection import resolve
+
+Self = TypeVar("Self", bound="ClArray")
+Events = Sequence[cl.Event] | None
+_READING = frozenset({"T", "all", "any", "astype", "max", "mean", "min", "ravel", "reshape", "std", "sum", "tolist"})
+_keys = itertools.count()
+
+
+def _count(value: object, what: str, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise BindingError(f"`{what}` must be a whole number of at least {least}, not {text.brief(value)}.")
+    return int(value)
+
+
+def _check_dtype(dtype: np.dtype) -> None:
+    if dtype.hasobject or not (dtype.base.kind in "biufc" or dtype.base.names):
+        raise BindingError(f"A ClArray holds numbers or structs, not {dtype}. Convert the data first, with `.astype`.")
+
+
+class ClArray(Holder, NDArrayOperatorsMixin):
+    """Shares the memory of `a`, and like `a` moves on every launch, unless its flags say otherwise.
+
+    fast: keep a copy of `a` in aligned or pinned memory instead. It stays on the device between launches,
+        and moves only when the other side is stale.
+    copy_in: False stops launches from uploading, after the first. `upload` does it by hand.
+    copy_out: False stops launches from downloading. `download` does it by hand.
+    per_item: the promise that work-item i touches only elements [i*k, (i+1)*k), so that split and pipelined
+        launches can move slices.
+    """
+
+    def __init__(
+        self,
+        a: Any,
+        *,
+        fast: bool = False,
+        copy_in: bool = True,
+        copy_out: bool = True,
+        per_item: int | None = None,
+    ) -> None:
+        if isinstance(a, np.ndarray) and type(a).__module__.startswith("numpy.ma"):
+            raise BindingError("A ClArray cannot hold a mask. Pass `a.filled(0)`.")
+        try:
+            array = a.get() if isinstance(a, ClArray) else np.asarray(a)
+        except (ValueError, TypeError) as error:
+            raise BindingError(f"NumPy cannot make an array of {text.brief(a)}: {error}") from None
+        _check_dtype(array.dtype)
+        if not array.ndim:
+            raise BindingError(
+                f"A ClArray wraps an array, not {text.brief(a)}. For a new one:  ClArray.zeros(shape, dtype)"
+            )
+        self._start(
+            Storage(
+                own_copy(array, array.shape, True) if fast else array.view(),
+                bool(fast),
+                bool(copy_in),
+                bool(copy_out),
+            ),
+            per_item,
+        )
+
+    def _start(self, storage: Storage, per_item: int | None) -> None:
+        self._storage, self._key = storage, next(_keys)
+        self.per_item = per_item
+
+    @classmethod
+    def zeros(
+        cls: type[Self],
+        shape: int | Sequence[int],
+        dtype: Any = np.float32,
+        *,
+        copy_in: bool = True,
+        copy_out: bool = True,
+        per_item: int | None = None,
+    ) -> Self:
+        """A new fast array."""
+        sizes = tuple(_count(n, "shape") for n in (shape if isinstance(shape, tuple | list) and shape else [shape]))
+        try:
+            dtype = np.dtype(dtype)
+        except TypeError:
+            raise BindingError(f"{text.brief(dtype)} is not a dtype. Give one such as np.float32.") from None
+        _check_dtype(dtype)
+        try:
+            array = new_zeros(sizes, dtype, True)
+        except (MemoryError, ValueError):
+            need = text.size(math.prod(sizes) * dtype.itemsize)
+            raise BindingError(
+                f"An array of shape {sizes} needs {need}, which this machine lacks. Use a smaller one."
+            ) from None
+        self = cls.__new__(cls)
+        self._start(Storage(array, True, bool(copy_in), bool(copy_out), blank=True), per_item)
+        return self
+
+    @classmethod
+    def empty(cls: type[Self], shape: int | Sequence[int], dtype: Any = np.float32, **flags: Any) -> Self:
+        """A new fast array. Its values are not promised."""
+        return cls.zeros(shape, dtype, **flags)
+
+    @property
+    def fast(self) -> bool:
+        return self._storage.fast
+
+    @fast.setter
+    def fast(self, value: bool) -> None:
+        self._storage.configure(bool(value), self.copy_in)
+
+    @property
+    def copy_in(self) -> bool:
+        return self._storage.copy_in
+
+    @copy_in.setter
+    def copy_in(self, value: bool) -> None:
+        self._storage.configure(self.fast, bool(value))
+
+    @property
+    def copy_out(self) -> bool:
+        return self._storage.copy_out
+
+    @copy_out.setter
+    def copy_out(self, value: bool) -> None:
+        self._storage.copy_out = bool(value)
+        clock.replays.clear()
+
+    @property
+    def per_item(self) -> int | None:
+        return self._storage.per_item
+
+    @per_item.setter
+    def per_item(self, value: int | None) -> None:
+        self._storage.per_item = None if value is None else _count(value, "per_item", 1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._storage.array.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._storage.array.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._storage.array.ndim
+
+    @property
+    def size(self) -> int:
+        return self._storage.array.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._storage.array.nbytes
+
+    def __len__(self) -> int:
+        return len(self._storage.array)
+
+    def get(self) -> np.ndarray:
+        """A copy of the values."""
+        return self._storage.read().copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        view = self._storage.read().view()
+        if self.fast:
+            view.flags.writeable = False
+        return np.array(view, dtype) if copy else np.asarray(view, dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        return views.take(self._storage, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        views.put(self._storage, index, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(np.asarray(self))
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _READING:
+            raise AttributeError(f"A ClArray has no `{name}`. For NumPy's methods, use np.asarray(x) or x.get().")
+        return getattr(np.asarray(self), name)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        targets = (*options.get("out", ()), *(inputs[:1] if method == "at" else ()))
+        with contextlib.ExitStack() as stack:
+            opened = {id(x): stack.enter_context(x.host()) for x in targets if isinstance(x, ClArray)}
+
+            def plain(x: Any) -> Any:
+                return opened[id(x)] if id(x) in opened else np.asarray(x) if isinstance(x, ClArray) else x
+
+            options = {key: tuple(map(plain, v)) if key == "out" else plain(v) for key, v in options.items()}
+            result = getattr(ufunc, method)(*map(plain, inputs), **options)
+        return targets[0] if "out" in options and len(targets) == 1 else result
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        flags = {
+            "fast": self.fast,
+            "copy_in": self.copy_in,
+            "copy_out": self.copy_out,
+            "per_item": self.per_item,
+        }
+        return _restore, (
+            type(self),
+            self.get(),
+            flags | ({"normalized": self._normalized} if isinstance(self, Image) else {}),
+        )
+
+    def host(self) -> contextlib.AbstractContextManager[np.ndarray]:
+        """`with x.host() as a:` gives a writable view of the current values, for the length of the block."""
+        return views.opened(self._storage)
+
+    def _range(self, start: object, count: object, what: str) -> tuple[int, int]:
+        first = _count(start, "index" if what.startswith("copy") else "start")
+        length = max(self.size - first, 0) if count is None else _count(count, "count")
+        if first + length > self.size:
+            raise BindingError(
+                f"`{what}` needs {text.count(length, 'element')} from index {first}, up to {first + length}, but the "
+                f"ClArray has {self.size}. Use a shorter range, or an earlier start."
+            )
+        return first, first + length
+
+    def copy_to(self, dst: Any, index: int = 0) -> None:
+        """Fill all of `dst` with the elements from `index` on, on the host."""
+        if not isinstance(dst, np.ndarray | ClArray):
+            raise BindingError(f"`copy_to` fills a NumPy array or a ClArray, not a {type(dst).__name__}.")
+        start, stop = self._range(index, dst.size, "copy_to")
+        values = self._storage.read(start * self.dtype.itemsize, stop * self.dtype.itemsize).reshape(-1)[start:stop]
+        layouts.check_copy(values, dst.dtype, "copy_to")
+        if isinstance(dst, np.ndarray) and not dst.flags.writeable:
+            raise BindingError("The array given to `copy_to` is read-only. Give a writable one.")
+        dst[...] = values.reshape(dst.shape)
+
+    def copy_from(self, src: Any, index: int = 0) -> None:
+        """Put all of `src` at the elements from `index` on, on the host."""
+        values = np.asarray(src).reshape(-1)
+        start, stop = self._range(index, values.size, "copy_from")
+        layouts.check_copy(values, self.dtype, "copy_from")
+        views.put_flat(self._storage, start, stop, values)
+
+    def resize(self, n: int) -> None:
+        """Set the length of the first axis, keeping the values and adding zeros. It stops sharing memory."""
+        self._storage.configure(self.fast, self.copy_in, _count(n, "n"))
+
+    def release(self) -> None:
+        """Free the host and device memory now. The ClArray cannot be used again."""
+        self._storage.release()
+
+    def _pieces(self, start: int, count: int | None, what: str) -> list[tuple[int, int]]:
+        first, last = self._range(start, count, what)
+        return [(first * self.dtype.itemsize, last * self.dtype.itemsize)]
+
+    def upload(
+        self, start: int = 0, count: int | None = None, *, blocking: bool = True, wait_for: Events = None
+    ) -> cl.Event:
+        """Copy `count` elements from `start` to the device, after the events in `wait_for`."""
+        return self._transfer(True, self._pieces(start, count, "upload"), blocking, wait_for)
+
+    def download(
+        self, start: int = 0, count: int | None = None, *, blocking: bool = True, wait_for: Events = None
+    ) -> cl.Event:
+        """Copy `count` elements from `start` to the host, after the events in `wait_for`."""
+        return self._transfer(False, self._pieces(start, count, "download"), blocking, wait_for)
+
+    def _transfer(self, up: bool, pieces: list[tuple[int, int]], blocking: bool, wait_for: Events) -> cl.Event:
+        storage, session = self._storage, resolve(None)[0]
+        storage.check_closed("transfer it")
+        work: Callable[[], None] = (
+            (lambda: storage.upload(session, pieces)) if up else (lambda: storage.download(pieces))
+        )
+        return pending.transfer(storage.line, work, session.context, blocking, wait_for)
+
+    def to_pyopencl(self) -> Any:
+        """A `pyopencl.array.Array` on the device's copy, with no copying, for `clmagic.current().queue`.
+
+        A fast array follows what pyopencl writes there. For any other, call `download`.
+        """
+        from pyopencl.array import Array
+
+        session = resolve(None)[0]
+        return Array(session.queue, self.shape, self.dtype, data=self._storage.lend(session))
+
+    def compute(
+        self,
+        kernels: str | Kernel | Sequence[str | Kernel],
+        global_size: int | Sequence[int],
+        local: int | Sequence[int] | None = None,
+        others: Sequence[Any] = (),
+        **options: Any,
+    ) -> Run:
+        """Run kernels in order, with one copy each way. Each gets this array, then as many `others` as it takes.
+
+        Names are looked up in the latest builds. Further `options` are those of `Kernel.over`.
+        """
+        return compute(
+            kernels,
+            global_size,
+            local,
+            [self, *(others if isinstance(others, list | tuple) else [others])],
+            options,
+        )
+
+    def _summary(self) -> tuple[str, str]:
+        storage = self._storage
+        if storage.released:
+            return type(self).__name__, "released"
+        flags = ["fast"] * self.fast + [f"{name}=False" for name in ("copy_in", "copy_out") if not getattr(self, name)]
+        flags += [f"per_item={self.per_item}"] * bool(self.per_item) + ["normalized"] * bool(self._normalized)
+        what = ", ".join([f"{type(self).__name__} {layouts.dtype_name(self.dtype)} {self.shape}", *flags])
+        return what, storage.whereabouts()
+
+    def __repr__(self) -> str:
+        what, where = self._summary()
+        return f"<{what}: {text.volatile(where)}>"
+
+    def _repr_html_(self) -> str:
+        what, where = map(html.escape, self._summary())
+        return f'<code>{what}</code> <span style="opacity:.7"><!--‹-->{where}<!--›--></span>'
+
+
+def _restore(kind: type[ClArray], values: np.ndarray, flags: dict[str, Any]) -> ClArray:
+    return kind(values, **flags)
+
+
+class Image(ClArray):
+    """A ClArray for an image parameter. `normalized` makes 8- and 16-bit integers read as floats from 0 to 1.
+
+    Transfers also take a box of pixels: `origin` is (x, y[, z]), and `region` is (w, h[, d]).
+    """
+
+    def __init__(self, a: Any, *, normalized: bool = False, **flags: Any) -> None:
+        super().__init__(a, **flags)
+        if normalized:
+            images.check_normalized(self.dtype)
+        self._normalized = bool(normalized)
+
+    @property
+    def normalized(self) -> bool:
+        return bool(self._normalized)
+
+    def upload(
+        self,
+        start: int = 0,
+        count: int | None = None,
+        *,
+        origin: Sequence[int] | None = None,
+        region: Sequence[int] | None = None,
+        blocking: bool = True,
+        wait_for: Events = None,
+    ) -> cl.Event:
+        return self._transfer(True, self._box(start, count, origin, region, "upload"), blocking, wait_for)
+
+    def download(
+        self,
+        start: int = 0,
+        count: int | None = None,
+        *,
+        origin: Sequence[int] | None = None,
+        region: Sequence[int] | None = None,
+        blocking: bool = True,
+        wait_for: Events = None,
+    ) -> cl.Event:
+        return self._transfer(False, self._box(start, count, origin, region, "download"), blocking, wait_for)
+
+    def _box(self, start: int, count: int | None, origin: Any, region: Any, what: str) -> list[tuple[int, int]]:
+        if origin is None and region is None:
+            return self._pieces(start, count, what)
+        if start or count is not None:
+            raise BindingError(f"`{what}` takes `start` and `count`, or `origin` and `region`, but not both.")
+        return images.rows_of(self.shape, self.dtype.itemsize, origin, region)

@@ -1,0 +1,110 @@
+"""A kernel with its range and options, ready to be called with arguments."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from clmagic import text
+from clmagic.errors import KernelFault
+from clmagic.execute.run import Deferred, Run, history
+from clmagic.launch import binding, dispatch
+from clmagic.launch.binding import Call
+from clmagic.launch.geometry import Geometry
+from clmagic.launch.job import Job, prepare
+from clmagic.launch.options import Options
+from clmagic.launch.policy import Decision
+from clmagic.launch.replay import Replay
+from clmagic.memory.pending import Task
+from clmagic.memory.storage import Holder
+from clmagic.runtime.cache import Recent
+from clmagic.runtime.config import clock, settings
+from clmagic.runtime.progress import notice
+from clmagic.runtime.selection import resolve
+
+if TYPE_CHECKING:
+    from clmagic.launch.program import Kernel
+
+_REPLAY_LIMIT = 256
+_replays = clock.replays
+_told: Recent[None] = Recent(1024)
+
+
+class Launch:
+    """Made by `Kernel.over`. Call it with the kernel's arguments, by position or by name, to get a Run."""
+
+    def __init__(self, kernel: Kernel, geometry: Geometry, options: Options, device: object) -> None:
+        self.kernel = kernel
+        self._geometry, self._options, self._device = geometry, options, device
+
+    @property
+    def global_size(self) -> tuple[int, ...]:
+        return self._geometry.global_size
+
+    @property
+    def local_size(self) -> tuple[int, ...] | None:
+        return self._geometry.local_size
+
+    def __call__(self, /, *args: Any, **named: Any) -> Run:
+        caller = sys._getframe(1)
+        given = (*args, *named.values()) if named else args
+        key = (
+            self,
+            id(caller.f_code),
+            caller.f_lasti,
+            *named,
+            *[a._key if isinstance(a, Holder) else type(a) for a in given],
+        )
+        replay = _replays.get(key)
+        if replay is not None and (run := replay(given)) is not None:
+            return run
+        began = time.perf_counter()
+        site = caller.f_code.co_filename, caller.f_lineno
+        job = self._prepare(args, named)
+        if any(entry.storage is not None and entry.storage.line.held for entry in job.entries) and _stays(job):
+            lines = [entry.storage.line for entry in job.entries if entry.storage]
+            history.append(
+                deferred := Deferred(Task(lines, lambda: announce(job, began, site, record=False)[0]).future)
+            )
+            return deferred
+        run, decision = announce(job, began, site)
+        if run._unfinished and (self._options.guard or settings.guard) != "always" and Replay.suits(job):
+            if len(_replays) >= _REPLAY_LIMIT:
+                _replays.clear()
+            order = [*(param.name for param in self.kernel.params[: len(args)]), *named]
+            _replays[key] = Replay(job, run._subject, order, given, decision.final)
+        return run
+
+    def _prepare(self, args: Sequence[Any], named: Mapping[str, Any]) -> Job:
+        program = self.kernel.program
+        sessions = program._sessions() if self._device is None else resolve(self._device)
+        signatures = program._signatures(self.kernel.name, sessions)
+        values = binding.by_name(signatures[0], args, named, self._options.counter)
+        return prepare([Call(program._source, signatures, self._geometry, values)], self._options, sessions)
+
+    def __repr__(self) -> str:
+        local = f" in groups of {text.extent(self.local_size)}" if self.local_size else ""
+        return f"<Launch {self.kernel.name} over {text.extent(self.global_size)}{local}>"
+
+
+def _stays(job: Job) -> bool:
+    """No array comes back to the host, so the call need not wait."""
+    return all(
+        e.storage is not None and (e.storage.fast or not e.written or not e.storage.copy_out) for e in job.entries
+    )
+
+
+def announce(job: Job, began: float, site: Hashable, *, record: bool = True) -> tuple[Run, Decision]:
+    """Run a job for a Python caller: its printf output is printed, and each note once."""
+    try:
+        run, decision = dispatch.run(job, began, site, record=record)
+    except KernelFault as fault:
+        sys.stdout.write(fault.printed)
+        raise
+    for note in run._subject.notes:
+        _told.get((note, run._subject.kernels, clock.cells), lambda: notice(f"note: {note}"))  # noqa: B023
+    if run.printed:
+        sys.stdout.write(run.printed)
+    return run, decision

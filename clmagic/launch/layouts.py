@@ -1,0 +1,219 @@
+"""How a NumPy array becomes the bytes that a pointer parameter expects, and how results return."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from pyopencl import cltypes
+
+from clmagic import text
+from clmagic.compiler.ctype import CType
+from clmagic.errors import BindingError
+
+
+@dataclass
+class Layout:
+    """`view` is the user's array, seen as plain numbers. The device gets it as `dtype`, and with its last
+    axis filled up by `padding`. `note` tells of a conversion.
+    """
+
+    view: np.ndarray
+    dtype: np.dtype
+    padding: tuple[float, ...] = ()
+    note: str = ""
+    struct: CType | None = None
+
+    @property
+    def as_is(self) -> bool:
+        """The array's own values, in order, are the right bytes."""
+        return self.view.dtype == self.dtype and not self.padding
+
+    @property
+    def recipe(self) -> object:
+        """Equal for two layouts that make the same bytes of one array."""
+        return None if self.as_is else (self.dtype, self.padding)
+
+    def pack(self) -> np.ndarray:
+        """A C-contiguous array for the device: the user's own memory if that will do."""
+        if self.as_is:
+            return np.ascontiguousarray(self.view)
+        if self.struct:
+            packed = np.zeros(self.view.shape, self.dtype)
+            for mine, theirs in _leaves(packed, self.view, self.struct):
+                mine[...] = theirs
+            return packed
+        if not self.padding:
+            return self.view.astype(self.dtype, order="C")
+        *outer, width = self.view.shape
+        packed = np.empty((*outer, width + len(self.padding)), self.dtype)
+        packed[..., :width] = self.view
+        packed[..., width:] = self.padding
+        return packed
+
+    def unpack(self, packed: np.ndarray) -> None:
+        if self.struct:
+            for mine, theirs in _leaves(packed, self.view, self.struct):
+                theirs[...] = mine
+        else:
+            self.view[...] = packed[..., : -len(self.padding)] if self.padding else packed.reshape(self.view.shape)
+
+
+def vector_of(dtype: np.dtype) -> tuple[np.dtype, int] | None:
+    """The scalar dtype and length of one of pyopencl's vector dtypes."""
+    known = cltypes.vec_type_to_scalar_and_count.get(dtype) if dtype.names else None
+    return known and (np.dtype(known[0]), known[1])
+
+
+def components(array: np.ndarray) -> np.ndarray:
+    """A view with a last axis in place of a vector or complex dtype."""
+    if known := vector_of(array.dtype):
+        return array[..., None].view(known[0])[..., : known[1]]
+    if array.dtype.kind == "c":
+        return array[..., None].view(array.real.dtype)
+    return array
+
+
+def fit(array: np.ndarray, ctype: CType, name: str, taker: str, written: bool) -> Layout:
+    """`taker` is a phrase such as "`add` writes it as `__global float *c`"."""
+    if ctype.kind == "void" and not array.dtype.hasobject:
+        return Layout(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
+    leaf = ctype.leaf
+    if leaf.dtype is None:
+        raise BindingError(
+            f"{taker}, and NumPy has no dtype for that type. Pass a pyopencl Buffer, or change the type."
+        )
+    view = array
+    padding: tuple[int, ...] = ()
+    if ctype.element:
+        view, padding = _shaped(array, ctype, name, taker)
+    if leaf.kind != "scalar":
+        _check_fields(view.dtype, leaf, name, taker)
+        return Layout(view, leaf.dtype, struct=leaf)
+    if view.dtype.kind == "b" and leaf.size == 1 and not written and not padding:
+        view = view.view(leaf.dtype)
+    is_flag = view.dtype.kind == "b" and leaf.size == 1
+    note = "" if is_flag else convert(view, leaf.dtype, name, taker, written, array.dtype)
+    return Layout(view, leaf.dtype, padding, note)
+
+
+def _shaped(array: np.ndarray, ctype: CType, name: str, taker: str) -> tuple[np.ndarray, tuple[int, ...]]:
+    """The view and padding for vectors, and for pointers to arrays."""
+    assert ctype.field_dtype is not None
+    shape, view = ctype.field_dtype.shape, components(array)
+    if ctype.kind == "vector" and ctype.length == 3:
+        if view.shape[-1:] in ((3,), (4,)):
+            return view, (0,) * (4 - view.shape[-1])
+        fix = f"Give it a last axis of 3:  {name}.reshape(-1, 3)"
+    elif view.shape[-len(shape) :] == shape or (
+        view is array and array.ndim == 1 and not array.size % math.prod(shape)
+    ):
+        return view, ()
+    else:
+        fix = f"Give it a last axis of {text.extent(shape)}, or make it flat, of a multiple of {math.prod(shape)}."
+    raise BindingError(f"`{name}` is {dtype_name(array.dtype)} of shape {array.shape}, but {taker}.\n{fix}")
+
+
+def dtype_name(dtype: np.dtype) -> str:
+    if known := vector_of(dtype):
+        return f"{known[0].name}x{known[1]}"
+    return f"struct of {len(dtype.names)} fields" if dtype.names else dtype.name
+
+
+def convert(view: np.ndarray, target: np.dtype, name: str, taker: str, written: bool, shown: np.dtype) -> str:
+    """Refuse `view` if its values cannot become `target`. Returns a note if they will be converted."""
+    have = view.dtype
+    if (have.kind, have.itemsize) == (target.kind, target.itemsize):
+        return ""
+    wanted = f"complex{target.itemsize * 16}" if shown.kind == "c" and have.kind == target.kind == "f" else target.name
+    problem = f"`{name}` is {dtype_name(shown)}, but {taker} ({wanted})."
+    astype = f"{name} = {name}.astype(np.{wanted})"
+    if have.kind not in "biuf":
+        pairs = f"Declare it `{'double2' if have.itemsize == 16 else 'float2'} *`, or pass `{name}.real`."
+        raise BindingError(
+            f"{problem}\n{pairs if have.kind == 'c' else f'Give an array of numbers of dtype {target}.'}"
+        )
+    allowed = target.kind == "f" or have.kind != "f" or not view.size
+    if written:
+        hint = "\nIf the kernel only reads it, declare it `const` and it is converted for you." if allowed else ""
+        raise BindingError(f"{problem}\nConvert it first:  {astype}{hint}")
+    if not allowed:
+        raise BindingError(f"{problem}\nFloats are not turned into integers unasked. To drop the fractions:  {astype}")
+    if view.size and have.kind != "b" and not np.can_cast(have, target):
+        _check_range(view, target, problem)
+    return f"`{name}` was converted from {shown.name} to {wanted}."
+
+
+def check_copy(values: np.ndarray, target: np.dtype, what: str) -> None:
+    """Refuse a host-side copy that would change the values, by the rule for inputs."""
+    if values.dtype == target or not values.size:
+        return
+    problem = f"`{what}` would copy {dtype_name(values.dtype)} into {dtype_name(target)}."
+    if not np.can_cast(values.dtype, target, "same_kind") and not (values.dtype.kind in "iu" and target.kind in "iu"):
+        raise BindingError(f"{problem}\nConvert the values first, with `.astype`.")
+    if values.dtype.kind in "iuf" and target.kind in "iuf":
+        _check_range(values, target, problem)
+
+
+def _check_range(view: np.ndarray, target: np.dtype, problem: str) -> None:
+    if target.kind == "f":
+        limit = float(np.finfo(target).max)
+        low, high = -limit, limit
+    else:
+        low, high = (0, 1) if target.kind == "b" else (int(np.iinfo(target).min), int(np.iinfo(target).max))
+    least, most = view.min().item(), view.max().item()
+    if view.dtype.kind == "f" and not (math.isfinite(least) and math.isfinite(most)):
+        finite = view[np.isfinite(view)]
+        least, most = finite.min(initial=0).item(), finite.max(initial=0).item()
+    if least < low or most > high:
+        raise BindingError(
+            f"{problem}\nIt holds {most if most > high else least}, and {target} takes {low:.10g} to {high:.10g}. "
+            "Declare a wider type, or clip the values."
+        )
+
+
+def _field(array: np.ndarray, name: str, ctype: CType) -> np.ndarray:
+    """A struct's field as plain numbers, without the padding of a 3-vector."""
+    values = components(array[name]) if ctype.element else array[name]
+    inner = ctype
+    while inner.kind == "array" and inner.element:
+        inner = inner.element
+    return values[..., :3] if inner.kind == "vector" and inner.length == 3 and values.shape[-1:] == (4,) else values
+
+
+def _leaves(mine: np.ndarray, theirs: np.ndarray, ctype: CType) -> list[tuple[np.ndarray, np.ndarray]]:
+    pairs = []
+    for name, _, inner in ctype.fields:
+        pair = _field(mine, name, inner), _field(theirs, name, inner)
+        pairs += _leaves(*pair, inner.leaf) if inner.leaf.fields else [pair]
+    return pairs
+
+
+def _check_fields(dtype: np.dtype, ctype: CType, name: str, taker: str, path: str = "") -> None:
+    if dtype == ctype.dtype:
+        return
+    fix = "`prog.dtype(name)` gives the struct's dtype, where `prog` is the Program (`-n prog` keeps a cell's)."
+    wanted = [field for field, _, _ in ctype.fields]
+    given = [
+        field
+        for field in dtype.names or ()
+        if dtype[field].kind != "V" or dtype[field].base.names or dtype[field].shape
+    ]
+    if sorted(given) != sorted(wanted):
+        has = f"has the fields {text.names(given)}" if given else f"is {dtype.name}"
+        raise BindingError(f"`{name}{path}` {has}, but {taker}, where it has the fields {text.names(wanted)}.\n{fix}")
+    if ctype.kind == "union":
+        raise BindingError(f"`{name}{path}` is not laid out as the union that the kernel declares.\n{fix}")
+    mine, theirs = np.empty(0, ctype.dtype), np.empty(0, dtype)
+    for field, _, inner in ctype.fields:
+        want, have = _field(mine, field, inner), _field(theirs, field, inner)
+        same_type = (have.dtype.kind, have.dtype.itemsize) == (want.dtype.kind, want.dtype.itemsize)
+        same_type |= have.dtype.kind == "b" and want.dtype.itemsize == 1
+        if have.shape != want.shape or not (same_type or inner.leaf.fields):
+            shown = [f"{dtype_name(a.dtype)}{list(a.shape[1:]) or ''}" for a in (have, want)]
+            raise BindingError(
+                f"The field `{field}` of `{name}{path}` is {shown[0]}, but {taker}, where it is {shown[1]}.\n{fix}"
+            )
+        if inner.leaf.fields:
+            _check_fields(have.dtype, inner.leaf, name, taker, f"{path}[{field!r}]")
