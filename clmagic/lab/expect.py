@@ -1,0 +1,117 @@
+"""Holds a result against what it should be."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+
+from clmagic import text
+from clmagic.errors import LaunchError, MismatchError
+from clmagic.launch import foreign, layouts
+
+# By the size of a float. Wide enough for a long sum that is added up in another order.
+RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}
+
+
+def snapshot(value: Any) -> np.ndarray:
+    """A copy, as a NumPy array, that a launch cannot change."""
+    return value.get() if foreign.is_array(value) else np.array(value)
+
+
+def check_tolerance(value: object, name: str) -> None:
+    if value is not None and (not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf):
+        raise LaunchError(f"`{name}` must be a number of at least 0, not {text.brief(value)}.")
+
+
+def expect(
+    actual: Any,
+    expected: Any,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    name: str = "The result",
+) -> None:
+    """Raise a MismatchError unless `actual` is `expected`, which may be one number for all elements.
+
+    Integers must be equal. Floats may differ by `atol + rtol * abs(expected)`: `rtol` suits the less precise
+    dtype, and `atol` is `rtol` times a typical expected value. NaN matches NaN, and nothing else.
+    """
+    check_tolerance(rtol, "rtol")
+    check_tolerance(atol, "atol")
+    got, want = snapshot(actual), snapshot(expected)
+    if layouts.vector_of(got.dtype) and not want.dtype.names:
+        got = layouts.components(got)
+    if got.shape != want.shape and want.ndim and (got.size != 1 or want.size != 1):
+        hint = " Their axes are reversed: `-g w,h` gives the shape (h, w)." if got.shape == want.shape[::-1] else ""
+        raise MismatchError(
+            f"{name} has shape {got.shape}, but shape {want.shape} was expected.{hint}",
+            actual=got,
+            expected=want,
+        )
+    filled = np.broadcast_to(want.reshape(()) if want.size == 1 else want, got.shape)
+    mask, rule = _differences(got, filled, rtol, atol, name)
+    if not mask.any():
+        return
+    first = tuple(int(n) for n in np.unravel_index(np.argmax(mask), mask.shape))
+    values = f"{text.volatile(str(got[first]))}, but {filled[first]!s} was expected"
+    if not got.ndim:
+        raise MismatchError(f"{name} is {values}{rule}.", actual=got, expected=want, mask=mask)
+    wrong = int(mask.sum())
+    lines = [
+        f"{name} differs in {wrong:,} of {mask.size:,} elements{rule}.",
+        f"The first, at {list(first)}, is {values}.",
+        *_pattern(got, mask),
+    ]
+    raise MismatchError("\n".join(lines), actual=got, expected=want, mask=mask)
+
+
+def _differences(
+    got: np.ndarray, want: np.ndarray, rtol: float | None, atol: float | None, name: str
+) -> tuple[np.ndarray, str]:
+    """Where they differ, and words for the tolerance that applied."""
+    if got.dtype.names and got.dtype.names == want.dtype.names:
+        masks = [_differences(got[field], want[field], rtol, atol, name)[0] for field in got.dtype.names]
+        return np.any([mask.any(axis=tuple(range(got.ndim, mask.ndim))) for mask in masks], axis=0), ""
+    if got.dtype.kind not in "biufc" or want.dtype.kind not in "biufc":
+        raise MismatchError(
+            f"{name} is {got.dtype}, which cannot be compared with {want.dtype}. Give numbers.",
+            actual=got,
+            expected=want,
+        )
+    if got.dtype.kind in "biu" and rtol is None and atol is None:
+        return np.asarray(got != want), ""
+    if rtol is None:
+        sizes = [side.real.dtype.itemsize for side in (got, want) if side.dtype.kind in "fc"]
+        rtol = RTOL[min(*sizes, 8)] if got.dtype.kind in "fc" else 0.0
+    if got.dtype.kind in "biu" or want.dtype.kind in "biu" or min(got.itemsize, want.itemsize) == 2:
+        got, want = (side.astype(np.result_type(side, np.float64)) for side in (got, want))
+    if atol is None:
+        sample = np.abs(want.ravel()[:: want.size // 100_000 | 1])
+        sample = sample[np.isfinite(sample) & (sample > 0)]
+        atol = rtol * float(np.median(sample)) if sample.size else 0.0
+    with np.errstate(all="ignore"):
+        mask = ~np.isclose(got, want, rtol=rtol, atol=atol, equal_nan=True)
+    return np.asarray(mask), f" (rtol {rtol:g}, atol {atol:.1g})"
+
+
+def _pattern(got: np.ndarray, mask: np.ndarray) -> list[str]:
+    """What the wrong elements have in common."""
+    found = []
+    if 1 < mask.sum() < mask.size:
+        axes = range(mask.ndim)
+        hit = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
+        if mask.ndim >= 2 and min(mask.shape[:2]) > 2 and not mask[1:-1, 1:-1].any():
+            found.append("All of them lie on the border.")
+        elif any(each[0] > 0 or each[-1] < size - 1 for each, size in zip(hit, mask.shape, strict=True)):
+            found.append(f"All of them lie in [{', '.join(f'{each[0]}:{each[-1] + 1}' for each in hit)}].")
+    if not got.dtype.names:
+        if not got[mask].any():
+            found.append(
+                "They are 0, as if no work-item wrote them." if mask.sum() > 1 else "Perhaps no work-item wrote it."
+            )
+        elif got.dtype.kind in "fc" and (nans := int(np.isnan(got[mask]).sum())):
+            found.append(f"{nans:,} of them {'is' if nans == 1 else 'are'} NaN.")
+    return [" ".join(found)] if found else []

@@ -1,0 +1,61 @@
+"""Tab completion on the line of a magic: flags, kernels and devices."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
+
+from clmagic.errors import ClError
+from clmagic.notebook.flags import FLAGS
+from clmagic.notebook.grammar import CONTINUATION
+from clmagic.runtime.config import GUARD_MODES
+
+_KERNEL = re.compile(r"\b(?:__)?kernel\s+(?:__attribute__\s*\(\(.{0,100}?\)\)\s*)?void\s+(\w+)")
+
+
+def _devices() -> list[str]:
+    from clmagic.runtime.devices import devices
+
+    try:
+        found = devices()
+    except ClError:
+        return []
+    return [*dict.fromkeys(["all", *(device.kind for device in found), *(device.name for device in found)])]
+
+
+def candidates(before: str, cell: str) -> tuple[str, list[str]]:
+    """The fragment that ends `before`, the line up to the cursor, and what it could become."""
+    magic, space, rest = before.lstrip().partition(" ")
+    continues = magic == CONTINUATION and cell.lstrip().startswith("%%cl")
+    if not space or not (continues or magic in ("%%cl", "%cl", "%cl_device", "%cl_timings")):
+        return "", []
+    word = rest.rpartition(" ")[2]
+    flags = [part for part in rest.split(" ")[:-1] if part in FLAGS]
+    flag, value = (FLAGS[flags[-1]].name, rest.rpartition(f"{flags[-1]} ")[2]) if flags else ("", rest)
+    fragment = value.rpartition(",")[2].lstrip()
+    if word.startswith("-") and magic != "%cl_timings":
+        fragment, options = word, ["--list", "--reset"] if magic == "%cl_device" else list(FLAGS)
+    elif magic == "%cl_device" or flag == "device":
+        options = _devices()
+    elif magic == "%cl_timings":
+        from clmagic.launch.program import latest
+
+        fragment, options = word, list(latest)
+    else:
+        options = {"kernel": _KERNEL.findall(cell), "guard": list(GUARD_MODES)}.get(flag, [])
+    return fragment, [option for option in options if option.lower().startswith(fragment.lower())]
+
+
+@context_matcher(identifier="clmagic")
+def matcher(context: CompletionContext) -> Any:
+    before = context.text_until_cursor
+    fragment, options = candidates(before, context.full_text)
+    # IPython replaces its own idea of the word, which stops at a dash or a space.
+    skip = len(fragment) - len(context.token)
+    texts = [option[skip:] if skip >= 0 else context.token[:-skip] + option for option in options]
+    return {
+        "completions": [SimpleCompletion(each, type="clmagic") for each in texts],
+        "suppress": bool(options),
+    }

@@ -1,0 +1,110 @@
+"""The flags of `%%cl`, declared once: the parser, the help and Tab completion all read this table."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import NamedTuple
+
+
+class Flag(NamedTuple):
+    """`takes` names the value, if there is one. A value that is `text` is not Python, and may be quoted."""
+
+    long: str
+    short: str
+    takes: str
+    help: str
+    repeats: bool = False
+    text: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.long.removeprefix("--")
+
+    @property
+    def spelling(self) -> str:
+        return self.short or self.long
+
+
+BUILDING = (
+    Flag("--define", "-D", "NAME[=VALUE]", "Define a macro.", repeats=True, text=True),
+    Flag("--include", "-I", "DIR", "Look for headers in this folder.", repeats=True, text=True),
+    Flag("--options", "", '"..."', "Pass options to the compiler.", repeats=True, text=True),
+    Flag(
+        "--device",
+        "-d",
+        "SELECTOR",
+        "The device for this cell. Several, or `all`, split the range.",
+        text=True,
+    ),
+    Flag("--name", "-n", "VAR", "Keep the Program in this variable."),
+    Flag("--quiet", "-q", "", "Show only problems and printf output."),
+)
+RUNNING = (
+    Flag(
+        "--global",
+        "-g",
+        "EXPR",
+        "Run over this many work-items: -g n, -g w,h. In a chain, -g KERNEL=EXPR.",
+        True,
+    ),
+    Flag("--local", "-l", "EXPR", "The size of a work-group. In a chain, -l KERNEL=EXPR.", True),
+    Flag("--offset", "", "EXPR", "The first global id.", True),
+    Flag("--round-up", "", "", "Round the global size up to a multiple of the local size."),
+    Flag("--out", "-o", "c,d[m,n]", "Bind new zeroed arrays, by default of the reversed global size.", True),
+    Flag("--in", "-i", "A,B", "These variables never change, though their parameters are not const.", True),
+    Flag(
+        "--arg",
+        "-a",
+        "NAME=EXPR",
+        "Bind a parameter to an expression. In a chain, -a KERNEL.NAME=EXPR.",
+        True,
+    ),
+    Flag("--kernel", "-k", "A,B", "The kernels to run, in order. Needed when the cell has several."),
+    Flag("--repeat", "-r", "N", "Run N times between one copy-in and one copy-out."),
+    Flag("--swap", "", "A,B", "Exchange two arrays after each step. A ends with the newest state."),
+    Flag("--counter", "", "T", "Parameter T receives the step number, from 0."),
+    Flag("--pipeline", "", "N", "Overlap copies and computing, in N chunks."),
+    Flag("--label", "", "TEXT", "Name the run in plots.", text=True),
+    Flag("--plot", "", "", "Draw the timeline of copy-in, kernel and copy-out."),
+)
+DEBUGGING = (
+    Flag("--guard", "", "MODE", "Run in a worker, with fenced arrays: auto (when new), always or never."),
+    Flag("--timeout", "", "SECONDS", "Stop a kernel that runs longer."),
+    Flag("--check", "", "", "Run under Oclgrind, which finds bad accesses, races and divergent barriers."),
+    Flag("--expect", "", "GOT=WANT", "Fail unless GOT, after the run, is what WANT was before it.", True),
+    Flag("--rtol", "", "EXPR", "The relative tolerance of --expect."),
+    Flag("--atol", "", "EXPR", "The absolute tolerance of --expect."),
+)
+GROUPS = {"Building": BUILDING, "Running": RUNNING, "Debugging": DEBUGGING}
+FLAGS = {
+    spelling: flag for group in GROUPS.values() for flag in group for spelling in (flag.long, flag.short) if spelling
+}
+NEED_A_RANGE = (*RUNNING, *DEBUGGING)
+
+_INTRODUCTION = """\
+Build OpenCL kernels and define them as variables. With -g, also run.
+
+    %%cl -g a.size -o c
+    __kernel void add(__global const float *a, __global const float *b, __global float *c) {
+        size_t i = get_global_id(0);
+        c[i] = a[i] + b[i];
+    }
+
+Each parameter is bound to the variable of its name. `const` arrays are copied in; others are
+copied in and out, in place. `%cl FILE` takes the same flags for a file.
+
+A value runs to the next flag, so spaces and minus signs need no quotes. Leading lines that start
+with //cl: continue the flags. EXPR is Python; -a and -o also know `local_size` and `num_groups`.
+$name and {expr} expand in -D, -I, --options, -d, --label and FILE. Defaults: %config ClMagics
+"""
+
+
+def reference() -> str:
+    lines = [_INTRODUCTION]
+    for title, group in GROUPS.items():
+        lines.append(title)
+        for flag in group:
+            usage = f"  {f'{flag.short}, ' if flag.short else ''}{flag.long} {flag.takes}"
+            lines.append(textwrap.fill(flag.help, 100, initial_indent=f"{usage:<28} ", subsequent_indent=" " * 29))
+        lines.append("")
+    return "\n".join(lines)

@@ -1,0 +1,119 @@
+"""The magics. Each imports what it needs when it is first used, so that loading them costs nothing."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+from traitlets import Bool, Enum, Integer, observe
+
+from clmagic.notebook import completion, flags, grammar
+from clmagic.notebook.console import NotebookConsole
+from clmagic.notebook.scope import Scope
+from clmagic.runtime import progress
+from clmagic.runtime.config import GUARD_MODES, clock, settings
+
+
+@contextlib.contextmanager
+def _calm_interrupts() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        interrupt._render_traceback_ = lambda: ["\x1b[31mKeyboardInterrupt\x1b[0m: The cell was stopped."]  # type: ignore[attr-defined]
+        raise
+
+
+@magics_class
+class ClMagics(Magics):
+    """The defaults of `%%cl`."""
+
+    guard = Enum(GUARD_MODES, "auto", help="Which launches run in the guard's worker.").tag(config=True)
+    guard_limit = Integer(1 << 30, min=0, help="The most bytes of arrays that the guard copies.").tag(config=True)
+    zero_copy = Bool(settings.zero_copy, help="Use arrays in place on devices that share host memory.").tag(config=True)
+    plot = Bool(False, help="Draw the timeline of every run, as --plot does.").tag(config=True)
+    quiet = Bool(False, help="Show only problems and printf output, as -q does.").tag(config=True)
+
+    @observe("guard", "guard_limit", "zero_copy")
+    def _pass_on(self, change: Any) -> None:
+        setattr(settings, change["name"], change["new"])
+
+    @property
+    def _scope(self) -> Scope:
+        assert self.shell is not None
+        return Scope(self.shell.user_ns, self.shell.user_ns_hidden)
+
+    @no_var_expand
+    @line_cell_magic
+    def cl(self, line: str, cell: str | None = None) -> None:
+        from clmagic.notebook.cell import Cell
+
+        with _calm_interrupts():
+            Cell(line, cell, self._scope, quiet=self.quiet, plot=self.plot).run()
+
+    cl.__doc__ = flags.reference()
+
+    @no_var_expand
+    @line_magic
+    def cl_device(self, line: str) -> None:
+        """Choose the device for later cells, and for kernels already built.
+
+        %cl_device            the picker
+        %cl_device SELECTOR   an index, cpu, gpu, accelerator, part of a name, all, or a comma list
+        %cl_device --list     a table of the devices
+        %cl_device --reset    leave a lost or busy context behind, and start afresh
+        """
+        from clmagic.notebook import picker, request
+        from clmagic.runtime import selection
+
+        words = line.strip()
+        if not words:
+            picker.picker().show()
+        elif words == "--list":
+            picker.listing().show()
+        elif words == "--reset":
+            selection.reset()
+            picker.in_use().show()
+        else:
+            selection.use(request.selector_of(grammar.unquoted(words), self._scope))
+            picker.in_use().show()
+
+    @line_magic
+    def cl_doctor(self, line: str) -> None:
+        """What is installed, what is missing, and the command that mends it."""
+        from clmagic.guard.doctor import examine
+        from clmagic.notebook.page import Page, escape, preformatted
+
+        with _calm_interrupts():
+            words = str(examine())
+        page = Page()
+        page.add(preformatted(escape(words)), words, volatile=True)
+        page.show()
+
+
+def _next_cell(_: object) -> None:
+    clock.next_cell()
+
+
+def load_ipython_extension(shell: Any) -> None:
+    unload_ipython_extension(shell)
+    shell.register_magics(ClMagics)
+    shell.events.register("pre_run_cell", _next_cell)
+    shell.Completer.custom_matchers.append(completion.matcher)
+    if hasattr(shell, "kernel"):
+        progress.console = NotebookConsole()
+
+
+def unload_ipython_extension(shell: Any) -> None:
+    manager = shell.magics_manager
+    magics = manager.registry.pop("ClMagics", None)
+    if magics is None:
+        return
+    for kind, table in magics.magics.items():
+        for name in table:
+            manager.magics[kind].pop(name, None)
+    shell.configurables.remove(magics)
+    shell.events.unregister("pre_run_cell", _next_cell)
+    shell.Completer.custom_matchers.remove(completion.matcher)
+    progress.console = progress.Console()

@@ -1,0 +1,71 @@
+"""One look for every figure: a clear background, and inks that read on both white and black."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+
+INK = "#808080"
+SERIES = ("#3987e5", "#e8743b", "#19a979", "#b368d4", "#d9a400", "#e0568c", "#13a4b4", "#8c8c8c")
+PHASES = {"copy_in": SERIES[0], "kernel": SERIES[1], "copy_out": SERIES[2]}
+WRONG = "#e5484d"
+WIDTH = 7.0  # inches
+_DPI = 96
+
+
+class Picture(Figure):
+    """A Figure that a notebook shows whether or not pyplot has been set up."""
+
+    def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, Any], dict[str, Any]]:
+        data = io.BytesIO()
+        self.savefig(data, format="png", dpi=2 * _DPI, facecolor="none", metadata={"Software": None})
+        size = {"width": round(self.get_figwidth() * _DPI)}
+        return {"image/png": data.getvalue(), "text/plain": repr(self)}, {"image/png": size}
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        """Once pyplot is set up, IPython would otherwise draw every Figure again, in its own way."""
+        data, metadata = self._repr_mimebundle_()
+        return data["image/png"], metadata["image/png"]
+
+    def __repr__(self) -> str:
+        return f"<Figure: {self.get_label()}>"
+
+
+def picture(label: str, height: float) -> Picture:
+    """`label` says what it shows, for terminals and screen readers; it must not vary between runs."""
+    figure = Picture(figsize=(WIDTH, height), dpi=_DPI, facecolor="none", layout="constrained")
+    figure.set_label(label)
+    FigureCanvasAgg(figure)
+    return figure
+
+
+def dress(axes: Axes, *, title: str = "", x: str = "", y: str = "", grid: Any = "x") -> Axes:
+    axes.set_facecolor("none")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(INK)
+    axes.tick_params(which="both", colors=INK, labelsize=9)
+    axes.set_axisbelow(True)
+    axes.grid(False)
+    if grid:
+        axes.grid(True, axis=grid, color=INK, alpha=0.2, linewidth=0.6)
+    axes.set_title(plain(title), color=INK, fontsize=10, loc="left")
+    axes.set_xlabel(x, color=INK, fontsize=9)
+    axes.set_ylabel(y, color=INK, fontsize=9)
+    return axes
+
+
+def legend(figure: Figure, columns: int = 4) -> None:
+    figure.legend(loc="outside lower center", ncols=columns, frameon=False, labelcolor=INK, fontsize=9)
+
+
+def plain(words: str, limit: int = 70, *, middle: bool = False) -> str:
+    """Users' text, cut to length and safe from being read as mathematics or as a hidden legend entry."""
+    words = " ".join(words.split())
+    if len(words) > limit:
+        tail = limit // 2 if middle else 0  # twin devices differ only at the end
+        words = f"{words[: limit - tail - 1]}…{words[len(words) - tail :]}"
+    return (" " if words.startswith("_") else "") + words.replace("$", r"\$")
