@@ -1,0 +1,75 @@
+"""Every test runs on a real driver: two PoCL devices, and a GPU where there is one."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+from support import Notebook, Shell
+
+import clmagic
+from clmagic.runtime.config import clock
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    # Only while the driver loads: the lessons must meet a plain environment.
+    os.environ["POCL_DEVICES"] = "pthread pthread"
+    found = clmagic.devices("cpu", "pocl")
+    del os.environ["POCL_DEVICES"]
+    if len(found) < 2:
+        raise pytest.UsageError("The tests need PoCL. `python -m clmagic doctor` says how to get it.")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    """Each test starts on PoCL's first device, with the default settings."""
+    clmagic.settings.guard, clmagic.settings.guard_limit, clmagic.settings.zero_copy = "auto", 1 << 30, True
+    clmagic.use(clmagic.devices("cpu", "pocl")[0])
+    clock.next_cell()
+
+
+@pytest.fixture
+def cpus():
+    return clmagic.devices("cpu", "pocl")[:2]
+
+
+@pytest.fixture
+def gpu():
+    if not clmagic.devices("gpu"):
+        pytest.skip("needs a GPU")
+    return clmagic.use("gpu").device
+
+
+@pytest.fixture(params=["zero-copy", "copying", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, fresh_state):
+    """Each way that data can reach a device. `copying` takes a GPU's path on PoCL."""
+    if request.param == "gpu":
+        return request.getfixturevalue("gpu")
+    clmagic.settings.zero_copy = request.param == "zero-copy"
+    return clmagic.current().device
+
+
+@pytest.fixture(params=["never", "always"])
+def guard(request, fresh_state):
+    """Both routes of a launch, which must give the same results."""
+    clmagic.settings.guard = request.param
+    return request.param
+
+
+@pytest.fixture
+def shell(fresh_state):
+    """A real IPython shell in this process, with the extension loaded and `np` and `clmagic` imported."""
+    with Shell() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def notebook():
+    """A real notebook kernel in another process, on PoCL, set up like `shell`."""
+    with Notebook() as running:
+        yield running

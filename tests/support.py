@@ -1,0 +1,120 @@
+"""What the tests share: kernels, and ways to run cells as a user does."""
+
+import os
+import re
+import time
+from dataclasses import dataclass, field
+
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from jupyter_client.manager import start_new_kernel
+from traitlets.config import Config
+
+import clmagic
+
+ADD = """__kernel void add(__global const float *a, __global const float *b, __global float *c) {
+    size_t i = get_global_id(0);
+    c[i] = a[i] + b[i];
+}"""
+SETUP = "%load_ext clmagic\nimport numpy as np, clmagic"
+
+
+def kernel(params, body, before="", **build):
+    """The kernel `k`, in whose body `i` is the first global id."""
+    source = f"{before}\n__kernel void k({params}) {{ int i = get_global_id(0); {body} }}"
+    return clmagic.build(source, **build).kernels["k"]
+
+
+@dataclass
+class Output:
+    """What a cell showed. `text` has the text form of all of it, in order; `error` is "Name: message"."""
+
+    text: str = ""
+    bundles: list = field(default_factory=list)
+    error: str = ""
+    traceback: str = ""
+
+    @property
+    def html(self):
+        return "".join(bundle.get("text/html", "") for bundle in self.bundles)
+
+    @property
+    def pictures(self):
+        return [bundle["image/png"] for bundle in self.bundles if "image/png" in bundle]
+
+
+class Shell:
+    """`shell.run(cell)` raises what the cell raised; `shell.last` is its Output either way."""
+
+    def __enter__(self):
+        self.ipython = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+        self.ipython.reset()
+        self.run(SETUP)
+        return self
+
+    def __exit__(self, *_):
+        self.run("%unload_ext clmagic")
+
+    def run(self, cell):
+        with capture_output() as captured:
+            result = self.ipython.run_cell(cell)
+        bundles = [output.data for output in captured.outputs]
+        words = "".join(bundle.get("text/plain", "") + "\n" for bundle in bundles)
+        self.last = Output(words + captured.stdout + captured.stderr, bundles)
+        result.raise_error()
+        return self.last
+
+    def __getitem__(self, name):
+        return self.ipython.user_ns[name]
+
+    def __contains__(self, name):
+        return name in self.ipython.user_ns
+
+    def set(self, **variables):
+        self.ipython.user_ns.update(variables)
+
+
+class Notebook:
+    """`notebook.run(cell)` returns the Output, with any error in it."""
+
+    def __init__(self, **environment):
+        self._environment = {**os.environ, "CLMAGIC_DEVICE": "cpu", **environment}
+
+    def __enter__(self):
+        self.manager, self.client = start_new_kernel(env=self._environment)
+        assert not self.run(SETUP).error
+        return self
+
+    def __exit__(self, *_):
+        self.client.stop_channels()
+        self.manager.shutdown_kernel(now=True)
+
+    def start(self, cell):
+        return self.client.execute(cell, stop_on_error=False)
+
+    def collect(self, request, timeout=120):
+        output, deadline = Output(), time.monotonic() + timeout
+        while True:
+            message = self.client.get_iopub_msg(timeout=max(deadline - time.monotonic(), 0))
+            kind, content = message["msg_type"], message["content"]
+            if message["parent_header"].get("msg_id") != request:
+                continue
+            if kind == "stream":
+                output.text += content["text"]
+            elif kind in ("display_data", "execute_result", "update_display_data"):
+                output.bundles.append(content["data"])
+                output.text += content["data"].get("text/plain", "") + "\n"
+            elif kind == "error":
+                output.error = f"{content['ename']}: {content['evalue']}"
+                output.traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(content["traceback"]))
+            elif kind == "status" and content["execution_state"] == "idle":
+                return output
+
+    def run(self, cell):
+        return self.collect(self.start(cell))
+
+    def value(self, expression):
+        """The text that the notebook prints for an expression."""
+        output = self.run(f"print({expression})")
+        assert not output.error, output.error
+        return output.text.strip()
