@@ -1,8 +1,9 @@
 # Each target makes its own environment in .venv first.
 PYTHON ?= python3
 BIN := .venv/bin
+LESSONS ?= $(sort $(wildcard notebooks/[0-9]*.ipynb))
 
-.PHONY: lab test lint
+.PHONY: lab test lint lessons
 
 lab: .venv/.lab
 	$(BIN)/jupyter lab notebooks/01_first_kernel.ipynb
@@ -15,6 +16,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Runs the lessons again, and stores their outputs.
+lessons: .venv/.dev
+	$(BIN)/python notebooks/_store.py $(LESSONS)
 
 .venv/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

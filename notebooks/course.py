@@ -1,0 +1,88 @@
+"""What the lessons share: the marking of exercises, a photograph, and small pictures."""
+
+from __future__ import annotations
+
+import base64
+import html
+import io
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import PIL.Image
+from IPython.display import display
+from matplotlib import cbook, colormaps
+from matplotlib.figure import Figure
+
+import clmagic
+
+TRIALS = 3
+rng = np.random.default_rng()
+
+Trial = Callable[[np.random.Generator], None]
+
+
+def check(trial: Trial) -> Trial:
+    """Run `trial` on fresh random inputs, and say whether it passed. A failure does not stop Run All."""
+    try:
+        for _ in range(TRIALS):
+            trial(rng)
+    except (clmagic.ClError, AssertionError) as error:
+        reason = str(error).replace("‹", "").replace("›", "")
+        details = f'<div style="white-space:pre-wrap">{html.escape(reason)}</div>{_map_of(error)}'
+        markup = f'<b style="color:#d97706">Not yet.</b><!--‹-->{details}<!--›-->'
+        words = f"Not yet. {varies(reason)}"
+    else:
+        markup = f'<b style="color:#19a979">Passed</b> on {TRIALS} random inputs.'
+        words = f"Passed on {TRIALS} random inputs."
+    display({"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>', "text/plain": words}, raw=True)
+    return trial
+
+
+def _map_of(error: Exception) -> str:
+    """Where the wrong elements lie, once enough are right for that to say something."""
+    if not isinstance(error, clmagic.MismatchError) or error.mask is None or error.mask.mean() > 0.8:
+        return ""
+    data = io.BytesIO()
+    clmagic.plot(error).savefig(data, format="png")
+    encoded = base64.b64encode(data.getvalue()).decode()
+    return f'<img alt="Where the result is wrong" src="data:image/png;base64,{encoded}">'
+
+
+def varies(value: object) -> str:
+    """Text that differs between runs or machines, in the brackets that clmagic's nbval.cfg masks."""
+    return f"‹{value}›"
+
+
+def photograph() -> np.ndarray:
+    """Grace Hopper, as (600, 512, 3) bytes: the U.S. Navy's public-domain portrait, which ships with matplotlib."""
+    with cbook.get_sample_data("grace_hopper.jpg") as file:
+        return np.array(PIL.Image.open(file))
+
+
+def show(pictures: dict[str, Any], *, height: float = 3.0, **style: Any) -> None:
+    """Draw arrays side by side under their titles. `style` goes to `imshow`."""
+    arrays = [np.asarray(picture) for picture in pictures.values()]
+    ratios = [array.shape[1] / array.shape[0] for array in arrays]
+    figure = Figure(figsize=(height * sum(ratios), height + 0.3), layout="constrained")
+    row = figure.subplots(1, len(arrays), width_ratios=ratios, squeeze=False)[0]
+    for axes, title, array in zip(row, pictures, arrays, strict=True):
+        axes.imshow(array, **{"cmap": "gray", **style})
+        axes.set_title(title, fontsize=10)
+        axes.set_axis_off()
+    data = io.BytesIO()
+    figure.savefig(data, format="jpeg", dpi=100, pil_kwargs={"quality": 88})  # a fifth of a PNG's size
+    display({"image/jpeg": data.getvalue(), "text/plain": f"<Pictures: {'; '.join(pictures)}>"}, raw=True)
+
+
+def animate(frames: Sequence[np.ndarray], *, cmap: str = "inferno", width: int = 384) -> None:
+    """Play 2-D arrays of values from 0 to 1 in a loop, as an animated PNG."""
+    shades = 64
+    palette = colormaps[cmap](np.linspace(0, 1, shades), bytes=True)[:, :3].tobytes()
+    images = [PIL.Image.fromarray(np.rint(np.clip(frame, 0, 1) * (shades - 1)).astype(np.uint8)) for frame in frames]
+    for image in images:
+        image.putpalette(palette)
+    data = io.BytesIO()
+    images[0].save(data, format="png", save_all=True, append_images=images[1:], duration=100, loop=0)
+    bundle = {"image/png": data.getvalue(), "text/plain": f"<Animation of {len(frames)} frames>"}
+    display(bundle, metadata={"image/png": {"width": width}}, raw=True)
