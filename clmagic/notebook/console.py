@@ -1,4 +1,4 @@
-"""Progress bars and notices as notebook outputs."""
+"""Progress bars, notices and figures as notebook outputs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 from IPython.display import display
 
-from clmagic.notebook.page import Page, escape, preformatted
+from clmagic.notebook.page import DIM, Page, escape, preformatted
 from clmagic.runtime.progress import Console
 
 
@@ -16,9 +16,16 @@ class NotebookConsole(Console):
         return display({}, raw=True, display_id=True)
 
     def draw(self, line: Any, text: str) -> None:
-        line.update({"text/plain": text, "text/html": preformatted(escape(text))} if text else {}, raw=True)
+        markup = preformatted(f'<span style="{DIM}">{escape(text)}</span>', wrap=False)
+        line.update({"text/plain": text, "text/html": markup} if text else {}, raw=True)
 
     def notice(self, text: str) -> None:
         page = Page()
         page.remark("note", text.removeprefix("note: "))
         page.show()
+
+
+def keep_figures_sharp(shell: Any) -> None:
+    """Once pyplot is set up, IPython draws every Figure in its own way, unless a subclass has a printer too."""
+    formatter = shell.display_formatter.formatters["image/png"]
+    formatter.for_type_by_name("clmagic.plots.style", "Picture", lambda picture: picture._repr_png_())

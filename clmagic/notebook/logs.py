@@ -9,7 +9,7 @@ from typing import Any
 
 from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
-from clmagic.notebook.page import COLOURS, DIM, escape, fold, preformatted, rich
+from clmagic.notebook.page import COLOURS, DIM, badge, escape, fold, preformatted, rich
 
 LOG_LIMIT = 100_000  # characters in a cell; the Program or the error has the rest
 _OPENCL = re.compile(
@@ -44,25 +44,33 @@ def highlight(code: str) -> str:
 
 
 def _markup(found: Diagnostic, device: str) -> str:
-    colour = COLOURS.get(found.severity, COLOURS["note"])
-    place = (
-        f' <span style="{DIM}">{escape(", ".join(filter(None, [found.place, device])))}</span>'
-        if found.place or device
-        else ""
-    )
-    parts = [
-        f'<div><span style="color:{colour};font-weight:600">{found.severity}</span>{place} {rich(found.message)}</div>'
-    ]
+    kind = found.severity if found.severity in COLOURS else "note"
+    place = ", ".join(filter(None, [found.place, device]))
+    where = f' <span style="{DIM}">{escape(place)}:</span>' if place else ""
+    parts = [f"<div>{badge(kind)}{where} {rich(found.message)}</div>"]
     if found.code:
         code, caret = found.excerpt()
         lines = f'<span style="{DIM}">{found.line:>3} | </span>{highlight(code)}'
         if caret is not None:
             gutter = " " * max(len(str(found.line)), 3)
-            lines += f'\n<span style="{DIM}">{gutter} | </span>{" " * caret}<b style="color:{colour}">^</b>'
-        parts.append(f'<div style="overflow-x:auto">{preformatted(lines).replace("pre-wrap", "pre", 1)}</div>')
+            lines += f'\n<span style="{DIM}">{gutter} | </span>{" " * caret}{badge(kind, "^")}'
+        parts.append(preformatted(lines, wrap=False))
     if found.hint:
-        parts.append(f'<div><span style="color:{COLOURS["note"]};font-weight:600">hint</span> {rich(found.hint)}</div>')
-    return f'<div style="border-left:3px solid {colour};padding-left:.7em;margin:4px 0">{"".join(parts)}</div>'
+        parts.append(f"<div>{badge('note', 'hint')} {rich(found.hint)}</div>")
+    return "".join(parts)
+
+
+def _cards(shown: Sequence[Sequence[Diagnostic]], devices: int) -> list[str]:
+    """One for each error or warning, with its notes. An item of `shown` is a message as each device gave it."""
+    cards: list[tuple[str, list[str]]] = []
+    for first, *others in shown:
+        if first.severity != "note" or not cards:
+            cards.append((COLOURS.get(first.severity, COLOURS["note"]), []))
+        cards[-1][1].append(_markup(first, getattr(first.device, "label", "") if len(others) + 1 < devices else ""))
+    return [
+        f'<div style="border-left:3px solid {colour};padding-left:9px;margin:7px 0">{"".join(parts)}</div>'
+        for colour, parts in cards
+    ]
 
 
 def as_blocks(found: Sequence[Diagnostic], logs: dict[str, str]) -> tuple[str, str]:
@@ -71,7 +79,7 @@ def as_blocks(found: Sequence[Diagnostic], logs: dict[str, str]) -> tuple[str, s
     for each in found:
         unique.setdefault((each.severity, each.file, each.line, each.column, each.message), []).append(each)
     shown = list(unique.values())[: diagnostics.SHOWN]
-    markup = [_markup(same[0], getattr(same[0].device, "label", "") if len(same) < len(logs) else "") for same in shown]
+    markup = _cards(shown, len(logs))
     if len(unique) > len(shown):
         markup.append(f'<div style="{DIM}">and {len(unique) - len(shown)} more, in the log</div>')
     words = [diagnostics.as_text([same[0] for same in unique.values()])] if unique else []

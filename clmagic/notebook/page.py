@@ -10,15 +10,18 @@ import html
 import re
 from collections.abc import Sequence
 
+from IPython import get_ipython
 from IPython.display import display
+from IPython.terminal.interactiveshell import TerminalInteractiveShell
 
 from clmagic import text
 
 COLOURS = {"error": "#e5484d", "warning": "#d97706", "note": "#3987e5", "ok": "#19a979"}
 MONO = "font-family:var(--jp-code-font-family,monospace);font-size:12.5px"
-DIM = "opacity:.72"
-_CELL = "text-align:left;padding:0 1.2em 0 0;border:none;vertical-align:top;background:none"
-_PRE = f"{MONO};margin:0;padding:0;background:none;border:none;white-space:pre-wrap;overflow-wrap:anywhere"
+DIM = "opacity:0.75"
+_CELL = "text-align:left;padding:1px 16px 1px 0;border:none;vertical-align:baseline;background:none;max-width:none"
+_CODE = f"{MONO};color:inherit;background:rgba(128,128,128,0.16);padding:0 3px;border-radius:3px"
+_PRE = f"{MONO};margin:0;padding:0;background:none;border:none;color:inherit;line-height:1.35"
 
 
 def escape(words: str) -> str:
@@ -28,12 +31,31 @@ def escape(words: str) -> str:
 
 def rich(words: str) -> str:
     """Our own sentences: `code` is set as code, and the brackets of volatile text are hidden."""
-    marked = re.sub(r"`([^`\n]+)`", rf'<span style="{MONO}">\1</span>', html.escape(words))
+    marked = re.sub(r"`([^`\n]+)`", rf'<code style="{_CODE}">\1</code>', html.escape(words))
     return marked.replace("‹", "<!--‹-->").replace("›", "<!--›-->").replace("\n", "<br>")
 
 
-def preformatted(markup: str) -> str:
-    return f'<pre style="{_PRE}">{markup}</pre>'
+def badge(kind: str, word: str = "") -> str:
+    """A word in the colour of `kind`, which is a key of COLOURS."""
+    return f'<b style="color:{COLOURS[kind]}">{word or kind}</b>'
+
+
+def preformatted(markup: str, *, wrap: bool = True) -> str:
+    """Lines that do not `wrap` scroll, so that what is lined up stays so."""
+    flow = "white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal" if wrap else "white-space:pre;overflow:auto"
+    return f'<pre style="{_PRE};{flow}">{markup}</pre>'
+
+
+def grid(rows: Sequence[Sequence[tuple[str, str]]]) -> str:
+    """A table without rules. Each cell is its markup and its style."""
+    body = "".join(
+        '<tr style="background:none;border:none">'
+        + "".join(f'<td style="{_CELL};{style}">{markup}</td>' for markup, style in row)
+        + "</tr>"
+        for row in rows
+    )
+    layout = "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:13px;color:inherit"
+    return f'<div style="overflow:auto;margin:2px 0 2px 14px"><table style="{layout}">{body}</table></div>'
 
 
 def fold(title: str, markup: str) -> str:
@@ -51,7 +73,7 @@ class Page:
     def add(self, markup: str, words: str | None, *, volatile: bool = False) -> None:
         """`words` is the text form, if there is one."""
         self._html.append(f"<!--‹-->{unmarked(markup)}<!--›-->" if volatile else markup)
-        if words is not None:
+        if words:
             self._text.append(text.volatile(words) if volatile else words)
 
     def heading(self, name: str, rest: str) -> None:
@@ -65,27 +87,20 @@ class Page:
 
     def remark(self, kind: str, words: str, *, volatile: bool = False) -> None:
         """`kind` is a key of COLOURS."""
-        markup = f'<div><span style="color:{COLOURS[kind]};font-weight:600">{kind}</span> {rich(words)}</div>'
-        self.add(markup, f"{kind}: {words}", volatile=volatile)
+        self.add(f"<div>{badge(kind)} {rich(words)}</div>", f"{kind}: {words}", volatile=volatile)
 
     def table(self, rows: Sequence[Sequence[str]], *, header: bool = False, volatile: bool = False) -> None:
         """Cells are plain text. Without a `header` row, the first column is set as code."""
         if not rows:
             return
-        body = []
-        for number, row in enumerate(rows):
-            is_head = header and not number
+        if header:
             styles = [
-                "font-weight:600" if is_head else "" if header else DIM if column else MONO
-                for column in range(len(row))
+                ["white-space:nowrap" + ("" if number else f";{DIM}")] * len(row) for number, row in enumerate(rows)
             ]
-            cells = "".join(
-                f'<td style="{_CELL};{style}">{escape(cell)}</td>' for cell, style in zip(row, styles, strict=True)
-            )
-            body.append(f'<tr style="background:none;border:none">{cells}</tr>')
-        layout = "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:inherit;color:inherit"
-        markup = (
-            f'<div style="overflow-x:auto;margin:2px 0 2px 1em"><table style="{layout}">{"".join(body)}</table></div>'
+        else:
+            styles = [[MONO, *[DIM] * (len(row) - 1)] for row in rows]
+        markup = grid(
+            [list(zip(map(escape, row), looks, strict=True)) for row, looks in zip(rows, styles, strict=True)]
         )
         self.add(markup, "\n".join(f"  {line}" for line in text.table(rows).split("\n")), volatile=volatile)
 
@@ -98,8 +113,16 @@ class Page:
         return {"text/html": markup, "text/plain": "\n".join(self._text)}
 
     def show(self) -> None:
-        if self._html:
-            display(self.bundle(), raw=True)
+        if not self._html:
+            return
+        bundle = self.bundle()
+        if isinstance(get_ipython(), TerminalInteractiveShell):  # nothing is stored, so nothing needs masking
+            bundle["text/plain"] = re.sub("[‹›]", "", bundle["text/plain"])
+        display(bundle, raw=True)
+
+
+def in_notebook() -> bool:
+    return hasattr(get_ipython(), "kernel")
 
 
 def unmarked(markup: str) -> str:

@@ -2,48 +2,29 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from IPython.display import display
 
 from clmagic import text
-from clmagic.notebook.page import Page
+from clmagic.notebook.page import Page, in_notebook
 from clmagic.runtime import selection
 from clmagic.runtime.devices import Device, devices
+
+_COLUMNS = ["", "Device", "Type", "Units", "Memory", "Max array", "Local", "Max group", "Platform"]
+
+
+def _platform(device: Device) -> str:
+    return device.platform.replace("Portable Computing Language", "PoCL")
 
 
 def listing() -> Page:
     chosen = selection.current().devices
-    rows = [
-        [
-            "",
-            "#",
-            "Device",
-            "Type",
-            "Units",
-            "Memory",
-            "Largest array",
-            "Local memory",
-            "Largest group",
-            "Platform",
-        ]
-    ]
+    rows = [_COLUMNS]
     for index, device in enumerate(devices()):
         sizes = map(text.size, (device.memory, device.max_allocation, device.local_memory))
-        mark = "*" if device in chosen else ""
-        rows.append(
-            [
-                mark,
-                str(index),
-                device.name,
-                device.kind,
-                str(device.compute_units),
-                *sizes,
-                str(device.max_group_size),
-                device.platform,
-            ]
-        )
+        name = [f"{index}{'*' if device in chosen else ''}", device.name, device.kind]
+        rows.append([*name, str(device.compute_units), *sizes, str(device.max_group_size), _platform(device)])
     page = Page()
     page.table(rows, header=True, volatile=True)
     page.line("* is in use. Choose with `%cl_device SELECTOR`: an index, `cpu`, `gpu`, `all` or part of a name.")
@@ -58,17 +39,12 @@ def in_use() -> Page:
 
 def _details(device: Device) -> list[list[str]]:
     features = [name for name, has in (("double", device.has_double), ("images", device.has_images)) if has]
+    local = text.size(device.local_memory)
     return [
-        [
-            device.kind,
-            f"{text.count(device.compute_units, 'compute unit')}, {device.platform} {device.driver}",
-        ],
+        ["type", f"{device.kind} with {text.count(device.compute_units, 'compute unit')}"],
         ["memory", f"{text.size(device.memory)}, at most {text.size(device.max_allocation)} in one array"],
-        [
-            "groups",
-            f"up to {device.max_group_size} work-items and {text.size(device.local_memory)} of local memory",
-        ],
-        ["has", ", ".join(features) or "neither double nor images"],
+        ["groups", f"up to {device.max_group_size} work-items and {local} of local memory"],
+        ["driver", f"{_platform(device)} {device.driver}, with {' and '.join(features) or 'no double or images'}"],
     ]
 
 
@@ -79,7 +55,7 @@ class Picker:
         import ipywidgets
 
         self._following = False
-        self.choice = ipywidgets.SelectMultiple(layout={"width": "100%", "max_width": "44em"})
+        self.choice = ipywidgets.SelectMultiple(layout={"width": "auto", "max_width": "44em"})
         self.details = ipywidgets.HTML()
         self.box = ipywidgets.VBox([self.choice, self.details])
         self.follow()
@@ -91,10 +67,7 @@ class Picker:
         chosen = selection.current().devices
         self._offered = list(dict.fromkeys([*devices(), *chosen]))
         options = tuple(
-            (
-                f"{index}: {d.name} ({d.kind}, {text.count(d.compute_units, 'unit')}, {text.size(d.memory)})",
-                index,
-            )
+            (f"{index}: {d.name} ({d.kind}, {text.count(d.compute_units, 'unit')}, {text.size(d.memory)})", index)
             for index, d in enumerate(self._offered)
         )
         self._following = True
@@ -108,12 +81,10 @@ class Picker:
         for device in chosen:
             page.heading(device.label, "")
             page.table(_details(device))
-        if len(self._offered) > 1:
-            page.line(
-                "Launches are split between these."
-                if len(chosen) > 1
-                else "Ctrl- or ⌘-click to split launches between devices."
-            )
+        if len(chosen) > 1:
+            page.line("Launches are split between these.")
+        elif len(self._offered) > 1:
+            page.line("Ctrl- or ⌘-click to split launches between devices.")
         self.details.value = page.bundle()["text/html"]
 
     def _chosen(self, change: Any) -> None:
@@ -125,10 +96,20 @@ class Picker:
             self.follow()
 
     def show(self) -> None:
+        if not in_notebook():
+            listing().show()
+            return
         view = {"version_major": 2, "version_minor": 0, "model_id": self.box.model_id}
         display({**listing().bundle(), "application/vnd.jupyter.widget-view+json": view}, raw=True)
 
 
-@functools.cache
+_open: list[Picker] = []
+
+
 def picker() -> Picker:
-    return Picker()
+    """The one picker; a new one if the notebook has closed its widgets."""
+    if _open and _open[0].box.comm is None:
+        selection.listeners.remove(_open.pop().follow)
+    if not _open:
+        _open.append(Picker())
+    return _open[0]

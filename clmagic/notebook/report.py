@@ -11,12 +11,13 @@ from clmagic.compiler import diagnostics
 from clmagic.compiler.signature import Param
 from clmagic.execute.plan import Arg
 from clmagic.execute.run import Run
+from clmagic.guard.doctor import Checkup
 from clmagic.launch import foreign, layouts
 from clmagic.launch.binding import slot_of
 from clmagic.launch.job import Job
 from clmagic.launch.program import Program
 from clmagic.notebook import logs
-from clmagic.notebook.page import DIM, MONO, Page, escape, rich, unmarked
+from clmagic.notebook.page import DIM, MONO, Page, badge, escape, grid, in_notebook, preformatted, rich, unmarked
 
 
 def built(page: Page, program: Program, quiet: bool, job: Job | None = None) -> None:
@@ -25,7 +26,7 @@ def built(page: Page, program: Program, quiet: bool, job: Job | None = None) -> 
     found = [each for each in program.diagnostics if each.device in devices]
     markup, words = logs.as_blocks(found, {d.label: log for d, log in program.logs.items() if d in devices})
     if quiet:
-        if markup:
+        if markup or in_notebook():  # an empty output holds the place of another driver's warnings
             page.add(markup, words, volatile=True)
         return
     names = ", ".join(dict.fromkeys(step.kernel for step in job.plan.steps) if job else program.kernels) or "No kernels"
@@ -36,7 +37,13 @@ def built(page: Page, program: Program, quiet: bool, job: Job | None = None) -> 
 
 
 def signatures(page: Page, program: Program) -> None:
-    page.table([[f"{kernel.name}({', '.join(map(str, kernel.params))})"] for kernel in program.kernels.values()])
+    for kernel in program.kernels.values():
+        params = [str(param) for param in kernel.params]
+        whole = ", ".join(f'<span style="white-space:nowrap">{logs.highlight(param)}</span>' for param in params)
+        page.add(
+            f'<div style="{MONO};padding-left:42px;text-indent:-28px">{escape(kernel.name)}({whole})</div>',
+            f"  {kernel.name}({', '.join(params)})",
+        )
 
 
 def bindings(page: Page, job: Job) -> None:
@@ -105,20 +112,39 @@ def ran(page: Page, job: Job, run: Run) -> None:
     if run.checked:
         page.line(what)
         return
-    times = [f"{kind.replace('_', '-')} {_cost(run, kind)}" for kind in ("copy_in", "kernel", "copy_out")]
+    times = [
+        *_copy("copy-in", run.copy_in, run.bytes_in),
+        f"kernel {text.seconds(run.kernel)}",
+        *_copy("copy-out", run.copy_out, run.bytes_out),
+    ]
+    times += ["nothing copied"] if len(times) == 1 else []
     times += [f"guard {text.seconds(run.guard)}"] if run.guarded else []
     times += [f"wall {text.seconds(run.wall)}"]
     if len(run.devices) > 1:
         times.append("shares " + " + ".join(f"{share:.0%}" for share in run.shares.values()))
     chips = " · ".join(f'<span style="white-space:nowrap">{escape(each)}</span>' for each in times)
     page.add(
-        f'<div style="{DIM}">{rich(what)}: <!--‹-->{chips}<!--›--></div>',
+        f'<div style="{DIM}">{rich(what)}: <span style="display:inline-block"><!--‹-->{chips}<!--›--></span></div>',
         f"{what}: {text.volatile(', '.join(times))}",
     )
 
 
-def _cost(run: Run, kind: str) -> str:
-    moved = {"copy_in": run.bytes_in, "copy_out": run.bytes_out}.get(kind)
-    if moved is None:
-        return text.seconds(run.kernel)
-    return f"{text.seconds(getattr(run, kind))} ({text.size(moved)})" if moved else "none"
+def _copy(name: str, seconds: float, nbytes: int) -> list[str]:
+    return [f"{name} {text.seconds(seconds)} ({text.size(nbytes)})"] if nbytes else []
+
+
+def checkup(found: Checkup) -> Page:
+    """What `%cl_doctor` shows."""
+    rows = []
+    for status, subject, result, mend in found.checks:
+        said = f'<span style="{DIM if status == "ok" else ""}">{rich(result)}</span>'
+        rows.append(
+            [
+                (badge("error" if status == "problem" else status, status), "white-space:nowrap"),
+                (escape(subject), "white-space:nowrap"),
+                (said + (preformatted(escape(mend)) if mend else ""), "overflow-wrap:anywhere"),
+            ]
+        )
+    page = Page()
+    page.add(grid(rows), str(found), volatile=True)
+    return page

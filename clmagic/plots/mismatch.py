@@ -23,9 +23,9 @@ def draw(error: MismatchError) -> style.Picture:
     for axis, size in enumerate(mask.shape):
         edges = np.linspace(0, size, min(size, _CELLS * (2 if is_row else 1)), endpoint=False).astype(int)
         cells = np.logical_or.reduceat(cells, edges, axis=axis)
-    figure = style.picture("map of the mismatches", 1.2 if is_row else 3.2)
-    axes = figure.add_subplot()
     height, width = mask.shape
+    figure = style.picture("map of the mismatches", 1.1 if is_row else 2.8)
+    axes = figure.add_subplot()
     axes.imshow(
         cells,
         cmap=ListedColormap(["#8080802e", style.WRONG]),
@@ -45,9 +45,11 @@ def draw(error: MismatchError) -> style.Picture:
     )
     axes.spines[:].set_visible(False)
     axes.set_anchor("W")
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     if is_row:
         axes.set_yticks([])
+    else:
+        axes.yaxis.set_major_formatter("{x:,.0f}")
     axes.xaxis.set_major_formatter("{x:,.0f}")
     return figure

@@ -20,24 +20,19 @@ _DPI = 96
 class Picture(Figure):
     """A Figure that a notebook shows whether or not pyplot has been set up."""
 
-    def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
+        """Twice the pixels that it is shown with, for dense screens."""
         data = io.BytesIO()
         self.savefig(data, format="png", dpi=2 * _DPI, facecolor="none", metadata={"Software": None})
-        size = {"width": round(self.get_figwidth() * _DPI)}
-        return {"image/png": data.getvalue(), "text/plain": repr(self)}, {"image/png": size}
-
-    def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
-        """Once pyplot is set up, IPython would otherwise draw every Figure again, in its own way."""
-        data, metadata = self._repr_mimebundle_()
-        return data["image/png"], metadata["image/png"]
+        return data.getvalue(), {"width": round(self.get_figwidth() * _DPI)}
 
     def __repr__(self) -> str:
         return f"<Figure: {self.get_label()}>"
 
 
-def picture(label: str, height: float) -> Picture:
+def picture(label: str, height: float, width: float = WIDTH) -> Picture:
     """`label` says what it shows, for terminals and screen readers; it must not vary between runs."""
-    figure = Picture(figsize=(WIDTH, height), dpi=_DPI, facecolor="none", layout="constrained")
+    figure = Picture(figsize=(width, height), dpi=_DPI, facecolor="none", layout="constrained")
     figure.set_label(label)
     FigureCanvasAgg(figure)
     return figure
