@@ -16,11 +16,14 @@ _OPENCL = re.compile(
     r"(__)?(kernel|global|local|constant|private|read_only|write_only)|u?(char|short|int|long|half|float|double)\d*"
 )
 _INKS = {
-    "Keyword": "keyword-color,#19a979",
-    "Number": "number-color,#19a979",
-    "String": "string-color,#e5484d",
-    "Comment": "comment-color,#808080",
-    "Operator": "operator-color,#b368d4",
+    kind: f"color:{plain};color:var(--jp-mirror-editor-{kind.lower()}-color,{plain})"
+    for kind, plain in {
+        "Keyword": "#19a979",
+        "Number": "#19a979",
+        "String": "#e5484d",
+        "Comment": "#808080",
+        "Operator": "#b368d4",
+    }.items()
 }
 
 
@@ -37,9 +40,7 @@ def highlight(code: str) -> str:
         ink = (
             _INKS["Keyword"] if _OPENCL.fullmatch(word) else next((_INKS[part] for part in kind if part in _INKS), None)
         )
-        pieces.append(
-            f'<span style="color:var(--jp-mirror-editor-{ink})">{escape(word)}</span>' if ink else escape(word)
-        )
+        pieces.append(f'<span style="{ink}">{escape(word)}</span>' if ink else escape(word))
     return "".join(pieces)
 
 

@@ -17,7 +17,8 @@ from IPython.terminal.interactiveshell import TerminalInteractiveShell
 from clmagic import text
 
 COLOURS = {"error": "#e5484d", "warning": "#d97706", "note": "#3987e5", "ok": "#19a979"}
-MONO = "font-family:var(--jp-code-font-family,monospace);font-size:12.5px"
+# Until a notebook is trusted, JupyterLab drops whatever uses var(), and keeps the plain value before it.
+MONO = "font-family:monospace;font-family:var(--jp-code-font-family,monospace);font-size:12.5px"
 DIM = "opacity:0.75"
 _CELL = "text-align:left;padding:1px 16px 1px 0;border:none;vertical-align:baseline;background:none;max-width:none"
 _CODE = f"{MONO};color:inherit;background:rgba(128,128,128,0.16);padding:0 3px;border-radius:3px"

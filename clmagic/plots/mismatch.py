@@ -24,7 +24,9 @@ def draw(error: MismatchError) -> style.Picture:
         edges = np.linspace(0, size, min(size, _CELLS * (2 if is_row else 1)), endpoint=False).astype(int)
         cells = np.logical_or.reduceat(cells, edges, axis=axis)
     height, width = mask.shape
-    figure = style.picture("map of the mismatches", 1.1 if is_row else 2.8)
+    is_true_to_shape = not is_row and 0.25 <= width / height <= 4
+    inches = min(max(1 + 2.1 * width / height, 3.8), style.WIDTH) if is_true_to_shape else style.WIDTH
+    figure = style.picture("map of the mismatches", 1.1 if is_row else 2.8, inches)
     axes = figure.add_subplot()
     axes.imshow(
         cells,
@@ -33,7 +35,7 @@ def draw(error: MismatchError) -> style.Picture:
         vmax=1,
         extent=(-0.5, width - 0.5, height - 0.5, -0.5),
         origin="upper",
-        aspect="equal" if not is_row and 0.25 <= width / height <= 4 else "auto",
+        aspect="equal" if is_true_to_shape else "auto",
         interpolation="nearest",
     )
     style.dress(
@@ -45,8 +47,8 @@ def draw(error: MismatchError) -> style.Picture:
     )
     axes.spines[:].set_visible(False)
     axes.set_anchor("W")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     if is_row:
         axes.set_yticks([])
     else:

@@ -13,7 +13,7 @@ from clmagic.plots import style
 
 def draw(runs: Sequence[Run]) -> style.Picture:
     devices = list(dict.fromkeys(device for run in runs for device in run.devices))
-    figure = style.picture(f"shares of {runs[-1].name}", 2.9)
+    figure = style.picture(f"shares of {runs[-1].name}", 2.6)
     left, right = figure.subplots(1, 2)
     calls = range(1, len(runs) + 1)
     times = [
@@ -21,7 +21,7 @@ def draw(runs: Sequence[Run]) -> style.Picture:
     ]
     scale, unit = text.time_unit(max(map(max, times)))
     for index, device in enumerate(devices):
-        look = {"color": style.SERIES[index % len(style.SERIES)], "marker": "o", "markersize": 4}
+        look = {"color": style.SERIES[index % len(style.SERIES)], "marker": "o", "markersize": 4, "clip_on": False}
         left.plot(
             calls,
             [100 * run.shares.get(device, 0) for run in runs],
