@@ -27,13 +27,20 @@ _HOMES = {
     "launch.program": ("Program", "Kernel", "build", "build_async"),
     "launch.launch": ("Launch",),
     "array": ("ClArray", "Image"),
+    "launch.measuring.benchmark": ("Benchmark",),
     "lab.expect": ("expect",),
+    "lab.inspection": ("Inspection", "inspect"),
+    "lab.sweep": ("Sweep", "sweep"),
+    "lab.timings": ("Timings", "timings"),
+    "lab.tuning.outcome": ("Tuning",),
+    "lab.tuning.tune": ("tune",),
     "plots": ("plot",),
     "notebook.magics": ("load_ipython_extension", "unload_ipython_extension"),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
 
 __all__ = [
+    "Benchmark",
     "BindingError",
     "BuildError",
     "ClArray",
@@ -42,6 +49,7 @@ __all__ = [
     "DeviceError",
     "Diagnostic",
     "Image",
+    "Inspection",
     "Kernel",
     "KernelFault",
     "Launch",
@@ -50,14 +58,21 @@ __all__ = [
     "Param",
     "Program",
     "Run",
+    "Sweep",
+    "Timings",
+    "Tuning",
     "build",
     "build_async",
     "current",
     "devices",
     "expect",
     "history",
+    "inspect",
     "plot",
     "settings",
+    "sweep",
+    "timings",
+    "tune",
     "use",
 ]
 
@@ -76,7 +91,13 @@ if TYPE_CHECKING:
     )
     from clmagic.execute.run import Run, history
     from clmagic.lab.expect import expect
+    from clmagic.lab.inspection import Inspection, inspect
+    from clmagic.lab.sweep import Sweep, sweep
+    from clmagic.lab.timings import Timings, timings
+    from clmagic.lab.tuning.outcome import Tuning
+    from clmagic.lab.tuning.tune import tune
     from clmagic.launch.launch import Launch
+    from clmagic.launch.measuring.benchmark import Benchmark
     from clmagic.launch.program import Kernel, Program, build, build_async
     from clmagic.plots import plot
     from clmagic.runtime.config import settings

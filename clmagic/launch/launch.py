@@ -25,6 +25,7 @@ from clmagic.runtime.progress import notice
 from clmagic.runtime.selection import resolve
 
 if TYPE_CHECKING:
+    from clmagic.launch.measuring.benchmark import Benchmark
     from clmagic.launch.program import Kernel
 
 _REPLAY_LIMIT = 256
@@ -76,6 +77,29 @@ class Launch:
             order = [*(param.name for param in self.kernel.params[: len(args)]), *named]
             _replays[key] = Replay(job, run._subject, order, given, decision.final)
         return run
+
+    def bench(
+        self,
+        /,
+        *args: Any,
+        flops: float | None = None,
+        bytes: float | None = None,
+        budget: float | None = None,
+        **named: Any,
+    ) -> Benchmark:
+        """Time the launch on copies of the arguments, for about `budget` seconds (by default half of one).
+
+        With the `flops` or `bytes` of one launch, the result has rates beside the device's ceilings.
+        A kernel's own parameter of one of these names is given by position, or as `bytes_`.
+        """
+        from clmagic.launch.measuring import benchmark
+
+        wanted, began = benchmark.aims(flops, bytes, budget), time.perf_counter()
+        trial = benchmark.Trial(self._prepare(args, named))
+        run, _ = announce(trial.job, began, None, record=False)
+        result = trial.measure(wanted)
+        history.append(benchmark.Measured(run, result))
+        return result
 
     def _prepare(self, args: Sequence[Any], named: Mapping[str, Any]) -> Job:
         program = self.kernel.program

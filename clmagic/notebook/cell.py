@@ -5,19 +5,25 @@ from __future__ import annotations
 import keyword
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 from IPython.display import display
 
 from clmagic import plots, text
+from clmagic.compiler.source import Source
 from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError
-from clmagic.execute.run import Run
+from clmagic.execute.run import Run, history
 from clmagic.guard.process import warm_up
-from clmagic.lab import expect
+from clmagic.lab import expect, host_script
+from clmagic.lab.tuning import space
+from clmagic.lab.tuning.outcome import Tuning
 from clmagic.launch import dispatch
+from clmagic.launch.job import Job
+from clmagic.launch.measuring.benchmark import Benchmark, Measured, Trial
 from clmagic.launch.program import Kernel, Program, publish
-from clmagic.notebook import grammar, logs, report, request
-from clmagic.notebook.flags import NEED_A_RANGE
+from clmagic.notebook import grammar, logs, measuring, report, request
+from clmagic.notebook.flags import NEED_A_RANGE, NEED_ANOTHER
 from clmagic.notebook.page import Page
 from clmagic.notebook.scope import Scope
 from clmagic.runtime.config import settings
@@ -33,6 +39,8 @@ class Cell:
         self.page = Page()
         self.names: dict[str, Any] = {}  # to be bound
         self._printed = ""
+        self._script = ""
+        self._tuning: Tuning | None = None
         self._figures: list[Any] = []
         self._check_flags()
 
@@ -49,6 +57,9 @@ class Cell:
             raise LaunchError(
                 f"{text.names(idle)} would do nothing, since only a cell with `-g` runs. Add one, such as `-g a.size`."
             )
+        for helper, served in NEED_ANOTHER.items():
+            if helper in flags and not any(each in flags for each in served):
+                raise LaunchError(f"`--{helper}` would do nothing without `--{served[0]}`. Add that, or drop it.")
         name = flags.one("name")
         if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
             raise LaunchError(f"`-n` takes a variable's name, not {text.brief(name)}.{grammar.stray_hint(name)}")
@@ -64,6 +75,7 @@ class Cell:
                 report.built(self.page, program, self.quiet)
                 if not self.quiet:
                     report.signatures(self.page, program)
+                self._inspect(program, None)
             self._define(program)
         except (BuildError, KernelFault) as error:
             self._explain(error)
@@ -75,8 +87,17 @@ class Cell:
         finally:
             self._show()
 
+    def _source_in(self, scope: Scope) -> Source:
+        return request.source_of(self.flags, self.body, scope)
+
     def _build(self) -> Program:
-        source = request.source_of(self.flags, self.body, self.scope)
+        if "tune" in self.flags:
+            self._tuning = measuring.tune(self.flags, self.scope, self._source_in, self._tolerances())
+            values = self._tuning.best.values
+            self.scope = self.scope.with_names(values)
+            source = space.source_for(self._source_in(self.scope), values)
+        else:
+            source = self._source_in(self.scope)
         return Program(source, request.selector_of(self.flags.one("device"), self.scope))
 
     def _launch(self, program: Program) -> None:
@@ -84,24 +105,62 @@ class Cell:
         try:
             job, made = request.job_of(self.flags, program, self.scope)
             expectations = self._expectations()
+            aims = measuring.aims_of(self.flags, self.scope)
         except Exception:
             report.built(self.page, program, quiet=True)
             raise
         report.built(self.page, program, self.quiet, job)
         if not self.quiet:
             report.bindings(self.page, job)
-        run, _ = dispatch.run(job, time.perf_counter() if expectations else began)
+        script = host_script.script(job) if "show-host" in self.flags else ""
+        trial = Trial(job) if aims else None
+        # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
+        running = trial.job if trial and not self._tuning else job
+        began = time.perf_counter() if expectations or trial or script else began
+        run = self._dispatch(running, began, job)
+        try:
+            self._verify(expectations, run, lambda got: self._after(running, job, made, got))
+        except MismatchError:
+            history.append(Measured(run, mismatched=True))
+            raise
+        benchmark = trial.measure(aims) if trial and aims else None
+        history.append(Measured(run, benchmark, self._tuning) if benchmark or self._tuning else run)
+        if self.plot and not run.checked and not job.is_empty:
+            self._figures.append(plots.plot(run))
+        if running is not job and not self.quiet:
+            measuring.left_alone(self.page, job)
+        self._add_measurements(benchmark)
+        self._inspect(program, job)
+        self._script = script
+        self.names |= made
+
+    def _dispatch(self, running: Job, began: float, job: Job) -> Run:
+        run, _ = dispatch.run(running, began, record=False)
         self._printed = run.printed
         if not self.quiet:
             report.ran(self.page, job, run)
         for note in run.notes:
             self.page.remark("note", note)
-        self._verify(expectations, made, run)
-        if self.plot and not run.checked and not job.is_empty:
-            self._figures.append(plots.plot(run))
-        self.names |= made
+        return run
 
-    def tolerances(self) -> dict[str, Any]:
+    def _after(self, ran: Job, job: Job, made: dict[str, Any], expression: str) -> Scope:
+        return self.scope.with_names(made) if ran is job else measuring.as_if_run(self.scope, ran, expression)
+
+    def _add_measurements(self, benchmark: Benchmark | None) -> None:
+        if self._tuning:
+            measuring.add(self.page, self._tuning)
+            if self.plot or not self.quiet:
+                self._figures.append(plots.plot(self._tuning))
+        if benchmark:
+            measuring.add(self.page, benchmark)
+            if self.plot or (benchmark.flops and benchmark.bytes and not self.quiet):
+                self._figures.append(plots.plot(benchmark))
+
+    def _inspect(self, program: Program, job: Job | None) -> None:
+        for found in measuring.inspections(program, job) if "inspect" in self.flags else ():
+            measuring.add(self.page, found)
+
+    def _tolerances(self) -> dict[str, Any]:
         found = {
             name: self.scope.evaluate(value, f"--{name}")
             for name in ("rtol", "atol")
@@ -114,15 +173,14 @@ class Cell:
     def _expectations(self) -> list[tuple[str, str, Any]]:
         """The two sides of each `--expect`, and the value of the right one."""
         pairs = [grammar.sides(value, "--expect") for value in self.flags.all("expect")]
-        self.tolerances()
+        self._tolerances()
         return [(got, want, expect.snapshot(self.scope.evaluate(want, "--expect"))) for got, want in pairs]
 
-    def _verify(self, expectations: list[tuple[str, str, Any]], made: dict[str, Any], run: Run) -> None:
+    def _verify(self, expectations: list[tuple[str, str, Any]], run: Run, after: Callable[[str], Scope]) -> None:
         if run.checked and not self.quiet:
             self.page.remark("ok", "Oclgrind found no bad access, race, divergent barrier or uninitialised value.")
-        after = self.scope.with_names(made)
         for got, want, value in expectations:
-            expect.expect(after.evaluate(got, "--expect"), value, name=f"`{got}`", **self.tolerances())
+            expect.expect(after(got).evaluate(got, "--expect"), value, name=f"`{got}`", **self._tolerances())
             if not self.quiet:
                 self.page.remark("ok", f"`{got}` matches `{want}`.")
 
@@ -153,5 +211,7 @@ class Cell:
         if self._printed:
             sys.stdout.write(self._printed)
             sys.stdout.flush()
+        if self._script:
+            measuring.script_page(self._script).show()
         for figure in self._figures:
             display(figure)

@@ -75,11 +75,22 @@ DEBUGGING = (
     Flag("--rtol", "", "EXPR", "The relative tolerance of --expect."),
     Flag("--atol", "", "EXPR", "The absolute tolerance of --expect."),
 )
-GROUPS = {"Building": BUILDING, "Running": RUNNING, "Debugging": DEBUGGING}
+MEASURING = (
+    Flag("--bench", "", "", "Time the launch properly, on copies: only -o arrays receive results."),
+    Flag("--flops", "", "EXPR", "Benchmark, with the rate of this many operations beside the device's ceiling."),
+    Flag("--bytes", "", "EXPR", "The same for bytes read and written. With --flops, draw the roofline."),
+    Flag("--tune", "", "NAME=V1,V2", "Try each value as a macro and in the other flags, and run the best.", True),
+    Flag("--restrict", "", "EXPR", "Tune only where this is true.", True),
+    Flag("--budget", "", "SECONDS", "The time for --tune, or else for --bench."),
+    Flag("--inspect", "", "", "Show work-group limits, memory, registers and assembly. Needs no -g."),
+    Flag("--show-host", "", "", "Print a plain pyopencl script that does what the cell does."),
+)
+GROUPS = {"Building": BUILDING, "Running": RUNNING, "Debugging": DEBUGGING, "Measuring": MEASURING}
 FLAGS = {
     spelling: flag for group in GROUPS.values() for flag in group for spelling in (flag.long, flag.short) if spelling
 }
-NEED_A_RANGE = (*RUNNING, *DEBUGGING)
+NEED_A_RANGE = tuple(flag for flag in (*RUNNING, *DEBUGGING, *MEASURING) if flag.name != "inspect")
+NEED_ANOTHER = {"restrict": ("tune",), "budget": ("bench", "tune", "flops", "bytes")}
 
 _INTRODUCTION = """\
 Build OpenCL kernels and define them as variables. With -g, also run.

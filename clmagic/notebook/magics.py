@@ -10,7 +10,7 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from traitlets import Bool, Enum, Integer, observe
 
 from clmagic.notebook import completion, flags, grammar
-from clmagic.notebook.console import NotebookConsole
+from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.scope import Scope
 from clmagic.runtime import progress
 from clmagic.runtime.config import GUARD_MODES, clock, settings
@@ -79,17 +79,27 @@ class ClMagics(Magics):
             selection.use(request.selector_of(grammar.unquoted(words), self._scope))
             picker.in_use().show()
 
+    @no_var_expand
+    @line_magic
+    def cl_timings(self, line: str) -> None:
+        """Compare this notebook's runs, across edits and devices.
+
+        %cl_timings              all kernels
+        %cl_timings KERNEL...    these kernels, or the runs with these labels
+        """
+        from clmagic.notebook import measuring
+
+        with _calm_interrupts():
+            measuring.show_timings(line)
+
     @line_magic
     def cl_doctor(self, line: str) -> None:
         """What is installed, what is missing, and the command that mends it."""
         from clmagic.guard.doctor import examine
-        from clmagic.notebook.page import Page, escape, preformatted
+        from clmagic.notebook import report
 
         with _calm_interrupts():
-            words = str(examine())
-        page = Page()
-        page.add(preformatted(escape(words)), words, volatile=True)
-        page.show()
+            report.checkup(examine()).show()
 
 
 def _next_cell(_: object) -> None:
@@ -101,6 +111,7 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magics(ClMagics)
     shell.events.register("pre_run_cell", _next_cell)
     shell.Completer.custom_matchers.append(completion.matcher)
+    keep_figures_sharp(shell)
     if hasattr(shell, "kernel"):
         progress.console = NotebookConsole()
 

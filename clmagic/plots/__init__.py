@@ -8,22 +8,39 @@ from typing import TYPE_CHECKING, Any
 from clmagic import text
 from clmagic.errors import LaunchError, MismatchError
 from clmagic.execute.run import Run
+from clmagic.lab.sweep import Sweep
+from clmagic.lab.timings import Timings, timed
+from clmagic.lab.tuning.outcome import Tuning
+from clmagic.launch.measuring.benchmark import Benchmark
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 def plot(thing: Any) -> Figure:
-    """A matplotlib Figure of a Run, several Runs, or a MismatchError."""
-    from clmagic.plots import mismatch, shares, timeline
+    """A matplotlib Figure of a Run, a Benchmark, a list of either, Timings, a Sweep, a Tuning or a MismatchError.
 
-    if isinstance(thing, Run):
-        return timeline.draw(thing)
+    Benchmarks with both flops and bytes give a roofline.
+    """
+    from clmagic.plots import curves, heatmap, mismatch, roofline, samples, shares, timeline, versions
+
+    for kind, module in ((Run, timeline), (Sweep, curves), (Tuning, heatmap), (Timings, versions)):
+        if isinstance(thing, kind):
+            return module.draw(thing)
     if isinstance(thing, MismatchError) and thing.mask is not None and thing.mask.ndim:
         return mismatch.draw(thing)
-    runs = list(thing) if isinstance(thing, Iterable) and not hasattr(thing, "shape") else []
-    if not runs or not all(isinstance(run, Run) for run in runs):
+    if isinstance(thing, Benchmark):
+        return roofline.draw([thing]) if roofline.suits([thing]) else samples.draw(thing)
+    several = list(thing) if isinstance(thing, Iterable) and not hasattr(thing, "shape") else []
+    if not several or not all(isinstance(each, Run | Benchmark) for each in several):
         raise LaunchError(
-            f"There is no plot for {text.brief(thing)}. Give a Run, or a list of Runs such as clmagic.history."
+            f"There is no plot for {text.brief(thing)}. Give a Run, a list of Runs such as clmagic.history, or "
+            "the result of `bench`, `sweep` or `tune`."
         )
-    return shares.draw(runs)
+    if all(isinstance(each, Benchmark) for each in several) and roofline.suits(several):
+        return roofline.draw(several)
+    if all(isinstance(each, Run) and len(each.devices) > 1 and each.name == several[0].name for each in several):
+        return shares.draw(several)
+    if not (found := timed(several)):
+        raise LaunchError("These runs were empty, wrong or under Oclgrind, so they have no times to compare.")
+    return versions.draw(Timings(found))

@@ -1,0 +1,323 @@
+"""Tries candidates on one device.
+
+Most of a search is compiling, so it goes in rounds: several workers build and check candidates side by
+side, and then all rest while each candidate is timed alone.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import random
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from clmagic import text
+from clmagic.compiler.source import Source
+from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
+from clmagic.guard.faults import UNCHANGED
+from clmagic.lab.expect import expect
+from clmagic.lab.tuning import outcome, space
+from clmagic.lab.tuning.outcome import Candidate, Tuning
+from clmagic.lab.tuning.space import Values
+from clmagic.lab.tuning.station import Effort, Hung, Station
+from clmagic.launch.job import Job
+from clmagic.launch.measuring.results import Times
+from clmagic.launch.program import Program
+from clmagic.memory import host
+from clmagic.runtime import system
+from clmagic.runtime.progress import Progress
+from clmagic.runtime.selection import Sessions
+
+Outputs = dict[str, np.ndarray]
+
+TIMEOUT = 10.0
+_HOPELESS, _LEAST_LIMIT = 20, 2.0  # a kernel is stopped after so many times the best, and so many seconds
+_ROUND = 3.0  # seconds of building between timings
+_STATIONS = 8
+_PATIENCE = 5
+_HOST_MEMORY = 8 << 30  # for all stations' copies of the arrays
+_FINALISTS, _CLOSE, _TURNS = 4, 1.15, 3
+
+
+class Problem(NamedTuple):
+    """`bind` makes a candidate's Job. `verify` raises a MismatchError if the results in a Job's arrays are
+    wrong; without it they are held against the first candidate's, within `tolerances`. If `verify` `varies`,
+    it depends on the values too.
+    """
+
+    source_for: Callable[[Values], Source]
+    sessions: Sessions
+    bind: Callable[[Values, Program], Job]
+    verify: Callable[[Values, Job], None] | None
+    varies: bool
+    tolerances: dict[str, float | None]
+    timeout: float | None
+
+
+class _Ready(NamedTuple):
+    """A candidate that was right, and the station that has it compiled."""
+
+    values: Values
+    job: Job
+    station: Station
+
+
+class Search:
+    """`reference` has the first right candidate's outputs, and `rival` the best time so far. Either may be set
+    beforehand, from another part of the same search.
+    """
+
+    def __init__(self, problem: Problem, workers: int | None = None) -> None:
+        if len(problem.sessions) > 1:
+            raise LaunchError(
+                f"A search times one device, but {len(problem.sessions)} are in use. Choose one, with `-d` or `device`."
+            )
+        self.problem, self.device = problem, problem.sessions[0].device.label
+        self.name = ""
+        self.candidates: list[Candidate] = []
+        self.reference: Outputs | None = None
+        self.rival: float | None = None
+        self.common_error: ClError | None = None  # the one refusal that all candidates so far have met
+        self._workers = workers
+        self._stations = [Station(problem.sessions[0])]
+        self._contenders: dict[Candidate, _Ready] = {}
+        self._user_code = threading.Lock()
+        self._nbytes = 0
+        self._stopping = False
+
+    def run(self, waiting: Iterable[Values], deadline: float, on_progress: Callable[[], None], final: bool) -> None:
+        """Try candidates in order until the deadline; then, if `final`, time the best of them again."""
+        queue = deque(waiting)
+        try:
+            while queue and (not self.candidates or time.perf_counter() < deadline):
+                for ready in self._prepare_round(queue, deadline, on_progress):
+                    self._time(ready)
+                    on_progress()
+            if final:
+                self._settle()
+        finally:
+            for station in self._stations:
+                station.close()
+
+    def _prepare_round(self, queue: deque[Values], deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
+        if self.reference is None:  # one at a time, so that it is always the same candidate that comes first
+            found = self._prepare(queue.popleft(), self._stations[0])
+            on_progress()
+            return [found] if found else []
+        wanted = self._station_count(len(queue))
+        self._stations += [Station(self.problem.sessions[0]) for _ in range(wanted - len(self._stations))]
+        ready: list[_Ready] = []
+        end = min(time.perf_counter() + _ROUND, deadline)
+
+        def work(station: Station) -> None:
+            while not self._stopping:
+                try:
+                    values = queue.popleft()
+                except IndexError:
+                    return
+                if found := self._prepare(values, station):
+                    ready.append(found)
+                # Timing takes a while too, and must fit in the budget.
+                if time.perf_counter() + len(ready) * self._cost_of_timing >= end:
+                    return
+
+        with ThreadPoolExecutor(len(self._stations), "clmagic-tune") as pool:
+            try:
+                for future in [pool.submit(work, station) for station in self._stations]:
+                    future.result()
+            except BaseException:
+                self._stopping = True
+                for station in self._stations:
+                    station.abort()
+                raise
+        return ready
+
+    @property
+    def _cost_of_timing(self) -> float:
+        return 3 * (self.rival or 0) + 0.01
+
+    def _station_count(self, left: int) -> int:
+        copies = 4 * max(self._nbytes, 1)
+        room = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY) // copies
+        return min(self._workers or min(system.cores(), _STATIONS, room), (left + 1) // 2)
+
+    def _limit(self) -> float:
+        """The seconds that one launch may take. Copies count, at a rate that any link exceeds."""
+        if self.problem.timeout is not None:
+            return self.problem.timeout
+        kernels = TIMEOUT if self.rival is None else max(_HOPELESS * self.rival, _LEAST_LIMIT)
+        return kernels + self._nbytes / 2e8
+
+    def _prepare(self, values: Values, station: Station) -> _Ready | None:
+        try:
+            with self._user_code:
+                source = self.problem.source_for(values)
+            program = station.build(source)
+            with self._user_code:
+                job = self.problem.bind(values, program)
+            if job.is_empty:
+                raise LaunchError("The global size is 0.")
+            self.name = ", ".join(step.kernel for step in job.plan.steps)
+            self._nbytes = sum(slot.nbytes for slot in job.plan.slots)
+            trial = station.run(job, self._limit())
+        except (BuildError, BindingError, LaunchError, KernelFault) as error:
+            return self._fail(values, error)
+        try:
+            self._verify(values, trial)
+        except MismatchError as error:
+            return self._fail(values, error)
+        return _Ready(values, job, station)
+
+    def _verify(self, values: Values, trial: Job) -> None:
+        outputs, reference = outputs_of(trial), self.reference
+        if reference is not None and not self.problem.varies and _identical(outputs, reference):
+            return
+        if self.problem.verify:
+            with self._user_code:
+                self.problem.verify(values, trial)
+        elif reference is not None:
+            if outputs.keys() != reference.keys():
+                raise MismatchError(f"It writes {text.names(outputs)}, not {text.names(reference)}.")
+            for name, array in outputs.items():
+                expect(array, reference[name], name=f"`{name}`", **self.problem.tolerances)
+        if reference is None:
+            self.reference = outputs
+
+    def _fail(self, values: Values, error: ClError) -> None:
+        if self._stopping:  # it is our own doing
+            return
+        status = next((status for kind, status in _STATUSES if isinstance(error, kind)), outcome.NO_LAUNCH)
+        self.candidates.append(Candidate(values, self.device, status, reason=_reason(error)))
+        if status in (outcome.NO_BUILD, outcome.NO_LAUNCH):
+            is_alike = self.reference is None and len({each.reason for each in self.candidates}) == 1
+            self.common_error = (self.common_error or error) if is_alike else None
+            if is_alike and isinstance(error, BindingError) and len(self.candidates) == _PATIENCE:
+                raise error  # such as a missing variable, which no value will mend
+        else:
+            self.common_error = None
+
+    def _time(self, ready: _Ready) -> None:
+        laps = 5 if (self.rival or math.inf) < 0.05 else 3
+        try:
+            timed = ready.station.time(ready.job, Effort(laps, 0.02, self.rival), self._limit())
+        except (BuildError, LaunchError, KernelFault) as error:
+            return self._fail(ready.values, error)
+        times, status = Times(timed.samples), outcome.SLOW if timed.dropped else outcome.OK
+        self.candidates.append(candidate := Candidate(ready.values, self.device, status, times, clock=timed.clock))
+        self.rival = min(self.rival or math.inf, times.median)
+        self._contenders[candidate] = ready
+        self._contenders = {each: self._contenders[each] for each in finalists(self._contenders)}
+        return None
+
+    def _settle(self) -> None:
+        """The machine's speed drifts over a search, so the closest rivals take turns."""
+        samples: dict[Candidate, list[float]] = {each: [] for each in self._contenders}
+        for _ in range(_TURNS if len(samples) > 1 else 0):
+            for each in list(samples):
+                _, job, station = self._contenders[each]
+                try:
+                    samples[each] += station.time(job, Effort(2, 0.02), self._limit()).samples
+                except (BuildError, LaunchError, KernelFault) as error:
+                    del samples[each]
+                    self.candidates.remove(each)
+                    self._fail(each.values, error)
+        for each, taken in samples.items():
+            times = Times(tuple(taken)) if taken else each.times
+            self.candidates[self.candidates.index(each)] = dataclasses.replace(each, times=times, finalist=True)
+
+
+_STATUSES = (
+    (BuildError, outcome.NO_BUILD),
+    (Hung, outcome.HUNG),
+    (KernelFault, outcome.CRASHED),
+    (MismatchError, outcome.WRONG),
+)
+
+
+def finalists(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Of candidates on one device, those that might be the best."""
+    timed = sorted(((each.times, each) for each in candidates if each.times), key=lambda pair: pair[0].median)
+    return [each for times, each in timed if min(times.samples) <= _CLOSE * timed[0][0].median][:_FINALISTS]
+
+
+def outputs_of(trial: Job) -> Outputs:
+    """The written arrays by name. Of two that are swapped, the second holds only an older state."""
+    spare = trial.plan.swap[1] if trial.plan.swap else None
+    return {entry.name: entry.array for i, entry in enumerate(trial.entries) if entry.returns and i != spare}
+
+
+def _identical(one: Outputs, other: Outputs) -> bool:
+    return one.keys() == other.keys() and all(
+        (a.shape, a.dtype) == (other[name].shape, other[name].dtype)
+        and np.array_equal(host.as_bytes(a), host.as_bytes(other[name]))
+        for name, a in one.items()
+    )
+
+
+def _reason(error: ClError) -> str:
+    found = [each for each in getattr(error, "diagnostics", ()) if each.severity == "error"]
+    if found:
+        return ": ".join(filter(None, [found[0].place, found[0].message]))
+    lines = [line for line in re.sub("[‹›]", "", str(error)).split("\n") if line != UNCHANGED]
+    return " ".join(lines[: 2 if isinstance(error, MismatchError | BuildError) else 1])[:300]
+
+
+def in_order(combinations: Sequence[Values]) -> list[Values]:
+    """The first, and then the rest at random: a good one turns up early, and a search cut short has seen a
+    fair sample. The order is the same every time.
+    """
+    return [combinations[0], *random.Random(0).sample(combinations[1:], len(combinations) - 1)]
+
+
+class Record:
+    """Turns a search under way into a progress bar, and at its end into a Tuning."""
+
+    def __init__(self, axes: dict[str, list[object]], combinations: Sequence[Values], budget: float | None) -> None:
+        self._axes, self._combinations, self._began = axes, combinations, time.perf_counter()
+        self.deadline = self._began + (budget or math.inf)
+        self.progress = Progress("Tuning", len(combinations), unit=" candidates")
+
+    def show(self, candidates: Sequence[Candidate]) -> None:
+        timed = [each for each in candidates if each.median is not None]
+        remark = ""
+        if len({each.device for each in timed}) == 1:
+            best = min(timed, key=lambda each: each.median or 0)
+            remark = f"best {text.seconds(best.median or 0)} at {space.describe(best.values)}"
+        self.progress.show(len(candidates), remark)
+
+    def conclude(self, name: str, candidates: list[Candidate], interrupted: bool, against_first: bool) -> Tuning:
+        tried = {tuple(each.values.values()) for each in candidates}
+        untried = [values for values in self._combinations if tuple(values.values()) not in tried]
+        stopped = "interrupt" if interrupted else "budget" if untried else None
+        seconds = time.perf_counter() - self._began
+        tuning = Tuning(name, self._axes, outcome.ranked(candidates), untried, stopped, seconds, against_first)
+        if not tuning.winners:
+            raise KeyboardInterrupt if interrupted else tuning._failure()
+        return tuning
+
+
+def search(
+    problem: Problem,
+    axes: dict[str, list[object]],
+    combinations: Sequence[Values],
+    budget: float | None,
+    workers: int | None = None,
+) -> Tuning:
+    """A whole search on this machine. An interrupt ends it with the results so far, if there are any."""
+    running, record, interrupted = Search(problem, workers), Record(axes, combinations, budget), False
+    try:
+        with record.progress:
+            running.run(in_order(combinations), record.deadline, lambda: record.show(running.candidates), final=True)
+    except KeyboardInterrupt:
+        interrupted = True
+    if running.common_error and running.reference is None and not interrupted:
+        raise running.common_error
+    return record.conclude(running.name, running.candidates, interrupted, problem.verify is None)

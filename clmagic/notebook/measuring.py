@@ -1,0 +1,174 @@
+"""The flags of `%%cl` that measure, turned into what the lab takes, and its results into output."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from IPython.display import display
+
+from clmagic import plots, text
+from clmagic.array import ClArray
+from clmagic.compiler.source import Source
+from clmagic.errors import LaunchError
+from clmagic.lab import expect, inspection
+from clmagic.lab.timings import timings
+from clmagic.lab.tuning import space
+from clmagic.lab.tuning.outcome import Tuning
+from clmagic.lab.tuning.search import Problem, search
+from clmagic.lab.tuning.space import Values
+from clmagic.launch.arrays import Entry, Fresh
+from clmagic.launch.job import Job
+from clmagic.launch.measuring import benchmark
+from clmagic.launch.measuring.results import Result, positive
+from clmagic.launch.program import Program
+from clmagic.memory import host
+from clmagic.notebook import grammar, outputs, request
+from clmagic.notebook.grammar import Parsed
+from clmagic.notebook.page import Page, escape, preformatted
+from clmagic.notebook.scope import Scope
+from clmagic.runtime.selection import resolve
+
+_NAME = re.compile(r"[^\W\d]\w*")
+_NEXT_AXIS = re.compile(r"(?<=[^\s,(])\s+(?=\w+\s*=(?!=))")
+_SHAPE_THE_LAUNCH = ("global", "local", "offset", "out", "arg", "repeat", "pipeline", "define", "options", "include")
+
+
+def _number(flags: Parsed, name: str, scope: Scope) -> Any:
+    expression = flags.one(name)
+    return None if expression is None else scope.evaluate(expression, f"--{name}")
+
+
+def aims_of(flags: Parsed, scope: Scope) -> benchmark.Aims | None:
+    """What to benchmark, if anything. With `--tune`, the budget is the search's."""
+    if not any(name in flags for name in ("bench", "flops", "bytes")):
+        return None
+    budget = None if "tune" in flags else _number(flags, "budget", scope)
+    return benchmark.aims(_number(flags, "flops", scope), _number(flags, "bytes", scope), budget, "--")
+
+
+def _names_in(expressions: Iterable[str]) -> set[str]:
+    return {name for expression in expressions for name in _NAME.findall(expression)}
+
+
+def as_if_run(scope: Scope, job: Job, expression: str) -> Scope:
+    """The variables of `expression` as they would be had `job`, which ran on copies, run on the arrays themselves."""
+    given = (pair for call in job.calls for pair in call.values.items())
+    scope = scope.with_names({outputs.variable_for(name): v.array for name, v in given if isinstance(v, Fresh)})
+    written = [entry for entry in job.entries if entry.returns]
+    return scope.with_names(
+        {name: _changed(name, scope[name], written) for name in _names_in([expression]) if name in scope}
+    )
+
+
+def _changed(name: str, value: Any, written: Sequence[Entry]) -> Any:
+    result = value
+    for entry in written:
+        original = entry.value.array if isinstance(entry.value, Fresh) else entry.value
+        if original is value:
+            return entry.array if isinstance(value, np.ndarray) else ClArray(entry.array)
+        if isinstance(value, np.ndarray) and isinstance(original, np.ndarray) and np.may_share_memory(value, original):
+            start = host.address(original) - host.address(value)
+            result = value.copy(order="K") if result is value else result
+            try:  # the argument is a view of the variable, so the same view of its copy receives the results
+                if not value.flags.forc:
+                    raise ValueError
+                np.ndarray(original.shape, original.dtype, result.ravel("K"), start, original.strides)[...] = (
+                    entry.array
+                )
+            except (ValueError, TypeError):
+                raise LaunchError(
+                    f"`{name}` in `--expect` shares only some of its memory with `{entry.name}`, and measuring "
+                    "works on copies. Name the array that the kernel is given, or the whole that it is a part of."
+                ) from None
+    return result
+
+
+def _axes(flags: Parsed, scope: Scope) -> dict[str, list[Any]]:
+    found: dict[str, Any] = {}
+    for value in flags.all("tune"):
+        for name, expression in grammar.assignments(_NEXT_AXIS.sub(", ", value)):
+            if name is None or not expression:
+                raise LaunchError(f"`--tune {value[:80]}` needs a name and values, as in `--tune T=8,16`.")
+            if name in found:
+                raise LaunchError(f"`--tune` names `{name}` twice. List all its values once.")
+            try:
+                found[name] = scope.evaluate(expression, "--tune")
+            except LaunchError as error:
+                raise LaunchError(f"{error}\nValues are Python. Put C in quotes:  --tune T='float','float4'") from None
+    return space.read(found)
+
+
+def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tolerances: dict[str, Any]) -> Tuning:
+    """Search the space of `--tune`. `source_in` gives the cell's source, whose `-D` may use tuned names too."""
+    axes = _axes(flags, scope)
+    combinations = space.combinations(
+        axes,
+        lambda values: all(scope.with_names(values).evaluate(rule, "--restrict") for rule in flags.all("restrict")),
+    )
+    used = _names_in(value for name in _SHAPE_THE_LAUNCH for value in flags.all(name))
+    space.check_effect(axes, source_in(scope.with_names(combinations[0])), used)
+    pairs = [grammar.sides(value, "--expect") for value in flags.all("expect")]
+    fixed = {
+        want: expect.snapshot(scope.evaluate(want, "--expect")) for _, want in pairs if not _names_in([want]) & {*axes}
+    }
+
+    def source_for(values: Values) -> Source:
+        return space.source_for(source_in(scope.with_names(values)), values)
+
+    def bind(values: Values, program: Program) -> Job:
+        return request.job_of(flags, program, scope.with_names(values))[0]
+
+    def verify(values: Values, trial: Job) -> None:
+        before = scope.with_names(values)
+        for got, want in pairs:
+            wanted = fixed[want] if want in fixed else before.evaluate(want, "--expect")
+            actual = as_if_run(before, trial, got).evaluate(got, "--expect")
+            expect.expect(actual, wanted, name=f"`{got}`", **tolerances)
+
+    problem = Problem(
+        source_for,
+        resolve(request.selector_of(flags.one("device"), scope)),
+        bind,
+        verify if pairs else None,
+        bool(_names_in(flags.all("expect")) & {*axes}),
+        tolerances,
+        positive(_number(flags, "timeout", scope), "--timeout", "seconds"),
+    )
+    return search(problem, axes, combinations, positive(_number(flags, "budget", scope), "--budget", "seconds"))
+
+
+def inspections(program: Program, job: Job | None) -> list[inspection.Inspection]:
+    """Of the kernels that run, or without a launch of all, on each device in use."""
+    steps = {step.kernel: step for step in job.plan.steps} if job else dict.fromkeys(program.kernels)
+    return [
+        inspection.examine(session, program._source, program._signatures(name, (session,))[0], step)
+        for name, step in steps.items()
+        for session in program._sessions()
+    ]
+
+
+def add(page: Page, result: Result) -> None:
+    page.add(f'<div style="margin-top:6px">{result._repr_html_()}</div>', repr(result))
+
+
+def left_alone(page: Page, job: Job) -> None:
+    if names := [entry.name for entry in job.entries if entry.returns and not entry.blank]:
+        page.line(f"A benchmark works on copies, so {text.names(names)} did not change.")
+
+
+def show_timings(line: str) -> None:
+    found = timings(*(grammar.unquoted(word) for word in re.findall(r"""'[^']*'|"[^"]*"|[^\s,]+""", line)))
+    page = Page()
+    add(page, found)
+    page.show()
+    display(plots.plot(found))
+
+
+def script_page(script: str) -> Page:
+    """An output of its own, whose text is the script and nothing else."""
+    page = Page()
+    page.add(preformatted(escape(script), wrap=False), script)
+    return page
