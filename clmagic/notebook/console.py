@@ -6,7 +6,8 @@ from typing import Any
 
 from IPython.display import display
 
-from clmagic.notebook.page import DIM, Page, escape, preformatted
+from clmagic.markup import DIM, escape, preformatted
+from clmagic.notebook.page import Page
 from clmagic.runtime.progress import Console
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
-from clmagic.notebook.page import COLOURS, DIM, badge, escape, fold, preformatted, rich
+from clmagic.markup import COLOURS, DIM, badge, escape, fold, preformatted, rich
 
 LOG_LIMIT = 100_000  # characters in a cell; the Program or the error has the rest
 _OPENCL = re.compile(
@@ -28,18 +28,17 @@ _INKS = {
 
 
 @functools.cache
-def _lexer() -> Any:
-    from pygments.lexers.c_cpp import CLexer
+def _lexer(language: str) -> Any:
+    from pygments.lexers import get_lexer_by_name
 
-    return CLexer(stripnl=False, ensurenl=False)
+    return get_lexer_by_name(language, stripnl=False, ensurenl=False)
 
 
-def highlight(code: str) -> str:
+def highlight(code: str, language: str = "c") -> str:
     pieces = []
-    for kind, word in _lexer().get_tokens(code):
-        ink = (
-            _INKS["Keyword"] if _OPENCL.fullmatch(word) else next((_INKS[part] for part in kind if part in _INKS), None)
-        )
+    for kind, word in _lexer(language).get_tokens(code):
+        kinds = ["Keyword"] if language == "c" and _OPENCL.fullmatch(word) else kind
+        ink = next((_INKS[part] for part in kinds if part in _INKS), None)
         pieces.append(f'<span style="{ink}">{escape(word)}</span>' if ink else escape(word))
     return "".join(pieces)
 

@@ -16,8 +16,9 @@ from clmagic.launch import foreign, layouts
 from clmagic.launch.binding import slot_of
 from clmagic.launch.job import Job
 from clmagic.launch.program import Program
+from clmagic.markup import DIM, MONO, badge, escape, grid, preformatted, rich, unmarked
 from clmagic.notebook import logs
-from clmagic.notebook.page import DIM, MONO, Page, badge, escape, grid, in_notebook, preformatted, rich, unmarked
+from clmagic.notebook.page import Page, in_notebook
 
 
 def built(page: Page, program: Program, quiet: bool, job: Job | None = None) -> None:
