@@ -1,18 +1,22 @@
-"""Tab completion on the line of a magic: flags, kernels and devices."""
+"""Tab completion on the line of a magic: flags, kernels, devices and variables."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+from IPython import get_ipython
 from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
 
 from clmagic.errors import ClError
 from clmagic.notebook.flags import FLAGS
-from clmagic.notebook.grammar import CONTINUATION
+from clmagic.notebook.grammar import CONTINUATION, parse
 from clmagic.runtime.config import GUARD_MODES
 
 _KERNEL = re.compile(r"\b(?:__)?kernel\s+(?:__attribute__\s*\(\(.{0,100}?\)\)\s*)?void\s+(\w+)")
+_NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*$")
 
 
 def _devices() -> list[str]:
@@ -25,7 +29,20 @@ def _devices() -> list[str]:
     return [*dict.fromkeys(["all", *(device.kind for device in found), *(device.name for device in found)])]
 
 
-def candidates(before: str, cell: str) -> tuple[str, list[str]]:
+def _kernels(magic: str, rest: str, cell: str) -> list[str]:
+    """Read off the text, since the source may not build yet."""
+    from clmagic.compiler.scan import blank_comments
+    from clmagic.compiler.source import read_text
+
+    try:
+        # The last flag has no value yet, and `parse` wants one.
+        source = read_text(Path(parse(f"{rest}_").lead).expanduser()) if magic == "%cl" else cell
+    except ClError:
+        return []
+    return _KERNEL.findall(blank_comments(source))
+
+
+def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str, list[str]]:
     """The fragment that ends `before`, the line up to the cursor, and what it could become."""
     magic, space, rest = before.lstrip().partition(" ")
     continues = magic == CONTINUATION and cell.lstrip().startswith("%%cl")
@@ -43,15 +60,21 @@ def candidates(before: str, cell: str) -> tuple[str, list[str]]:
         from clmagic.launch.program import latest
 
         fragment, options = word, list(latest)
+    elif flag == "kernel":
+        options = _kernels(magic, rest, cell)
+    elif flag == "guard":
+        options = list(GUARD_MODES)
+    elif flag and (name := _NAME.search(value[-200:])) and not FLAGS[flags[-1]].text:
+        fragment, options = name[0], [each for each in variables if isinstance(each, str) and each.startswith(name[0])]
     else:
-        options = {"kernel": _KERNEL.findall(cell), "guard": list(GUARD_MODES)}.get(flag, [])
+        options = []
     return fragment, [option for option in options if option.lower().startswith(fragment.lower())]
 
 
 @context_matcher(identifier="clmagic")
 def matcher(context: CompletionContext) -> Any:
     before = context.text_until_cursor
-    fragment, options = candidates(before, context.full_text)
+    fragment, options = candidates(before, context.full_text, getattr(get_ipython(), "user_ns", ()))
     # IPython replaces its own idea of the word, which stops at a dash or a space.
     skip = len(fragment) - len(context.token)
     texts = [option[skip:] if skip >= 0 else context.token[:-skip] + option for option in options]
