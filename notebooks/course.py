@@ -28,7 +28,7 @@ def check(trial: Trial) -> Trial:
         for _ in range(TRIALS):
             trial(rng)
     except (clmagic.ClError, AssertionError) as error:
-        reason = str(error).replace("‹", "").replace("›", "")
+        reason = _unmarked(error)
         details = f'<div style="white-space:pre-wrap">{html.escape(reason)}</div>{_map_of(error)}'
         markup = f'<b style="color:#d97706">Not yet.</b><!--‹-->{details}<!--›-->'
         words = f"Not yet. {varies(reason)}"
@@ -51,7 +51,11 @@ def _map_of(error: Exception) -> str:
 
 def varies(value: object) -> str:
     """Text that differs between runs or machines, in the brackets that clmagic's nbval.cfg masks."""
-    return f"‹{value}›"
+    return f"‹{_unmarked(value)}›"
+
+
+def _unmarked(value: object) -> str:
+    return str(value).replace("‹", "").replace("›", "")
 
 
 def photograph() -> np.ndarray:
@@ -73,6 +77,13 @@ def show(pictures: dict[str, Any], *, height: float = 3.0, **style: Any) -> None
     data = io.BytesIO()
     figure.savefig(data, format="jpeg", dpi=100, pil_kwargs={"quality": 88})  # a fifth of a PNG's size
     display({"image/jpeg": data.getvalue(), "text/plain": f"<Pictures: {'; '.join(pictures)}>"}, raw=True)
+
+
+def show_widget(widget: Any) -> None:
+    """Display a widget, and for a stored page, where it cannot work, a line that says so."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    words = "Run the notebook to get the controls here."
+    display({"application/vnd.jupyter.widget-view+json": view, "text/plain": words}, raw=True)
 
 
 def animate(frames: Sequence[np.ndarray], *, cmap: str = "inferno", width: int = 384) -> None:
