@@ -24,6 +24,7 @@ class ClError(Exception):
                 name = frame.f_code.co_name
                 lines.append(f"line {number}{'' if name == '<module>' else f' in {name}'}: {code}")
         message = str(self).partition("\n")[0] if self._headline_only else str(self)
+        message = message.replace("‹", "").replace("›", "")  # nbval needs them in the value alone
         return [*lines, f"\x1b[31m{type(self).__name__}\x1b[0m: {message}"]
 
 

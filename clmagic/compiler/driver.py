@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from dataclasses import dataclass, field
 
 import pyopencl as cl
@@ -31,12 +32,13 @@ class Binary:
     log: str
     diagnostics: list[Diagnostic]
     has_arg_info: bool = False
+    names: dict[str, str] = field(default_factory=dict)  # the driver's name for each kernel, by the user's
     kernels: dict[str, cl.Kernel] = field(default_factory=dict)
 
     def kernel(self, name: str) -> cl.Kernel:
         """The one kernel object of this name. Hold the session's lock from setting arguments to enqueueing."""
         if name not in self.kernels:
-            self.kernels[name] = cl.Kernel(self.program, name)
+            self.kernels[name] = cl.Kernel(self.program, self.names[name])
         return self.kernels[name]
 
 
@@ -61,8 +63,22 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
         raw = program.get_build_info(device.cl, cl.program_build_info.LOG)
     except UnicodeDecodeError as error:
         raw = error.object.decode(errors="replace")
-    log, found = diagnostics.parse(raw, source, has_double=device.has_double)
-    return Binary(None if failure else cl.Program(program), log or failure, found, ARG_INFO in extra)
+    log, found = diagnostics.parse(as_written(raw, source, device), source, has_double=device.has_double)
+    if failure:
+        return Binary(None, log or failure, found)
+    names = {
+        as_written(name, source, device): name
+        for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+        if name
+    }
+    return Binary(cl.Program(program), log, found, ARG_INFO in extra, names)
+
+
+def as_written(words: str, source: Source, device: Device) -> str:
+    """The driver's text, with the user's names as the user wrote them."""
+    if quirks.RENAMED not in words or not quirks.renames_builtins(device):
+        return words
+    return re.sub(rf"\b{quirks.RENAMED}(\w+)", lambda match: match[match[0] not in source.scan.words], words)
 
 
 def _programs(_: Session) -> Recent[Binary]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,8 +75,7 @@ class Description:
 def describe(session: Session, source: Source) -> Description:
     """Build `source`, and ask the compiler about its kernels."""
     built = informative = driver.binary(session, source)
-    assert built.program is not None
-    names = [name for name in built.program.kernel_names.split(";") if name]
+    names = list(built.names)
     names.sort(key=lambda name: source.scan.tokens.index(name) if name in source.scan.words else 0)
     bare = [name for name in names if not built.kernel(name).num_args]
     if not built.has_arg_info and bare != names:
@@ -82,21 +83,22 @@ def describe(session: Session, source: Source) -> Description:
         informative = driver.compile_once(session, padded, driver.ARG_INFO)
         if informative.program is None:
             raise driver.build_error(informative, source, session.device)
-    params = {name: [] if name in bare else _params(informative.kernel(name)) for name in names}
+    as_written = functools.partial(driver.as_written, source=source, device=session.device)
+    params = {name: [] if name in bare else _params(informative.kernel(name), as_written) for name in names}
     unknown = [p.type for each in params.values() for p in each if p._ctype.kind == "unknown"]
     probed = probe(session, source, unknown) if unknown else {}
     kernels = {}
     for name in names:
         resolved = [dataclasses.replace(p, _ctype=probed.get(p.type, p._ctype)) for p in params[name]]
-        kernels[name] = _signature(session, built.kernel(name), tuple(resolved))
+        kernels[name] = _signature(session, name, built.kernel(name), tuple(resolved))
     return Description(built.log, built.diagnostics, kernels)
 
 
-def _params(kernel: cl.Kernel) -> list[Param]:
+def _params(kernel: cl.Kernel, as_written: Callable[[str], str]) -> list[Param]:
     info = cl.kernel_arg_info
     params = []
     for index in range(kernel.num_args):
-        name, declared = kernel.get_arg_info(index, info.NAME), kernel.get_arg_info(index, info.TYPE_NAME)
+        name, declared = (as_written(kernel.get_arg_info(index, what)) for what in (info.NAME, info.TYPE_NAME))
         space = _SPACES.get(kernel.get_arg_info(index, info.ADDRESS_QUALIFIER), "private")
         access = _ACCESSES.get(kernel.get_arg_info(index, info.ACCESS_QUALIFIER))
         const = bool(kernel.get_arg_info(index, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST)
@@ -113,7 +115,7 @@ def _params(kernel: cl.Kernel) -> list[Param]:
     return params
 
 
-def _signature(session: Session, kernel: cl.Kernel, params: tuple[Param, ...]) -> Signature:
+def _signature(session: Session, name: str, kernel: cl.Kernel, params: tuple[Param, ...]) -> Signature:
     device, info = session.device, cl.kernel_work_group_info
     local_bytes = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device.cl)
     if quirks.pads_local_memory(device):
@@ -122,4 +124,4 @@ def _signature(session: Session, kernel: cl.Kernel, params: tuple[Param, ...]) -
     limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, device.cl)
     if quirks.understates_group_size(device):
         limit = device.max_group_size
-    return Signature(kernel.function_name, params, local_bytes, required if any(required) else None, limit)
+    return Signature(name, params, local_bytes, required if any(required) else None, limit)

@@ -44,6 +44,7 @@ class Subject(NamedTuple):
     shares: tuple[float, ...]
     notes: tuple[str, ...] = ()
     checked: bool = False
+    largest: int = 0  # bytes of the largest array
 
 
 def measure(entries: Iterable[Entry], sessions: Sequence[Session], began: float) -> list[Span]:

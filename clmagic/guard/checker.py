@@ -29,11 +29,28 @@ from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
 
 SLOW_FROM = 200_000  # work-items
+# Oclgrind takes what these give for uninitialised, in correct kernels too.
+_UNTRACKED = {
+    "sincos",
+    "fract",
+    "frexp",
+    "modf",
+    "remquo",
+    "lgamma_r",
+    *(f"read_image{t}" for t in ("f", "i", "ui", "h")),
+}
 _LOCATE = "__kernel void locate(__global char *p, __global ulong *out) { *out = (ulong)p; }"
 
 
 def available() -> bool:
     return bool(system.oclgrind_library() or devices("simulator"))
+
+
+def blind_spot(plan: Plan) -> str:
+    """A note if uninitialised values cannot be looked for in this launch."""
+    if words := sorted({word for step in plan.steps for word in step.source.scan.words & _UNTRACKED}):
+        return f"Uninitialised values were not looked for: Oclgrind cannot follow them through {text.names(words)}."
+    return ""
 
 
 def run(
@@ -89,7 +106,7 @@ def _environment(device: Device, plan: Plan) -> dict[str, str | None]:
     """Oclgrind, with the limits of the device that the launch was prepared for."""
     variables: dict[str, str | None] = {
         "OCLGRIND_DATA_RACES": "1",
-        "OCLGRIND_UNINITIALIZED": "1",
+        "OCLGRIND_UNINITIALIZED": None if blind_spot(plan) else "1",
         "OCLGRIND_MAX_WGSIZE": str(device.max_group_size),
         "OCLGRIND_LOCAL_MEM_SIZE": str(device.local_memory),
         "OCLGRIND_CONSTANT_MEM_SIZE": str(device.constant_memory),

@@ -14,6 +14,10 @@ from clmagic.guard.fences import Stray
 from clmagic.runtime.mends import mend_for_output
 
 UNCHANGED = "No array was changed."
+# One of a thousand elements or more, or of a size that is not a plain number.
+_PRIVATE_ARRAY = re.compile(
+    r"[;{]\s{0,80}(?:(?:__)?private |volatile |unsigned ){0,3}(?!return|else)\w+ +(\w+) *\[(?! *\d{1,3} *\])"
+)
 _VERBS = {"read": "read", "write": "wrote"}
 
 
@@ -51,6 +55,8 @@ def stray_access(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault
             message += "Check indices such as `i + 1` at the last work-item, and `<=` in loops."
         else:
             message += "Check the index arithmetic, and the sizes that you pass."
+        if math.prod(size) <= length:
+            message = "\n".join([message, *_barriers(steps)])
     return KernelFault(f"{message}\n{UNCHANGED}", kernel=kernel, argument=name, index=index, access=stray.access)
 
 
@@ -81,11 +87,8 @@ def device_failure(error: DeviceError, steps: Sequence[Step]) -> KernelFault:
 
 def timed_out(limit: float, steps: Sequence[Step]) -> KernelFault:
     who, kernel = _subject(steps)
-    return KernelFault(
-        f"{who} was stopped at the timeout of {limit:g} s. Look for a loop that never ends, or raise the "
-        f"timeout.\n{UNCHANGED}",
-        kernel=kernel,
-    )
+    message = f"{who} was stopped at the timeout of {limit:g} s. Look for a loop that never ends, or raise the timeout."
+    return KernelFault("\n".join([message, *_barriers(steps), UNCHANGED]), kernel=kernel)
 
 
 def ending(code: int) -> str:
@@ -101,15 +104,16 @@ def _suspects(steps: Sequence[Step]) -> list[str]:
     found = []
     if recursive := scan.recursive_functions():
         found.append(f"{text.names(recursive)} calls itself, and OpenCL C has no recursion: use a loop.")
-    private = re.search(
-        r"[;{]\s*(?:__private |private )?\w+\s+(\w+)\s*\[\s*(\d{4,}|[^\]\d][^\]]{0,40}|\d+ ?[*<][^\]]{0,40})\]",
-        scan.code,
-    )
-    if private and not private[0].lstrip(";{ \n\t").startswith(("return", "else")):
+    if private := _PRIVATE_ARRAY.search(scan.code):
         found.append(
             f"If the private array `{private[1]}` is large, shrink it, give a small local size, or make it "
             "a `__global` argument: every work-item of a group has its own."
         )
-    if scan.words & {"barrier", "work_group_barrier"}:
-        found.append("Every work-item of a group must reach each `barrier`: keep it out of `if` and after no `return`.")
-    return [*found, "Check pointers and indices; `--check` can often name the line."]
+    return [*found, *_barriers(steps), "Check pointers and indices; `--check` can often name the line."]
+
+
+def _barriers(steps: Sequence[Step]) -> list[str]:
+    """On PoCL, a barrier that only some work-items reach can look like any other fault."""
+    if steps[0].source.scan.words & {"barrier", "work_group_barrier"}:
+        return ["A `barrier` that only some work-items of a group reach can also cause this."]
+    return []

@@ -71,11 +71,13 @@ def exchange(
     ]
     for array, operand in zip(arrays, operands, strict=True):
         array[:] = operand.peek()
+    blank = frozenset(i for i, operand in enumerate(operands) if operand.source is None and operand.mirror.blank)
     keys = [session.device._key for session in sessions]
     elapsed = time.perf_counter() - began
     request = inside.Request(
         plan,
         places,
+        blank,
         worker.block.handle,
         worker.block.size,
         keys,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Request(NamedTuple):
 
     plan: Plan
     places: list[Place]
+    blank: frozenset[int]  # slots that are all zero
     handle: int | str
     size: int
     devices: list[DeviceKey]
@@ -67,14 +68,13 @@ def tell_progress(timed: bool, step: int, session: Session, event: cl.Event | No
     """Keep the parent informed, so that it can name the kernel and time it without its compilation."""
     if event is None:
         protocol.send("step", step)
-    elif timed:
+    if not timed or (event is None) != quirks.runs_at_enqueue(session.device):
+        return
+    if event is not None and quirks.compiles_at_launch(session.device):
         session.work.flush()
-        while (
-            quirks.compiles_at_launch(session.device)
-            and event.command_execution_status > cl.command_execution_status.RUNNING
-        ):
+        while event.command_execution_status > cl.command_execution_status.RUNNING:
             time.sleep(0.001)
-        protocol.send("running")
+    protocol.send("running")
 
 
 def run(request: Request) -> list[Span]:
@@ -89,7 +89,7 @@ def run(request: Request) -> list[Span]:
         _sentry.fences = ()
     if len(request.plan.parts) > 1:
         rehearse(request.plan, arrays, lambda trial: _run(trial, arrays, sessions, began, request.timed))
-    return _run(request.plan, arrays, sessions, began, request.timed)
+    return _run(request.plan, arrays, sessions, began, request.timed, request.blank)
 
 
 def _raise_fences(request: Request, block: np.ndarray) -> None:
@@ -103,10 +103,16 @@ def _raise_fences(request: Request, block: np.ndarray) -> None:
 
 
 def _run(
-    plan: Plan, arrays: Sequence[np.ndarray], sessions: Sequence[Session], began: float, timed: bool
+    plan: Plan,
+    arrays: Sequence[np.ndarray],
+    sessions: Sequence[Session],
+    began: float,
+    timed: bool,
+    blank: Container[int] = (),
 ) -> list[Span]:
-    operands = [Operand.on(data, slot.written) for slot, data in zip(plan.slots, arrays, strict=True)]
+    operands = [Operand.on(arrays[index], slot.written, index in blank) for index, slot in enumerate(plan.slots)]
     zones: list[Zoned] = []
+    images = {arg.value[0] for step in plan.steps for arg in step.args if arg.kind == "image"}
     in_turn = len(plan.steps) > 1 and not plan.parts
 
     def inspect() -> None:
@@ -131,7 +137,7 @@ def _run(
             for index, (slot, operand) in enumerate(zip(plan.slots, operands, strict=True)):
                 if fences.can_fence(session):
                     operand.mirror.replicas[session] = _sentry.fences[index].replica(session)
-                else:
+                elif not (index in images and quirks.crashes_on_image_sub_buffers(session.device)):
                     zones.append(Zoned(session, index, slot))
                     operand.mirror.replicas[session] = zones[-1].replica
         spans = execute(plan._replace(waits=True), operands, sessions, began, watch).spans

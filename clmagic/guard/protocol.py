@@ -14,10 +14,14 @@ MARKER_VARIABLE = "CLMAGIC_WORKER_MARKER"
 _sending = threading.Lock()
 
 
+def frame(marker: bytes, message: object) -> bytes:
+    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return marker + len(body).to_bytes(8, "little") + body
+
+
 def send(kind: str, value: object = None) -> None:
     """In the worker: tell the parent."""
-    body = pickle.dumps((kind, value), pickle.HIGHEST_PROTOCOL)
-    data = memoryview(os.environ[MARKER_VARIABLE].encode() + len(body).to_bytes(8, "little") + body)
+    data = memoryview(frame(os.environ[MARKER_VARIABLE].encode(), (kind, value)))
     with _sending:
         while data:
             data = data[os.write(1, data) :]
@@ -52,3 +56,5 @@ def receive(
             keep = next((n for n in range(len(marker), 0, -1) if pending.endswith(marker[:n])), 0)
             on_text(pending[: len(pending) - keep])
             del pending[: len(pending) - keep]
+    if marker not in pending:
+        on_text(pending)

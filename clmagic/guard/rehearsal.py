@@ -1,7 +1,7 @@
 """In the worker: tests the promise that a divided launch rests on, that work-items keep to their own elements.
 
-One part is run twice on scratch copies, the second time with junk outside its slices. If the junk changes,
-or changes the result, the kernel reaches beyond its slice, and dividing it would give a wrong answer.
+The first part and the last are each run twice on scratch copies, the second time with junk outside their
+slices. If the junk changes, or changes the result, dividing the launch would give a wrong answer.
 """
 
 from __future__ import annotations
@@ -13,13 +13,17 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
-from clmagic.execute.plan import Plan
+from clmagic.execute.plan import Part, Plan
 from clmagic.runtime.output import Printed, capture_stdout
 
 
 def rehearse(plan: Plan, arrays: Sequence[np.ndarray], run: Callable[[Plan], object]) -> None:
     """`run` runs a plan on `arrays` in place. They are as they were when this returns."""
-    part = plan.parts[len(plan.parts) // 2]
+    for part in (plan.parts[0], plan.parts[-1]):
+        _rehearse(plan, part, arrays, run)
+
+
+def _rehearse(plan: Plan, part: Part, arrays: Sequence[np.ndarray], run: Callable[[Plan], object]) -> None:
     # With no strides, whole arrays reach the device and come back.
     trial = plan._replace(parts=(part,), slots=tuple(slot._replace(stride=None) for slot in plan.slots))
     sliced = {index: plan.bytes_of(slot, part) for index, slot in enumerate(plan.slots) if slot.stride is not None}

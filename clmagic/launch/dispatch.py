@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from clmagic.execute.executor import execute
 from clmagic.execute.run import Run, Span, busy, history
-from clmagic.guard import guarded
+from clmagic.guard import checker, guarded
 from clmagic.launch.job import Job
 from clmagic.launch.policy import Decision, decide
 from clmagic.runtime.output import Printed, capture_stdout
@@ -16,15 +16,14 @@ from clmagic.runtime.output import Printed, capture_stdout
 def run(job: Job, began: float, site: Hashable = None, *, record: bool = True) -> tuple[Run, Decision]:
     """`began` is when the user's call did. A Run that is not `record`ed stays out of the history."""
     decision = Decision(False) if job.is_empty else decide(job, site)
-    result = Run(job.subject(*filter(None, [decision.note])), began)
+    note = checker.blind_spot(job.plan) if job.options.check else decision.note
+    result = Run(job.subject(note) if note else job.subject(), began)
     result.label = job.options.label
     if not job.is_empty:
         operands = [entry.operand() for entry in job.entries]
         plan, sessions = job.plan, job.sessions
         if decision.guarded:
-            runner = guarded.run
-            if job.options.check:
-                from clmagic.guard.checker import run as runner
+            runner = checker.run if job.options.check else guarded.run
             result._spans, result.printed = runner(plan, operands, sessions, began, job.options.timeout)
             decision.passed()
         elif plan.prints:

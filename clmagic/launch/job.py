@@ -56,6 +56,7 @@ class Job:
             self.shares,
             (*self.notes, *notes),
             self.options.check,
+            max([slot.nbytes for slot in self.plan.slots], default=0),
         )
 
 

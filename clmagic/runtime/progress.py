@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 import time
 
+DELAY = 1.0  # seconds of work before a bar appears
+
 
 class Console:
     """Where progress lines and notices go."""
@@ -31,10 +33,10 @@ def notice(text: str) -> None:
 class Progress:
     """A bar that appears once the work has taken `delay` seconds, and goes when it ends."""
 
-    def __init__(self, label: str, total: int, *, unit: str = "B", delay: float = 1.0) -> None:
+    def __init__(self, label: str, total: int, *, unit: str = "B", delay: float | None = None) -> None:
         self._label, self._total, self._unit = label, total, unit
         self._start = time.perf_counter()
-        self._next = self._start + delay
+        self._next = self._start + (DELAY if delay is None else delay)
         self._lines: list[object] = []
 
     def __enter__(self) -> Progress:

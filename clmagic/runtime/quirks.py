@@ -13,6 +13,21 @@ def _pocl_cpu(device: Device) -> bool:
     return device.platform == "Portable Computing Language" and device.kind == "cpu"
 
 
+RENAMED = "_cl_"
+
+
+def renames_builtins(device: Device) -> bool:
+    """Macros put RENAMED before every name that a built-in function has, so also before a kernel or a
+    parameter called `step`, `dot` or `length`.
+    """
+    return device.platform == "Portable Computing Language"
+
+
+def crashes_on_image_sub_buffers(device: Device) -> bool:
+    """Copying between an image and a sub-buffer takes the process down."""
+    return _pocl_cpu(device)
+
+
 def drops_log_on_cache_hit(device: Device) -> bool:
     """The build log is empty when the driver has seen the very same text before."""
     return _nvidia(device)
@@ -51,6 +66,11 @@ def needs_system_linker(device: Device) -> bool:
 def compiles_at_launch(device: Device) -> bool:
     """Each new local size is compiled between enqueueing a kernel and its start."""
     return _pocl_cpu(device)
+
+
+def runs_at_enqueue(device: Device) -> bool:
+    """Enqueueing a kernel returns only when it has finished."""
+    return _pocl_cpu(device) and device.name.startswith(("basic", "cpu-minimal"))
 
 
 def runs_in_waiting_thread(device: Device) -> bool:

@@ -1,0 +1,147 @@
+import multiprocessing
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import kernel
+
+import clmagic
+from clmagic import DeviceError
+
+LAUNCH = """
+import clmagic, numpy as np
+x = np.zeros(1, np.int32)
+clmagic.build("__kernel void k(__global int *x) { *x = 7; }").kernels["k"].over(1)(x)
+print(x[0])
+"""
+# As on a machine with no driver: pyopencl's loader finds the embedded PoCL through this variable.
+NO_DRIVER = "import os, pyopencl; os.environ['PYOPENCL_HOME'] = os.environ['OCL_ICD_VENDORS']\n"
+
+
+def python(code, **environment):
+    variables = {name: value for name, value in {**os.environ, **environment}.items() if value is not None}
+    return subprocess.run([sys.executable, "-c", code], env=variables, capture_output=True, text=True, timeout=120)
+
+
+def test_listing_by_kind_and_platform(cpus):
+    assert clmagic.devices("CPU", "portable")[:2] == cpus
+    assert clmagic.devices("accelerator") == clmagic.devices(platform="no such") == []
+    assert len({device.cl for device in clmagic.devices()}) == len(clmagic.devices())
+    assert cpus[0].name == cpus[1].name and cpus[0].label != cpus[1].label
+    with pytest.raises(DeviceError, match="`cpu`, `gpu`"):
+        clmagic.devices("fpga")
+
+
+def test_selectors(cpus):
+    one, two = (clmagic.devices().index(device) for device in cpus)
+    for selector in (two, str(two), cpus[1], cpus[1].cl, cpus[1].label.upper()):
+        assert clmagic.use(selector).devices == [cpus[1]]
+    assert clmagic.use(f"{two}, {one}").devices == cpus[::-1]
+    assert clmagic.use("all").devices == [device for device in clmagic.devices() if device.kind != "simulator"]
+    assert clmagic.use("cpu").device.kind == "cpu"
+    assert clmagic.current().queue.context == clmagic.current().context
+
+
+@pytest.mark.parametrize("selector", [99, -1, "voodoo", "", True, 1.5, "0,voodoo"])
+def test_a_wrong_selector_lists_the_devices_and_changes_nothing(selector, cpus):
+    with pytest.raises(DeviceError, match="The devices are"):
+        clmagic.use(selector)
+    assert clmagic.current().devices == [cpus[0]]
+
+
+def test_kernels_follow_the_device_unless_built_for_another(cpus):
+    x = np.zeros(1, np.int32)
+    free, pinned = kernel("__global int *x", "*x += 1;"), kernel("__global int *x", "*x += 2;", device=cpus[1])
+    assert [k.over(1)(x).device for k in (free, pinned)] == cpus
+    clmagic.use(cpus[1])
+    assert free.over(1)(x).device == cpus[1]
+    clmagic.use(cpus[0])
+    assert pinned.over(1)(x).device == cpus[0]
+    assert x[0] == 6
+
+
+@pytest.mark.gpu
+def test_a_gpu_is_the_default_and_is_listed_once(gpu):
+    assert clmagic.use(None).device.kind == "gpu"
+    assert len({device.cl.int_ptr for device in clmagic.devices()}) == len(clmagic.devices())
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({"CLMAGIC_DEVICE": "basic"}, "basic"),
+        ({"PYOPENCL_CTX": "portable:basic"}, "basic"),
+        ({"CLMAGIC_DEVICE": "voodoo"}, "CLMAGIC_DEVICE is wrong"),
+    ],
+)
+def test_the_environment_chooses_the_default(environment, expected):
+    done = python("import clmagic; print(clmagic.current().device.name)", POCL_DEVICES="pthread basic", **environment)
+    assert expected in done.stdout + done.stderr
+
+
+def test_no_driver_gets_the_mend(tmp_path):
+    done = python(NO_DRIVER + LAUNCH, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=None)
+    assert "DeviceError: No OpenCL driver was found.\nInstall one:" in done.stderr
+    doctor = "import sys; from clmagic.__main__ import main; sys.argv[1:] = ['doctor']; sys.exit(main())"
+    done = python(NO_DRIVER + doctor, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=None)
+    assert done.returncode == 1
+    assert "apt install pocl-opencl-icd" in done.stdout
+
+
+@pytest.mark.parametrize("mode", ["auto", "never"])
+def test_no_linker_gets_the_mend_and_no_abort(tmp_path, mode):
+    code = f"import clmagic; clmagic.settings.guard = {mode!r}\n{LAUNCH}"
+    done = python(code, PATH=str(tmp_path), POCL_CACHE_DIR=str(tmp_path), CLMAGIC_DEVICE="cpu")
+    assert done.returncode == 1
+    assert "apt install gcc libc6-dev" in done.stderr
+
+
+def test_a_driver_that_aborts_is_contained(tmp_path):
+    shutil.copy(shutil.which("false"), tmp_path / "ld")
+    done = python(LAUNCH, PATH=str(tmp_path), POCL_CACHE_DIR=str(tmp_path), CLMAGIC_DEVICE="cpu")
+    assert done.returncode == 1 or done.stdout == "7\n"  # a PoCL that has its linker built in is not troubled
+    assert done.stdout or "apt install gcc libc6-dev" in done.stderr
+
+
+def test_the_doctor_tries_each_device(shell):
+    report = shell.run("%cl_doctor").text
+    assert report.count("built and ran a kernel") == len(clmagic.devices())
+    assert "problem" not in report
+
+
+def _launch_in_child(launch, results):
+    try:
+        launch(np.zeros(1, np.int32))
+    except DeviceError as error:
+        results.put(str(error))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_use_after_fork_is_an_error_and_no_hang(guard):
+    launch, forking = kernel("__global int *x", "*x = 1;").over(1), multiprocessing.get_context("fork")
+    launch(np.zeros(1, np.int32))
+    results = forking.Queue()
+    child = forking.Process(target=_launch_in_child, args=(launch, results))
+    child.start()
+    assert "'spawn'" in results.get(timeout=60)
+    child.join()
+    assert launch(np.zeros(1, np.int32)).kernel > 0
+
+
+def test_reset_opens_a_new_context_and_arrays_follow(device, shell):
+    clmagic.use(device)
+    k, x = kernel("__global int *x", "*x += 1;"), clmagic.ClArray.zeros(1, np.int32)
+    k.over(1, guard="never")(x)
+    before = clmagic.current().context
+    shell.run("%cl_device --reset")
+    k.over(1, guard="never")(x)
+    assert (x[0], clmagic.current().device) == (2, device)
+    assert clmagic.current().context != before
+
+
+def test_loading_the_extension_does_not_touch_opencl():
+    code = "from IPython import InteractiveShell as S; S.instance().run_cell('%load_ext clmagic'); import sys"
+    assert python(code + "; print('clmagic' in sys.modules, 'pyopencl' in sys.modules)").stdout == "True False\n"

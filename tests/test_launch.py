@@ -1,0 +1,181 @@
+"""Ranges, repeats, timings and the quick path for repeated launches."""
+
+import concurrent.futures
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from support import ADD, kernel
+
+import clmagic
+from clmagic import ClArray, LaunchError
+from clmagic.runtime.output import PRINTF_LIMIT
+
+
+def test_entry_d_of_the_range_is_get_global_id_d(device, guard):
+    k = kernel(
+        "__global int *o",
+        "int y = get_global_id(1), z = get_global_id(2); o[i + 4 * (y + 3 * z)] = i + 10 * y + 100 * z;",
+    )
+    out = np.full((2, 3, 4), -1, np.int32)
+    k.over((3, 2, 2), offset=(1, 1, 0), local=(3, 1, 2))(out)
+    z, y, x = np.indices(out.shape)
+    assert np.array_equal(out, np.where((x > 0) & (y > 0), x + 10 * y + 100 * z, -1))
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "words"),
+    [
+        (1000, {"local": 64}, "global size 1000 is not a multiple of local size 64.\nUse local size 50.*\n.*1024"),
+        ((8, 8), {"local": 4}, "2 dimensions, but the local size 4 has 1"),
+        (8.0, {}, "whole number, not 8.0. Use //"),
+        (-1, {}, "is -1"),
+        (2**63, {}, "below 2\\*\\*63"),
+        ((1, 1, 1, 1), {}, "4 dimensions"),
+        (np.zeros((5, 5)), {}, "shape \\(5, 5\\)"),
+        (8, {"local": 0}, "at least 1"),
+        (8, {"round_up": True}, "needs a local size"),
+        ((512, 512), {"local": (512, 512)}, "groups of 262144.*\nLocal size \\(\\d+, \\d+\\) would work"),
+        (8, {"repeat": 0}, "repeat count is 0"),
+        (8, {"swap": "x,y"}, "names `y`"),
+        (8, {"swap": ("x", "x")}, "two different"),
+        (8, {"counter": "x"}, "scalar parameters"),
+        (8, {"guard": "on"}, "`auto`, `always`, `never`"),
+        (8, {"timeout": 0}, "positive"),
+        (8, {"timeout": 1, "guard": "never"}, "Only the guard"),
+        (8, {"pipeline": 10**6}, "at most 1024"),
+    ],
+)
+def test_a_launch_that_cannot_work_is_explained(size, options, words):
+    with pytest.raises(LaunchError, match=words):
+        kernel("__global float *x", "").over(size, **options)(np.zeros(1, np.float32))
+
+
+def test_a_required_group_size_is_used_and_enforced(device):
+    source = (
+        "__kernel __attribute__((reqd_work_group_size(4, 1, 1))) void k(__global int *x) { *x = get_local_size(0); }"
+    )
+    k, x = clmagic.build(source).kernels["k"], np.zeros(1, np.int32)
+    k.over(8)(x)
+    assert x[0] == 4
+    with pytest.raises(LaunchError, match="reqd_work_group_size\\(4, 1, 1\\)"):
+        k.over(8, local=8)
+
+
+def test_the_largest_group_of_the_device_runs(device):
+    x = np.zeros(device.max_group_size, np.int32)
+    kernel("__global int *x", "x[i] = get_local_id(0);").over(x.size, local=x.size)(x)
+    assert np.array_equal(x, np.arange(x.size))
+
+
+def test_rounding_up_warns_a_kernel_that_asks_for_the_global_size():
+    x = np.zeros(10, np.int32)
+    run = kernel("__global int *x", "if (i < 10) x[i] = get_global_size(0);").over(10, local=4, round_up=True)(x)
+    assert (x == 12).all()
+    assert "rounded up to 12" in run.notes[0]
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 600, 1201])
+@pytest.mark.parametrize("order", [("old", "new"), ("new", "old")])
+def test_a_swap_leaves_the_newest_state_in_its_first_array(device, guard, steps, order):
+    k = kernel("__global const long *old, __global long *new, int t", "new[i] = old[(i + 1) % 5] + t;")
+    start = np.arange(5)
+    for wrap in (np.array, lambda x: ClArray(x, fast=True)):
+        arrays = {"old": wrap(start), "new": wrap(0 * start)}
+        run = k.over(5, repeat=steps, swap=order, counter="t")(**arrays)
+        assert np.array_equal(arrays[order[0]], np.roll(start, -steps) + sum(range(steps)))
+        assert np.array_equal(arrays[order[1]], np.roll(start, 1 - steps) + sum(range(steps - 1)))
+        assert run.bytes_in <= 80 and run.bytes_out <= 80
+
+
+def test_unlike_arrays_cannot_be_swapped():
+    launch, x = kernel("__global float *a, __global float *b", "").over(1, swap="a,b"), np.zeros(4, np.float32)
+    with pytest.raises(clmagic.BindingError, match="np.zeros_like"):
+        launch(x, x[:3].copy())
+    with pytest.raises(clmagic.BindingError, match="one array"):
+        launch(x, x)
+
+
+def test_repeating_without_feedback_gets_a_note():
+    add, (a, b, c) = clmagic.build(ADD).kernels["add"], np.ones((3, 4), np.float32)
+    assert "same result" in add.over(4, repeat=5)(a, b, c).notes[0]
+    assert not add.over(4, repeat=5)(a, b, a).notes
+    assert (a == 6).all()
+
+
+def test_printf_is_printed_once_and_kept(device, guard, capfd):
+    run = kernel("int n", 'printf("<%d>\\n", n);').over(2)(7)
+    assert run.printed == capfd.readouterr().out == "<7>\n<7>\n"
+
+
+def test_printf_is_capped(guard):
+    printed = kernel("", 'printf("%s\\n", "' + "x" * 99 + '");').over(20_000)().printed
+    assert PRINTF_LIMIT - 200 < len(printed) < PRINTF_LIMIT + 200
+    assert "cut at 1 MiB" in printed[-200:]
+
+
+def test_history_is_bounded_and_holds_no_arrays(device):
+    launch, x = kernel("__global float *x", "x[i] += 1;").over(4, guard="never"), np.zeros(4, np.float32)
+    runs = [launch(x) for _ in range(1100)]
+    assert len(clmagic.history) == 1000
+    assert clmagic.history[-2:] == runs[-2:]
+    gone = weakref.ref(x)
+    del x
+    gc.collect()
+    assert gone() is None
+
+
+def test_a_loop_on_fast_arrays_moves_nothing_and_sees_every_change(device):
+    k = kernel("__global const float *a, __global float *b, float f, int n", "b[i] = a[i] * f + n;")
+    a, b = ClArray(np.ones(8, np.float32), fast=True), ClArray.zeros(8)
+    expected, runs = np.ones(8, np.float32), []
+    for turn in range(1500):
+        if turn == 700:
+            a[3] = expected[3] = 0
+        factor = (0.5, 2)[turn % 2]
+        runs.append(k.over(8)(a, b, n=turn % 3, f=factor))
+        expected = expected * factor + turn % 3
+        a, b = b, a
+        if turn == 900:
+            assert np.array_equal(a, expected)
+    assert np.array_equal(a, expected)
+    assert sum(run.guarded for run in runs) <= 3
+    assert sum(run.bytes_in + run.bytes_out for run in runs[10:690]) == 0
+    assert 0 < runs[-1].kernel <= runs[-1].wall
+
+
+def test_the_quick_path_still_refuses_bad_values(cpus):
+    launch, x = kernel("__global int *x, char n", "x[i] += n;").over(1, guard="never"), ClArray.zeros(1, "i4")
+
+    def call(value):
+        return launch(x, value)
+
+    for _ in range(3):
+        call(1)
+    with pytest.raises(clmagic.BindingError, match="-128 to 127"):
+        call(128)
+    clmagic.use(cpus[1])
+    assert call(1).device == cpus[1]
+    assert x[0] == 4
+    x.release()
+    with pytest.raises(clmagic.BindingError, match="released"):
+        call(1)
+
+
+def test_threads_can_share_a_kernel(device):
+    k = kernel("__global int *x, int n", "x[i] += n;")
+
+    def work(n):
+        x = np.zeros(64, np.int32)
+        for _ in range(100):
+            k.over(64)(x, n)
+        return x.tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, range(4))) == [[100 * n] * 64 for n in range(4)]
+
+
+def test_calling_a_kernel_without_a_range_says_how():
+    with pytest.raises(LaunchError, match="k.over\\(n\\)\\(x\\)"):
+        kernel("__global float *x", "")(1)
