@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -21,7 +22,7 @@ from clmagic.launch.measuring import copies
 SPELLED_OUT = 64  # the most numbers of one array that the script holds
 _OWN = """
     cl np cltypes rfn tempfile Path SOURCE HEADERS bytes complex print range
-    run rng context queue program step folder name text
+    run rng flags context queue program step folder name text
 """
 
 
@@ -69,7 +70,7 @@ class _Writer:
 
     def _build(self) -> Iterator[str]:
         options = [repr(option) for option in (*self.source.options, *(f"-I{path}" for path in self.source.search))]
-        yield "# A context owns memory and programs; a queue sends commands to a device. PYOPENCL_CTX picks which."
+        yield "# A context owns memory and programs, and a queue runs commands. PYOPENCL_CTX picks the device."
         yield "context = cl.create_some_context(interactive=False)"
         yield "queue = cl.CommandQueue(context)"
         if len(self.source.files) > 1:
@@ -84,26 +85,27 @@ class _Writer:
 
     def _copy_in(self) -> Iterator[str]:
         if self.arrays:
-            yield "# Give each array the layout that the kernel expects, and copy it into a buffer on the device."
+            yield "# Give each array the layout that the kernel expects, and copy it to the device."
+            yield "flags = cl.mem_flags"
         for name, buffer, entry in zip(self.arrays, self.buffers, self.job.entries, strict=True):
             yield from _laid_out(name, entry)
-            access = "cl.mem_flags.READ_WRITE" if entry.written else "cl.mem_flags.READ_ONLY"
+            access = "flags.READ_WRITE" if entry.written else "flags.READ_ONLY"
             if entry.nbytes:
-                yield f"{buffer} = cl.Buffer(context, {access} | cl.mem_flags.COPY_HOST_PTR, hostbuf={name})"
+                yield f"{buffer} = cl.Buffer(context, {access} | flags.COPY_HOST_PTR, hostbuf={name})"
             else:
                 yield f"{buffer} = None  # OpenCL has no empty buffers"
         for (_, image), name in self.images.items():
             layout = f"cl.ImageFormat(cl.channel_order.{image.order}, cl.channel_type.{image.channel_type})"
-            yield f"{name} = cl.create_image(context, cl.mem_flags.READ_WRITE, {layout}, {image.size})"
+            yield f"{name} = cl.create_image(context, flags.READ_WRITE, {layout}, {image.size})"
         if self.arrays:
             yield ""
 
     def _launch(self) -> Iterator[str]:
         plan = self.job.plan
-        yield "# Enqueue: the queue, the global size, the local size, then the arguments, each of an exact type."
+        yield "# A launch takes the queue, the global and local sizes, and arguments of exact types."
         if plan.parts:
             yield "# The cell ran the range in parts. Here it runs whole, on one device."
-        lines = []
+        lines: list[str] = []
         for call, step in zip(self.job.calls, plan.steps, strict=True):
             if 0 not in step.global_size:
                 lines += self._step(step._replace(local_size=call.geometry.local_size), call.signature.params)
@@ -118,7 +120,7 @@ class _Writer:
             yield from [*lines, *swap * plan.swaps]
 
     def _step(self, step: Step, params: tuple[Param, ...]) -> Iterator[str]:
-        images = [(self.images[a.value[:2]], *a.value) for a in step.args if a.kind == "image"]
+        images: list[Any] = [(self.images[a.value[:2]], *a.value) for a in step.args if a.kind == "image"]
         boxes = [f"offset=0, origin={(0,) * len(image.size)}, region={image.size}" for _, _, image, _ in images]
         for (name, slot, _, _), box in zip(images, boxes, strict=True):
             yield f"cl.enqueue_copy(queue, {name}, {self.buffers[slot]}, {box})"

@@ -38,10 +38,11 @@ class Point(Times):
 
 
 class Sweep(Result):
-    """`curves` has each kernel's and baseline's Points, by name and in order of size."""
+    """`curves` has each kernel's and baseline's Points by name, in the order of `sizes`."""
 
     def __init__(self, curves: dict[str, list[Point]], notes: Sequence[str]) -> None:
         self.curves = {name: points for name, points in curves.items() if points}
+        self.sizes = sorted({point.size for points in curves.values() for point in points})
         self._notes = notes
 
     def crossover(self, kernel: str, baseline: str, *, transfers: bool = True) -> float | None:
@@ -90,15 +91,17 @@ class Sweep(Result):
             if any(point.with_transfers for point in points):
                 columns[f"{name} with transfers"] = [point.with_transfers for point in points]
         rows = [["size", *columns]]
-        for index, point in enumerate(max(self.curves.values(), key=len)):
+        for index, size in enumerate(self.sizes):
             cells = [times[index] if index < len(times) else None for times in columns.values()]
-            rows.append([f"{point.size:,}", *(text.seconds(times.median) if times else "" for times in cells)])
+            rows.append([f"{size:,}", *(text.seconds(times.median) if times else "" for times in cells)])
         notes = []
         for name, baseline, has_transfers in self._contests():
-            ways = {"the kernel alone": False} | ({"with transfers": True} if has_transfers else {})
+            ways = {"alone": False} | ({"with transfers": True} if has_transfers else {})
             starts = {way: self.crossover(name, baseline, transfers=value) for way, value in ways.items()}
-            outcomes = [f"{way}, {f'from size {start:,}' if start else 'no'}" for way, start in starts.items()]
-            notes.append(f"Does `{name}` end up ahead of `{baseline}`? {'; '.join(outcomes).capitalize()}.")
+            fates = [
+                f"{way}, it {f'wins from size {n:,}' if n else 'has no lasting lead'}" for way, n in starts.items()
+            ]
+            notes.append(f"`{name}` against `{baseline}`: {'; '.join(fates)}.")
         if any(point.device and point.clock == "wall" for points in self.curves.values() for point in points):
             notes.append("Some kernel times are by the wall clock, since the device's events proved wrong.")
         return Sheet("Median times by size", rows, [*notes, *self._notes])
@@ -130,7 +133,7 @@ def sweep(
     curves: dict[str, list[Point]] = {name: [] for name in timers}
     notes = []
     try:
-        with Progress("Sweeping", len(ordered), unit=" sizes") as progress:
+        with Progress("Sweeping", len(ordered), unit="it") as progress:
             for done, size in enumerate(ordered):
                 positional, named = _arguments(args(size), size) if timers else ((), {})
                 for name, timer in list(timers.items()):

@@ -20,7 +20,7 @@ from clmagic.launch.replay import Replay
 from clmagic.memory.pending import Task
 from clmagic.memory.storage import Holder
 from clmagic.runtime.cache import Recent
-from clmagic.runtime.config import clock, settings
+from clmagic.runtime.config import clock
 from clmagic.runtime.progress import notice
 from clmagic.runtime.selection import resolve
 
@@ -51,15 +51,11 @@ class Launch:
     def __call__(self, /, *args: Any, **named: Any) -> Run:
         caller = sys._getframe(1)
         given = (*args, *named.values()) if named else args
-        key = (
-            self,
-            id(caller.f_code),
-            caller.f_lasti,
-            *named,
-            *[a._key if isinstance(a, Holder) else type(a) for a in given],
-        )
-        replay = _replays.get(key)
-        if replay is not None and (run := replay(given)) is not None:
+        marks = [self, id(caller.f_code), caller.f_lasti, *named]
+        for each in given:
+            marks.append(each._key if isinstance(each, Holder) else type(each))
+        replay = _replays.get(key := tuple(marks))
+        if replay is not None and (run := replay.run(given)) is not None:
             return run
         began = time.perf_counter()
         site = caller.f_code.co_filename, caller.f_lineno
@@ -71,7 +67,7 @@ class Launch:
             )
             return deferred
         run, decision = announce(job, began, site)
-        if run._unfinished and (self._options.guard or settings.guard) != "always" and Replay.suits(job):
+        if not run.guarded and Replay.suits(job):
             if len(_replays) >= _REPLAY_LIMIT:
                 _replays.clear()
             order = [*(param.name for param in self.kernel.params[: len(args)]), *named]

@@ -147,10 +147,8 @@ class Cell:
         return self.scope.with_names(made) if ran is job else measuring.as_if_run(self.scope, ran, expression)
 
     def _add_measurements(self, benchmark: Benchmark | None) -> None:
-        if self._tuning:
-            measuring.add(self.page, self._tuning)
-            if self.plot or not self.quiet:
-                self._figures.append(plots.plot(self._tuning))
+        if self._tuning and (self.plot or not self.quiet):
+            self._figures.append(plots.plot(self._tuning))
         if benchmark:
             measuring.add(self.page, benchmark)
             if self.plot or (benchmark.flops and benchmark.bytes and not self.quiet):
@@ -178,7 +176,7 @@ class Cell:
 
     def _verify(self, expectations: list[tuple[str, str, Any]], run: Run, after: Callable[[str], Scope]) -> None:
         if run.checked and not self.quiet:
-            self.page.remark("ok", "Oclgrind found no bad access, race, divergent barrier or uninitialised value.")
+            self.page.remark("ok", "Oclgrind found no problem.")
         for got, want, value in expectations:
             expect.expect(after(got).evaluate(got, "--expect"), value, name=f"`{got}`", **self._tolerances())
             if not self.quiet:
@@ -207,7 +205,7 @@ class Cell:
             error._headline_only = True
 
     def _show(self) -> None:
-        self.page.show()
+        (measuring.after_tuning(self._tuning, self.page) if self._tuning else self.page).show()
         if self._printed:
             sys.stdout.write(self._printed)
             sys.stdout.flush()

@@ -24,10 +24,11 @@ from clmagic.launch.job import Job
 from clmagic.launch.measuring import benchmark
 from clmagic.launch.measuring.results import Result, positive
 from clmagic.launch.program import Program
+from clmagic.markup import preformatted
 from clmagic.memory import host
-from clmagic.notebook import grammar, outputs, request
+from clmagic.notebook import grammar, logs, outputs, request
 from clmagic.notebook.grammar import Parsed
-from clmagic.notebook.page import Page, escape, preformatted
+from clmagic.notebook.page import Page
 from clmagic.notebook.scope import Scope
 from clmagic.runtime.selection import resolve
 
@@ -154,6 +155,14 @@ def add(page: Page, result: Result) -> None:
     page.add(f'<div style="margin-top:6px">{result._repr_html_()}</div>', repr(result))
 
 
+def after_tuning(tuning: Tuning, winner: Page) -> Page:
+    """The search, then the report of its winner. Another may win next time, so all of that is volatile."""
+    page, said = Page(), winner.bundle()
+    add(page, tuning)
+    page.add(f'<div style="margin-top:6px">{said["text/html"]}</div>', said["text/plain"] or " ", volatile=True)
+    return page
+
+
 def left_alone(page: Page, job: Job) -> None:
     if names := [entry.name for entry in job.entries if entry.returns and not entry.blank]:
         page.line(f"A benchmark works on copies, so {text.names(names)} did not change.")
@@ -170,5 +179,5 @@ def show_timings(line: str) -> None:
 def script_page(script: str) -> Page:
     """An output of its own, whose text is the script and nothing else."""
     page = Page()
-    page.add(preformatted(escape(script), wrap=False), script)
+    page.add(preformatted(logs.highlight(script, "python"), wrap=False), script)
     return page

@@ -27,8 +27,7 @@ def draw(sweep: Sweep) -> style.Picture:
     scales.label_log(grid[0].yaxis, scales.duration)
     low, high = grid[0].get_xlim()
     if high < 1e5 and high / low < 300:
-        sizes = [point.size for point in max(sweep.curves.values(), key=len)]
-        ticks = sizes[:: -(-len(sizes) // 6)]
+        ticks = sweep.sizes[:: -(-len(sweep.sizes) // 6)]
         grid[0].set_xticks(ticks, [scales.amount(size) for size in ticks])
         grid[0].set_xticks([], minor=True)
     style.legend(figure, 4 if max(map(len, sweep.curves)) < 16 else 2)

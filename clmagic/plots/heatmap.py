@@ -64,7 +64,7 @@ def _map(axes: Axes, tuning: Tuning, ranked: Sequence[Candidate], across: str, d
         places = range(0, len(values), -(-len(values) // _TICKS))
         axis.set_ticks(places, [style.plain(str(values[place]), 14) for place in places])
     if not has_room:
-        bar = axes.figure.colorbar(axes.images[0], ticks=[norm.vmin, norm.vmax], format=lambda t, _: text.seconds(t))  # type: ignore[arg-type, list-item]
+        bar = axes.figure.colorbar(axes.images[0], ticks=[norm.vmin, norm.vmax], format=lambda t, _: text.seconds(t))
         bar.ax.tick_params(colors=style.INK, labelsize=9)
         bar.ax.minorticks_off()
         bar.ax.spines[:].set_visible(False)

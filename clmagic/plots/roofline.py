@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clmagic.launch.measuring.benchmark import Benchmark
-from clmagic.launch.measuring.results import rate
+from clmagic.launch.measuring.results import percent, rate
 from clmagic.plots import scales, style
 
 _MARKERS = "osD^v"
@@ -45,7 +45,7 @@ def draw_on(figure: Any, named: Mapping[str, Benchmark]) -> None:
     for index, (name, (intensity, speed)) in enumerate(points.items()):
         top, colour = named[name].ceilings, style.SERIES[index % len(style.SERIES)]  # type: ignore[assignment]
         roof = min(top.flops, intensity * top.bandwidth)
-        label = f"{style.plain(name, 28)}: {rate(speed, 'FLOP')}, {speed / roof:.0%} of its roof"
+        label = f"{style.plain(name, 28)}: {rate(speed, 'FLOP')}, {percent(speed / roof)} of its roof"
         axes.plot([intensity] * 2, [speed / 1e9, roof / 1e9], ":", color=colour, linewidth=1)
         axes.plot(intensity, speed / 1e9, _MARKERS[index % len(_MARKERS)], color=colour, markersize=7, label=label)
     devices = {device.label for device, _ in roofs}

@@ -169,11 +169,13 @@ class Search:
             self._nbytes = sum(slot.nbytes for slot in job.plan.slots)
             trial = station.run(job, self._limit())
         except (BuildError, BindingError, LaunchError, KernelFault) as error:
-            return self._fail(values, error)
+            self._fail(values, error)
+            return None
         try:
             self._verify(values, trial)
         except MismatchError as error:
-            return self._fail(values, error)
+            self._fail(values, error)
+            return None
         return _Ready(values, job, station)
 
     def _verify(self, values: Values, trial: Job) -> None:
@@ -209,13 +211,13 @@ class Search:
         try:
             timed = ready.station.time(ready.job, Effort(laps, 0.02, self.rival), self._limit())
         except (BuildError, LaunchError, KernelFault) as error:
-            return self._fail(ready.values, error)
+            self._fail(ready.values, error)
+            return
         times, status = Times(timed.samples), outcome.SLOW if timed.dropped else outcome.OK
         self.candidates.append(candidate := Candidate(ready.values, self.device, status, times, clock=timed.clock))
         self.rival = min(self.rival or math.inf, times.median)
         self._contenders[candidate] = ready
         self._contenders = {each: self._contenders[each] for each in finalists(self._contenders)}
-        return None
 
     def _settle(self) -> None:
         """The machine's speed drifts over a search, so the closest rivals take turns."""
@@ -283,7 +285,7 @@ class Record:
     def __init__(self, axes: dict[str, list[object]], combinations: Sequence[Values], budget: float | None) -> None:
         self._axes, self._combinations, self._began = axes, combinations, time.perf_counter()
         self.deadline = self._began + (budget or math.inf)
-        self.progress = Progress("Tuning", len(combinations), unit=" candidates")
+        self.progress = Progress("Tuning", len(combinations), unit="it")
 
     def show(self, candidates: Sequence[Candidate]) -> None:
         timed = [each for each in candidates if each.median is not None]

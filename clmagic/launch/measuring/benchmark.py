@@ -16,7 +16,7 @@ from clmagic.launch import dispatch
 from clmagic.launch.job import Job
 from clmagic.launch.measuring import ceilings, copies
 from clmagic.launch.measuring.ceilings import Ceilings
-from clmagic.launch.measuring.results import FEW, Result, Sheet, Times, median_and_spread, positive, rate
+from clmagic.launch.measuring.results import FEW, Result, Sheet, Times, median_and_spread, percent, positive, rate
 from clmagic.launch.measuring.stopwatch import Stopwatch, read_clocks, repeat
 from clmagic.runtime.devices import Device
 
@@ -112,8 +112,7 @@ class Benchmark(Result, Times):
 
 
 def _share(value: float, ceiling: float, unit: str) -> str:
-    share = value / ceiling
-    return f"{share:.{0 if share >= 0.1 else 1}%} of the measured ceiling, {rate(ceiling, unit)}"
+    return f"{percent(value / ceiling)} of the measured ceiling, {rate(ceiling, unit)}"
 
 
 class Measured(Run):

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import html
 import math
 import numbers
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,13 +13,12 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
+from clmagic.markup import DIM, escape, fold, frame, grid, masked, preformatted, rich
 
 FEW = 3  # with fewer samples than this, the spread is unknown
-_DRIFT = 0.025  # between two measurements of one thing, however steady each is
+_DRIFT = 0.015  # between two measurements of one thing, however steady each is
 _GUESS = 0.2  # the same, where the spread is unknown
-_MONO = "font-family:var(--jp-code-font-family,monospace);font-size:12.5px"
-_CELL = "text-align:left;padding:0 1.2em 0 0;border:none;vertical-align:top;background:none"
-_DIFF_COLOURS = {"+": "#19a97933", "-": "#e5484d33"}
+_DIFF_COLOURS = {"+": "rgba(25,169,121,0.2)", "-": "rgba(229,72,77,0.2)"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +72,10 @@ def rate(per_second: float, unit: str) -> str:
     return f"{text.figure(per_second / scale)} {prefix}{unit}/s"
 
 
+def percent(share: float) -> str:
+    return f"{share:.{0 if share >= 0.1 else 1}%}"
+
+
 def positive(value: object, name: str, unit: str) -> float | None:
     """An optional amount, checked."""
     if value is None:
@@ -117,47 +118,31 @@ class Result:
     def __repr__(self) -> str:
         sheet = self._sheet()
         lines = [*(f"  {line}" for line in text.table(sheet.rows).splitlines()), *sheet.notes]
-        lines += [f"{fold.title}\n{fold.body}" for fold in sheet.folds if fold.is_diff]
+        lines += [f"{each.title}\n{each.body}" for each in sheet.folds if each.is_diff]
         return sheet.title + (" " + text.volatile("\n" + "\n".join(lines)) if lines else "")
 
     def _repr_html_(self) -> str:
         sheet = self._sheet()
-        blocks = [_table(sheet), *(f'<div style="opacity:.72">{_with_code(note)}</div>' for note in sheet.notes)]
-        look = "font-family:var(--jp-ui-font-family,sans-serif);font-size:13px;line-height:1.55"
-        return (
-            f'<div class="clmagic tex2jax_ignore mathjax_ignore" style="{look}"><div>{_with_code(sheet.title)}</div>'
-            f"<!--‹-->{''.join([*blocks, *map(_fold, sheet.folds)])}<!--›--></div>"
+        notes = [f'<div style="{DIM}">{rich(note)}</div>' for note in sheet.notes]
+        return frame(
+            f"<div>{rich(sheet.title)}</div>" + masked("".join([_table(sheet), *notes, *map(_fold, sheet.folds)]))
         )
 
 
-def _escape(words: str) -> str:
-    return html.escape(words).replace("‹", "&lsaquo;").replace("›", "&rsaquo;")
-
-
-def _with_code(words: str) -> str:
-    return re.sub(r"`([^`\n]+)`", rf'<span style="{_MONO}">\1</span>', _escape(words))
-
-
 def _table(sheet: Sheet) -> str:
-    body = []
-    for number, row in enumerate(sheet.rows):
-        cells = []
-        for column, cell in enumerate(row):
-            is_head = not (number if sheet.has_header else column)
-            look = (";opacity:.72" if is_head else "") + (";white-space:nowrap" if len(cell) < 30 else "")
-            cells.append(f'<td style="{_CELL}{look}">{_escape(cell)}</td>')
-        body.append(f'<tr style="background:none;border:none">{"".join(cells)}</tr>')
-    layout = "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:inherit;color:inherit"
-    return f'<div style="overflow-x:auto;margin:2px 0 2px 1em"><table style="{layout}">{"".join(body)}</table></div>'
+    def look(row: int, column: int, words: str) -> str:
+        is_head = not (row if sheet.has_header else column)
+        return f"white-space:{'nowrap' if len(words) < 30 else 'normal'};{DIM if is_head else ''}"
+
+    return grid([[(rich(w), look(y, x, w)) for x, w in enumerate(row)] for y, row in enumerate(sheet.rows)])
 
 
-def _fold(fold: Fold) -> str:
+def _fold(folded: Fold) -> str:
     lines = [
-        f'<span style="background:{_DIFF_COLOURS[line[0]]}">{_escape(line)}</span>'
-        if fold.is_diff and line[:1] in _DIFF_COLOURS
-        else _escape(line)
-        for line in fold.body.split("\n")
+        f'<span style="background:{_DIFF_COLOURS[line[0]]}">{escape(line)}</span>'
+        if folded.is_diff and line[:1] in _DIFF_COLOURS
+        else escape(line)
+        for line in folded.body.split("\n")
     ]
-    look = f"{_MONO};margin:0 0 0 1em;padding:0;background:none;border:none;max-height:32em;overflow:auto"
-    summary = f'<summary style="opacity:.72;cursor:pointer;display:list-item">{_escape(fold.title)}</summary>'
-    return f'<details>{summary}<pre style="{look};white-space:pre">{"&#10;".join(lines)}</pre></details>'
+    code = preformatted("\n".join(lines), wrap=False)
+    return fold(folded.title, f'<div style="max-height:480px;overflow:auto">{code}</div>')

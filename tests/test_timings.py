@@ -1,0 +1,104 @@
+"""`%cl_timings`: one entry for each version."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import clmagic
+from clmagic import LaunchError, MismatchError
+
+SPIN = """__kernel void {name}(__global float *x) {{
+    float v = x[get_global_id(0)];
+    for (int j = 0; j < {rounds}; j++) v = v * 0.5f + 1;
+    x[get_global_id(0)] = v;
+}}"""
+
+
+@pytest.fixture
+def run(shell):
+    clmagic.history.clear()
+    shell.set(x=np.ones(64, "f4"), long=np.ones(128, "f4"))
+    return lambda flags="", rounds=1, name="spin": shell.run(
+        f"%%cl -g 64 {flags}\n" + SPIN.format(name=name, rounds=rounds)
+    )
+
+
+def test_an_edit_is_an_entry_with_its_speedup_and_diff(shell, run):
+    run("--bench --budget 0.02", rounds=100_000)
+    run(), run(), run()
+    shown = shell.run("%cl_timings")
+    slow, quick = clmagic.timings().versions
+    assert slow.samples == clmagic.history[0].benchmark.samples
+    assert quick.samples == tuple(each.kernel for each in clmagic.history[1:])
+    assert quick.first is slow and quick.speedup == slow.median / quick.median
+    assert "-    for (int j = 0; j < 100000; j++)" in shown.text and "+    for (int j = 0; j < 1; j++)" in shown.text
+    assert "j &lt; 100000" in shown.html and len(shown.pictures) == 1
+    table = pd.DataFrame(clmagic.timings().records())
+    assert table.baseline.tolist() == [1, 1] and table["median"].tolist() == [slow.median, quick.median]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.02, "within noise"), (0.5, "2.00× faster"), (3, "3.00× slower")])
+def test_verdicts(run, factor, verdict):
+    run("--bench --budget 0.01")
+    first = clmagic.history[-1].benchmark
+    second = dataclasses.replace(first, samples=tuple(factor * first.median for _ in range(9)), label="second")
+    steady = dataclasses.replace(first, samples=(first.median,) * 9)
+    assert verdict in repr(clmagic.Timings([steady, second]))
+
+
+def test_labels_devices_and_local_sizes_are_entries(shell, run, cpus):
+    run(), run("--label second try"), run("-l 8"), run("-d {clmagic.devices('cpu', 'pocl')[1]}")
+    assert [each.label for each in clmagic.timings().versions] == [None, "second try", None, None]
+    shown = shell.run("%cl_timings spin")
+    assert all(device.label in shown.text for device in cpus) and "-l 8" in shown.text
+    assert "add `--bench`" in shown.text
+    assert "baseline" in shell.run('%cl_timings "second try"').text
+    assert len(clmagic.timings("second try").versions) == 1
+
+
+def test_other_amounts_of_data_are_not_compared(run):
+    run(), run("-a x=long"), run("-r 3"), run(name="other")
+    assert [each.first and each.first.number for each in clmagic.timings().versions] == [None, None, None, 1]
+    assert [each.name for each in clmagic.timings("other").versions] == ["other"]
+
+
+def test_checked_wrong_and_empty_runs_are_left_out(shell, run):
+    run("--check")
+    shell["spin"].over(0)(shell["x"])
+    with pytest.raises(MismatchError):
+        run("--expect x=-1")
+    assert len(clmagic.history) == 3
+    with pytest.raises(LaunchError, match="No kernel has been timed"):
+        shell.run("%cl_timings")
+    with pytest.raises(LaunchError, match="no times to compare"):
+        clmagic.plot(clmagic.history)
+
+
+def test_unknown_kernel(shell, run):
+    run()
+    with pytest.raises(LaunchError, match="Did you mean `spin`"):
+        shell.run("%cl_timings spn")
+
+
+def test_labels_stay_text(shell, run):
+    run(r"--label <img src=x> $$\bad^$$ ›")
+    shown = shell.run("%cl_timings")
+    assert "&lt;img src=x&gt;" in shown.html and "<img" not in shown.html and shown.pictures
+    assert shown.html.count("‹") == shown.html.count("›") == 1
+
+
+def test_many_versions_keep_the_first(shell, run):
+    run()
+    for number in range(40):
+        shell["spin"].over(64, label=f"v{number}")(shell["x"])
+    words = repr(clmagic.timings())
+    assert "baseline" in words and "v39" in words and "v3 " not in words and "16 older versions left out" in words
+
+
+def test_plot_of_runs_is_a_comparison_unless_they_were_split(shell, run, cpus):
+    run()
+    assert clmagic.plot(clmagic.history).get_label() == "kernel times by version"
+    split = shell["spin"].over(64, local=8, device=cpus)
+    assert clmagic.plot([split(clmagic.ClArray(shell["x"], per_item=1))]).get_label() == "shares of spin"
