@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from nbval.plugin import get_sanitize_patterns
-from support import ADD
+from support import ADD, Output
 
 import clmagic
 from clmagic.guard.doctor import Check, Checkup
+from clmagic.markup import fold
 from clmagic.notebook import logs, report
 from clmagic.notebook.page import Page
 
@@ -152,13 +153,12 @@ def test_expressions_stay_text(shell):
 @pytest.mark.parametrize(
     "add",
     [
-        lambda page: page.heading(MARKUP, ""),
-        lambda page: page.heading("", MARKUP),
+        lambda page: page.heading(MARKUP),
         lambda page: page.line(f"`{MARKUP}`"),
         lambda page: page.remark("note", MARKUP, volatile=True),
         lambda page: page.table([[MARKUP, MARKUP]]),
         lambda page: page.table([[MARKUP], [MARKUP]], header=True),
-        lambda page: page.folded(MARKUP, ""),
+        lambda page: page.add(fold(MARKUP, ""), None),
     ],
 )
 def test_every_block_of_a_page_keeps_text_as_text(add):
@@ -182,6 +182,11 @@ def test_masking_hides_devices_copies_and_the_guard(shell, cpus):
     second = shell.run(cell.replace("MODE", "never"))
     assert first.text != second.text
     assert masked(first) == masked(second)
+
+
+def test_masking_keeps_highlighted_code_and_drops_the_colours_that_pygments_chose():
+    code = 'int n = 1; printf("<%d>", n); // one'
+    assert masked(Output(bundles=[{"text/html": logs.highlight(code)}])) == [html.escape(code)]
 
 
 def test_masking_keeps_shapes_and_sizes(shell):

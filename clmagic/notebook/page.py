@@ -10,10 +10,7 @@ from IPython.display import display
 from IPython.terminal.interactiveshell import TerminalInteractiveShell
 
 from clmagic import text
-from clmagic.markup import COLOURS as COLOURS
-from clmagic.markup import DIM, MONO, badge, escape, fold, frame, grid, masked, rich
-from clmagic.markup import preformatted as preformatted
-from clmagic.markup import unmarked as unmarked
+from clmagic.markup import DIM, MONO, badge, escape, frame, grid, masked, rich
 
 
 class Page:
@@ -29,17 +26,14 @@ class Page:
         if words:
             self._text.append(text.volatile(words) if volatile else words)
 
-    def heading(self, name: str, rest: str) -> None:
-        self.add(
-            f'<div><b style="{MONO}">{escape(name)}</b> <span style="{DIM}">{rich(rest)}</span></div>',
-            f"{name} {rest}",
-        )
+    def heading(self, name: str) -> None:
+        self.add(f"<div><b>{escape(name)}</b></div>", name)
 
     def line(self, words: str, *, volatile: bool = False) -> None:
         self.add(f'<div style="{DIM}">{rich(words)}</div>', words, volatile=volatile)
 
     def remark(self, kind: str, words: str, *, volatile: bool = False) -> None:
-        """`kind` is a key of COLOURS."""
+        """`kind` is a key of markup.COLOURS."""
         self.add(f"<div>{badge(kind)} {rich(words)}</div>", f"{kind}: {words}", volatile=volatile)
 
     def table(self, rows: Sequence[Sequence[str]], *, header: bool = False, volatile: bool = False) -> None:
@@ -56,9 +50,6 @@ class Page:
             [list(zip(map(escape, row), looks, strict=True)) for row, looks in zip(rows, styles, strict=True)]
         )
         self.add(markup, "\n".join(f"  {line}" for line in text.table(rows).split("\n")), volatile=volatile)
-
-    def folded(self, title: str, markup: str, words: str | None = None, *, volatile: bool = False) -> None:
-        self.add(fold(title, markup), words, volatile=volatile)
 
     def bundle(self) -> dict[str, str]:
         return {"text/html": frame("".join(self._html)), "text/plain": "\n".join(self._text)}

@@ -79,7 +79,7 @@ class Picker:
             self._following = False
         page = Page()
         for device in chosen:
-            page.heading(device.label, "")
+            page.heading(device.label)
             page.table(_details(device))
         if len(chosen) > 1:
             page.line("Launches are split between these.")
