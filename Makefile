@@ -5,8 +5,9 @@ LESSONS ?= $(sort $(wildcard notebooks/[0-9]*.ipynb))
 
 .PHONY: lab test lint lessons
 
+# In a container, root is often the only user.
 lab: .venv/.lab
-	$(BIN)/jupyter lab notebooks/01_first_kernel.ipynb
+	$(BIN)/jupyter lab --allow-root notebooks/01_first_kernel.ipynb
 
 test: .venv/.dev
 	$(BIN)/python -m pytest
