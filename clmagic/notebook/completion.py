@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from IPython import get_ipython
-from IPython.core.completer import CompletionContext, SimpleCompletion, context_matcher
+from IPython.core import completer
 
 from clmagic.errors import ClError
 from clmagic.notebook.flags import FLAGS
@@ -71,14 +71,19 @@ def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str
     return fragment, [option for option in options if option.lower().startswith(fragment.lower())]
 
 
-@context_matcher(identifier="clmagic")
-def matcher(context: CompletionContext) -> Any:
+def _match(context: completer.CompletionContext) -> Any:
     before = context.text_until_cursor
     fragment, options = candidates(before, context.full_text, getattr(get_ipython(), "user_ns", ()))
     # IPython replaces its own idea of the word, which stops at a dash or a space.
     skip = len(fragment) - len(context.token)
     texts = [option[skip:] if skip >= 0 else context.token[:-skip] + option for option in options]
     return {
-        "completions": [SimpleCompletion(each, type="clmagic") for each in texts],
+        "completions": [completer.SimpleCompletion(each, type="clmagic") for each in texts],
         "suppress": bool(options),
     }
+
+
+# Before 8.6, IPython tells a matcher only the last word, which is not enough.
+matcher = (
+    completer.context_matcher(identifier="clmagic")(_match) if hasattr(completer, "context_matcher") else lambda _: []
+)
