@@ -84,6 +84,6 @@ def _match(context: completer.CompletionContext) -> Any:
 
 
 # Before 8.6, IPython tells a matcher only the last word, which is not enough.
-matcher = (
+matcher: Any = (
     completer.context_matcher(identifier="clmagic")(_match) if hasattr(completer, "context_matcher") else lambda _: []
 )
