@@ -1,8 +1,15 @@
 """`%%cl` in a real IPython shell."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
 import numpy as np
 import pytest
-from support import ADD
+from support import ADD, SETUP
 
 import clmagic
 from clmagic import BindingError, BuildError, LaunchError, MismatchError
@@ -146,6 +153,15 @@ def test_a_failed_cell_explains_and_binds_nothing(shell, cell, flags, error, wor
     assert not any(name in shell for name in ("c", "add", "prog"))
 
 
+def test_a_range_taken_from_a_shape_is_pointed_out(shell, cell):
+    shell.run("img = np.zeros((4, 6), np.float32); pos = np.zeros((5, 3), np.float32)")
+    source = "__kernel void k(__global const float *img, __global float *c) { c[N * get_global_id(1)] = 1; }"
+    assert "`-o c[img]` would match" in cell("-g img.shape -o c -D N=1", source).text
+    with pytest.raises(clmagic.KernelFault, match="img.shape\\[::-1\\]"):
+        cell("-g img.shape -o c -D N=6", source)
+    assert "each `float3` is one element" in cell("-g pos.shape", "__kernel void k(__global float3 *pos) {}").text
+
+
 def test_a_build_error_counts_lines_as_the_gutter_does_and_keeps_the_old_kernel(device, shell, cell):
     clmagic.use(device)
     cell("")
@@ -207,6 +223,26 @@ def test_printf_is_in_order_with_pythons_output(notebook, mode):
     notebook.run(f'%%cl -g 1 -q --guard {mode}\n__kernel void say() {{ printf("kernel\\n"); }}')
     cell = f"print('before'); say.over(1, guard='{mode}')(); print('after')"
     assert notebook.run(cell).text == "before\nkernel\nafter\n"
+
+
+def test_anyones_notebook_passes_strict_nbval_on_another_device(tmp_path):
+    cells = [
+        f"{SETUP}\na = b = np.ones(64, np.float32)",
+        "%cl_device",
+        f"%%cl -g a.size -o c --plot\n{ADD}",
+        '%%cl -g 1 -a n=3 --guard never\n__kernel void say(int n) { n == 1; printf("n is %d\\n", n); }',
+        "x = clmagic.ClArray.zeros(64); add.over(64)(a, b, x)",
+        "x",
+    ]
+    book = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    nbclient.execute(book)
+    assert book.cells[3].outputs[-1].text == "n is 3\n"
+    nbformat.write(book, tmp_path / "mine.ipynb")
+    config = Path(clmagic.__file__).with_name("nbval.cfg")
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "--nbval-sanitize-with", config]
+    elsewhere = {**os.environ, "POCL_DEVICES": "basic", "CLMAGIC_DEVICE": "cpu", "CLMAGIC_ZERO_COPY": "0"}
+    done = subprocess.run(command, cwd=tmp_path, env=elsewhere, capture_output=True, text=True)
+    assert "6 passed" in done.stdout, done.stdout
 
 
 def test_errors_come_without_clmagics_stack(notebook):

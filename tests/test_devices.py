@@ -106,6 +106,19 @@ def test_a_driver_that_aborts_is_contained(tmp_path):
     assert done.stdout or "apt install gcc libc6-dev" in done.stderr
 
 
+def test_a_script_can_end_with_work_under_way():
+    code = """
+import clmagic, pyopencl as cl
+k = clmagic.build("__kernel void k(__global volatile float *x) { for (int j = 0; j < 99; j++) x[get_global_id(0)]++; }")
+x, y = clmagic.ClArray.zeros(1 << 20), clmagic.ClArray.zeros(1 << 20)
+y.upload(blocking=False, wait_for=[cl.UserEvent(clmagic.current().context)])
+for _ in range(5):
+    k.kernels["k"].over(x.size)(x)
+"""
+    done = python(code)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_the_doctor_tries_each_device(shell):
     report = shell.run("%cl_doctor").text
     assert report.count("built and ran a kernel") == len(clmagic.devices())

@@ -20,7 +20,7 @@ def test_tolerances_suit_the_dtype_at_any_scale(dtype, fine, wrong, scale):
 
 def test_integers_must_be_equal_unless_a_tolerance_is_given():
     big = np.array([2**60, 100_000])
-    for expected in (big + [1, 0], big.astype("f4") + np.float32([0, 1])):
+    for expected in (big + np.array([1, 0]), big.astype("f4") + np.float32([0, 1])):
         with pytest.raises(MismatchError, match="1 of 2"):
             expect(big, expected)
     expect(np.uint8([0, 255]), np.uint8([1, 254]), atol=1)

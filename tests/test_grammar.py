@@ -24,6 +24,7 @@ from clmagic.notebook.flags import FLAGS
         ("-g (n -l) -a x=-y -a s=len('a -q')", {"global": ["(n -l)"], "arg": ["x=-y", "s=len('a -q')"]}),
         ("--global=8 -DN=4 -D M -I/a/b", {"global": ["8"], "define": ["N=4", "M"], "include": ["/a/b"]}),
         ('--options "-D X -w" --options -cl-opt-disable', {"options": ["-D X -w", "-cl-opt-disable"]}),
+        ("-g 4 # don't -q\n--plot # four", {"global": ["4"], "plot": [""]}),
         ("--label it's done :) --plot", {"label": ["it's done :)"], "plot": [""]}),
     ],
 )

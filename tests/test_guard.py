@@ -149,6 +149,20 @@ def test_a_write_just_past_a_vector_aligned_array_is_caught():
         k.over(3)(np.zeros(10, np.float32))
 
 
+def test_correct_kernels_at_the_edge_of_their_arrays_raise_no_alarm(device):
+    k = kernel(
+        "__global const float *a, __global float *b, __global const uchar *c, __global int *n, __global half *h",
+        """__local float t[3];
+           event_t copied = async_work_group_copy(t, a + 12, 3, 0);
+           wait_group_events(1, &copied);
+           vstore3(vload3(i, a) + convert_float3(vload3(i, c)) + vload_half3(i, h) + t[2], i, b);
+           atomic_inc(n);""",
+    )
+    a, b, n = np.arange(15, dtype="f4"), np.zeros(15, "f4"), np.zeros(1, "i4")
+    k.over(5, local=5, guard="always")(a, b, np.ones(15, "u1"), n, np.ones(15, "f2"))
+    assert np.array_equal(b, a + 16) and n[0] == 5
+
+
 def test_a_write_through_a_cast_to_a_const_array_is_caught():
     with pytest.raises(KernelFault, match="`x` is `const`"):
         kernel("__global const float *x", "((__global float *)x)[3] = 1;").over(1)(np.zeros(8, np.float32))

@@ -52,6 +52,16 @@ def test_a_launch_that_cannot_work_is_explained(size, options, words):
         kernel("__global float *x", "").over(size, **options)(np.zeros(1, np.float32))
 
 
+def test_ids_past_two_to_the_31_are_right_or_refused(device):
+    k, out = kernel("__global ulong *o", "*o = get_global_id(0);"), np.zeros(1, np.uint64)
+    if "NVIDIA" in device.platform:
+        with pytest.raises(LaunchError, match="2\\*\\*31 - 1"):
+            k.over(1, offset=2**31 + 5)(out)
+    else:
+        k.over(1, offset=2**31 + 5)(out)
+        assert out[0] == 2**31 + 5
+
+
 def test_a_required_group_size_is_used_and_enforced(device):
     source = (
         "__kernel __attribute__((reqd_work_group_size(4, 1, 1))) void k(__global int *x) { *x = get_local_size(0); }"
@@ -161,6 +171,26 @@ def test_the_quick_path_still_refuses_bad_values(cpus):
     x.release()
     with pytest.raises(clmagic.BindingError, match="released"):
         call(1)
+
+
+def test_a_loop_on_numpy_arrays_still_sees_what_differs(device):
+    launch = kernel("__global const float4 *a, __global float4 *b", "b[i] = a[1 - i] + 1;").over(2, guard="never")
+    base = np.arange(40, dtype=np.float32)
+    for a in (base[:8], base[8:16], base[1:9], base[::5], base[:8].astype("f8"), base[:8].astype(">f4"), base[:12]):
+        for _ in range(3):
+            b = np.zeros(8, np.float32)
+            launch(a, b)
+            assert np.array_equal(b, np.r_[a[4:8], a[:4]] + 1)
+
+    def call(b):
+        return launch(base[:8], b)
+
+    frozen = np.zeros(8, np.float32)
+    frozen.flags.writeable = False
+    for bad in (base[4:12], frozen, np.zeros(8, np.int32)):
+        assert [call(b).kernel > 0 for _ in range(2)] == [True, True]
+        with pytest.raises(clmagic.BindingError):
+            call(bad)
 
 
 def test_threads_can_share_a_kernel(device):

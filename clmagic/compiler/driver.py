@@ -38,8 +38,11 @@ class Binary:
     def kernel(self, name: str) -> cl.Kernel:
         """The one kernel object of this name. Hold the session's lock from setting arguments to enqueueing."""
         if name not in self.kernels:
-            self.kernels[name] = cl.Kernel(self.program, self.names[name])
+            self.kernels[name] = self.new_kernel(name)
         return self.kernels[name]
+
+    def new_kernel(self, name: str) -> cl.Kernel:
+        return cl.Kernel(self.program, self.names[name])
 
 
 def compile_once(session: Session, source: Source, *extra: str) -> Binary:
@@ -48,6 +51,8 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     code, options = source.for_driver()
     if quirks.drops_log_on_cache_hit(device) or source.search:
         code += f"// {source.salt}\n"
+    if device._twin and quirks.miscounts_shared_kernels(device):
+        options.append(f"-DCLMAGIC_DEVICE_{device._twin}")
     # pyopencl's public build adds an -I that breaks on spaces, keeps a second cache that loses argument
     # info, and turns the log into a Python warning.
     program = cl._cl._Program(session.context, code.encode(errors="replace").decode())

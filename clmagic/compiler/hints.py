@@ -36,6 +36,13 @@ _BY_MESSAGE = {
     r"changes address space of pointer": (
         "A pointer keeps its address space: give both sides the same one, as in `__global float *p = x;`."
     ),
+    r"'(stdio|stdlib|math|stdint|stdbool|string)\.h' file not found": (
+        "OpenCL C has no standard headers: printf and the maths functions are built in. Remove the line."
+    ),
+    r"(_Bool|bool|size_t)'.*cannot be used as the type of a kernel parameter": "Use `int`, or `ulong` for a size.",
+    r"call to '?atomi?c?_\w+'? is ambiguous|no matching function for call to 'atomi?c?_": (
+        "Atomic functions take a pointer to `int` or `uint`. For floats, add up in `__local` memory instead."
+    ),
     r"file not found": "Headers are looked for beside the source, and in the folders given with -I.",
     r"variable length array": (
         "An array's size must be a constant: set one with -D, or take a `__local` pointer sized with -a."

@@ -25,7 +25,7 @@ _CLASSES = {5: "array", 12: "struct", 13: "union", 14: "array"}  # __builtin_cla
 
 @dataclass
 class _Node:
-    root: str
+    root: str  # the type of a pointer to it
     path: str = ""  # such as ".cells[0].mass"
     facts: tuple[int, ...] | None = None  # built-in type (from 1), class, size, alignment, offset
     children: list[_Node] = field(default_factory=list)
@@ -35,7 +35,7 @@ class _Node:
         return _CLASSES.get(self.facts[1]) if self.facts and not self.facts[0] else None
 
     def question(self, position: int) -> str:
-        value = f"(*(__global __typeof__({self.root}) *)0){self.path}"
+        value = f"(*({self.root})0){self.path}"
         facts = [
             f"CLMAGIC_WHICH({value})",
             f"__builtin_classify_type({value})",
@@ -56,7 +56,7 @@ def probe(session: Session, source: Source, names: Iterable[str]) -> dict[str, C
     known = [name for name in SCALARS if name != "double" or session.device.has_double]
     vector_bases = [n for n in known if n != "bool" and (n != "half" or "fp16" in session.device.cl.extensions)]
     known += [f"{name}{width}" for name in vector_bases for width in WIDTHS] + ["signed char"]
-    roots = {name: _Node(re.sub(r"\b__(global|constant|local|private)\b", "", name)) for name in names}
+    roots = {name: _Node(_pointer_to(name)) for name in names}
     level = list(roots.values())
     while level:
         _ask(session, source, level, known)
@@ -67,6 +67,11 @@ def probe(session: Session, source: Source, names: Iterable[str]) -> dict[str, C
                 node.children = [_Node(node.root, f"{node.path}.{name}") for name in source.scan.field_names]
         level = [child for node in level for child in node.children]
     return {name: _ctype(node, name, known) for name, node in roots.items()}
+
+
+def _pointer_to(name: str) -> str:
+    base, bracket, rest = re.sub(r"\b__(global|constant|local|private)\b", "", name).partition("[")
+    return f"__global {base} (*){bracket}{rest}" if bracket else f"__global {base} *"
 
 
 def _ask(session: Session, source: Source, nodes: list[_Node], known: list[str]) -> None:

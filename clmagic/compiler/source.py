@@ -113,7 +113,9 @@ def _own_stage() -> tempfile.TemporaryDirectory[str]:
 
 def stage_folder() -> str:
     """Where headers are copied. Workers share their parent's, so that the driver's cache serves both."""
-    return os.environ.get(STAGE_VARIABLE) or _own_stage().name
+    folder = os.environ.get(STAGE_VARIABLE) or _own_stage().name
+    os.makedirs(folder, mode=0o700, exist_ok=True)  # a notebook can outlive the cleaning of temporary files
+    return folder
 
 
 def _without_spaces(folder: str) -> str:

@@ -69,7 +69,7 @@ class _Launch:
             session.own(BufferPool).trim()
             self.kernels[session] = Kernels(plan, session, [o.buffer(session, slot.align) for slot, o in pairs])
         for operand in self.operands:
-            if operand.kept:
+            if operand.mirror.kept:
                 operand.quiet(None if plan.parts else self.sessions[0])
         if plan.parts:
             self._gather()

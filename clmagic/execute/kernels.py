@@ -20,6 +20,7 @@ from clmagic.runtime.session import BACKLOG, Session
 # Told of each step's first launch: before it with no event, then with its event.
 Watcher = Callable[[int, Session, "cl.Event | None"], None]
 
+_HURRY_FROM = 16  # rounds
 _EXCHANGE_PIECE = 32 << 20
 _REFUSALS = (
     cl.status_code.INVALID_WORK_GROUP_SIZE,
@@ -110,46 +111,54 @@ class Kernels:
 
     def _repeat(self, todo: list[Any]) -> list[cl.Event]:
         """Enqueue the rounds after the first. Returns the first event and the last."""
-        plan, session = self.plan, self.session
+        plan = self.plan
         sides = [list(self.buffers), list(self.buffers)]
         if plan.swap:
             a, b = plan.swap
             sides[1][a], sides[1][b] = sides[0][b], sides[0][a]
-        events = [self._launch(step, kernel, size, offset, sides[1], 1) for _, step, kernel, size, offset in todo]
-        first, event = events[0], events[-1]
-        # A kernel that no other step shares keeps its arguments, so only those that change are set.
-        keeps_args = not self._has_images and len({id(launch[2]) for launch in todo}) == len(todo)
+
+        def one_round(turn: int) -> list[cl.Event]:
+            return [self._launch(step, kernel, size, at, sides[turn & 1], turn) for _, step, kernel, size, at in todo]
+
+        events = one_round(1)
+        first, turns = events[0], range(2, plan.repeat)
+        # A kernel that no other step shares keeps its arguments, so only those that change need setting.
+        if len(turns) > _HURRY_FROM and not self._has_images and len({id(each[2]) for each in todo}) == len(todo):
+            self._hurry(todo, sides, turns[:-1])
+            turns = turns[-1:]
+        for turn in turns:
+            events = one_round(turn)
+            if not turn % BACKLOG:
+                self.session.pace()
+        return [first, events[-1]]
+
+    def _hurry(self, todo: list[Any], sides: list[list[Any]], turns: range) -> None:
+        session, swap, enqueue = self.session, self.plan.swap or (), cl.enqueue_nd_range_kernel
         rounds = [
             [
                 (
-                    kernel,
-                    [
-                        (i, side[a.value])
-                        for i, a in enumerate(step.args)
-                        if a.kind == "array" and a.value in (plan.swap or ())
-                    ],
-                    [(i, struct.Struct(a.value).pack) for i, a in enumerate(step.args) if a.kind == "counter"],
-                    (session.work, kernel, size, step.local_size, offset),
+                    kernel.set_arg,
+                    [(i, side[a.value]) for i, a in enumerate(step.args) if a.kind == "array" and a.value in swap],
+                    [(kernel, i, struct.Struct(a.value).pack) for i, a in enumerate(step.args) if a.kind == "counter"],
+                    (session.untimed, kernel, size, step.local_size, offset),
                 )
                 for _, step, kernel, size, offset in todo
             ]
             for side in sides
         ]
-        enqueue = cl.enqueue_nd_range_kernel
-        for turn in range(2, plan.repeat):
-            if keeps_args:
-                for kernel, swapped, counters, command in rounds[turn & 1]:
+        session.work.flush()
+        cl.enqueue_barrier(session.untimed, wait_for=[session.last])
+        for start in range(turns.start, turns.stop, BACKLOG):
+            for turn in range(start, min(start + BACKLOG, turns.stop)):
+                for set_arg, swapped, counters, command in rounds[turn & 1]:
                     for index, buffer in swapped:
-                        kernel.set_arg(index, buffer)
-                    for index, pack in counters:
+                        set_arg(index, buffer)
+                    for kernel, index, pack in counters:
                         kernel._set_arg_buf(index, pack(turn))
-                    session.last = event = enqueue(*command)
-            else:
-                for _, step, kernel, size, offset in todo:
-                    event = self._launch(step, kernel, size, offset, sides[turn & 1], turn)
-            if not turn % BACKLOG:
-                session.pace()
-        return [first, event]
+                    session.last = enqueue(*command)
+            session.untimed.flush()
+            session.pace()
+        cl.enqueue_barrier(session.work, wait_for=[session.last])
 
     def _exchange(self, one: int, other: int, start: int, stop: int) -> None:
         """After an odd number of swaps, each array's data lies in the other's buffer."""

@@ -90,7 +90,10 @@ class Run:
         "printed",
     )
 
-    def __init__(self, subject: Subject, began: float, unfinished: Sequence[Entry] = ()) -> None:
+    def __init__(
+        self, subject: Subject, began: float, unfinished: Sequence[Any] = (), label: str | None = None
+    ) -> None:
+        """`unfinished` are Entries whose times have not been read yet."""
         self._subject = subject
         self._began = began
         self._unfinished = unfinished
@@ -99,7 +102,7 @@ class Run:
         self.guarded = False
         self.guard = 0.0
         self.printed = ""
-        self.label: str | None = None
+        self.label = label
 
     @property
     def spans(self) -> list[Span]:
@@ -111,7 +114,8 @@ class Run:
             except cl.Error as error:
                 raise session.explain(error) from None
             self._spans, self._unfinished = [*self._spans, *late], ()
-            self._wall = max(self._wall, late[-1].end, busy(self._spans))
+            if late[-1].kind == "kernel":  # it may have ended after the call returned
+                self._wall = max(self._wall, late[-1].end, busy(self._spans))
         return list(self._spans)
 
     def _of(self, kind: str) -> list[Span]:
@@ -136,11 +140,14 @@ class Run:
 
     @property
     def bytes_in(self) -> int:
-        return sum(span.nbytes for span in self._spans if span.kind == "copy_in")
+        return self._moved("copy_in")
 
     @property
     def bytes_out(self) -> int:
-        return sum(span.nbytes for span in self._spans if span.kind == "copy_out")
+        return self._moved("copy_out")
+
+    def _moved(self, kind: str) -> int:
+        return sum(each[-1] for each in (*self._spans, *self._unfinished) if each[0] == kind)
 
     @property
     def name(self) -> str:

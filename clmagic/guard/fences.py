@@ -21,6 +21,7 @@ from clmagic.execute.plan import Slot
 from clmagic.guard import protocol
 from clmagic.memory import host
 from clmagic.memory.mirror import Replica
+from clmagic.memory.pool import BufferPool
 from clmagic.runtime import quirks, system
 from clmagic.runtime.session import Session
 
@@ -111,7 +112,8 @@ class Zoned:
 
     def __init__(self, session: Session, index: int, slot: Slot) -> None:
         self.index, self.nbytes, self.writable, self._queue = index, slot.nbytes, slot.written, session.work
-        self._whole = cl.Buffer(session.context, cl.mem_flags.READ_WRITE, slot.nbytes + 2 * ZONE)
+        self._pooled = session.own(BufferPool).take(slot.nbytes + 2 * ZONE)
+        self._whole = cl.Buffer.from_int_ptr(self._pooled.int_ptr)
         self.replica = Replica(self._whole.get_sub_region(ZONE, max(slot.nbytes, 1)), False)
         for offset in (0, ZONE + slot.nbytes) if slot.written else ():
             cl.enqueue_copy(self._queue, self._whole, _canaries(index, ZONE), dst_offset=offset)

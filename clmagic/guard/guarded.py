@@ -16,6 +16,7 @@ from clmagic.execute.plan import Plan
 from clmagic.execute.run import Span
 from clmagic.guard import faults, fences, inside
 from clmagic.guard.process import Lost, Worker, lease
+from clmagic.memory import host
 from clmagic.memory.operand import Operand
 from clmagic.runtime.config import settings
 from clmagic.runtime.devices import Device
@@ -70,7 +71,7 @@ def exchange(
         block[place.offset + place.start :][: slot.nbytes] for slot, place in zip(plan.slots, places, strict=True)
     ]
     for array, operand in zip(arrays, operands, strict=True):
-        array[:] = operand.peek()
+        host.copy(array, operand.peek())
     blank = frozenset(i for i, operand in enumerate(operands) if operand.source is None and operand.mirror.blank)
     keys = [session.device._key for session in sessions]
     elapsed = time.perf_counter() - began

@@ -20,6 +20,7 @@ from clmagic.guard import fences, protocol
 from clmagic.guard.fences import Fenced, Place, Zoned
 from clmagic.guard.rehearsal import rehearse
 from clmagic.memory.operand import Operand
+from clmagic.memory.pool import give_back
 from clmagic.runtime import quirks, system
 from clmagic.runtime.config import settings
 from clmagic.runtime.devices import DeviceKey, device_by_key
@@ -42,15 +43,25 @@ class Request(NamedTuple):
 
 
 _sentry = fences.Sentry()
+_used: set[Session] = set()
 _kept: dict[str, tuple[object, object]] = {}  # mappings, which are slow to make for large arrays
 
 
 def _session(key: DeviceKey) -> Session:
-    return resolve(device_by_key(key))[0]
+    _used.add(session := resolve(device_by_key(key))[0])
+    return session
 
 
 def describe(key: DeviceKey, source: Source) -> signature.Description:
     return signature.describe(_session(key), source)
+
+
+def rest() -> None:
+    """Give back the memory that large launches have left behind."""
+    _kept.clear()
+    _sentry.fences = ()
+    for session in _used:
+        give_back(session)
 
 
 def open_block(request: Request) -> tuple[np.ndarray, list[np.ndarray]]:

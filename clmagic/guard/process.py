@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from clmagic.compiler.source import STAGE_VARIABLE, stage_folder
 from clmagic.errors import DeviceError
-from clmagic.guard import protocol
+from clmagic.guard import inside, protocol
 from clmagic.runtime import system
 from clmagic.runtime.devices import loader
 from clmagic.runtime.output import Printed
@@ -198,9 +198,10 @@ def lease() -> Iterator[Worker]:
 
 
 def _shrink(worker: Worker) -> None:
-    with _lock:
-        if worker in _idle:
+    with _lock, contextlib.suppress(Lost):
+        if worker in _idle and worker.alive:
             worker.block.resize(0)
+            worker.call(inside.rest)
 
 
 @atexit.register

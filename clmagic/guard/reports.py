@@ -97,7 +97,7 @@ def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Find
     for found in folded.values():
         if found.times > 1:
             first = found.diagnostics[0]
-            more = text.volatile(f"and {found.times - 1} more like it")
+            more = text.volatile(f"(and {found.times - 1} more like it)")
             found.diagnostics[0] = dataclasses.replace(first, message=f"{first.message} {more}")
     # An uninitialised value is often only the consequence of one of the others.
     return sorted(folded.values(), key=lambda found: "uninitialised" in found.diagnostics[0].message)

@@ -150,11 +150,10 @@ def _as_input(value: Any, name: str, taker: str, returns: bool) -> np.ndarray:
     if isinstance(value, np.generic) or not (
         is_buffer or isinstance(value, list | tuple | range) or hasattr(value, "__array__")
     ):
-        fix = (
-            "Give an array, or declare it without the `*`."
-            if np.isscalar(value) and kind != "str"
-            else "Give a NumPy array."
-        )
+        fix = "Give a NumPy array."
+        if np.isscalar(value) and kind != "str":
+            fix = "Give an array, or declare it without the `*`."
+            fix = f"A result needs an array, even of one element, such as `-o {name}[1]` makes." if returns else fix
         raise BindingError(f"`{name}` is {'None' if value is None else f'of type {kind}'}, but {taker}.\n{fix}")
     if returns:
         raise BindingError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Hashable
 
+from clmagic.errors import KernelFault
 from clmagic.execute.executor import execute
 from clmagic.execute.run import Run, Span, busy, history
 from clmagic.guard import checker, guarded
@@ -17,14 +18,17 @@ def run(job: Job, began: float, site: Hashable = None, *, record: bool = True) -
     """`began` is when the user's call did. A Run that is not `record`ed stays out of the history."""
     decision = Decision(False) if job.is_empty else decide(job, site)
     note = checker.blind_spot(job.plan) if job.options.check else decision.note
-    result = Run(job.subject(note) if note else job.subject(), began)
-    result.label = job.options.label
+    result = Run(job.subject(note) if note else job.subject(), began, label=job.options.label)
     if not job.is_empty:
         operands = [entry.operand() for entry in job.entries]
         plan, sessions = job.plan, job.sessions
         if decision.guarded:
             runner = checker.run if job.options.check else guarded.run
-            result._spans, result.printed = runner(plan, operands, sessions, began, job.options.timeout)
+            try:
+                result._spans, result.printed = runner(plan, operands, sessions, began, job.options.timeout)
+            except KernelFault as fault:
+                _add_advice(fault, job)
+                raise
             decision.passed()
         elif plan.prints:
             with capture_stdout(printed := Printed()):
@@ -46,3 +50,17 @@ def run(job: Job, began: float, site: Hashable = None, *, record: bool = True) -
     if record:
         history.append(result)
     return result, decision
+
+
+def _add_advice(fault: KernelFault, job: Job) -> None:
+    """What the binding knows and the guard does not may well be the cause."""
+    advice = [note for note in job.notes if note.startswith("The global size (")]
+    for entry in job.entries:
+        fits_range = (
+            entry.blank and entry.per_item and all(c.geometry.asked == c.geometry.global_size for c in job.calls)
+        )
+        if fits_range and entry.name == fault.argument and not advice:
+            advice.append(
+                f"`-o {entry.name}` has the shape {entry.array.shape}; give another as `-o {entry.name}[...]`."
+            )
+    fault.args = ("\n".join([str(fault), *advice]),)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from clmagic import text
-from clmagic.errors import BindingError
+from clmagic.errors import BindingError, LaunchError
 from clmagic.execute.plan import Plan, Step
 from clmagic.execute.run import Subject
 from clmagic.launch import dividing, geometry, layouts
@@ -15,6 +15,7 @@ from clmagic.launch.arrays import Entry
 from clmagic.launch.balance import Balancer
 from clmagic.launch.binding import Binder, Call, slot_of
 from clmagic.launch.options import Options
+from clmagic.runtime import quirks
 from clmagic.runtime.cache import Recent
 from clmagic.runtime.selection import Sessions
 
@@ -82,6 +83,7 @@ def prepare(calls: Sequence[Call], options: Options, sessions: Sessions) -> Job:
     _add_notes(job)
     if divided and not job.is_empty:
         _divide(job)
+    _check_large_ranges(job)
     return job
 
 
@@ -100,6 +102,19 @@ def _check_limits(job: Job) -> None:
                         f"`{param.name}` is {job.plan.slots[arg.value].nbytes:,} bytes, but `__constant` memory on "
                         f"{device.label} holds {device.constant_memory:,}.\nDeclare it `__global const` instead."
                     )
+
+
+def _check_large_ranges(job: Job) -> None:
+    for step in job.plan.steps:
+        start = max([*(step.offset or (0,)), *[part.start for part in job.plan.parts]])
+        asks = max(step.global_size) >= 2**31 and "get_global_size" in step.source.scan.words and not job.plan.parts
+        for session in job.sessions if start >= 2**31 or asks else ():
+            if quirks.has_32_bit_ranges(session.device):
+                wrong = f"`get_global_size` at {max(step.global_size):,}" if asks else f"the ids from offset {start:,}"
+                raise LaunchError(
+                    f"{session.device.label} would get {wrong} wrong: its limit is 2**31 - 1.\n"
+                    "Pass the number as a `ulong` argument, or give each work-item several elements."
+                )
 
 
 def too_large(name: str, nbytes: int, sessions: Sessions) -> BindingError:
@@ -162,23 +177,44 @@ def _add_notes(job: Job) -> None:
                 f"The global size was rounded up to {text.extent(size)}, which is what `get_global_size` now returns. "
                 f"If `{step.kernel}` needs {text.extent(asked)}, pass that as an argument."
             )
-        if len(asked) > 1 and asked != asked[::-1]:
-            shapes = {
-                entry.array.shape[: len(asked)]: entry.name
-                for entry in reversed(job.entries)
-                if entry.layout is not None and not entry.blank
-            }
-            if asked in shapes and asked[::-1] not in shapes:
-                notes.append(
-                    f"The global size {asked} is the shape of `{shapes[asked]}`, so get_global_id(0) counts its rows. "
-                    f"For it to count columns, use `{shapes[asked]}.shape[::-1]`."
-                )
+        if len(asked) > 1 and (note := _shape_note(job, call, step)):
+            notes.append(note)
     if options.repeat > 1 and not options.swap and not options.counter and not _feeds_back(job):
         notes.append(
             f"Nothing that {text.names(step.kernel for step in job.plan.steps)} writes is read again, so all "
             f"{options.repeat} steps give the same result. To feed the output back, add `--swap`; "
             "to time it, use `--bench`."
         )
+
+
+def _shape_note(job: Job, call: Call, step: Step) -> str:
+    """A range that was given as an array's shape, unreversed."""
+    asked = call.geometry.asked
+    pairs = [
+        (param, job.entries[slot])
+        for param, arg in zip(call.signature.params, step.args, strict=True)
+        if (slot := slot_of(arg)) is not None
+    ]
+    given = [(param, entry.array.shape) for param, entry in pairs if entry.layout is not None and not entry.blank]
+    for param, shape in given:
+        if shape == asked and param._ctype.kind == "vector" and shape[-1] == param._ctype.length:
+            return (
+                f"The global size {asked} counts the components of `{param.name}`, but each `{param.type}` is one "
+                f"element. For a work-item each, use `{param.name}.shape[-2::-1]`."
+            )
+    models = [param.name for param, shape in given if shape[: len(asked)] == asked]
+    if not models or any(shape[: len(asked)] == asked[::-1] for _, shape in given):
+        return ""
+    note = (
+        f"The global size {asked} is the shape of `{models[0]}`, so get_global_id(0) counts its rows. "
+        f"For it to count columns, use `{models[0]}.shape[::-1]`."
+    )
+    for param, entry in pairs:
+        if entry.blank and entry.array.shape[: len(asked)] == asked[::-1]:
+            note += (
+                f" The new `{param.name}` has shape {entry.array.shape}; `-o {param.name}[{models[0]}]` would match."
+            )
+    return note
 
 
 def _feeds_back(job: Job) -> bool:

@@ -60,7 +60,7 @@ def check_access(image: ImageFormat, scan: Scan, kernel: str, name: str) -> None
                 else f"convert it to {_BY_SUFFIX[suffix]}"
             )
             raise BindingError(
-                f"`{name}` is a {image} image, but `{kernel}` uses `{call}` on it, which gives garbage.\n"
+                f"`{name}` has the format {image}, but `{kernel}` uses `{call}` on it, which gives garbage.\n"
                 f"Use `{verb}_image{right[0]}`, or {other}."
             )
 

@@ -6,7 +6,7 @@ import concurrent.futures
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -37,6 +37,13 @@ class Kernels(dict[str, "Kernel"]):
 
 class _NoKernel(LaunchError, KeyError):
     __str__ = LaunchError.__str__
+
+
+class _OneSize(LaunchError, TypeError):
+    pass
+
+
+_NoKernel.__name__ = _OneSize.__name__ = LaunchError.__name__  # as users know them
 
 
 class Program:
@@ -134,7 +141,7 @@ class Kernel:
     def over(
         self,
         global_size: int | Sequence[int],
-        *,
+        *extra: NoReturn,
         local: int | Sequence[int] | None = None,
         offset: int | Sequence[int] | None = None,
         round_up: bool = False,
@@ -154,6 +161,11 @@ class Kernel:
         The options are those of `%%cl`: `swap` names two array parameters, `counter` the parameter that
         receives the step number, and `inputs` array parameters whose arguments must not change.
         """
+        if extra:
+            raise _OneSize(
+                f"`over` takes one size, not {1 + len(extra)}. Write `over((w, h))` for two dimensions, and "
+                "`over(n, local=64)` for a local size."
+            )
         # `kernel.over(n)(x)` in a loop finds its Launch again, and with it the checks already done.
         key = repr(
             (

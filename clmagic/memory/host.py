@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import functools
 import math
 import threading
 from typing import Any
@@ -16,6 +18,7 @@ from clmagic.runtime.session import Session
 
 PIN_FROM = 1 << 18  # below this, pinning costs more than it saves
 PINNED_POOL_LIMIT = 1 << 30
+_PIECE = 8 << 20
 
 
 def copies(session: Session) -> bool:
@@ -30,6 +33,25 @@ def address(array: np.ndarray) -> int:
 def as_bytes(array: np.ndarray) -> np.ndarray:
     """The bytes of a C-contiguous array, without a copy."""
     return array.ravel().view(np.uint8)
+
+
+@functools.cache
+def _copiers() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(min(system.cores(), 8), "clmagic-memcpy")
+
+
+def copy(target: np.ndarray, source: np.ndarray) -> None:
+    """`target[:] = source` for bytes that do not overlap. One core cannot use all of the memory's speed."""
+    if source.size < 2 * _PIECE:
+        target[:] = source
+        return
+    pieces = [slice(start, start + _PIECE) for start in range(0, source.size, _PIECE)]
+    jobs = [_copiers().submit(np.copyto, target[piece], source[piece]) for piece in pieces]
+    try:
+        for job in jobs:
+            job.result()
+    finally:  # an interrupt must not leave an array half copied
+        concurrent.futures.wait(jobs)
 
 
 def aligned(nbytes: int) -> np.ndarray:

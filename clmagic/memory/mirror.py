@@ -14,6 +14,7 @@ from clmagic.memory.ranges import Ranges
 from clmagic.memory.traffic import Traffic
 from clmagic.runtime import quirks
 from clmagic.runtime.config import clock
+from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
 
 _WRITABLE = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
@@ -32,16 +33,24 @@ class Replica:
 
 
 class Mirror:
-    """Every byte is current somewhere. `blank` says that all are zero, which a device can arrange itself."""
+    """Every byte is current somewhere. `blank` says that all are zero, which a device can arrange itself.
 
-    __slots__ = ("blank", "current", "data", "replicas", "size")
+    A mirror that is `kept` outlives a launch, so prepared launches may rely on its state.
+    """
 
-    def __init__(self, data: np.ndarray, blank: bool = False) -> None:
+    __slots__ = ("blank", "current", "data", "kept", "replicas", "size")
+
+    def __init__(self, data: np.ndarray, blank: bool = False, kept: bool = False) -> None:
+        self.kept = kept
         self.data = data
         self.size = data.size
         self.blank = blank
         self.current: Ranges = ((0, self.size),) if self.size else ()
         self.replicas: dict[Session, Replica] = {}
+
+    def _changed(self) -> None:
+        if self.kept:
+            clock.replays.clear()
 
     def replica(self, session: Session, align: int = 1) -> Replica:
         if session not in self.replicas:
@@ -71,12 +80,12 @@ class Mirror:
                 else:
                     traffic.upload(session, replica.buffer, a, self.data[a:b])
             replica.current = ranges.add(replica.current, start, stop)
-            clock.replays.clear()
+            self._changed()
 
     def to_host(self, start: int, stop: int, traffic: Traffic) -> None:
         def arrived() -> None:
             self.current = ranges.add(self.current, start, stop)
-            clock.replays.clear()
+            self._changed()
 
         if gaps := ranges.missing(self.current, start, stop):
             for session, replica, a, b in self._holders(gaps):
@@ -116,7 +125,7 @@ class Mirror:
             changed |= self._differs(replica, change(replica.current, start, stop))
         self.blank = False
         if changed:
-            clock.replays.clear()
+            self._changed()
 
     @staticmethod
     def _differs(side: Mirror | Replica, current: Ranges) -> bool:
@@ -137,15 +146,17 @@ class Mirror:
 
     def overwrite(self, data: np.ndarray) -> None:
         self.quiet()
-        self.data[:] = data
+        host.copy(self.data, data)
         self.mark_written(None, 0, self.size)
 
     def retire(self) -> None:
         """Let go of the devices' copies, once no kernel uses them."""
-        clock.replays.clear()
+        self._changed()
         for session in list(self.replicas):
+            pooled = not self.replicas[session].shared
             session.keep_while_busy((self.replicas.pop(session).buffer, self.data))
-            session.own(BufferPool).trim()
+            if pooled and not loader.forked:
+                session.own(BufferPool).trim()
 
     @contextlib.contextmanager
     def moving(self) -> Iterator[Traffic]:

@@ -16,10 +16,10 @@ from clmagic.runtime.session import Session
 class Operand:
     """The kernel works on `mirror`. `source` is copied into it before, and `sink` out of it after.
 
-    A mirror that is `kept` outlives the launch. The callbacks in `after` run when the launch has succeeded.
+    The callbacks in `after` run when the launch has succeeded.
     """
 
-    __slots__ = ("after", "kept", "mirror", "sink", "source")
+    __slots__ = ("after", "mirror", "sink", "source")
 
     def __init__(
         self,
@@ -31,7 +31,6 @@ class Operand:
         self.mirror = mirror
         self.source = source
         self.sink = sink
-        self.kept = kept
         self.after: list[Callable[[], None]] = []
 
     @classmethod
@@ -47,7 +46,7 @@ class Operand:
     @property
     def resident(self) -> bool:
         """The launch may go on after its call has returned."""
-        return self.kept and self.sink is None
+        return self.mirror.kept and self.sink is None
 
     def buffer(self, session: Session, align: int) -> cl.MemoryObject:
         return self.mirror.replica(session, align).buffer
@@ -81,10 +80,10 @@ class Operand:
 
     def commit(self, result: np.ndarray | None) -> None:
         """Stand in for a launch that ran elsewhere on the bytes of `peek`. None if it did not write them."""
-        if self.kept and (newest := self.source if result is None else result) is not None:
+        if self.mirror.kept and (newest := self.source if result is None else result) is not None:
             self.mirror.overwrite(newest)
         if result is not None and self.sink is not None:
-            self.sink[:] = result
+            host.copy(self.sink, result)
 
     def finish(self) -> None:
         for callback in self.after:

@@ -14,8 +14,8 @@ class BufferPool:
 
     def __init__(self, session: Session) -> None:
         device = session.device
-        self._session = session
-        self._pool = MemoryPool(ImmediateAllocator(session.own(Session.new_queue)))
+        self._session, self._queue = session, session.own(Session.new_queue)
+        self._pool = MemoryPool(ImmediateAllocator(self._queue))
         self.limit = min(device.memory // 8, 256 << 20 if device.unified_memory else 4 << 30)
 
     @property
@@ -24,7 +24,11 @@ class BufferPool:
 
     def take(self, nbytes: int) -> cl.Buffer:
         if nbytes <= self.limit:
-            return self._pool.allocate(max(nbytes, 1))
+            managed = self._pool.managed_bytes
+            buffer = self._pool.allocate(max(nbytes, 1))
+            if self._pool.managed_bytes != managed:  # the allocator has enqueued a command that discards its content
+                self._queue.finish()
+            return buffer
         self._pool.free_held()
         return cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, nbytes)
 

@@ -18,8 +18,9 @@ from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session
 
 CHUNK = 4 << 20  # smaller chunks lose more to the interpreter's lock than they gain in overlap
+LEAST_CHUNK = 2 << 20  # unless threads would be idle
 THREADS = 8
-STAGE_FROM = 8 << 20
+STAGE_FROM = 12 << 20  # below this, waking the threads costs more than they save
 
 _Work = Callable[[np.ndarray, Iterator[int]], None]
 
@@ -41,7 +42,7 @@ class Stager:
             for start in starts:
                 if len(mine) >= 2:
                     mine[-2].wait()
-                piece = data[start : start + CHUNK]
+                piece = data[start : start + pair.shape[1]]
                 chunk = pair[len(mine) % 2, : piece.size]
                 chunk[:] = piece
                 mine.append(cl._cl._enqueue_write_buffer(queue, buffer, chunk, offset + start, None, False))
@@ -65,7 +66,7 @@ class Stager:
                 piece[:] = chunk
 
             for turn, start in enumerate(starts):
-                piece = out[start : start + CHUNK]
+                piece = out[start : start + pair.shape[1]]
                 chunk = pair[turn % 2, : piece.size]
                 event = cl._cl._enqueue_read_buffer(queue, buffer, chunk, offset + start, None, False)
                 events.append(event)
@@ -79,15 +80,19 @@ class Stager:
         return events
 
     def _share(self, work: _Work, nbytes: int, label: str, events: list[cl.Event]) -> None:
-        starts = iter(range(0, nbytes, CHUNK))
+        size = min(max(-(-nbytes // len(self._chunks)), LEAST_CHUNK), CHUNK)
+        starts = iter(range(0, nbytes, size))
+        pairs = list(self._chunks[: -(-nbytes // size), :, :size])
+        mine = pairs.pop() if nbytes <= THREADS * CHUNK else None  # too brief for a progress bar, so lend a hand
         with self._lock, Progress(label, nbytes) as progress:
-            pairs = self._chunks[: -(-nbytes // CHUNK)]
             jobs = []
             try:
                 for pair in pairs:
                     jobs.append(self._threads.submit(work, pair, starts))
+                if mine is not None:
+                    work(mine, starts)
                 while concurrent.futures.wait(jobs, 0.1).not_done:
-                    progress.show(min(len(events) * CHUNK, nbytes))
+                    progress.show(min(len(events) * size, nbytes))
             finally:
                 for _ in starts:  # after an interrupt, leave the threads nothing more to take
                     pass

@@ -66,7 +66,9 @@ class Storage:
         return self.fast and self.copy_in
 
     def _new_mirror(self, blank: bool = False) -> Mirror:
-        return Mirror(host.as_bytes(self.array), blank) if self.unified else Mirror(host.aligned(self.array.nbytes))
+        if self.unified:
+            return Mirror(host.as_bytes(self.array), blank, kept=True)
+        return Mirror(host.aligned(self.array.nbytes), kept=True)
 
     def _host_bytes(self) -> np.ndarray:
         return host.as_bytes(np.ascontiguousarray(self.array))
@@ -129,7 +131,7 @@ class Storage:
                 self.array[...] = scatter
             self._relend()
 
-        operand = Operand(self.mirror, source, sink, kept=True)
+        operand = Operand(self.mirror, source, sink)
         operand.after.append(finish)
         return operand
 
@@ -151,6 +153,7 @@ class Storage:
                 for start, stop in pieces if self.primed else [(0, data.size)]:
                     self.mirror.store(session, start, data[start:stop], traffic)
             self.primed = True
+            clock.replays.clear()
 
     def download(self, pieces: Iterable[tuple[int, int]]) -> None:
         with self._lock:
@@ -249,4 +252,10 @@ def own_copy(values: np.ndarray, shape: tuple[int, ...], fast: bool) -> np.ndarr
 
 def new_zeros(shape: tuple[int, ...], dtype: np.dtype, fast: bool) -> np.ndarray:
     sessions = resolve(None) if fast else ()
-    return host.zeros(shape, dtype, next((session for session in sessions if host.copies(session)), None))
+    pinning = next((session for session in sessions if host.copies(session)), None)
+    try:
+        return host.zeros(shape, dtype, pinning)
+    except MemoryError:
+        for session in sessions:
+            give_back(session)
+        return host.zeros(shape, dtype)

@@ -11,6 +11,7 @@ import pyopencl as cl
 
 from clmagic.memory import host
 from clmagic.memory.staging import STAGE_FROM, Stager
+from clmagic.runtime.devices import loader
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session
 
@@ -88,6 +89,7 @@ class Traffic:
         self._open.append(entry)
 
     def _copy(self, kind: str, name: str, session: Session, buffer: cl.Buffer, offset: int, data: np.ndarray) -> None:
+        loader.check()
         queue, up = self.queue_for(session, kind), kind == "copy_in"
         if queue is session.work and not up:
             session.drain()  # a copy that waits behind an endless kernel could never be called off

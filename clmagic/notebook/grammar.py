@@ -41,7 +41,7 @@ def with_continuations(line: str, cell: str) -> str:
         if not row.lstrip().startswith(CONTINUATION):
             break
         more.append(row.strip().removeprefix(CONTINUATION))
-    return " ".join([line, *more])
+    return "\n".join([line, *more])
 
 
 def _outside(line: str, start: int = 0, *, prose: bool = False) -> Iterator[int]:
@@ -91,17 +91,23 @@ def _near(word: str) -> str:
 def parse(line: str) -> Parsed:
     parsed = Parsed()
     flag: Flag | None = None
-    start = 0
+    start, pieces = 0, []
     while True:
         found, end = None, len(line)
         for position in _outside(line, start, prose=flag is None or flag.text):
-            if line[position] == "-" and (found := _flag_at(line, position)):
+            is_comment = (
+                line[position] == "#" and not line[position - 1 : position].strip() and not (flag and flag.text)
+            )
+            if is_comment or (line[position] == "-" and (found := _flag_at(line, position))):
                 end = position
                 break
-        _keep(parsed, flag, line[start:end].strip())
+        pieces.append(line[start:end])
+        if found is None and end < len(line) and (start := line.find("\n", end)) >= 0:
+            continue  # past the comment
+        _keep(parsed, flag, "".join(pieces).replace("\n", " ").strip())
         if found is None:
             return parsed
-        flag, start = found
+        (flag, start), pieces = found, []
 
 
 def _keep(parsed: Parsed, flag: Flag | None, value: str) -> None:

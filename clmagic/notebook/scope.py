@@ -15,10 +15,7 @@ from clmagic.errors import ClError, LaunchError
 from clmagic.notebook import grammar
 
 _IPYTHONS_OWN = re.compile(r"_+|_i+\d*|_\d+|_[iod]h|__\w+__")
-_LATER = {
-    "local_size": "needs `-l`, and is known only to `-a` and `-o`",
-    "num_groups": "needs `-l`, and is known only to `-a` and `-o`",
-}
+_LATER = dict.fromkeys(("local_size", "num_groups"), "needs `-l`")
 
 
 @functools.lru_cache(maxsize=512)
@@ -63,6 +60,8 @@ class Scope:
             shown = expression if len(expression) <= 80 else expression[:79] + "…"
             if isinstance(error, NameError) and error.name:
                 reason = f"`{error.name}` {_LATER.get(error.name, 'is not defined')}."
+                if error.name in _LATER and not flag.startswith(("-a", "-o")):
+                    reason = f"`{error.name}` is known only to `-a` and `-o`."
                 reason += "" if error.name in _LATER else text.near(error.name, self.names())
             elif isinstance(error, SyntaxError):
                 reason = f"it is not a Python expression ({error.msg})."
@@ -71,6 +70,8 @@ class Scope:
             hint = grammar.stray_hint(expression) if isinstance(error, NameError | SyntaxError) else ""
             if isinstance(error, SyntaxError) and re.match(r"\s*(\$|\{\w+\})", expression):
                 hint = " Name variables plainly here, without $."
+            elif isinstance(error, SyntaxError) and re.search(r"\s\w+=(?!=)", expression):
+                hint = " Put a comma before each further `name=`."
             raise failure(f"`{shown}` in `{flag}` cannot be evaluated: {reason}{hint}") from None
 
     def expand(self, value: str, flag: str) -> str:

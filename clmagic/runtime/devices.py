@@ -64,6 +64,7 @@ class Device:
         self.unified_memory = bool(_optional(handle, "host_unified_memory"))
         self._whole = parent is None
         self._key: DeviceKey = parent._key if parent else (self.platform, handle.platform.version, self.name, ordinal)
+        self._twin = f"part{len(_parts)}" if parent else ordinal  # tells it from an earlier one of its name
         self._hash = hash(handle)
 
     @property

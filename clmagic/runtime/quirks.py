@@ -48,6 +48,11 @@ def understates_group_size(device: Device) -> bool:
     return _nvidia(device)
 
 
+def has_32_bit_ranges(device: Device) -> bool:
+    """A global offset of 2**31 or more gives wrong ids, and get_global_size wraps round there too."""
+    return _nvidia(device)
+
+
 def reports_registers(device: Device) -> bool:
     """-cl-nv-verbose logs registers and spills, and the program's binary is PTX text."""
     return _nvidia(device)
@@ -65,6 +70,11 @@ def needs_system_linker(device: Device) -> bool:
 
 def compiles_at_launch(device: Device) -> bool:
     """Each new local size is compiled between enqueueing a kernel and its start."""
+    return _pocl_cpu(device)
+
+
+def miscounts_shared_kernels(device: Device) -> bool:
+    """Two devices that run one program at once, one of them with a global offset, abort on an assertion."""
     return _pocl_cpu(device)
 
 

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import functools
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -71,6 +72,11 @@ class Session:
         return self.queue if self.queue.properties == _PROFILING else self.new_queue()
 
     @functools.cached_property
+    def untimed(self) -> cl.CommandQueue:
+        """For the middle of a long run of kernels: timing each one can cost as much as launching it."""
+        return cl.CommandQueue(self.context, self.device.cl)
+
+    @functools.cached_property
     def copy_queues(self) -> tuple[cl.CommandQueue, cl.CommandQueue]:
         """For a pipeline's uploads and downloads."""
         return self.new_queue(), self.new_queue()
@@ -107,10 +113,21 @@ class Session:
     def wait(self, event: cl.Event, *, brief: bool = False) -> None:
         """Wait for `event`. A `brief` wait saves a thread switch, and cannot be interrupted."""
         if not brief and not is_done(event) and not quirks.runs_in_waiting_thread(self.device):
-            self._finishes(event, -1)
+            self._await(event)
         event.wait()
         if self._lingering:
             self._lingering = [entry for entry in self._lingering if not is_done(entry[0])]
+
+    def _await(self, event: cl.Event) -> None:
+        # Most kernels end sooner than another thread would wake. A CPU device needs this core back early.
+        self.work.flush()
+        until = time.perf_counter() + (3e-4 if self.device.kind == "cpu" else 3e-3)
+        while not is_done(event):
+            if time.perf_counter() > until:
+                self._finishes(event, -1)
+                return
+            if self.device.kind == "cpu":
+                system.relax()
 
     def pace(self) -> None:
         """Call when `backlog` reaches BACKLOG, so that a loop cannot run far ahead of the device."""
@@ -140,7 +157,8 @@ class Session:
     def abandon(self, things: object) -> None:
         """Stop waiting for what has been enqueued, and keep `things` alive until it ends."""
         with contextlib.suppress(cl.Error):
-            queues = (self.work, *self.__dict__.get("copy_queues", ()))
+            queues = [self.work, *self.__dict__.get("copy_queues", ())]
+            queues += [self.untimed] if "untimed" in self.__dict__ else []
             others = [cl.enqueue_marker(queue) for queue in queues[1:]]
             self.last = self._abandoned = cl.enqueue_marker(self.work, wait_for=others)
             self._lingering.append((self.last, things))

@@ -36,6 +36,12 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def relax() -> None:
+    """Let another thread have this core."""
+    if hasattr(os, "sched_yield"):
+        os.sched_yield()
+
+
 def flush_c_streams() -> None:
     _libc.fflush(None)
 
