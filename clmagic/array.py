@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import html
 import itertools
 import math
-import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -14,11 +12,12 @@ import numpy as np
 import pyopencl as cl
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from clmagic import text
+from clmagic import markup, text
 from clmagic.errors import BindingError
 from clmagic.execute.run import Run
 from clmagic.launch import layouts
 from clmagic.launch.chain import compute
+from clmagic.launch.geometry import whole_number
 from clmagic.launch.program import Kernel
 from clmagic.memory import images, pending, views
 from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
@@ -32,9 +31,7 @@ _keys = itertools.count()
 
 
 def _count(value: object, what: str, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise BindingError(f"`{what}` must be a whole number of at least {least}, not {text.brief(value)}.")
-    return int(value)
+    return whole_number(value, f"value of `{what}`", least, BindingError)
 
 
 def _check_dtype(dtype: np.dtype) -> None:
@@ -336,8 +333,8 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         return f"<{what}: {text.volatile(where)}>"
 
     def _repr_html_(self) -> str:
-        what, where = map(html.escape, self._summary())
-        return f'<code>{what}</code> <span style="opacity:.7"><!--‹-->{where}<!--›--></span>'
+        what, where = map(markup.escape, self._summary())
+        return f'<code>{what}</code> <span style="{markup.DIM}">{markup.masked(where)}</span>'
 
 
 def _restore(kind: type[ClArray], values: np.ndarray, flags: dict[str, Any]) -> ClArray:

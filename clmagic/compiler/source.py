@@ -64,7 +64,9 @@ class Source:
 
     @functools.cached_property
     def scan(self) -> Scan:
-        return Scan("\n".join([*self.preamble, *self.options, *(file.text for file in self.files)]))
+        # A header that we could not read may hold anything: these words make every guess take the safe side.
+        unseen = ["## printf get_global_size"] if self.search else []
+        return Scan("\n".join([*self.preamble, *self.options, *(file.text for file in self.files), *unseen]))
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in self.__dict__.items() if name != "scan"}
@@ -146,8 +148,10 @@ def load(
         raise BuildError(f"The source must be a str or a Path, not {type(source).__name__}.")
     if isinstance(include_dirs, str | os.PathLike):
         include_dirs = [include_dirs]
-    plain, macros, folders = _split_options(options)
-    folders += [Path(folder).expanduser() for folder in include_dirs]
+    if defines is not None and not isinstance(defines, Mapping):
+        raise BuildError(f"`defines` takes a dict such as {{'N': 64}}, not {text.brief(defines)}.")
+    plain, macros, folders = _split_options(options or "")
+    folders += [Path(folder).expanduser() for folder in include_dirs or ()]
     for folder in folders:
         if not os.path.isdir(folder):
             raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")

@@ -16,7 +16,7 @@ from clmagic.memory import host
 from clmagic.memory.operand import Operand
 from clmagic.memory.pool import BufferPool, give_back
 from clmagic.memory.traffic import Entry, Traffic
-from clmagic.runtime.session import BACKLOG, Session, is_done
+from clmagic.runtime.session import BACKLOG, Session
 
 
 class Outcome(NamedTuple):
@@ -39,7 +39,7 @@ def execute(
         return launch.run(began)
     except BaseException as error:
         for session in launch.sessions:
-            if isinstance(error, ClError | cl.Error) and (session.last is None or is_done(session.last)):
+            if isinstance(error, ClError | cl.Error):
                 session.keep_while_busy(launch)
             else:
                 session.abandon(launch)

@@ -9,6 +9,7 @@ from clmagic.errors import KernelFault
 from clmagic.execute.executor import execute
 from clmagic.execute.run import Run, Span, busy, history
 from clmagic.guard import checker, guarded
+from clmagic.launch import notes
 from clmagic.launch.job import Job
 from clmagic.launch.policy import Decision, decide
 from clmagic.runtime.output import Printed, capture_stdout
@@ -27,7 +28,7 @@ def run(job: Job, began: float, site: Hashable = None, *, record: bool = True) -
             try:
                 result._spans, result.printed = runner(plan, operands, sessions, began, job.options.timeout)
             except KernelFault as fault:
-                _add_advice(fault, job)
+                fault.args = ("\n".join([str(fault), *notes.after_fault(job, fault.argument)]),)
                 raise
             decision.passed()
         elif plan.prints:
@@ -50,17 +51,3 @@ def run(job: Job, began: float, site: Hashable = None, *, record: bool = True) -
     if record:
         history.append(result)
     return result, decision
-
-
-def _add_advice(fault: KernelFault, job: Job) -> None:
-    """What the binding knows and the guard does not may well be the cause."""
-    advice = [note for note in job.notes if note.startswith("The global size (")]
-    for entry in job.entries:
-        fits_range = (
-            entry.blank and entry.per_item and all(c.geometry.asked == c.geometry.global_size for c in job.calls)
-        )
-        if fits_range and entry.name == fault.argument and not advice:
-            advice.append(
-                f"`-o {entry.name}` has the shape {entry.array.shape}; give another as `-o {entry.name}[...]`."
-            )
-    fault.args = ("\n".join([str(fault), *advice]),)

@@ -10,7 +10,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.compiler.signature import Signature
-from clmagic.errors import LaunchError
+from clmagic.errors import ClError, LaunchError
 from clmagic.execute.plan import Size
 from clmagic.runtime.devices import Device
 
@@ -26,13 +26,13 @@ class Geometry(NamedTuple):
     asked: Size
 
 
-def whole_number(value: object, what: str, least: int) -> int:
+def whole_number(value: object, what: str, least: int, failure: type[ClError] = LaunchError) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         hint = " Use // to divide." if isinstance(value, float | np.floating) else ""
-        raise LaunchError(f"The {what} must be a whole number, not {text.brief(value)}.{hint}")
+        raise failure(f"The {what} must be a whole number, not {text.brief(value)}.{hint}")
     if not least <= int(value) <= MAX_ITEMS:
         shown = value if abs(int(value)) < 10**40 else "far out of range"
-        raise LaunchError(f"The {what} is {shown}; it must be at least {least}, and below 2**63.")
+        raise failure(f"The {what} is {shown}; it must be at least {least}, and below 2**63.")
     return int(value)
 
 

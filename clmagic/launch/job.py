@@ -10,7 +10,7 @@ from clmagic import text
 from clmagic.errors import BindingError, LaunchError
 from clmagic.execute.plan import Plan, Step
 from clmagic.execute.run import Subject
-from clmagic.launch import dividing, geometry, layouts
+from clmagic.launch import dividing, geometry, layouts, notes
 from clmagic.launch.arrays import Entry
 from clmagic.launch.balance import Balancer
 from clmagic.launch.binding import Binder, Call, slot_of
@@ -45,7 +45,7 @@ class Job:
             shares[part.device] += part.stop - part.start
         return tuple(share / sum(shares) for share in shares)
 
-    def subject(self, *notes: str) -> Subject:
+    def subject(self, *more: str) -> Subject:
         first = self.plan.steps[0]
         return Subject(
             tuple([step.kernel for step in self.plan.steps]),
@@ -55,7 +55,7 @@ class Job:
             self.plan.repeat,
             tuple([session.device for session in self.sessions]),
             self.shares,
-            (*self.notes, *notes),
+            (*self.notes, *more),
             self.options.check,
             max([slot.nbytes for slot in self.plan.slots], default=0),
         )
@@ -80,7 +80,7 @@ def prepare(calls: Sequence[Call], options: Options, sessions: Sessions) -> Job:
     _check_limits(job)
     if options.swap:
         _add_swap(job, *options.swap)
-    _add_notes(job)
+    job.notes += notes.about(job)
     if divided and not job.is_empty:
         _divide(job)
     _check_large_ranges(job)
@@ -164,77 +164,6 @@ def _add_swap(job: Job, newest: str, other: str) -> None:
     # A step that writes `newest` from `other` has the newest state in place before its swap.
     in_place = not is_output(other) and (is_output(newest) or all(param.const for _, param, _ in uses[other]))
     job.plan = job.plan._replace(swap=(a, b), swaps=job.plan.repeat - in_place)
-
-
-def _add_notes(job: Job) -> None:
-    options, notes = job.options, job.notes
-    for call, step in zip(job.calls, job.plan.steps, strict=True):
-        size, asked = call.geometry.global_size, call.geometry.asked
-        if 0 in size:
-            notes.append(f"The global size of `{step.kernel}` is {text.extent(size)}, so it did not run.")
-        elif size != asked and "get_global_size" in call.source.scan.words:
-            notes.append(
-                f"The global size was rounded up to {text.extent(size)}, which is what `get_global_size` now returns. "
-                f"If `{step.kernel}` needs {text.extent(asked)}, pass that as an argument."
-            )
-        if len(asked) > 1 and (note := _shape_note(job, call, step)):
-            notes.append(note)
-    if options.repeat > 1 and not options.swap and not options.counter and not _feeds_back(job):
-        notes.append(
-            f"Nothing that {text.names(step.kernel for step in job.plan.steps)} writes is read again, so all "
-            f"{options.repeat} steps give the same result. To feed the output back, add `--swap`; "
-            "to time it, use `--bench`."
-        )
-
-
-def _shape_note(job: Job, call: Call, step: Step) -> str:
-    """A range that was given as an array's shape, unreversed."""
-    asked = call.geometry.asked
-    pairs = [
-        (param, job.entries[slot])
-        for param, arg in zip(call.signature.params, step.args, strict=True)
-        if (slot := slot_of(arg)) is not None
-    ]
-    given = [(param, entry.array.shape) for param, entry in pairs if entry.layout is not None and not entry.blank]
-    for param, shape in given:
-        if shape == asked and param._ctype.kind == "vector" and shape[-1] == param._ctype.length:
-            return (
-                f"The global size {asked} counts the components of `{param.name}`, but each `{param.type}` is one "
-                f"element. For a work-item each, use `{param.name}.shape[-2::-1]`."
-            )
-    models = [param.name for param, shape in given if shape[: len(asked)] == asked]
-    if not models or any(shape[: len(asked)] == asked[::-1] for _, shape in given):
-        return ""
-    note = (
-        f"The global size {asked} is the shape of `{models[0]}`, so get_global_id(0) counts its rows. "
-        f"For it to count columns, use `{models[0]}.shape[::-1]`."
-    )
-    for param, entry in pairs:
-        if entry.blank and entry.array.shape[: len(asked)] == asked[::-1]:
-            note += (
-                f" The new `{param.name}` has shape {entry.array.shape}; `-o {param.name}[{models[0]}]` would match."
-            )
-    return note
-
-
-def _feeds_back(job: Job) -> bool:
-    """Some array is read, by one step, before it is written, by the same or a later one."""
-    read: set[int | None] = set()
-    for call, step in zip(job.calls, job.plan.steps, strict=True):
-        pairs = [
-            (param, slot_of(arg))
-            for param, arg in zip(call.signature.params, step.args, strict=True)
-            if slot_of(arg) is not None
-        ]
-        scan = call.source.scan
-        read |= {
-            slot
-            for p, slot in pairs
-            if p.const or not (p.space == "write_only" or scan.only_assigns(step.kernel, p.name))
-        }
-        if any(not param.const and slot in read for param, slot in pairs):
-            return True
-    return job.plan.prints
 
 
 def _divide(job: Job) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from clmagic import text
 from clmagic.errors import LaunchError
+from clmagic.launch import values
 from clmagic.launch.job import Job
 from clmagic.runtime.cache import Recent
 from clmagic.runtime.config import clock, settings
@@ -71,7 +72,7 @@ def _fingerprint(job: Job, kernels: Hashable) -> Hashable:
         args = [
             arg.value
             for param, arg in zip(call.signature.params, step.args, strict=True)
-            if param.kind != "value" or param._ctype.leaf.name not in ("half", "float", "double")
+            if param.kind != "value" or param._ctype.leaf.name not in values.FLOATS
         ]
         steps.append((call.geometry, *args))
     sizes = [(slot.nbytes, slot.stride) for slot in plan.slots]

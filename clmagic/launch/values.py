@@ -18,10 +18,11 @@ FORMATS = {
     "char": "=b", "uchar": "=B", "short": "=h", "ushort": "=H", "int": "=i", "uint": "=I",
     "long": "=q", "ulong": "=Q", "half": "=e", "float": "=f", "double": "=d", "bool": "=?",
 }  # fmt: skip
+FLOATS = ("half", "float", "double")
 
 
 def is_integer(ctype: CType) -> bool:
-    return ctype.kind == "scalar" and ctype.name not in ("half", "float", "double")
+    return ctype.kind == "scalar" and ctype.name not in FLOATS
 
 
 def pack(value: object, ctype: CType, name: str, taker: str) -> bytes:

@@ -134,7 +134,7 @@ def devices(kind: str | None = None, platform: str | None = None) -> list[Device
         device
         for device in _listed()
         if (kind is None or device.kind == kind.lower())
-        and (platform is None or platform.lower() in platform_words(device))
+        and (platform is None or str(platform).lower() in platform_words(device))
     ]
 
 
