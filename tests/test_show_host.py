@@ -92,6 +92,7 @@ CASES = {
         {"in_": np.array([1, 2], "i4"), "np": np.array([5, 7], "i4")},
         "queue",
     ),
+    "a built-in's name": ("-g 2 -o y", "__kernel void step(__global int *y) { y[1] = 4; }", {}, "y"),
     "pipelined": ("-g 64 -o c --pipeline 2", ADD, {"a": np.arange(64.0), "b": np.ones(64, "f4")}, "c"),
 }
 

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 import pandas as pd
+import pyopencl as cl
 import pytest
 
 import clmagic
@@ -74,6 +75,16 @@ def test_checked_wrong_and_empty_runs_are_left_out(shell, run):
         shell.run("%cl_timings")
     with pytest.raises(LaunchError, match="no times to compare"):
         clmagic.plot(clmagic.history)
+
+
+def test_a_launch_that_waits_for_an_event_is_not_waited_for(shell, run):
+    run()
+    x, gate = clmagic.ClArray(shell["x"], fast=True), cl.UserEvent(clmagic.current().context)
+    x.upload(blocking=False, wait_for=[gate])
+    waiting = shell["spin"].over(64, label="late")(x)
+    assert len(clmagic.timings().versions) == 1
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert waiting.kernel > 0 and clmagic.timings().versions[-1].label == "late"
 
 
 def test_unknown_kernel(shell, run):

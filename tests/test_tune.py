@@ -61,7 +61,7 @@ def test_a_slow_candidate_is_dropped_early():
     tuning = clmagic.tune(MODES, {"MODE": [1, 0]}, args=(np.zeros(64, "i4"),), global_size=64, local=8)
     quick, slow = tuning.candidates
     assert (slow.values, slow.status) == ({"MODE": 0}, "dropped as slow")
-    assert len(slow.times.samples) < len(quick.times.samples)
+    assert len(slow.times.samples) < len(quick.times.samples) and "slower, dropped early" in repr(tuning)
 
 
 def asserts(x):
@@ -108,6 +108,14 @@ def test_restrictions_local_arguments_and_one_build_for_all_local_sizes(device):
     assert tuning.launch.kernel.program._source.options == ()
 
 
+def test_an_output_that_holds_the_answer_already_lets_no_idler_through():
+    source = "__kernel void k(__global float *y) { if (get_global_id(0) < PART) y[get_global_id(0)] = 3; }"
+    for parts, expect in (([4, 8], {"y": 3}), ([8, 4], None)):
+        tuning = clmagic.tune(source, {"PART": parts}, args=(np.full(8, 3, "f4"),), global_size=8, expect=expect)
+        assert fates(tuning) == {4: "wrong", 8: "ok"} and "With `y` zeroed" in tuning.candidates[1].reason
+    assert "It left `x` unchanged" in repr(clmagic.tune(SCALE, {"F": [1]}, args=(np.ones(8, "f4"),), global_size=8))
+
+
 def test_the_budget_stops_the_search():
     tuning = clmagic.tune(SCALE, {"F": range(2, 50)}, args=(np.zeros(8, "f4"),), global_size=8, budget=1e-6)
     assert (tuning.stopped, tuning.best.values, len(tuning.untried)) == ("budget", {"F": 2}, 47)
@@ -141,6 +149,7 @@ def test_finalists_outrank_a_time_from_a_luckier_moment():
         ({"space": {"F": range(10**12)}}, "more than 100,000"),
         ({"space": {"f": [1]}}, "neither the source nor the launch uses it. Did you mean `F`"),
         ({"source": f"#define F 2\n{SCALE}"}, "its own `#define F`"),
+        ({"space": {"x": [1]}}, "`x` is a variable in the source"),
         ({"restrict": lambda F: F > 9}, "leave none of the 1 combination"),
         ({"restrict": "F > 1"}, "Give a function"),
         ({"local": lambda G: G}, "takes `G`, but the tuned names are `F`"),

@@ -22,6 +22,7 @@ SCALE = "__kernel void k(__global float *x) { x[get_global_id(0)] *= F; }"
 
 def test_the_cell_keeps_the_winners_build_and_results(shell, device):
     shell.set(x=np.arange(64, dtype="i4"), calls=np.zeros(1, "i4"), T="mine")
+    clmagic.history.clear()
     cell = (
         "%%cl -g x.size -l T -a tile=T -o partial[num_groups] --tune T=2,4,8,16 --restrict T < 16 --label T={T}\n"
         f"//cl: --expect partial.sum()=x.sum() --expect partial.size=64//T\n{SUMS}"
@@ -32,6 +33,7 @@ def test_the_cell_keeps_the_winners_build_and_results(shell, device):
     assert {each.values["T"]: bool(each.times) for each in run.tuning.candidates} == {2: False, 4: True, 8: True}
     assert np.array_equal(shell["partial"], shell["x"].reshape(-1, best).sum(axis=1))
     assert (shell["calls"][0], shell["T"], run.label, run.local_size) == (1, "mine", f"T={best}", (best,))
+    assert clmagic.timings().versions[-1].samples == run.tuning.best.times.samples
     again = np.zeros(64 // best, "i4")
     shell["sums"].over(64, local=best)(shell["x"], again, best, shell["calls"])
     assert np.array_equal(again, shell["partial"])
@@ -60,6 +62,8 @@ def test_tuned_names_reach_defines_and_the_winner_can_be_benchmarked(shell):
         ("--tune F=2,3 --restrict G > 1", LaunchError, "`G` is not defined"),
         ("--tune F=2,3 --expect x=4", LaunchError, "No candidate works"),
         ("--tune F=2,3 --expect y=4", LaunchError, "`y` is not defined"),
+        ("--tune F=range(999) -l nothing", LaunchError, "`nothing` is not defined"),
+        ("--tune F=range(999) --flops nothing", LaunchError, "`nothing` is not defined"),
         ("--tune F=2,3 -D x=", BuildError, "The build failed"),
     ],
 )

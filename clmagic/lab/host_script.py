@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from clmagic.compiler import driver
 from clmagic.compiler.ctype import SCALARS
 from clmagic.compiler.signature import Param
 from clmagic.compiler.source import File, Source
@@ -66,7 +67,11 @@ class _Writer:
             "cltypes.": "from pyopencl import cltypes",
         }
         head = [line for word, line in imports.items() if word in code]
-        return "\n".join([*head, "", *_sources(self.source), "", "", code, ""])
+        return "\n".join([*head, "", *_sources(self.source, self._renamed()), "", "", code, ""])
+
+    def _renamed(self) -> list[str]:
+        names = driver.binary(self.job.sessions[0], self.source).names
+        return [name for name in self.kernels if names[name] != name]
 
     def _build(self) -> Iterator[str]:
         options = [repr(option) for option in (*self.source.options, *(f"-I{path}" for path in self.source.search))]
@@ -171,14 +176,17 @@ def _listed(items: list[str]) -> str:
     return f"[{', '.join(items)}]"
 
 
-def _sources(source: Source) -> Iterator[str]:
+def _sources(source: Source, renamed: list[str]) -> Iterator[str]:
+    """`renamed` are kernels with the name of a built-in function, which the driver changes by a macro."""
+
     def relinked(file: File) -> str:
         code = file.text
         for start, end, index in reversed(file.includes):
             code = f'{code[:start]}"header{index}.h"{code[end:]}'
         return code
 
-    yield f"SOURCE = {_quoted(chr(10).join([*source.preamble, relinked(source.files[0])]))}"
+    lines = [*(f"#undef {name}" for name in renamed), *source.preamble, relinked(source.files[0])]
+    yield "SOURCE = " + _quoted("\n".join(lines))
     if len(source.files) > 1:
         yield "HEADERS = {"
         yield from (f'    "header{i}.h": {_quoted(relinked(file))},' for i, file in enumerate(source.files[1:], 1))
@@ -232,7 +240,7 @@ def _laid_out(name: str, entry: Entry) -> Iterator[str]:
 
 def _literal(value: np.ndarray | np.generic) -> str:
     if isinstance(value, np.ndarray):
-        return _listed([_literal(item) for item in value])
+        return _listed([_literal(item) for item in value]) if value.ndim else _literal(value[()])
     if value.dtype.names:
         return f"({''.join(f'{_literal(value[name])}, ' for name in value.dtype.names)})"  # type: ignore[index]
     if value.dtype.kind == "c":

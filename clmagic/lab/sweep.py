@@ -224,7 +224,7 @@ def _time_python(
     function: Callable[..., object], budget: float, size: Any, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> Point:
     """The function works on copies. Those that its first call changes are put back before each later one."""
-    originals = {id(value): value for value in (*positional, *named.values()) if hasattr(value, "__array__")}
+    originals = {id(v): v for v in (*positional, *named.values()) if hasattr(v, "__array__") and not np.isscalar(v)}
     copied = {key: copy.copy(v) if isinstance(v, np.ndarray) else np.array(v) for key, v in originals.items()}
     call = functools.partial(
         function,

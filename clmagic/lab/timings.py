@@ -9,7 +9,7 @@ from typing import Any
 
 from clmagic import text
 from clmagic.errors import LaunchError
-from clmagic.execute.run import Run, Subject, history
+from clmagic.execute.run import Deferred, Run, Subject, history
 from clmagic.launch.measuring.benchmark import Benchmark
 from clmagic.launch.measuring.results import (
     FEW,
@@ -62,11 +62,9 @@ class Version(Times):
             return "baseline"
         if self.within_noise:
             return "within noise"
-        return (
-            f"{text.figure(self.speedup)}× faster"
-            if self.speedup > 1
-            else f"{text.figure(ratio(1, self.speedup))}× slower"
-        )
+        rough = "roughly " if min(len(self.samples), len(self.first.samples)) < FEW else ""
+        factor, way = (self.speedup, "faster") if self.speedup > 1 else (ratio(1, self.speedup), "slower")
+        return f"{rough}{text.figure(factor)}× {way}"
 
     def _lines(self) -> list[str]:
         """What a diff compares: how it was built and launched, then the source and its headers."""
@@ -157,7 +155,9 @@ def _workload(subject: Subject) -> tuple[int, int]:
 
 
 def _kernel_times(runs: Sequence[Run]) -> tuple[float, ...]:
-    """A guarded run meets cold memory, so it counts only while there is nothing better."""
+    """A search has timed its winner well. A guarded run meets cold memory, so it is the last resort."""
+    if tuning := getattr(runs[-1], "tuning", None):
+        return tuple(tuning.best.times.samples)
     direct = [run for run in runs if not run.guarded]
     return tuple(run.kernel for run in (direct if len(direct) >= FEW else runs))
 
@@ -185,9 +185,12 @@ def _diffs(versions: Sequence[Version]) -> list[Fold]:
     return folds
 
 
-def timed(runs: Iterable[Run]) -> list[Run | Benchmark]:
+def timed(runs: Iterable[Run | Benchmark]) -> list[Run | Benchmark]:
     """The runs that were on a device and not found wrong, with each benchmark in place of its run."""
-    found = [getattr(run, "benchmark", None) or run for run in runs if not getattr(run, "mismatched", False)]
+    ended = [
+        run for run in runs if not isinstance(run, Deferred) or (run._future.done() and not run._future.exception())
+    ]
+    found = [getattr(run, "benchmark", None) or run for run in ended if not getattr(run, "mismatched", False)]
     return [each for each in found if not each._subject.checked and 0 not in each._subject.global_size]
 
 

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
-from traitlets import Bool, Enum, Integer, observe
+from traitlets import Bool, Enum, Integer, TraitType
 
+from clmagic import text
+from clmagic.errors import DeviceError
 from clmagic.notebook import completion, flags, grammar
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.scope import Scope
@@ -25,19 +27,36 @@ def _calm_interrupts() -> Iterator[None]:
         raise
 
 
+class _Setting(TraitType):
+    """A trait whose value lives in `clmagic.settings`, so that the two cannot disagree."""
+
+    def get(self, obj: Any, cls: Any = None) -> Any:
+        return getattr(settings, str(self.name))
+
+    def set(self, obj: Any, value: Any) -> None:
+        setattr(settings, str(self.name), self._validate(obj, value))
+
+
+class _EnumSetting(_Setting, Enum): ...
+
+
+class _IntegerSetting(_Setting, Integer): ...
+
+
+class _BoolSetting(_Setting, Bool): ...
+
+
 @magics_class
 class ClMagics(Magics):
     """The defaults of `%%cl`."""
 
-    guard = Enum(GUARD_MODES, "auto", help="Which launches run in the guard's worker.").tag(config=True)
-    guard_limit = Integer(1 << 30, min=0, help="The most bytes of arrays that the guard copies.").tag(config=True)
-    zero_copy = Bool(settings.zero_copy, help="Use arrays in place on devices that share host memory.").tag(config=True)
+    guard = _EnumSetting(GUARD_MODES, "auto", help="Which launches run in the guard's worker.").tag(config=True)
+    guard_limit = _IntegerSetting(1 << 30, min=0, help="The most bytes of arrays that the guard copies.").tag(
+        config=True
+    )
+    zero_copy = _BoolSetting(True, help="Use arrays in place on devices that share host memory.").tag(config=True)
     plot = Bool(False, help="Draw the timeline of every run, as --plot does.").tag(config=True)
     quiet = Bool(False, help="Show only problems and printf output, as -q does.").tag(config=True)
-
-    @observe("guard", "guard_limit", "zero_copy")
-    def _pass_on(self, change: Any) -> None:
-        setattr(settings, change["name"], change["new"])
 
     @property
     def _scope(self) -> Scope:
@@ -75,6 +94,10 @@ class ClMagics(Magics):
         elif words == "--reset":
             selection.reset()
             picker.in_use().show()
+        elif words.startswith("--"):
+            raise DeviceError(
+                f"`%cl_device` has no flag {text.brief(words)}. It takes `--list`, `--reset` or a selector."
+            )
         else:
             selection.use(request.selector_of(grammar.unquoted(words), self._scope))
             picker.in_use().show()

@@ -16,6 +16,7 @@ from clmagic.errors import LaunchError
 from clmagic.lab import expect, inspection
 from clmagic.lab.timings import timings
 from clmagic.lab.tuning import space
+from clmagic.lab.tuning.judge import Judge
 from clmagic.lab.tuning.outcome import Tuning
 from clmagic.lab.tuning.search import Problem, search
 from clmagic.lab.tuning.space import Values
@@ -37,7 +38,7 @@ _NEXT_AXIS = re.compile(r"(?<=[^\s,(])\s+(?=\w+\s*=(?!=))")
 _SHAPE_THE_LAUNCH = ("global", "local", "offset", "out", "arg", "repeat", "pipeline", "define", "options", "include")
 
 
-def _number(flags: Parsed, name: str, scope: Scope) -> Any:
+def number(flags: Parsed, name: str, scope: Scope) -> Any:
     expression = flags.one(name)
     return None if expression is None else scope.evaluate(expression, f"--{name}")
 
@@ -46,8 +47,8 @@ def aims_of(flags: Parsed, scope: Scope) -> benchmark.Aims | None:
     """What to benchmark, if anything. With `--tune`, the budget is the search's."""
     if not any(name in flags for name in ("bench", "flops", "bytes")):
         return None
-    budget = None if "tune" in flags else _number(flags, "budget", scope)
-    return benchmark.aims(_number(flags, "flops", scope), _number(flags, "bytes", scope), budget, "--")
+    budget = None if "tune" in flags else number(flags, "budget", scope)
+    return benchmark.aims(number(flags, "flops", scope), number(flags, "bytes", scope), budget, "--")
 
 
 def _names_in(expressions: Iterable[str]) -> set[str]:
@@ -110,7 +111,9 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
         lambda values: all(scope.with_names(values).evaluate(rule, "--restrict") for rule in flags.all("restrict")),
     )
     used = _names_in(value for name in _SHAPE_THE_LAUNCH for value in flags.all(name))
-    space.check_effect(axes, source_in(scope.with_names(combinations[0])), used)
+    first = scope.with_names(combinations[0])
+    space.check_effect(axes, source_in(first), used)
+    aims_of(flags, first)  # a slip there must not wait for the end of the search
     pairs = [grammar.sides(value, "--expect") for value in flags.all("expect")]
     fixed = {
         want: expect.snapshot(scope.evaluate(want, "--expect")) for _, want in pairs if not _names_in([want]) & {*axes}
@@ -133,12 +136,10 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
         source_for,
         resolve(request.selector_of(flags.one("device"), scope)),
         bind,
-        verify if pairs else None,
-        bool(_names_in(flags.all("expect")) & {*axes}),
-        tolerances,
-        positive(_number(flags, "timeout", scope), "--timeout", "seconds"),
+        Judge(verify if pairs else None, tolerances, varies=bool(_names_in(flags.all("expect")) & {*axes})),
+        positive(number(flags, "timeout", scope), "--timeout", "seconds"),
     )
-    return search(problem, axes, combinations, positive(_number(flags, "budget", scope), "--budget", "seconds"))
+    return search(problem, axes, combinations, positive(number(flags, "budget", scope), "--budget", "seconds"))
 
 
 def inspections(program: Program, job: Job | None) -> list[inspection.Inspection]:
@@ -158,8 +159,9 @@ def add(page: Page, result: Result) -> None:
 def after_tuning(tuning: Tuning, winner: Page) -> Page:
     """The search, then the report of its winner. Another may win next time, so all of that is volatile."""
     page, said = Page(), winner.bundle()
-    add(page, tuning)
-    page.add(f'<div style="margin-top:6px">{said["text/html"]}</div>', said["text/plain"] or " ", volatile=True)
+    title, _, table = repr(tuning).partition("‹")
+    page.add(tuning._repr_html_(), title + text.volatile(f"{table}\n{said['text/plain']}".rstrip()))
+    page.add(f'<div style="margin-top:6px">{said["text/html"]}</div>', None, volatile=True)
     return page
 
 

@@ -17,8 +17,9 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
+from clmagic.lab.tuning.judge import Outputs
 from clmagic.lab.tuning.outcome import Candidate, Tuning
-from clmagic.lab.tuning.search import Outputs, Record, Search, finalists, in_order
+from clmagic.lab.tuning.search import Record, Search, finalists, in_order
 from clmagic.lab.tuning.space import Values
 from clmagic.lab.tuning.task import Task, Variant
 
@@ -95,7 +96,7 @@ class _Dispatcher:
         self.running: dict[Future[Reply | None], tuple[_Lane, Order]] = {}
         self._id, self._variant_of, self._record = uuid.uuid4().hex, variant_of, record
         self._lanes, self._idle = lanes, list(lanes)
-        self._parcels = {"task": task}
+        self._parcels: dict[str, object] = {"task": task}
         self._needs_reference = task.expected is None
 
     def run(self, combinations: Sequence[Values]) -> None:
@@ -144,7 +145,7 @@ class _Dispatcher:
             again = [each.values for each in reply.candidates] if order.final else []
             self.candidates = [each for each in self.candidates if each.values not in again] + reply.candidates
             if self._needs_reference and reply.reference is not None:
-                self._parcels["reference"], self._needs_reference = reply.reference, False  # type: ignore[assignment]
+                self._parcels["reference"], self._needs_reference = reply.reference, False
         self._record.show(self.candidates)
 
 
@@ -198,11 +199,11 @@ def _run(order: Order, contents: dict[str, Any]) -> Reply:
     search = Search(task.problem(lambda values: variants[tuple(values.values())]))
     device = search.problem.sessions[0].device
     search.device = f"{device.name} ({text.count(device.compute_units, 'unit')}, driver {device.driver})"
-    search.reference, search.rival = contents.get("reference"), order.rivals.get(search.device)
+    search.judge.reference, search.rival = contents.get("reference"), order.rivals.get(search.device)
     if order.final in (None, search.device):
         search.run([values for values, _ in order.batch], deadline, lambda: None, final=bool(order.final))
     is_wanted = task.expected is None and "reference" not in order.needs
-    return Reply(search.name, search.device, search.candidates, search.reference if is_wanted else None)
+    return Reply(search.name, search.device, search.candidates, search.judge.reference if is_wanted else None)
 
 
 def _writable(args: dict[Any, Any]) -> dict[Any, Any]:

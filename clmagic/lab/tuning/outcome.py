@@ -33,7 +33,7 @@ class Candidate:
     """One combination of `values`, as it fared on `device`. Only one that was right has `times`.
 
     `status` is "ok", "dropped as slow", "failed to build", "could not launch", "crashed", "timed out" or
-    "wrong". A `finalist` was timed again at the end, in turns with its closest rivals.
+    "wrong", and `reason` says more. A `finalist` was timed again at the end, in turns with its closest rivals.
     """
 
     values: Values
@@ -140,13 +140,19 @@ class Tuning(Result):
         if len(shown) < len(self.candidates):
             listed = self.candidates[:_FOLDED]
             folds.append(
-                Fold(f"{len(listed):,} of {len(self.candidates):,} candidates", text.table(self._rows(listed)))
+                Fold(
+                    f"{'All' if listed == self.candidates else 'The first'} {len(listed):,} candidates",
+                    text.table(self._rows(listed)),
+                )
             )
         return Sheet(f"Tuning of `{self.name}` over {text.names(self.space)}", self._rows(shown), self._notes(), folds)
 
     def _notes(self) -> list[str]:
         winners = self.winners
-        notes = [f"Best on {device}: `{space.describe(each.values)}`." for device, each in sorted(winners.items())]
+        notes = [
+            f"Best on {device}: `{space.describe(each.values)}`. {each.reason}".strip()
+            for device, each in sorted(winners.items())
+        ]
         notes.append(self._tally())
         if self.stopped:
             cause = "Interrupted" if self.stopped == "interrupt" else "The budget ran out"
@@ -168,6 +174,6 @@ def _against(candidate: Candidate, winner: Candidate) -> str:
     if candidate is winner:
         return "best"
     factor = ratio(candidate.times.median, winner.times.median)
-    if candidate.status == OK and (factor < 1 or within_noise(candidate.times, winner.times)):
+    if factor < 1 or within_noise(candidate.times, winner.times):
         return "within noise"
     return f"{text.figure(factor)}× slower" + (", dropped early" if candidate.status == SLOW else "")

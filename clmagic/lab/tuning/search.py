@@ -17,30 +17,26 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import numpy as np
-
 from clmagic import text
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
 from clmagic.guard.faults import UNCHANGED
-from clmagic.lab.expect import expect
 from clmagic.lab.tuning import outcome, space
+from clmagic.lab.tuning.judge import Judge
 from clmagic.lab.tuning.outcome import Candidate, Tuning
 from clmagic.lab.tuning.space import Values
 from clmagic.lab.tuning.station import Effort, Hung, Station
 from clmagic.launch.job import Job
 from clmagic.launch.measuring.results import Times
 from clmagic.launch.program import Program
-from clmagic.memory import host
 from clmagic.runtime import system
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.selection import Sessions
 
-Outputs = dict[str, np.ndarray]
-
 TIMEOUT = 10.0
 _HOPELESS, _LEAST_LIMIT = 20, 2.0  # a kernel is stopped after so many times the best, and so many seconds
 _ROUND = 3.0  # seconds of building between timings
+_BRIEF = 0.05  # seconds of samples
 _STATIONS = 8
 _PATIENCE = 5
 _HOST_MEMORY = 8 << 30  # for all stations' copies of the arrays
@@ -48,17 +44,12 @@ _FINALISTS, _CLOSE, _TURNS = 4, 1.15, 3
 
 
 class Problem(NamedTuple):
-    """`bind` makes a candidate's Job. `verify` raises a MismatchError if the results in a Job's arrays are
-    wrong; without it they are held against the first candidate's, within `tolerances`. If `verify` `varies`,
-    it depends on the values too.
-    """
+    """`bind` makes a candidate's Job. `timeout` is for one launch."""
 
     source_for: Callable[[Values], Source]
     sessions: Sessions
     bind: Callable[[Values, Program], Job]
-    verify: Callable[[Values, Job], None] | None
-    varies: bool
-    tolerances: dict[str, float | None]
+    judge: Judge
     timeout: float | None
 
 
@@ -68,12 +59,11 @@ class _Ready(NamedTuple):
     values: Values
     job: Job
     station: Station
+    doubt: str
 
 
 class Search:
-    """`reference` has the first right candidate's outputs, and `rival` the best time so far. Either may be set
-    beforehand, from another part of the same search.
-    """
+    """`rival` is the best time so far. It may be set beforehand, from another part of the same search."""
 
     def __init__(self, problem: Problem, workers: int | None = None) -> None:
         if len(problem.sessions) > 1:
@@ -83,7 +73,7 @@ class Search:
         self.problem, self.device = problem, problem.sessions[0].device.label
         self.name = ""
         self.candidates: list[Candidate] = []
-        self.reference: Outputs | None = None
+        self.judge = problem.judge
         self.rival: float | None = None
         self.common_error: ClError | None = None  # the one refusal that all candidates so far have met
         self._workers = workers
@@ -98,8 +88,9 @@ class Search:
         queue = deque(waiting)
         try:
             while queue and (not self.candidates or time.perf_counter() < deadline):
-                for ready in self._prepare_round(queue, deadline, on_progress):
-                    self._time(ready)
+                waiting_turn = self._prepare_round(queue, deadline, on_progress)
+                for last_chance in (False, True):
+                    waiting_turn = [ready for ready in waiting_turn if not self._time(ready, last_chance)]
                     on_progress()
             if final:
                 self._settle()
@@ -108,7 +99,7 @@ class Search:
                 station.close()
 
     def _prepare_round(self, queue: deque[Values], deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
-        if self.reference is None:  # one at a time, so that it is always the same candidate that comes first
+        if self.judge.reference is None:  # one at a time, so that it is always the same candidate that comes first
             found = self._prepare(queue.popleft(), self._stations[0])
             on_progress()
             return [found] if found else []
@@ -167,31 +158,16 @@ class Search:
                 raise LaunchError("The global size is 0.")
             self.name = ", ".join(step.kernel for step in job.plan.steps)
             self._nbytes = sum(slot.nbytes for slot in job.plan.slots)
-            trial = station.run(job, self._limit())
+            evidence = self.judge.try_out(job, lambda trial: station.run(trial, self._limit()))
         except (BuildError, BindingError, LaunchError, KernelFault) as error:
             self._fail(values, error)
             return None
         try:
-            self._verify(values, trial)
+            self.judge.check(values, evidence)
         except MismatchError as error:
             self._fail(values, error)
             return None
-        return _Ready(values, job, station)
-
-    def _verify(self, values: Values, trial: Job) -> None:
-        outputs, reference = outputs_of(trial), self.reference
-        if reference is not None and not self.problem.varies and _identical(outputs, reference):
-            return
-        if self.problem.verify:
-            with self._user_code:
-                self.problem.verify(values, trial)
-        elif reference is not None:
-            if outputs.keys() != reference.keys():
-                raise MismatchError(f"It writes {text.names(outputs)}, not {text.names(reference)}.")
-            for name, array in outputs.items():
-                expect(array, reference[name], name=f"`{name}`", **self.problem.tolerances)
-        if reference is None:
-            self.reference = outputs
+        return _Ready(values, job, station, evidence.doubt)
 
     def _fail(self, values: Values, error: ClError) -> None:
         if self._stopping:  # it is our own doing
@@ -199,32 +175,40 @@ class Search:
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), outcome.NO_LAUNCH)
         self.candidates.append(Candidate(values, self.device, status, reason=_reason(error)))
         if status in (outcome.NO_BUILD, outcome.NO_LAUNCH):
-            is_alike = self.reference is None and len({each.reason for each in self.candidates}) == 1
+            is_alike = self.judge.reference is None and len({each.reason for each in self.candidates}) == 1
             self.common_error = (self.common_error or error) if is_alike else None
-            if is_alike and isinstance(error, BindingError) and len(self.candidates) == _PATIENCE:
+            is_hopeless = isinstance(error, BindingError) or isinstance(error.__context__, NameError | SyntaxError)
+            if is_alike and is_hopeless and len(self.candidates) == _PATIENCE:
                 raise error  # such as a missing variable, which no value will mend
         else:
             self.common_error = None
 
-    def _time(self, ready: _Ready) -> None:
+    def _time(self, ready: _Ready, last_chance: bool) -> bool:
+        """False if it deserves a second look: on a CPU, other work can spoil a brief one."""
         laps = 5 if (self.rival or math.inf) < 0.05 else 3
         try:
             timed = ready.station.time(ready.job, Effort(laps, 0.02, self.rival), self._limit())
         except (BuildError, LaunchError, KernelFault) as error:
             self._fail(ready.values, error)
-            return
+            return True
+        on_cpu = self.problem.sessions[0].device.kind == "cpu"
+        if timed.dropped and on_cpu and sum(timed.samples) < _BRIEF and not last_chance:
+            return False
         times, status = Times(timed.samples), outcome.SLOW if timed.dropped else outcome.OK
-        self.candidates.append(candidate := Candidate(ready.values, self.device, status, times, clock=timed.clock))
+        self.candidates.append(
+            candidate := Candidate(ready.values, self.device, status, times, ready.doubt, timed.clock)
+        )
         self.rival = min(self.rival or math.inf, times.median)
         self._contenders[candidate] = ready
         self._contenders = {each: self._contenders[each] for each in finalists(self._contenders)}
+        return True
 
     def _settle(self) -> None:
         """The machine's speed drifts over a search, so the closest rivals take turns."""
         samples: dict[Candidate, list[float]] = {each: [] for each in self._contenders}
         for _ in range(_TURNS if len(samples) > 1 else 0):
             for each in list(samples):
-                _, job, station = self._contenders[each]
+                _, job, station, _ = self._contenders[each]
                 try:
                     samples[each] += station.time(job, Effort(2, 0.02), self._limit()).samples
                 except (BuildError, LaunchError, KernelFault) as error:
@@ -248,20 +232,6 @@ def finalists(candidates: Iterable[Candidate]) -> list[Candidate]:
     """Of candidates on one device, those that might be the best."""
     timed = sorted(((each.times, each) for each in candidates if each.times), key=lambda pair: pair[0].median)
     return [each for times, each in timed if min(times.samples) <= _CLOSE * timed[0][0].median][:_FINALISTS]
-
-
-def outputs_of(trial: Job) -> Outputs:
-    """The written arrays by name. Of two that are swapped, the second holds only an older state."""
-    spare = trial.plan.swap[1] if trial.plan.swap else None
-    return {entry.name: entry.array for i, entry in enumerate(trial.entries) if entry.returns and i != spare}
-
-
-def _identical(one: Outputs, other: Outputs) -> bool:
-    return one.keys() == other.keys() and all(
-        (a.shape, a.dtype) == (other[name].shape, other[name].dtype)
-        and np.array_equal(host.as_bytes(a), host.as_bytes(other[name]))
-        for name, a in one.items()
-    )
 
 
 def _reason(error: ClError) -> str:
@@ -320,6 +290,6 @@ def search(
             running.run(in_order(combinations), record.deadline, lambda: record.show(running.candidates), final=True)
     except KeyboardInterrupt:
         interrupted = True
-    if running.common_error and running.reference is None and not interrupted:
+    if running.common_error and problem.judge.reference is None and not interrupted:
         raise running.common_error
-    return record.conclude(running.name, running.candidates, interrupted, problem.verify is None)
+    return record.conclude(running.name, running.candidates, interrupted, problem.judge.verify is None)

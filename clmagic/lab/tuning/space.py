@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.compiler.scan import blank_comments
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
 
@@ -61,17 +62,21 @@ def combinations(axes: Mapping[str, list[Any]], allows: Callable[[Values], objec
 
 def check_effect(names: Iterable[str], source: Source, elsewhere: Collection[str]) -> None:
     """Refuse a name whose values would all time the same thing. `elsewhere` are those that the launch uses."""
-    code = "\n".join(file.text for file in source.files)
-    directives = "\n".join(re.findall(r"^[ \t]*#.*", source.scan.code, re.MULTILINE))
+    code = blank_comments("\n".join(file.text for file in source.files))
     for name in names:
-        own = rf"#\s*define\s+{name}\b"
-        if re.search(own, code) and re.search(own, directives.replace("\n".join(source.preamble), "", 1)):
-            if not re.search(rf"(ifn?def|defined)[\s(]*{name}\b", directives):
-                raise LaunchError(
-                    f"The source has its own `#define {name}`, which would override every tuned value.\n"
-                    f"Remove that line, or put it between `#ifndef {name}` and `#endif`."
-                )
-        elif name not in elsewhere and not _reaches(name, source):
+        if re.search(rf"(#\s*ifn?def|\bdefined)[\s(]+{name}\b", code):
+            continue
+        if re.search(rf"#\s*define\s+{name}\b", code):
+            raise LaunchError(
+                f"The source has its own `#define {name}`, which would override every tuned value.\n"
+                f"Remove that line, or put it between `#ifndef {name}` and `#endif`."
+            )
+        if re.search(rf"\b(u?(char|short|int|long)|float|double|size_t)\d*[ \t*]+{name}\s*[,;=)]", code):
+            raise LaunchError(
+                f"`{name}` is a variable in the source, and a tuned name is a macro, which would replace it.\n"
+                f"Tune another name, and pass that:  --tune {name}_VALUE=... -a {name}={name}_VALUE"
+            )
+        if name not in elsewhere and not _reaches(name, source):
             words = [word for word in (*source.scan.words, *elsewhere) if word.isidentifier()]
             raise LaunchError(
                 f"`{name}` is tuned, but neither the source nor the launch uses it.{text.near(name, words)}"

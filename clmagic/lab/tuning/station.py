@@ -81,11 +81,11 @@ class Station:
             raise BuildError(f"The compiler {fate}.") from None
         return _Described(source, self._session, description)
 
-    def run(self, job: Job, limit: float) -> Job:
-        """Run `job` once between fences, on copies. Returns the job of those copies, which hold the results."""
+    def run(self, job: Job, limit: float) -> None:
+        """Run `job` once, between fences."""
         self._session.check_linker()
-        worker, trial = self._worker, copies.on_copies(job)
-        operands = [entry.operand() for entry in trial.entries]
+        worker = self._worker
+        operands = [entry.operand() for entry in job.entries]
         try:
             _, commit = guarded.exchange(
                 worker, inside.run, job.plan, operands, job.sessions, time.perf_counter(), limit
@@ -97,7 +97,6 @@ class Station:
         commit()
         for operand in operands:
             operand.finish()
-        return trial
 
     def time(self, job: Job, effort: Effort, limit: float) -> Timed:
         """`limit` is for one launch. The arrays stay in the worker for the next job that has the same."""

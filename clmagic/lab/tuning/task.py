@@ -12,7 +12,8 @@ from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError, MismatchError
 from clmagic.lab.expect import expect
 from clmagic.lab.tuning import space
-from clmagic.lab.tuning.search import Problem, outputs_of
+from clmagic.lab.tuning.judge import Judge, outputs_of
+from clmagic.lab.tuning.search import Problem
 from clmagic.lab.tuning.space import Values
 from clmagic.launch.job import Job
 from clmagic.launch.launch import Launch
@@ -50,8 +51,8 @@ class Task:
             return launch_of(program, self.kernel, variant)._prepare(positional, named)
 
         source_for = functools.partial(space.source_for, self.source)
-        verify = None if self.expected is None else self._verify
-        return Problem(source_for, resolve(self.device), bind, verify, False, self.tolerances, self.timeout)
+        judge = Judge(None if self.expected is None else self._verify, self.tolerances)
+        return Problem(source_for, resolve(self.device), bind, judge, self.timeout)
 
     def _verify(self, _: Values, trial: Job) -> None:
         outputs = outputs_of(trial)

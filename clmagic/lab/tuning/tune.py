@@ -86,7 +86,7 @@ def tune(
     else:
         _check_portable(task)
         tuning = cluster.share(task, variant_of, combinations, Record(axes, combinations, budget), executor, workers)
-    tuning._launch = functools.partial(_launch, code, kernel, sizes, None if executor else device)
+    tuning._launch = functools.partial(_launch, code, kernel, sizes, device if executor is None else None)
     return tuning
 
 

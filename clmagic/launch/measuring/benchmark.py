@@ -84,7 +84,7 @@ class Benchmark(Result, Times):
         how = f"median of {len(self.samples):,}, by {'the wall clock' if self._doubt else 'device events'}"
         rows = [["kernel", median_and_spread(self), f"{how}, on {' + '.join(d.label for d in self._subject.devices)}"]]
         if calls := self.with_transfers:
-            rows.append(["with transfers", median_and_spread(calls), f"median of {len(calls.samples):,} whole calls"])
+            rows.append(["with transfers", median_and_spread(calls), f"median of {len(calls.samples):,}, whole calls"])
         top = self.ceilings
         if speed := self.flops_per_second:
             rows.append(["arithmetic", rate(speed, "FLOP"), _share(speed, top.flops, "FLOP") if top else ""])
@@ -147,12 +147,12 @@ class Trial:
     def measure(self, wanted: Aims) -> Benchmark:
         job = self._timed
         with Stopwatch(job.plan, self._arrays, job.sessions).timing(job.plan) as lap:
-            lap()  # a driver may compile here
-            repeat(lap, _WARM_UP * wanted.budget, 0)
+            first = lap()  # a driver may compile here
+            repeat(lap, _WARM_UP * wanted.budget - min(first.events, first.wall), 0)
             samples, doubt = read_clocks(repeat(lap, _KERNELS * wanted.budget, FEW), job.plan)
         calls = self._whole_calls(_CALLS * wanted.budget, min(samples) > wanted.budget) if self._all_numpy else None
         top = None
-        if (wanted.flops or wanted.bytes) and len(job.sessions) == 1:
+        if (wanted.flops or wanted.bytes) and len(job.sessions) == 1 and job.sessions[0].device.kind != "simulator":
             types = {param._ctype.leaf.name for call in job.calls for param in call.signature.params}
             top = ceilings.of(job.sessions[0], "double" if "double" in types else "float")
         subject = job.subject()._replace(checked=False)

@@ -46,7 +46,7 @@ class Times:
 
 
 def median_and_spread(times: Times) -> str:
-    spread = f" ± {50 * times.spread / times.median:.1f}%" if len(times.samples) >= FEW and times.median else ""
+    spread = f" ± {percent(times.spread / times.median / 2)}" if len(times.samples) >= FEW and times.median else ""
     return text.seconds(times.median) + spread
 
 

@@ -62,7 +62,7 @@ class Stopwatch:
         """A function that launches `plan` once. What the kernels print is dropped."""
         work = [(self._sessions[part.device], part) for part in plan.parts] or [(self._sessions[0], None)]  # type: ignore[list-item]
         written = [index for index, slot in enumerate(plan.slots) if slot.written and slot.nbytes]
-        read_back = [index for index in written if _is_read(plan, index)]
+        read_back = [index for index in written if is_read(plan, index)]
 
         def lap() -> Lap:
             self._restore(plan, read_back)
@@ -101,7 +101,7 @@ class Stopwatch:
             raise
 
 
-def _is_read(plan: Plan, slot: int) -> bool:
+def is_read(plan: Plan, slot: int) -> bool:
     """What one launch leaves in the slot might change what the next one does."""
     return slot in (plan.swap or ()) or any(
         slot_of(arg) == slot and not step.source.scan.only_assigns(step.kernel, arg.name)
