@@ -54,4 +54,5 @@ def test_registers_spills_and_ptx(gpu):
     for _ in range(2):  # the driver's cache keeps no log
         found, other = clmagic.inspect(tight), clmagic.inspect(tight.program.kernels["small"])
         assert other.registers < found.registers <= 32 and found.spill_stores > 0 == other.spill_stores
+    assert found.assembly.replace("\n", "").replace("\t", "").isprintable() and "clmagic" not in found.assembly
     assert ".entry k(" in found.assembly and ".entry k(" in found._repr_html_() and "Registers spill" in repr(found)

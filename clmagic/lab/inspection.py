@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import re
 import uuid
@@ -69,7 +68,7 @@ class Inspection(Result):
             notes.append(f"Groups of {items} are not a multiple of {self.preferred_multiple}, which leaves lanes idle.")
         if self.spill_stores:
             notes.append("Registers spill to memory: try smaller private arrays, or less unrolling.")
-        if self.registers is None:
+        if self.assembly is None:
             notes.append("This driver tells nothing of registers or assembly.")
         folds = []
         if code := self.assembly:
@@ -106,15 +105,17 @@ def examine(session: Session, source: Source, signature: Signature, step: Step |
 
 
 def _from_ptxas(session: Session, source: Source, name: str) -> dict[str, Any]:
-    unseen = dataclasses.replace(source, salt=uuid.uuid4().hex)  # the driver's cache keeps no log
-    built = driver.compile_once(session, unseen, "-cl-nv-verbose")
-    if built.program is None:
-        return {}
-    log = built.program.get_build_info(session.device.cl, cl.program_build_info.LOG)
-    return {**read_ptxas(log, name), "assembly": built.program.binaries[0].decode(errors="replace").strip("\0\n ")}
+    program = driver.binary(session, source).program
+    assert program is not None
+    assembly = program.binaries[0].decode(errors="replace").strip("\0\n ")
+    # The assembler says nothing of code that its cache has seen, and comments never reach it.
+    unseen = source.changed(after=f"\n\n__kernel void clmagic_{uuid.uuid4().hex}(int unused) {{}}")
+    verbose = driver.compile_once(session, unseen, "-cl-nv-verbose").program
+    log = verbose.get_build_info(session.device.cl, cl.program_build_info.LOG) if verbose else ""
+    return {**_read_ptxas(log, name), "assembly": assembly}
 
 
-def read_ptxas(log: str, name: str) -> dict[str, int]:
+def _read_ptxas(log: str, name: str) -> dict[str, int]:
     """The registers and spills of one kernel, from a log that may tell of several."""
     own = log.partition(f"Compiling entry function '{name}'")[2].partition("Compiling entry function")[0]
     patterns = {
