@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from IPython import get_ipython
 from IPython.display import display
-from IPython.terminal.interactiveshell import TerminalInteractiveShell
 
 from clmagic import text
 from clmagic.markup import DIM, MONO, badge, escape, frame, grid, masked, rich
@@ -58,9 +57,14 @@ class Page:
         if not self._html:
             return
         bundle = self.bundle()
-        if isinstance(get_ipython(), TerminalInteractiveShell):  # nothing is stored, so nothing needs masking
+        if _in_terminal():  # nothing is stored, so nothing needs masking
             bundle["text/plain"] = re.sub("[‹›]", "", bundle["text/plain"])
         display(bundle, raw=True)
+
+
+def _in_terminal() -> bool:
+    # By name, since importing the class loads prompt_toolkit, which is slow.
+    return any(kind.__name__ == "TerminalInteractiveShell" for kind in type(get_ipython()).__mro__)
 
 
 def in_notebook() -> bool:
