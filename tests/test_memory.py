@@ -58,6 +58,15 @@ def test_arrays_large_enough_to_be_staged(device, chunks, fast):
         assert np.array_equal(c, a + b)
 
 
+def test_staging_threads_can_be_the_first_to_use_a_buffer(monkeypatch):
+    clmagic.settings.zero_copy = False
+    monkeypatch.setattr(resolve(None)[0].own(BufferPool), "limit", 0)
+    launch, x = kernel("__global float *x", "x[i] += 1;").over(8, guard="never"), np.zeros(4 * MIB, np.float32)
+    for _ in range(100):
+        launch(x)
+    assert x[7] == 100
+
+
 def test_offsets_past_two_gibibytes(device):
     x = np.zeros(2**31 + 4096, np.uint8)
     if x.nbytes > device.max_allocation:

@@ -22,6 +22,7 @@ LEAST_CHUNK = 2 << 20  # unless threads would be idle
 THREADS = 8
 STAGE_FROM = 12 << 20  # below this, waking the threads costs more than they save
 
+_enqueueing = threading.Lock()  # PoCL crashes when two threads are the first to use a buffer
 _Work = Callable[[np.ndarray, Iterator[int]], None]
 
 
@@ -45,7 +46,8 @@ class Stager:
                 piece = data[start : start + pair.shape[1]]
                 chunk = pair[len(mine) % 2, : piece.size]
                 chunk[:] = piece
-                mine.append(cl._cl._enqueue_write_buffer(queue, buffer, chunk, offset + start, None, False))
+                with _enqueueing:
+                    mine.append(cl._cl._enqueue_write_buffer(queue, buffer, chunk, offset + start, None, False))
                 events.append(mine[-1])
                 queue.flush()
             if mine:
@@ -68,7 +70,8 @@ class Stager:
             for turn, start in enumerate(starts):
                 piece = out[start : start + pair.shape[1]]
                 chunk = pair[turn % 2, : piece.size]
-                event = cl._cl._enqueue_read_buffer(queue, buffer, chunk, offset + start, None, False)
+                with _enqueueing:
+                    event = cl._cl._enqueue_read_buffer(queue, buffer, chunk, offset + start, None, False)
                 events.append(event)
                 coming.append((event, chunk, piece))
                 if len(coming) == 2:
