@@ -176,6 +176,14 @@ def test_cell_binds_new_outputs_and_leaves_the_rest(shell):
     assert "<Figure: samples of k>" in shown.text
 
 
+def test_a_new_output_gets_its_result_under_two_names(shell):
+    shown = shell.run(
+        "%%cl -g 8 -o y -a x=y --bench --budget 0.01\n"
+        "__kernel void k(__global float *x, __global float *y) { int i = get_global_id(0); x[i] *= 2; y[i] += 3; }"
+    )
+    assert (shell["y"] == 3).all() and "did not change" not in shown.text
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_expect_sees_a_result_through_a_view(shell, order):
     shell.set(grid=np.ones((3, 4), "f4", order=order))

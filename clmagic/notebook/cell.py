@@ -127,8 +127,8 @@ class Cell:
         history.append(Measured(run, benchmark, self._tuning) if benchmark or self._tuning else run)
         if self.plot and not run.checked and not job.is_empty:
             self._figures.append(plots.plot(run))
-        if running is not job and not self.quiet:
-            measuring.left_alone(self.page, job)
+        if not self.quiet:
+            measuring.left_alone(self.page, job, running)
         self._add_measurements(benchmark)
         self._inspect(program, job)
         self._script = script
@@ -179,6 +179,7 @@ class Cell:
                 self.page.remark("ok", f"`{got}` matches `{want}`.")
 
     def _define(self, program: Program) -> None:
+        program._pinned = None  # `-d` is for this cell: from now on, its kernels follow the current device
         holder = self.flags.one("name")
         if holder:
             self.names[holder] = program

@@ -165,8 +165,8 @@ def after_tuning(tuning: Tuning, winner: Page) -> Page:
     return page
 
 
-def left_alone(page: Page, job: Job) -> None:
-    if names := [entry.name for entry in job.entries if entry.returns and not entry.blank]:
+def left_alone(page: Page, job: Job, ran: Job) -> None:
+    if names := [entry.name for entry in job.entries if entry.returns and entry not in ran.entries]:
         page.line(f"A benchmark works on copies, so {text.names(names)} did not change.")
 
 

@@ -108,6 +108,7 @@ class Tuning(Result):
     def _failure(self) -> LaunchError:
         firsts = {each.status: each for each in reversed(self.candidates)}.values()
         lines = [f"{space.describe(each.values)}: {each.status}. {each.reason}" for each in firsts]
+        lines += ["If it is only slow, raise the timeout."] if any(each.status == HUNG for each in firsts) else []
         lines += [f"The budget ran out with {len(self.untried):,} untried: raise it."] if self.untried else []
         return LaunchError(f"No candidate works. {text.volatile(chr(10).join([self._tally(), *lines]))}")
 

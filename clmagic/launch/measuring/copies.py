@@ -10,7 +10,7 @@ import pyopencl as cl
 
 from clmagic.errors import BindingError
 from clmagic.launch import foreign, layouts
-from clmagic.launch.arrays import Entry
+from clmagic.launch.arrays import Entry, Fresh
 from clmagic.launch.job import Job
 from clmagic.launch.layouts import Layout
 from clmagic.memory import host
@@ -21,7 +21,11 @@ def on_copies(job: Job, *, outputs: bool = True) -> Job:
     """The same launch on plain NumPy arrays: each entry's `array` has its result afterwards, and its `value`
     is still the user's. Without `outputs`, the new arrays of `-o` are not copied, and so receive results.
     """
-    entries = [entry if entry.blank and not outputs else _stand_in(entry, job.sessions[0]) for entry in job.entries]
+    new = [] if outputs else [v.array for call in job.calls for v in call.values.values() if isinstance(v, Fresh)]
+    entries = [
+        entry if any(np.may_share_memory(entry.array, array) for array in new) else _stand_in(entry, job.sessions[0])
+        for entry in job.entries
+    ]
     return dataclasses.replace(job, entries=entries, balancer=None)
 
 
