@@ -43,10 +43,10 @@ def fixed_split(parts: list[cl.Device], source: str, share: float) -> float:
 
 def beside_a_gpu() -> bool:
     """A GPU and the CPU, on arrays that stay where they are computed. The CPU has little to add."""
-    uneven = clmagic.build(f"#define ROUNDS 100\n{SOURCE}").kernels["uneven"]
+    uneven = clmagic.build(f"#define ROUNDS 20000\n{SOURCE}").kernels["uneven"]
     last = {}
     for selector in ("gpu", "gpu,cpu"):
-        x, launch = ClArray.zeros(N << 6, per_item=1), uneven.over(N << 6, local=256, device=selector)
+        x, launch = ClArray.zeros(N << 5, per_item=1), uneven.over(N << 5, local=256, device=selector)
         last[selector] = statistics.median([launch(x, 0).wall for _ in range(30)][-10:])
     runs = clmagic.history[-30:]
     print("the GPU's share:", ", ".join(f"{next(iter(run.shares.values())):.3f}" for run in runs[:CALLS]))

@@ -26,7 +26,8 @@ _HOMES = {
     "execute.run": ("Run", "history"),
     "launch.program": ("Program", "Kernel", "build", "build_async"),
     "launch.launch": ("Launch",),
-    "array": ("ClArray", "Image"),
+    "array": ("ClArray",),
+    "image": ("Image",),
     "launch.measuring.benchmark": ("Benchmark",),
     "lab.expect": ("expect",),
     "lab.inspection": ("Inspection", "inspect"),
@@ -77,7 +78,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from clmagic.array import ClArray, Image
+    from clmagic.array import ClArray
     from clmagic.compiler.diagnostics import Diagnostic
     from clmagic.compiler.signature import Param
     from clmagic.errors import (
@@ -90,6 +91,7 @@ if TYPE_CHECKING:
         MismatchError,
     )
     from clmagic.execute.run import Run, history
+    from clmagic.image import Image
     from clmagic.lab.expect import expect
     from clmagic.lab.inspection import Inspection, inspect
     from clmagic.lab.sweep import Sweep, sweep

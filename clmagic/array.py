@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,7 @@ from clmagic.launch import layouts
 from clmagic.launch.chain import compute
 from clmagic.launch.geometry import whole_number
 from clmagic.launch.program import Kernel
-from clmagic.memory import images, pending, views
+from clmagic.memory import pending, views
 from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
 from clmagic.runtime.config import clock
 from clmagic.runtime.selection import resolve
@@ -27,6 +28,7 @@ from clmagic.runtime.selection import resolve
 Self = TypeVar("Self", bound="ClArray")
 Events = Sequence[cl.Event] | None
 _READING = frozenset({"T", "all", "any", "astype", "max", "mean", "min", "ravel", "reshape", "std", "sum", "tolist"})
+_FLAGS = ("fast", "copy_in", "copy_out", "per_item")
 _keys = itertools.count()
 
 
@@ -200,6 +202,11 @@ class ClArray(Holder, NDArrayOperatorsMixin):
             raise AttributeError(f"A ClArray has no `{name}`. For NumPy's methods, use np.asarray(x) or x.get().")
         return getattr(np.asarray(self), name)
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and not hasattr(type(self), name):
+            raise AttributeError(f"A ClArray has no flag `{name}`.{text.near(name, _FLAGS)}")
+        super().__setattr__(name, value)
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         targets = (*options.get("out", ()), *(inputs[:1] if method == "at" else ()))
         with contextlib.ExitStack() as stack:
@@ -213,17 +220,8 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         return targets[0] if "out" in options and len(targets) == 1 else result
 
     def __reduce__(self) -> tuple[Any, ...]:
-        flags = {
-            "fast": self.fast,
-            "copy_in": self.copy_in,
-            "copy_out": self.copy_out,
-            "per_item": self.per_item,
-        }
-        return _restore, (
-            type(self),
-            self.get(),
-            flags | ({"normalized": self._normalized} if isinstance(self, Image) else {}),
-        )
+        names = (*_FLAGS, *["normalized"] * (self._normalized is not None))
+        return functools.partial(type(self), **{name: getattr(self, name) for name in names}), (self.get(),)
 
     def host(self) -> contextlib.AbstractContextManager[np.ndarray]:
         """`with x.host() as a:` gives a writable view of the current values, for the length of the block."""
@@ -335,55 +333,3 @@ class ClArray(Holder, NDArrayOperatorsMixin):
     def _repr_html_(self) -> str:
         what, where = map(markup.escape, self._summary())
         return f'<code>{what}</code> <span style="{markup.DIM}">{markup.masked(where)}</span>'
-
-
-def _restore(kind: type[ClArray], values: np.ndarray, flags: dict[str, Any]) -> ClArray:
-    return kind(values, **flags)
-
-
-class Image(ClArray):
-    """A ClArray for an image parameter. `normalized` makes 8- and 16-bit integers read as floats from 0 to 1.
-
-    Transfers also take a box of pixels: `origin` is (x, y[, z]), and `region` is (w, h[, d]).
-    """
-
-    def __init__(self, a: Any, *, normalized: bool = False, **flags: Any) -> None:
-        super().__init__(a, **flags)
-        if normalized:
-            images.check_normalized(self.dtype)
-        self._normalized = bool(normalized)
-
-    @property
-    def normalized(self) -> bool:
-        return bool(self._normalized)
-
-    def upload(
-        self,
-        start: int = 0,
-        count: int | None = None,
-        *,
-        origin: Sequence[int] | None = None,
-        region: Sequence[int] | None = None,
-        blocking: bool = True,
-        wait_for: Events = None,
-    ) -> cl.Event:
-        return self._transfer(True, self._box(start, count, origin, region, "upload"), blocking, wait_for)
-
-    def download(
-        self,
-        start: int = 0,
-        count: int | None = None,
-        *,
-        origin: Sequence[int] | None = None,
-        region: Sequence[int] | None = None,
-        blocking: bool = True,
-        wait_for: Events = None,
-    ) -> cl.Event:
-        return self._transfer(False, self._box(start, count, origin, region, "download"), blocking, wait_for)
-
-    def _box(self, start: int, count: int | None, origin: Any, region: Any, what: str) -> list[tuple[int, int]]:
-        if origin is None and region is None:
-            return self._pieces(start, count, what)
-        if start or count is not None:
-            raise BindingError(f"`{what}` takes `start` and `count`, or `origin` and `region`, but not both.")
-        return images.rows_of(self.shape, self.dtype.itemsize, origin, region)

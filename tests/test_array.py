@@ -103,6 +103,11 @@ def test_numpy_matplotlib_and_pickle_accept_it(bump):
         assert (twin.fast, twin.per_item, twin[0, 0], x[0, 0]) == (True, 1, 2, 1)
 
 
+def test_a_misspelt_flag_is_refused():
+    with pytest.raises(AttributeError, match="Did you mean `copy_in`"):
+        ClArray.zeros(1).copyin = False
+
+
 def test_host_copies_check_lengths_and_values():
     x, out = ClArray.zeros(6, np.int16), np.zeros(3)
     x.copy_from([1, 2], 3)

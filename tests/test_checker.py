@@ -52,6 +52,7 @@ def test_findings_are_folded_and_named(body, words, facts):
     assert words in fault.diagnostics[0].message
     assert (fault.argument, fault.index, fault.access, fault.diagnostics[0].line) == (*facts, 2)
     assert (y == 1).all()
+    assert fault.access != "read" or len(fault.diagnostics) == 1
 
 
 def test_correct_kernels_pass_with_their_results(capsys):

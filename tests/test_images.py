@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -27,6 +29,10 @@ def test_a_normalized_image_reads_as_floats_with_an_opaque_alpha(device, guard):
     a, b = np.full((2, 3, 3), 51, np.uint8), np.zeros((2, 3, 4), np.float32)
     flipper().over((3, 2))(Image(a, normalized=True), b)
     assert np.allclose(b, [0.2, 0.2, 0.2, 1])
+    out = Image.zeros((2, 3), np.uint8)
+    out.normalized = True
+    flipper().over((3, 2))(b, out)
+    assert (pickle.loads(pickle.dumps(out)).normalized, out[0, 0]) == (True, 51)
 
 
 def test_pixels_that_are_not_written_keep_their_values(device, guard):

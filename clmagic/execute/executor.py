@@ -18,10 +18,12 @@ from clmagic.memory.pool import BufferPool, give_back
 from clmagic.memory.traffic import Entry, Traffic
 from clmagic.runtime.session import BACKLOG, Session
 
+_UNREAD_EVENTS = 256  # that a Run may hold
+
 
 class Outcome(NamedTuple):
     spans: list[Span]
-    unfinished: list[Entry]  # kernels that were left running
+    unfinished: list[Entry]  # whose times are read when someone asks: kernels may still be running
 
 
 def execute(
@@ -102,6 +104,15 @@ class _Launch:
             session.drain()
         traffic.finish()
         everything = sorted([*traffic.entries, *entries], key=lambda entry: entry.enqueued)
+        if (
+            len(self.all_sessions) == 1
+            and not plan.waits
+            and sum([len(e.events) for e in everything]) <= _UNREAD_EVENTS
+        ):
+            for entry in traffic.entries:
+                for event in entry.events:
+                    event.wait()  # long done, but only this makes the event let go of its array
+            return Outcome([], everything)
         return Outcome(measure(everything, self.all_sessions, began), [])
 
     def _gather(self) -> None:

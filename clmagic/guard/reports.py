@@ -99,8 +99,11 @@ def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Find
             first = found.diagnostics[0]
             more = text.volatile(f"(and {found.times - 1} more like it)")
             found.diagnostics[0] = dataclasses.replace(first, message=f"{first.message} {more}")
-    # An uninitialised value is often only the consequence of one of the others.
-    return sorted(folded.values(), key=lambda found: "uninitialised" in found.diagnostics[0].message)
+    # An uninitialised value is often only the consequence of another fault, and after a bad read always may be.
+    causes = [found for found in folded.values() if "uninitialised" not in found.diagnostics[0].message]
+    if any(found.access == "read" for found in causes):
+        return causes
+    return causes + [found for found in folded.values() if "uninitialised" in found.diagnostics[0].message]
 
 
 def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mapping[str, Places]) -> Finding:

@@ -33,7 +33,7 @@ def run(job: Job, began: float, site: Hashable = None, *, record: bool = True) -
             decision.passed()
         elif plan.prints:
             with capture_stdout(printed := Printed()):
-                result._spans = execute(plan, operands, sessions, began).spans
+                result._spans, result._unfinished = execute(plan, operands, sessions, began)
             result.printed = str(printed)
         else:
             result._spans, result._unfinished = execute(plan, operands, sessions, began)

@@ -203,7 +203,7 @@ class Replay:
                         name,
                         session,
                         perf_counter(),
-                        (_write(queue, buffer, array, 0, None, False),),
+                        (_write(queue, buffer, array, 0, None, True),),
                         array.nbytes,
                     )
                 )

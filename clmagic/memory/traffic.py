@@ -101,8 +101,10 @@ class Traffic:
             self.entries.append(Entry(kind, name, session, now, copy(queue, buffer, offset, data), data.size))
             return
         enqueue = cl._cl._enqueue_write_buffer if up else cl._cl._enqueue_read_buffer
+        # NVIDIA hands an unpinned copy that need not block to a thread of its own, which takes longer.
+        blocks = queue is session.work and session.last is None and data.size < STAGE_FROM
         now = time.perf_counter()
-        entry = Entry(kind, name, session, now, [enqueue(queue, buffer, data[:PIECE], offset, None, False)], data.size)
+        entry = Entry(kind, name, session, now, [enqueue(queue, buffer, data[:PIECE], offset, None, blocks)], data.size)
         self._note(entry)
         if data.size > PIECE:
             with Progress(f"Copying {'to' if up else 'from'} the device", data.size) as progress:
