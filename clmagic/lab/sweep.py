@@ -16,8 +16,9 @@ from clmagic import text
 from clmagic.errors import ClError, LaunchError
 from clmagic.launch.launch import Launch, announce
 from clmagic.launch.measuring import benchmark
-from clmagic.launch.measuring.results import FEW, Result, Sheet, Times, positive, time_fields, within_noise
+from clmagic.launch.measuring.results import FEW, Result, Sheet, Times, time_fields, within_noise
 from clmagic.launch.measuring.stopwatch import repeat
+from clmagic.launch.options import positive
 from clmagic.launch.program import Kernel
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.selection import resolve

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from clmagic import text
 from clmagic.compiler.signature import Signature
@@ -29,6 +30,17 @@ class Options:
     check: bool = False
     inputs: frozenset[str] = frozenset()
     label: str | None = None
+
+
+def positive(value: object, name: str, unit: str) -> float | None:
+    """An optional amount, checked."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value < 1e300:  # type: ignore[operator]
+        overflow = isinstance(value, np.integer) and value < 0
+        hint = " If NumPy's integers overflowed, multiply Python's." if overflow else ""
+        raise LaunchError(f"`{name}` must be a positive number of {unit}, not {text.brief(value)}.{hint}")
+    return float(value)
 
 
 def read(
@@ -72,14 +84,12 @@ def read(
         counter = known([counter], "counter", [param.name for param in params if param.kind == "value"], "scalar")[0]
     if guard is not None:
         check_guard(guard)
-    if timeout is not None:
-        if isinstance(timeout, bool) or not isinstance(timeout, numbers.Real) or not 0 < float(timeout) < math.inf:
-            raise LaunchError(f"The timeout must be a positive number of seconds, not {text.brief(timeout)}.")
+    if limit := positive(timeout, "timeout", "seconds"):
         if guard == "never":
             raise LaunchError(
                 "Only the guard can stop a kernel, so a timeout cannot go with guard `never`. Drop one of them."
             )
-        guard, timeout = "always", float(timeout)
+        guard = "always"
     chunks = 1 if pipeline is None else whole_number(pipeline, "number of pipeline chunks", 1)
     if chunks > MAX_CHUNKS:
         raise LaunchError(
@@ -91,7 +101,7 @@ def read(
         counter,
         chunks,
         guard,
-        timeout,
+        limit,
         bool(check),
         only_in,
         None if label is None else str(label),

@@ -159,7 +159,7 @@ class Cell:
             measuring.add(self.page, found)
 
     def _tolerances(self) -> dict[str, Any]:
-        found = {name: measuring.number(self.flags, name, self.scope) for name in ("rtol", "atol")}
+        found = {name: self.scope.value_of(self.flags, name) for name in ("rtol", "atol")}
         for name, value in found.items():
             expect.check_tolerance(value, f"--{name}")
         return found

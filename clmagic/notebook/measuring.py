@@ -23,7 +23,8 @@ from clmagic.lab.tuning.space import Values
 from clmagic.launch.arrays import Entry, Fresh
 from clmagic.launch.job import Job
 from clmagic.launch.measuring import benchmark
-from clmagic.launch.measuring.results import Result, positive
+from clmagic.launch.measuring.results import Result
+from clmagic.launch.options import positive
 from clmagic.launch.program import Program
 from clmagic.markup import preformatted
 from clmagic.memory import host
@@ -38,17 +39,12 @@ _NEXT_AXIS = re.compile(r"(?<=[^\s,(])\s+(?=\w+\s*=(?!=))")
 _SHAPE_THE_LAUNCH = ("global", "local", "offset", "out", "arg", "repeat", "pipeline", "define", "options", "include")
 
 
-def number(flags: Parsed, name: str, scope: Scope) -> Any:
-    expression = flags.one(name)
-    return None if expression is None else scope.evaluate(expression, f"--{name}")
-
-
 def aims_of(flags: Parsed, scope: Scope) -> benchmark.Aims | None:
     """What to benchmark, if anything. With `--tune`, the budget is the search's."""
     if not any(name in flags for name in ("bench", "flops", "bytes")):
         return None
-    budget = None if "tune" in flags else number(flags, "budget", scope)
-    return benchmark.aims(number(flags, "flops", scope), number(flags, "bytes", scope), budget, "--")
+    budget = None if "tune" in flags else scope.value_of(flags, "budget")
+    return benchmark.aims(scope.value_of(flags, "flops"), scope.value_of(flags, "bytes"), budget, "--")
 
 
 def _names_in(expressions: Iterable[str]) -> set[str]:
@@ -137,9 +133,9 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
         resolve(request.selector_of(flags.one("device"), scope)),
         bind,
         Judge(verify if pairs else None, tolerances, varies=bool(_names_in(flags.all("expect")) & {*axes})),
-        positive(number(flags, "timeout", scope), "--timeout", "seconds"),
+        positive(scope.value_of(flags, "timeout"), "--timeout", "seconds"),
     )
-    return search(problem, axes, combinations, positive(number(flags, "budget", scope), "--budget", "seconds"))
+    return search(problem, axes, combinations, positive(scope.value_of(flags, "budget"), "--budget", "seconds"))
 
 
 def inspections(program: Program, job: Job | None) -> list[inspection.Inspection]:

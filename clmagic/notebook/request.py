@@ -67,20 +67,15 @@ def job_of(flags: Parsed, program: Program, scope: Scope) -> tuple[Job, dict[str
     """The launch that the flags ask for, and the new arrays of `-o` by variable name."""
     kernels, sessions = kernels_of(flags, program), program._sessions()
     signatures = [program._signatures(kernel.name, sessions) for kernel in kernels]
-
-    def number(name: str, default: object = None) -> Any:
-        expression = flags.one(name)
-        return default if expression is None else scope.evaluate(expression, f"--{name}")
-
     label = flags.one("label")
     chosen = options.read(
         [each[0] for each in signatures],
-        repeat=number("repeat", 1),
+        repeat=scope.value_of(flags, "repeat", 1),
         swap=flags.one("swap"),
         counter=flags.one("counter"),
-        pipeline=number("pipeline"),
+        pipeline=scope.value_of(flags, "pipeline"),
         guard=flags.one("guard"),
-        timeout=number("timeout"),
+        timeout=scope.value_of(flags, "timeout"),
         check="check" in flags,
         inputs=[name for value in flags.all("in") for name in grammar.split(value)],
         label=label and scope.expand(label, "--label"),

@@ -20,7 +20,7 @@ from clmagic.lab.tuning.task import Arguments, Task, Variant, launch_of
 from clmagic.launch import foreign
 from clmagic.launch.geometry import whole_number
 from clmagic.launch.launch import Launch
-from clmagic.launch.measuring.results import positive
+from clmagic.launch.options import positive
 from clmagic.launch.program import Kernel, Program
 from clmagic.memory.storage import Holder
 

@@ -16,8 +16,9 @@ from clmagic.launch import dispatch
 from clmagic.launch.job import Job
 from clmagic.launch.measuring import ceilings, copies
 from clmagic.launch.measuring.ceilings import Ceilings
-from clmagic.launch.measuring.results import FEW, Result, Sheet, Times, median_and_spread, percent, positive, rate
+from clmagic.launch.measuring.results import FEW, Result, Sheet, Times, median_and_spread, percent, rate
 from clmagic.launch.measuring.stopwatch import Stopwatch, read_clocks, repeat
+from clmagic.launch.options import positive
 from clmagic.runtime.devices import Device
 
 BUDGET = 0.5

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clmagic import text
-from clmagic.errors import LaunchError
 from clmagic.markup import DIM, escape, fold, frame, grid, masked, preformatted, rich
 
 FEW = 3  # with fewer samples than this, the spread is unknown
@@ -74,17 +72,6 @@ def rate(per_second: float, unit: str) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.{0 if share >= 0.1 else 1}%}"
-
-
-def positive(value: object, name: str, unit: str) -> float | None:
-    """An optional amount, checked."""
-    if value is None:
-        return None
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value < 1e300:  # type: ignore[operator]
-        overflow = isinstance(value, np.integer) and value < 0
-        hint = " If NumPy's integers overflowed, multiply Python's." if overflow else ""
-        raise LaunchError(f"`{name}` must be a positive number of {unit}, not {text.brief(value)}.{hint}")
-    return float(value)
 
 
 def ratio(slower: float, faster: float) -> float:
