@@ -45,7 +45,7 @@ def main() -> int:
     def repeat() -> float:
         return advance.over(N, repeat=STEPS, swap=("old", "next"))(*repeated).wall
 
-    times = race({"pyopencl": with_pyopencl, "a Python loop": loop, "repeat and swap": repeat})
+    times = race({"pyopencl": with_pyopencl, "a Python loop": loop, "repeat and swap": repeat}, seconds=10)
     assert np.array_equal(theirs[0].get(), looped[0]) and np.array_equal(looped[0], repeated[0])
     show(times)
     met = [

@@ -38,11 +38,8 @@ class Binary:
     def kernel(self, name: str) -> cl.Kernel:
         """The one kernel object of this name. Hold the session's lock from setting arguments to enqueueing."""
         if name not in self.kernels:
-            self.kernels[name] = self.new_kernel(name)
+            self.kernels[name] = cl.Kernel(self.program, self.names[name])
         return self.kernels[name]
-
-    def new_kernel(self, name: str) -> cl.Kernel:
-        return cl.Kernel(self.program, self.names[name])
 
 
 def compile_once(session: Session, source: Source, *extra: str) -> Binary:

@@ -197,6 +197,21 @@ class Run:
         return f"<Run {self.name} {text.volatile(f'on {where}: {times}')}>"
 
 
+class Bare(Run):
+    """The Run of one kernel in a tight loop. Most are never looked at, so it is filled in when one is."""
+
+    __slots__ = ("_facts",)
+    _facts: tuple[tuple[Subject, str | None, Session], float, cl.Event]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in Run.__slots__:
+            raise AttributeError(name)
+        (subject, label, session), began, event = self._facts
+        whole = Run(subject, began, [("kernel", subject.kernels[0], session, began, (event,), 0)], label)
+        setattr(self, name, value := getattr(whole, name))
+        return value
+
+
 class Deferred(Run):
     """The Run of a launch that waits its turn behind a transfer."""
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from clmagic import text
 from clmagic.errors import KernelFault
 from clmagic.execute.run import Deferred, Run, history
-from clmagic.launch import binding, dispatch
+from clmagic.launch import binding, dispatch, values
 from clmagic.launch.binding import Call
 from clmagic.launch.geometry import Geometry
 from clmagic.launch.job import Job, prepare
@@ -39,6 +39,7 @@ class Launch:
     def __init__(self, kernel: Kernel, geometry: Geometry, options: Options, device: object) -> None:
         self.kernel = kernel
         self._geometry, self._options, self._device = geometry, options, device
+        self._takes_integers = any(p.kind == "value" and values.is_integer(p._ctype) for p in kernel.params)
 
     @property
     def global_size(self) -> tuple[int, ...]:
@@ -49,15 +50,19 @@ class Launch:
         return self._geometry.local_size
 
     def __call__(self, /, *args: Any, **named: Any) -> Run:
-        caller = sys._getframe(1)
         given = (*args, *named.values()) if named else args
-        marks = [self, id(caller.f_code), caller.f_lasti, *named]
+        key: tuple[object, ...] = (self,)
+        if self._takes_integers:  # whether new ones are guarded depends on the line that passes them
+            caller = sys._getframe(1)
+            key = self, id(caller.f_code), caller.f_lasti
         for each in given:
-            marks.append(each._key if isinstance(each, Holder) else type(each))
-        replay = _replays.get(key := tuple(marks))
+            key += (each._key if isinstance(each, Holder) else type(each),)
+        if named:
+            key += tuple(named)
+        replay = _replays.get(key)
         if replay is not None and (run := replay.run(given)) is not None:
             return run
-        began = time.perf_counter()
+        began, caller = time.perf_counter(), sys._getframe(1)
         site = caller.f_code.co_filename, caller.f_lineno
         job = self._prepare(args, named)
         if any(entry.storage is not None and entry.storage.line.held for entry in job.entries) and _stays(job):
@@ -101,8 +106,8 @@ class Launch:
         program = self.kernel.program
         sessions = program._sessions() if self._device is None else resolve(self._device)
         signatures = program._signatures(self.kernel.name, sessions)
-        values = binding.by_name(signatures[0], args, named, self._options.counter)
-        return prepare([Call(program._source, signatures, self._geometry, values)], self._options, sessions)
+        given = binding.by_name(signatures[0], args, named, self._options.counter)
+        return prepare([Call(program._source, signatures, self._geometry, given)], self._options, sessions)
 
     def __repr__(self) -> str:
         local = f" in groups of {text.extent(self.local_size)}" if self.local_size else ""

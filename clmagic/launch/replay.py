@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.compiler import driver
-from clmagic.execute.run import Run, Subject, history
+from clmagic.execute.run import Bare, Run, Subject, history
 from clmagic.launch import values
 from clmagic.launch.arrays import Entry
 from clmagic.launch.job import Job
@@ -23,7 +23,7 @@ from clmagic.runtime.session import BACKLOG, Session
 
 _NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
 _enqueue, _write, _read = cl.enqueue_nd_range_kernel, cl._cl._enqueue_write_buffer, cl._cl._enqueue_read_buffer
-_OWN_KERNEL_FROM = 20  # calls
+_new, _record = object.__new__, history.append
 _IN_PLACE = {True: cl.mem_flags.READ_WRITE, False: cl.mem_flags.READ_ONLY}
 
 
@@ -79,8 +79,9 @@ class Replay:
         """`order` names the `given` arguments. Without `any_integers`, new ones are for the guard to see."""
         session, step = job.sessions[0], job.plan.steps[0]
         self._session, self._subject, self._label, self._name = session, subject, job.options.label, step.kernel
-        self._binary, self._calls = driver.binary(session, step.source), 0
-        kernel = self._binary.kernel(step.kernel)
+        self._about = subject, self._label, session
+        self._acquire, self._release = session.lock.acquire, session.lock.release
+        kernel = driver.binary(session, step.source).kernel(step.kernel)
         self._set, self._set_bytes = kernel.set_arg, kernel._set_arg_buf
         self._command = session.work, kernel, step.global_size, step.local_size, step.offset
         self._objects: list[tuple[int, Any]] = []
@@ -125,33 +126,24 @@ class Replay:
         if self._moves:
             return self._round_trip(given, began)
         session = self._session
-        with session.lock:
-            if self._objects:
-                self._count()
-            try:
-                for index, position, pack in self._numbers:
-                    self._set_bytes(index, pack(given[position]))
-                for index, memory in self._objects:
-                    self._set(index, memory)
-                session.last = event = _enqueue(*self._command)
-            except (struct.error, OverflowError, cl.Error):
-                return None
-        run = Run(self._subject, began, [("kernel", self._name, session, began, (event,), 0)], self._label)
-        history.append(run)
+        self._acquire()  # quicker than `with`
+        try:
+            for index, position, pack in self._numbers:
+                self._set_bytes(index, pack(given[position]))
+            for index, memory in self._objects:
+                self._set(index, memory)
+            session.last = event = _enqueue(*self._command)
+        except (struct.error, OverflowError, cl.Error):
+            return None
+        finally:
+            self._release()
+        run = _new(Bare)
+        run._facts = self._about, began, event
+        _record(run)
         session.backlog += 1
         if session.backlog >= BACKLOG:
             session.pace()
         return run
-
-    def _count(self) -> None:
-        """A long loop earns a kernel object of its own, which keeps its buffers from call to call."""
-        self._calls += 1
-        if self._calls == _OWN_KERNEL_FROM:
-            kernel = self._binary.new_kernel(self._name)
-            for index, memory in self._objects:
-                kernel.set_arg(index, memory)
-            self._set_bytes, self._command = kernel._set_arg_buf, (self._command[0], kernel, *self._command[2:])
-            self._set_for_good, self._objects = self._objects, []
 
     def _are_as_before(self, given: Sequence[Any]) -> bool:
         seen = self._held.copy()
