@@ -50,7 +50,7 @@ def main() -> int:
     device = choose(arguments(__doc__).parse_args().device)
     met = [verdict("milliseconds added to a small launch", added_time(1024)[0] * 1e3, at_most=5)]
     added, copies = added_time(1 << 25)
-    met.append(verdict("time added to a large launch, over one copy each way", added / copies, at_most=1.1))
+    met.append(verdict("time added to a large launch, over one copy each way", added / copies, at_most=1))
     if device.kind == "cpu":  # a GPU may be shared, or drive a screen
         delay = statistics.median(interrupt_delay() for _ in range(3))
         met.append(verdict("milliseconds from an interrupt to the prompt", delay * 1e3, at_most=1000))

@@ -46,7 +46,7 @@ def test_failures_are_listed_and_never_win():
     assert reasons[3].startswith("crashed: `k` wrote `x[64]`")
     assert reasons[4] == "timed out: It was still running after 1 s."
     assert reasons[5].startswith("wrong: `x` differs in 64 of 64")
-    assert reasons[6].startswith("crashed: `k` wrote through a null pointer")
+    assert reasons[6].startswith("crashed") and "wrote through a null pointer" in reasons[6]
     assert reasons[7].startswith("could not launch: The global size 64 is not a multiple of local size 5")
     assert all(reason in repr(tuning) for mode, reason in reasons.items() if mode > 1)
     assert "<b>no" not in tuning._repr_html_() and "may itself be the wrong one" in repr(tuning)

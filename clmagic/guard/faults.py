@@ -18,6 +18,7 @@ UNCHANGED = "No array was changed."
 _PRIVATE_ARRAY = re.compile(
     r"[;{]\s{0,80}(?:(?:__)?private |volatile |unsigned ){0,3}(?!return|else)\w+ +(\w+) *\[(?! *\d{1,3} *\])"
 )
+_FAR = 1 << 33  # bytes; an access at a fence's outer edge is rather a neighbouring stack that has overflowed
 _VERBS = {"read": "read", "write": "wrote"}
 
 
@@ -34,8 +35,8 @@ def _subject(steps: Sequence[Step]) -> tuple[str, str | None]:
 
 def stray_access(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault:
     """`steps` are those that may have been running."""
-    if stray.slot is None or stray.offset is None or stray.access is None:
-        return _wild(stray, plan, steps)
+    if stray.slot is None or stray.offset is None or stray.access is None or abs(stray.offset) > _FAR:
+        return _wild(stray, steps)
     slot = plan.slots[stray.slot]
     users, name = argument_for(stray.slot, steps)
     who, kernel = _subject(users or steps)
@@ -60,29 +61,28 @@ def stray_access(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault
     return KernelFault(f"{message}\n{UNCHANGED}", kernel=kernel, argument=name, index=index, access=stray.access)
 
 
-def _wild(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault:
+def _crashed(how: str, steps: Sequence[Step], access: str | None = None) -> KernelFault:
+    """`how` is volatile: one mistake, such as a stack that overflows, ends in several ways."""
     who, kernel = _subject(steps)
-    verb = _VERBS.get(stray.access or "", "went")
-    if stray.offset is not None and stray.offset < 1 << 16:
-        message = f"{who} {verb} through a null pointer."
-    else:
-        message = f"{who} {verb} through a pointer that lies in none of its arrays."
-    return KernelFault("\n".join([message, *_suspects(steps), UNCHANGED]), kernel=kernel, access=stray.access)
+    lines = [f"{who} crashed: {text.volatile(how)}.", *_suspects(steps), UNCHANGED]
+    return KernelFault("\n".join(lines), kernel=kernel, access=access)
+
+
+def _wild(stray: Stray, steps: Sequence[Step]) -> KernelFault:
+    is_null = stray.slot is None and stray.offset is not None and stray.offset < 1 << 16
+    pointer = "a null pointer" if is_null else "a pointer that lies in none of its arrays"
+    return _crashed(f"it {_VERBS.get(stray.access or '', 'went')} through {pointer}", steps, stray.access)
 
 
 def crash(code: int, last_words: str, steps: Sequence[Step]) -> ClError:
     if mend := mend_for_output(last_words):
         return DeviceError(f"The driver cannot run kernels here:\n{text.volatile(last_words)}\n{mend}")
-    who, kernel = _subject(steps)
-    said = [f"The driver said: {text.volatile(last_words)}"] if last_words else []
-    lines = [f"{who} crashed {text.volatile(f'({ending(code)})')}.", *_suspects(steps), *said, UNCHANGED]
-    return KernelFault("\n".join(lines), kernel=kernel)
+    said = f", and the driver said: {last_words}" if last_words else ""
+    return _crashed(f"its process ended with {ending(code)}{said}", steps)
 
 
 def device_failure(error: DeviceError, steps: Sequence[Step]) -> KernelFault:
-    who, kernel = _subject(steps)
-    report = text.volatile(str(error).partition("\n")[0])
-    return KernelFault("\n".join([f"{who} crashed: {report}", *_suspects(steps), UNCHANGED]), kernel=kernel)
+    return _crashed(str(error).partition("\n")[0].rstrip("."), steps)
 
 
 def timed_out(limit: float, steps: Sequence[Step]) -> KernelFault:
