@@ -58,8 +58,7 @@ class _Launch:
         self, plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], watcher: Watcher | None
     ) -> None:
         self.plan, self.operands, self.all_sessions, self.watcher = plan, operands, sessions, watcher
-        self.work: list[tuple[Session, Part | None]] = [(sessions[part.device], part) for part in plan.parts]
-        self.work = self.work or [(sessions[0], None)]
+        self.work = plan.work_on(sessions)
         self.sessions = list(dict.fromkeys([session for session, _ in self.work]))
         self.traffic = Overlapped() if plan.parts and plan.pipelined else Traffic()
         self.kernels: dict[Session, Kernels] = {}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from clmagic.compiler.source import Source
 
+T = TypeVar("T")
 Size = tuple[int, ...]
 
 
@@ -66,6 +68,15 @@ class Plan(NamedTuple):
     @property
     def pipelined(self) -> bool:
         return len({part.device for part in self.parts}) < len(self.parts)
+
+    @property
+    def images(self) -> set[int]:
+        """The slots that some step takes as an image."""
+        return {arg.value[0] for step in self.steps for arg in step.args if arg.kind == "image"}
+
+    def work_on(self, devices: Sequence[T]) -> list[tuple[T, Part | None]]:
+        """Each part with its device. An undivided plan is all for the first."""
+        return [(devices[part.device], part) for part in self.parts] or [(devices[0], None)]
 
     def bytes_of(self, slot: Slot, part: Part | None) -> tuple[int, int]:
         """The bytes of `slot` that a part needs. The last part takes whatever the range leaves over."""

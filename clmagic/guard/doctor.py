@@ -119,9 +119,9 @@ def _try(index: int, device: Device) -> Check:
         watchdog = threading.Timer(PATIENCE, worker.process.kill)
         watchdog.start()
         try:
-            guarded.exchange(worker, inside.run, plan, [Operand.on(data.view(np.uint8), True)], [session], began, None)[
-                1
-            ]()
+            operands = [Operand.on(data.view(np.uint8), True)]
+            _, commit = guarded.exchange(worker, inside.run, plan, operands, [session], began, None)
+            commit()
         finally:
             watchdog.cancel()
             worker.stop()

@@ -55,6 +55,10 @@ def lay_out(slots: Sequence[Slot]) -> tuple[list[Place], int]:
     return places, max(offset, system.PAGE)
 
 
+def arrays_in(block: np.ndarray, slots: Sequence[Slot], places: Sequence[Place]) -> list[np.ndarray]:
+    return [block[place.offset + place.start :][: slot.nbytes] for slot, place in zip(slots, places, strict=True)]
+
+
 @functools.cache
 def _pattern() -> np.ndarray:
     # Floats near 1, so that adding to one, scaling it or taking its root all change it.
@@ -66,9 +70,9 @@ def _canaries(slot: int, nbytes: int) -> np.ndarray:
     return _pattern()[slot * 8 % ZONE :][:nbytes]
 
 
-def _damage(slot: int, nbytes: int, before: np.ndarray, after: np.ndarray, after_at: int) -> Stray | None:
+def _damage(slot: int, nbytes: int, before: np.ndarray, after: np.ndarray) -> Stray | None:
     if (changed := np.flatnonzero(after != _canaries(slot, after.size))).size:
-        return Stray(slot, after_at + int(changed[0]), "write")
+        return Stray(slot, nbytes + int(changed[0]), "write")
     if (changed := np.flatnonzero(before != _canaries(slot, before.size))).size:
         return Stray(slot, int(changed[-1]) - before.size, "write")
     return None
@@ -104,7 +108,7 @@ class Fenced:
         return Replica(cl.Buffer(session.context, cl.mem_flags.USE_HOST_PTR, 0, memory), True)
 
     def damage(self) -> Stray | None:
-        return _damage(self.index, self.nbytes, *self._margins, self.nbytes) if self.writable else None
+        return _damage(self.index, self.nbytes, *self._margins) if self.writable else None
 
 
 class Zoned:
@@ -124,7 +128,7 @@ class Zoned:
         before, after = np.empty((2, ZONE), np.uint8)
         cl.enqueue_copy(self._queue, before, self._whole)
         cl.enqueue_copy(self._queue, after, self._whole, src_offset=ZONE + self.nbytes)
-        return _damage(self.index, self.nbytes, before, after, self.nbytes)
+        return _damage(self.index, self.nbytes, before, after)
 
 
 class Sentry:

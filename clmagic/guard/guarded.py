@@ -66,10 +66,7 @@ def exchange(
     if worker.block.size < size:
         worker.block.resize(size)
     assert worker.block.map is not None
-    block = np.frombuffer(worker.block.map, np.uint8)
-    arrays = [
-        block[place.offset + place.start :][: slot.nbytes] for slot, place in zip(plan.slots, places, strict=True)
-    ]
+    arrays = fences.arrays_in(np.frombuffer(worker.block.map, np.uint8), plan.slots, places)
     for array, operand in zip(arrays, operands, strict=True):
         host.copy(array, operand.peek())
     blank = frozenset(i for i, operand in enumerate(operands) if operand.source is None and operand.mirror.blank)

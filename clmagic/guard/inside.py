@@ -71,8 +71,7 @@ def open_block(request: Request) -> tuple[np.ndarray, list[np.ndarray]]:
         _kept["block"] = key, np.frombuffer(system.attach(*key), np.uint8)
     block = _kept["block"][1]
     assert isinstance(block, np.ndarray)
-    pairs = zip(request.plan.slots, request.places, strict=True)
-    return block, [block[place.offset + place.start :][: slot.nbytes] for slot, place in pairs]
+    return block, fences.arrays_in(block, request.plan.slots, request.places)
 
 
 def tell_progress(timed: bool, step: int, session: Session, event: cl.Event | None) -> None:
@@ -123,7 +122,7 @@ def _run(
 ) -> list[Span]:
     operands = [Operand.on(arrays[index], slot.written, index in blank) for index, slot in enumerate(plan.slots)]
     zones: list[Zoned] = []
-    images = {arg.value[0] for step in plan.steps for arg in step.args if arg.kind == "image"}
+    images = plan.images
     in_turn = len(plan.steps) > 1 and not plan.parts
 
     def inspect() -> None:
@@ -144,7 +143,7 @@ def _run(
                 protocol.send("running")
 
     try:
-        for session in dict.fromkeys([sessions[part.device] for part in plan.parts] or sessions[:1]):
+        for session in dict(plan.work_on(sessions)):
             for index, (slot, operand) in enumerate(zip(plan.slots, operands, strict=True)):
                 if fences.can_fence(session):
                     operand.mirror.replicas[session] = _sentry.fences[index].replica(session)

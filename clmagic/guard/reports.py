@@ -43,6 +43,11 @@ class Finding:
     times: int = 1
 
 
+def _buffer_of(address: int) -> int:
+    """The nearest, since a negative index borrows from the buffer's number."""
+    return (address + (1 << _OFFSET_BITS - 1)) >> _OFFSET_BITS
+
+
 def gave_up(output: str) -> str | None:
     """Oclgrind's reason for not finishing a kernel, if it gives one."""
     start = output.find("OCLGRIND FATAL ERROR")
@@ -79,7 +84,7 @@ def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Find
     folded: dict[object, Finding] = {}
     for report in read(output):
         where = _ANY_ADDRESS.search(report.headline)
-        buffer = (int(where[2], 16) + (1 << _OFFSET_BITS - 1)) >> _OFFSET_BITS if where else None
+        buffer = _buffer_of(int(where[2], 16)) if where else None
         key = (
             report.kernel,
             report.headline.partition(" at ")[0].partition("0x")[0],
@@ -117,7 +122,7 @@ def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mappi
     what, bound = "memory", ""
     if where := _ANY_ADDRESS.search(report.headline):
         address = int(where[2], 16)
-        buffer = (address + (1 << _OFFSET_BITS - 1)) >> _OFFSET_BITS  # a negative index borrows from it
+        buffer = _buffer_of(address)
         what = f"{where[1]} memory"
         if where[1] in ("global", "constant") and buffer in slots:
             slot = plan.slots[slots[buffer]]

@@ -11,7 +11,7 @@ import numpy as np
 from clmagic.compiler.signature import Param
 from clmagic.errors import BindingError
 from clmagic.execute.plan import Slot
-from clmagic.launch import foreign, layouts
+from clmagic.launch import foreign
 from clmagic.launch.layouts import Layout
 from clmagic.memory import host
 from clmagic.memory.operand import Foreign, Operand
@@ -87,15 +87,7 @@ class Entry:
         # The device needs other bytes than the ClArray holds, so they pass through the host.
         outer = storage.operand(self.returns)
         values = outer.peek().copy().view(self.array.dtype).reshape(self.array.shape)
-        view = layouts.components(values) if layout.view.ndim > values.ndim else values
-        inner = self._packed(
-            Layout(
-                view.view(layout.view.dtype).reshape(layout.view.shape),
-                layout.dtype,
-                layout.padding,
-                struct=layout.struct,
-            )
-        )
+        inner = self._packed(layout.of(values))
         inner.after += [
             functools.partial(outer.commit, host.as_bytes(values) if self.returns else None),
             outer.finish,

@@ -109,7 +109,7 @@ class Binder:
         array: np.ndarray = entry.array
         if entry.storage is None or wanted is None or layouts.components(array).dtype == wanted or wanted.names:
             return array
-        return entry.storage.operand(False).peek().view(array.dtype).reshape(array.shape)
+        return entry.storage.peek()
 
     def _add(self, entry: Entry) -> int:
         if entry.layout is not None and entry.layout.note and entry.layout.note not in self.notes:

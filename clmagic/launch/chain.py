@@ -18,13 +18,14 @@ from clmagic.launch.launch import announce
 from clmagic.launch.program import Kernel
 from clmagic.runtime.selection import resolve
 
+_OPTIONS = [name for name, p in inspect.signature(Kernel.over).parameters.items() if p.kind == p.KEYWORD_ONLY]
+
 
 def compute(kernels: Any, global_size: object, local: object, args: Sequence[Any], chosen: dict[str, Any]) -> Run:
     began, caller = time.perf_counter(), sys._getframe(2)
-    known = [name for name, p in inspect.signature(Kernel.over).parameters.items() if p.kind == p.KEYWORD_ONLY]
     for name in chosen:
-        if name not in known:
-            raise LaunchError(f"`compute` has no option `{name}`; there are {text.names(known)}.")
+        if name not in _OPTIONS:
+            raise LaunchError(f"`compute` has no option `{name}`; there are {text.names(_OPTIONS)}.")
     found = _find(kernels)
     device, offset, round_up = (chosen.pop(name, None) for name in ("device", "offset", "round_up"))
     sessions = found[0].program._sessions() if device is None else resolve(device)

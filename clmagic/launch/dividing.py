@@ -43,7 +43,7 @@ def check(plan: Plan, entries: Sequence[Entry], what: str) -> None:
         raise LaunchError(f"The kernels of a {what} chain must all have one global and local size. {alone}")
     if any(step.offset for step in plan.steps):
         raise LaunchError(f"A {what} launch uses the global offset itself, so it cannot be given one. {alone}")
-    images = {arg.value[0] for step in plan.steps for arg in step.args if arg.kind == "image"}
+    images = plan.images
     items = math.prod(first.global_size)
     for index, entry in enumerate(entries):
         if entry.layout is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -34,6 +35,11 @@ class Layout:
     def recipe(self) -> object:
         """Equal for two layouts that make the same bytes of one array."""
         return None if self.as_is else (self.dtype, self.padding)
+
+    def of(self, values: np.ndarray) -> Layout:
+        """The same layout, for a copy of the user's array."""
+        view = components(values) if self.view.ndim > values.ndim else values
+        return dataclasses.replace(self, view=view.view(self.view.dtype).reshape(self.view.shape))
 
     def pack(self) -> np.ndarray:
         """A C-contiguous array for the device: the user's own memory if that will do."""

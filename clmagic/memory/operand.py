@@ -21,13 +21,7 @@ class Operand:
 
     __slots__ = ("after", "mirror", "sink", "source")
 
-    def __init__(
-        self,
-        mirror: Mirror,
-        source: np.ndarray | None = None,
-        sink: np.ndarray | None = None,
-        kept: bool = False,
-    ) -> None:
+    def __init__(self, mirror: Mirror, source: np.ndarray | None = None, sink: np.ndarray | None = None) -> None:
         self.mirror = mirror
         self.source = source
         self.sink = sink

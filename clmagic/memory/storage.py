@@ -135,6 +135,10 @@ class Storage:
         operand.after.append(finish)
         return operand
 
+    def peek(self) -> np.ndarray:
+        """The values that a kernel would see."""
+        return self.operand(False).peek().view(self.array.dtype).reshape(self.array.shape)
+
     def check_closed(self, action: str) -> None:
         if self.open_views and self.fast:
             raise BindingError(f"This ClArray is open in `with x.host()`. End that block before you {action}.")

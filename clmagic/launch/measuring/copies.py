@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.errors import BindingError
-from clmagic.launch import foreign, layouts
+from clmagic.launch import foreign
 from clmagic.launch.arrays import Entry, Fresh
 from clmagic.launch.job import Job
 from clmagic.launch.layouts import Layout
@@ -43,16 +43,14 @@ def _stand_in(entry: Entry, session: Session) -> Entry:
         return twin
     values = entry.array
     if entry.storage is not None:
-        values = entry.storage.operand(False).peek().view(values.dtype).reshape(values.shape)
+        values = entry.storage.peek()
     elif not entry.returns:
         return entry
     if entry.returns:
         values, original = host.zeros(values.shape, values.dtype), values
         if not entry.blank:
             values[...] = original
-    view = layouts.components(values) if entry.layout.view.ndim > values.ndim else values
-    view = view.view(entry.layout.view.dtype).reshape(entry.layout.view.shape)
-    twin.array, twin.layout = values, dataclasses.replace(entry.layout, view=view)
+    twin.array, twin.layout = values, entry.layout.of(values)
     return twin
 
 

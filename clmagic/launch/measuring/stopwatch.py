@@ -60,7 +60,7 @@ class Stopwatch:
     @contextlib.contextmanager
     def timing(self, plan: Plan) -> Iterator[Callable[[], Lap]]:
         """A function that launches `plan` once. What the kernels print is dropped."""
-        work = [(self._sessions[part.device], part) for part in plan.parts] or [(self._sessions[0], None)]  # type: ignore[list-item]
+        work = plan.work_on(self._sessions)
         written = [index for index, slot in enumerate(plan.slots) if slot.written and slot.nbytes]
         read_back = [index for index in written if is_read(plan, index)]
 
@@ -127,7 +127,7 @@ def read_clocks(laps: Sequence[Lap], plan: Plan) -> tuple[tuple[float, ...], str
     # A kernel starts some time during its lap, which bounds how far the device's clock can have moved.
     moved, passed = last.device_start - first.device_start, last.host_start - first.host_start
     keeps_time = (passed - first.wall) / _TOLERANCE <= moved <= (passed + last.wall) * _TOLERANCE
-    copies_images = any(arg.kind == "image" for step in plan.steps for arg in step.args)  # between the events
+    copies_images = bool(plan.images)  # between the events
     too_short = min(walls) > _LONG and max(events) < min(walls) / 10 and not copies_images
     if keeps_time and not too_short and 0 < by_events <= by_wall * _TOLERANCE:
         return events, ""
