@@ -339,3 +339,13 @@ def test_an_array_past_the_largest_allocation_is_refused_untouched(device, add):
         add.over(1)(huge, huge, np.zeros(1, np.float32))
     with pytest.raises(BindingError, match="__global const"):
         kernel("__constant float *t", "").over(1)(huge[: device.constant_memory])
+
+
+def test_views_whose_overlap_is_too_hard_to_decide_are_refused():
+    base = np.zeros(200_000_000, np.int8)  # never touched
+    a = np.lib.stride_tricks.as_strided(base, (1049, 1049, 1049), (36674, 61119, 85569))
+    c = np.lib.stride_tricks.as_strided(base[64023025:], (1049, 1049), (12223, 12224))
+    with pytest.raises(RuntimeError, match="max_work"):
+        np.shares_memory(a, c, max_work=100_000)
+    with pytest.raises(BindingError, match="overlap"):
+        kernel("__global const char *a, __global char *c", "").over(1)(a, c)

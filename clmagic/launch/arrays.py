@@ -232,7 +232,7 @@ def _relation(one: Entry, other: Entry) -> str | None:
         ):
             try:
                 return "overlap" if np.shares_memory(a, b, max_work=100_000) else None  # type: ignore[arg-type]
-            except np.exceptions.TooHardError:
+            except RuntimeError:  # TooHardError, whose module differs between versions of NumPy
                 return "overlap"
     # A ClArray that moves on every launch is as good as the array that it wraps.
     plain = all(s is None or (not s.fast and s.copy_in and s.copy_out) for s in (one.storage, other.storage))
