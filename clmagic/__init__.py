@@ -18,23 +18,23 @@ _HOMES = {
         "KernelFault",
         "MismatchError",
     ),
-    "runtime.config": ("settings",),
+    "runtime.settings": ("settings",),
     "runtime.devices": ("Device", "devices"),
     "runtime.selection": ("use", "current"),
     "compiler.diagnostics": ("Diagnostic",),
     "compiler.signature": ("Param",),
     "execute.run": ("Run", "history"),
-    "launch.program": ("Program", "Kernel", "build", "build_async"),
-    "launch.launch": ("Launch",),
+    "api.program": ("Program", "Kernel", "build", "build_async"),
+    "api.launch": ("Launch",),
     "array": ("ClArray",),
     "image": ("Image",),
-    "launch.measuring.benchmark": ("Benchmark",),
+    "measure.benchmark": ("Benchmark",),
     "lab.expect": ("expect",),
     "lab.inspection": ("Inspection", "inspect"),
     "lab.sweep": ("Sweep", "sweep"),
     "lab.timings": ("Timings", "timings"),
-    "lab.tuning.outcome": ("Tuning",),
-    "lab.tuning.tune": ("tune",),
+    "tuning.outcome": ("Tuning",),
+    "tuning.tune": ("tune",),
     "plots": ("plot",),
     "notebook.magics": ("load_ipython_extension", "unload_ipython_extension"),
 }
@@ -78,6 +78,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from clmagic.api.launch import Launch
+    from clmagic.api.program import Kernel, Program, build, build_async
     from clmagic.array import ClArray
     from clmagic.compiler.diagnostics import Diagnostic
     from clmagic.compiler.signature import Param
@@ -96,15 +98,13 @@ if TYPE_CHECKING:
     from clmagic.lab.inspection import Inspection, inspect
     from clmagic.lab.sweep import Sweep, sweep
     from clmagic.lab.timings import Timings, timings
-    from clmagic.lab.tuning.outcome import Tuning
-    from clmagic.lab.tuning.tune import tune
-    from clmagic.launch.launch import Launch
-    from clmagic.launch.measuring.benchmark import Benchmark
-    from clmagic.launch.program import Kernel, Program, build, build_async
+    from clmagic.measure.benchmark import Benchmark
     from clmagic.plots import plot
-    from clmagic.runtime.config import settings
     from clmagic.runtime.devices import Device, devices
     from clmagic.runtime.selection import current, use
+    from clmagic.runtime.settings import settings
+    from clmagic.tuning.outcome import Tuning
+    from clmagic.tuning.tune import tune
 
 
 def __getattr__(name: str) -> Any:

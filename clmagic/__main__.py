@@ -7,7 +7,8 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from clmagic import lessons, text
+from clmagic import text
+from clmagic.teach import course as lessons
 
 
 def main() -> int:

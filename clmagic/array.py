@@ -14,16 +14,16 @@ import pyopencl as cl
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from clmagic import markup, text
+from clmagic.api.chain import compute
+from clmagic.api.program import Kernel
+from clmagic.binding import layouts
+from clmagic.binding.geometry import whole_number
 from clmagic.errors import BindingError
 from clmagic.execute.run import Run
-from clmagic.launch import layouts
-from clmagic.launch.chain import compute
-from clmagic.launch.geometry import whole_number
-from clmagic.launch.program import Kernel
 from clmagic.memory import pending, views
 from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
-from clmagic.runtime.config import clock
 from clmagic.runtime.selection import resolve
+from clmagic.runtime.settings import clock
 
 Self = TypeVar("Self", bound="ClArray")
 Events = Sequence[cl.Event] | None

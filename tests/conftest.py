@@ -8,7 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from support import Notebook, Shell
 
 import clmagic
-from clmagic.runtime.config import clock
+from clmagic.runtime.settings import clock
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -11,10 +11,10 @@ from clmagic import text
 from clmagic.compiler.source import SOURCE_LIMIT
 from clmagic.execute.run import HISTORY_LIMIT
 from clmagic.guard.fences import ZONE
-from clmagic.launch.policy import BUDGET
+from clmagic.guard.policy import BUDGET
 from clmagic.notebook.flags import FLAGS
-from clmagic.runtime.config import Settings
 from clmagic.runtime.output import PRINTF_LIMIT
+from clmagic.runtime.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

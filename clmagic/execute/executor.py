@@ -10,12 +10,12 @@ import pyopencl as cl
 from clmagic.errors import ClError
 from clmagic.execute.kernels import Kernels, Watcher
 from clmagic.execute.pipeline import Overlapped
-from clmagic.execute.plan import Part, Plan
 from clmagic.execute.run import Span, measure
 from clmagic.memory import host
 from clmagic.memory.operand import Operand
 from clmagic.memory.pool import BufferPool, give_back
-from clmagic.memory.traffic import Entry, Traffic
+from clmagic.memory.transfers import Entry, Traffic
+from clmagic.plan.plan import Part, Plan
 from clmagic.runtime.session import BACKLOG, Session
 
 _UNREAD_EVENTS = 256  # that a Run may hold

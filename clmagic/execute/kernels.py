@@ -12,9 +12,9 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.compiler import driver
 from clmagic.errors import LaunchError
-from clmagic.execute.plan import Part, Plan, Step
 from clmagic.memory.pool import BufferPool
-from clmagic.memory.traffic import Entry
+from clmagic.memory.transfers import Entry
+from clmagic.plan.plan import Part, Plan, Step
 from clmagic.runtime.session import BACKLOG, Session
 
 # Told of each step's first launch: before it with no event, then with its event.

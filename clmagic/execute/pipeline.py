@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 import pyopencl as cl
 
-from clmagic.memory.traffic import Traffic
+from clmagic.memory.transfers import Traffic
 from clmagic.runtime.session import Session
 
 

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.compiler.source import Source
-from clmagic.memory.traffic import Entry
+from clmagic.memory.transfers import Entry
 from clmagic.runtime.devices import Device
 from clmagic.runtime.session import Session
 

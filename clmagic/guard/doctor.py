@@ -18,15 +18,16 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.compiler.source import load
 from clmagic.errors import ClError
-from clmagic.execute.plan import Arg, Plan, Slot, Step
-from clmagic.guard import checker, guarded, inside
-from clmagic.guard.process import Worker
+from clmagic.guard import guarded, inside
+from clmagic.guard import oclgrind as checker
 from clmagic.memory.operand import Operand
+from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
 from clmagic.runtime.devices import Device, devices
 from clmagic.runtime.mends import mend
 from clmagic.runtime.selection import current
 from clmagic.runtime.session import Session
+from clmagic.worker.process import Worker
 
 PATIENCE = 60.0  # seconds for a driver to build and run a one-line kernel
 _PREFIXES = ("CLMAGIC_", "PYOPENCL_", "OCL_ICD_", "OPENCL_", "POCL_", "OCLGRIND_", "CUDA_VISIBLE_DEVICES")

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from clmagic import text
 from clmagic.errors import ClError, DeviceError, KernelFault
-from clmagic.execute.plan import Plan, Step
 from clmagic.guard.fences import Stray
+from clmagic.plan.plan import Plan, Step
 from clmagic.runtime.mends import mend_for_output
 
 UNCHANGED = "No array was changed."

@@ -17,13 +17,13 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from clmagic.execute.plan import Slot
-from clmagic.guard import protocol
 from clmagic.memory import host
 from clmagic.memory.mirror import Replica
 from clmagic.memory.pool import BufferPool
+from clmagic.plan.plan import Slot
 from clmagic.runtime import quirks, system
 from clmagic.runtime.session import Session
+from clmagic.worker import protocol
 
 ZONE = 64 << 10
 _GRACE = 0.03  # for other threads to reach their own first bad access

@@ -12,16 +12,16 @@ from clmagic import text
 from clmagic.compiler.signature import Description
 from clmagic.compiler.source import Source
 from clmagic.errors import BuildError, ClError, DeviceError, KernelFault
-from clmagic.execute.plan import Plan
 from clmagic.execute.run import Span
 from clmagic.guard import faults, fences, inside
-from clmagic.guard.process import Lost, Worker, lease
 from clmagic.memory import host
 from clmagic.memory.operand import Operand
-from clmagic.runtime.config import settings
+from clmagic.plan.plan import Plan
 from clmagic.runtime.devices import Device
 from clmagic.runtime.mends import mend_for_output
 from clmagic.runtime.session import Session
+from clmagic.runtime.settings import settings
+from clmagic.worker.process import Lost, Worker, lease
 
 
 def describe(device: Device, source: Source) -> Description:

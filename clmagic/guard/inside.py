@@ -14,18 +14,19 @@ from clmagic.compiler import signature
 from clmagic.compiler.source import Source
 from clmagic.errors import DeviceError
 from clmagic.execute.executor import execute
-from clmagic.execute.plan import Plan
 from clmagic.execute.run import Span
-from clmagic.guard import fences, protocol
+from clmagic.guard import fences
 from clmagic.guard.fences import Fenced, Place, Zoned
 from clmagic.guard.rehearsal import rehearse
 from clmagic.memory.operand import Operand
 from clmagic.memory.pool import give_back
+from clmagic.plan.plan import Plan
 from clmagic.runtime import quirks, system
-from clmagic.runtime.config import settings
 from clmagic.runtime.devices import DeviceKey, device_by_key
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
+from clmagic.runtime.settings import settings
+from clmagic.worker import protocol
 
 
 class Request(NamedTuple):

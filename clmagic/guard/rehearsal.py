@@ -13,7 +13,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
-from clmagic.execute.plan import Part, Plan
+from clmagic.plan.plan import Part, Plan
 from clmagic.runtime.output import Printed, capture_stdout
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.binding import foreign, layouts
 from clmagic.errors import LaunchError, MismatchError
-from clmagic.launch import foreign, layouts
 
 # By the size of a float. Wide enough for a long sum that is added up in another order.
 RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}

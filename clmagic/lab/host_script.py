@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from clmagic.binding import layouts
+from clmagic.binding.arrays import Entry
+from clmagic.binding.job import Job
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import SCALARS
 from clmagic.compiler.signature import Param
 from clmagic.compiler.source import File, Source
-from clmagic.execute.plan import Arg, Step
-from clmagic.launch import layouts
-from clmagic.launch.arrays import Entry
-from clmagic.launch.job import Job
-from clmagic.launch.measuring import copies
+from clmagic.measure import copies
+from clmagic.plan.plan import Arg, Step
 
 SPELLED_OUT = 64  # the most numbers of one array that the script holds
 _OWN = """

@@ -11,13 +11,13 @@ from typing import Any
 import pyopencl as cl
 
 from clmagic import text
+from clmagic.api.program import Kernel
 from clmagic.compiler import driver
 from clmagic.compiler.signature import Signature
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
-from clmagic.execute.plan import Step
-from clmagic.launch.measuring.results import Fold, Result, Sheet
-from clmagic.launch.program import Kernel
+from clmagic.measure.times import Fold, Result, Sheet
+from clmagic.plan.plan import Step
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
 from clmagic.runtime.selection import resolve

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.api.launch import Launch, announce
+from clmagic.api.program import Kernel
+from clmagic.binding.options import positive
 from clmagic.errors import ClError, LaunchError
-from clmagic.launch.launch import Launch, announce
-from clmagic.launch.measuring import benchmark
-from clmagic.launch.measuring.results import FEW, Result, Sheet, Times, time_fields, within_noise
-from clmagic.launch.measuring.stopwatch import repeat
-from clmagic.launch.options import positive
-from clmagic.launch.program import Kernel
+from clmagic.measure import benchmark
+from clmagic.measure.stopwatch import repeat
+from clmagic.measure.times import FEW, Result, Sheet, Times, time_fields, within_noise
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session

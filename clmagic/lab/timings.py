@@ -10,8 +10,8 @@ from typing import Any
 from clmagic import text
 from clmagic.errors import LaunchError
 from clmagic.execute.run import Deferred, Run, Subject, history
-from clmagic.launch.measuring.benchmark import Benchmark
-from clmagic.launch.measuring.results import (
+from clmagic.measure.benchmark import Benchmark
+from clmagic.measure.times import (
     FEW,
     Fold,
     Result,

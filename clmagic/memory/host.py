@@ -12,9 +12,9 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.runtime import quirks, system
-from clmagic.runtime.config import settings
 from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
+from clmagic.runtime.settings import settings
 
 PIN_FROM = 1 << 18  # below this, pinning costs more than it saves
 PINNED_POOL_LIMIT = 1 << 30

@@ -11,11 +11,11 @@ import pyopencl as cl
 from clmagic.memory import host, ranges
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.ranges import Ranges
-from clmagic.memory.traffic import Traffic
+from clmagic.memory.transfers import Traffic
 from clmagic.runtime import quirks
-from clmagic.runtime.config import clock
 from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
+from clmagic.runtime.settings import clock
 
 _WRITABLE = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
 _READ_ONLY = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY

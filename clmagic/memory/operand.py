@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from clmagic.memory import host
 from clmagic.memory.mirror import Mirror
-from clmagic.memory.traffic import Traffic
+from clmagic.memory.transfers import Traffic
 from clmagic.runtime.session import Session
 
 

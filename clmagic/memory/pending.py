@@ -16,9 +16,9 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.errors import BindingError, LaunchError
-from clmagic.runtime.config import clock
 from clmagic.runtime.progress import notice
 from clmagic.runtime.session import is_done
+from clmagic.runtime.settings import clock
 
 _by_event: dict[int, Task] = {}
 _inside = threading.local()

@@ -14,9 +14,9 @@ from clmagic.memory.mirror import Mirror
 from clmagic.memory.operand import Operand
 from clmagic.memory.pending import Line
 from clmagic.memory.pool import give_back
-from clmagic.runtime.config import clock
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
+from clmagic.runtime.settings import clock
 
 
 class Holder:

@@ -11,7 +11,7 @@ import numpy as np
 
 from clmagic.errors import BindingError
 from clmagic.memory.storage import Storage
-from clmagic.runtime.config import clock
+from clmagic.runtime.settings import clock
 
 
 class Excerpt(np.ndarray):

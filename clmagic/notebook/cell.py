@@ -11,22 +11,23 @@ from typing import Any
 from IPython.display import display
 
 from clmagic import plots, text
+from clmagic.api.program import Kernel, Program, publish
+from clmagic.binding.job import Job
 from clmagic.compiler.source import Source
 from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError
 from clmagic.execute.run import Run, history
-from clmagic.guard.process import warm_up
+from clmagic.guard import dispatch
 from clmagic.lab import expect, host_script
-from clmagic.lab.tuning import space
-from clmagic.lab.tuning.outcome import Tuning
-from clmagic.launch import dispatch
-from clmagic.launch.job import Job
-from clmagic.launch.measuring.benchmark import Benchmark, Measured, Trial
-from clmagic.launch.program import Kernel, Program, publish
-from clmagic.notebook import grammar, logs, measuring, report, request
+from clmagic.measure.benchmark import Benchmark, Measured, Trial
+from clmagic.notebook import arguments as request
+from clmagic.notebook import grammar, logs, measuring, report
 from clmagic.notebook.flags import NEED_A_RANGE, NEED_ANOTHER
 from clmagic.notebook.page import Page
 from clmagic.notebook.scope import Scope
-from clmagic.runtime.config import settings
+from clmagic.runtime.settings import settings
+from clmagic.tuning import space
+from clmagic.tuning.outcome import Tuning
+from clmagic.worker.process import warm_up
 
 
 class Cell:

@@ -13,7 +13,7 @@ from IPython.core import completer
 from clmagic.errors import ClError
 from clmagic.notebook.flags import FLAGS
 from clmagic.notebook.grammar import CONTINUATION, parse
-from clmagic.runtime.config import GUARD_MODES
+from clmagic.runtime.settings import GUARD_MODES
 
 _KERNEL = re.compile(r"\b(?:__)?kernel\s+(?:__attribute__\s*\(\(.{0,100}?\)\)\s*)?void\s+(\w+)")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*$")
@@ -57,7 +57,7 @@ def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str
     elif magic == "%cl_device" or flag == "device":
         options = _devices()
     elif magic == "%cl_timings":
-        from clmagic.launch.program import latest
+        from clmagic.api.program import latest
 
         fragment, options = word, list(latest)
     elif flag == "kernel":

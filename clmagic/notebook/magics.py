@@ -15,7 +15,7 @@ from clmagic.notebook import completion, flags, grammar
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.scope import Scope
 from clmagic.runtime import progress
-from clmagic.runtime.config import GUARD_MODES, clock, settings
+from clmagic.runtime.settings import GUARD_MODES, clock, settings
 
 
 @contextlib.contextmanager
@@ -83,7 +83,8 @@ class ClMagics(Magics):
         %cl_device --list     a table of the devices
         %cl_device --reset    leave a lost or busy context behind, and start afresh
         """
-        from clmagic.notebook import picker, request
+        from clmagic.notebook import arguments as request
+        from clmagic.notebook import picker
         from clmagic.runtime import selection
 
         words = line.strip()

@@ -10,29 +10,30 @@ import numpy as np
 from IPython.display import display
 
 from clmagic import plots, text
+from clmagic.api.program import Program
 from clmagic.array import ClArray
+from clmagic.binding.arrays import Entry, Fresh
+from clmagic.binding.job import Job
+from clmagic.binding.options import positive
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
 from clmagic.lab import expect, inspection
 from clmagic.lab.timings import timings
-from clmagic.lab.tuning import space
-from clmagic.lab.tuning.judge import Judge
-from clmagic.lab.tuning.outcome import Tuning
-from clmagic.lab.tuning.search import Problem, search
-from clmagic.lab.tuning.space import Values
-from clmagic.launch.arrays import Entry, Fresh
-from clmagic.launch.job import Job
-from clmagic.launch.measuring import benchmark
-from clmagic.launch.measuring.results import Result
-from clmagic.launch.options import positive
-from clmagic.launch.program import Program
 from clmagic.markup import preformatted
+from clmagic.measure import benchmark
+from clmagic.measure.times import Result
 from clmagic.memory import host
-from clmagic.notebook import grammar, logs, outputs, request
+from clmagic.notebook import arguments as request
+from clmagic.notebook import grammar, logs, outputs
 from clmagic.notebook.grammar import Parsed
 from clmagic.notebook.page import Page
 from clmagic.notebook.scope import Scope
 from clmagic.runtime.selection import resolve
+from clmagic.tuning import space
+from clmagic.tuning.judge import Judge
+from clmagic.tuning.outcome import Tuning
+from clmagic.tuning.search import Problem, search
+from clmagic.tuning.space import Values
 
 _NAME = re.compile(r"[^\W\d]\w*")
 _NEXT_AXIS = re.compile(r"(?<=[^\s,(])\s+(?=\w+\s*=(?!=))")

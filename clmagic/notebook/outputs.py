@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.binding import pixels
+from clmagic.binding.arrays import Fresh
+from clmagic.binding.binder import Call
+from clmagic.binding.geometry import whole_number
+from clmagic.binding.job import too_large
 from clmagic.compiler.signature import Param
 from clmagic.errors import BindingError
-from clmagic.launch import pixels
-from clmagic.launch.arrays import Fresh
-from clmagic.launch.binding import Call
-from clmagic.launch.geometry import whole_number
-from clmagic.launch.job import too_large
 from clmagic.memory import host
 from clmagic.notebook import grammar
 from clmagic.runtime.selection import Sessions

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.api.program import Program
+from clmagic.binding import foreign, layouts
+from clmagic.binding.binder import slot_of
+from clmagic.binding.job import Job
 from clmagic.compiler import diagnostics
 from clmagic.compiler.signature import Param
-from clmagic.execute.plan import Arg
 from clmagic.execute.run import Run
 from clmagic.guard.doctor import Checkup
-from clmagic.launch import foreign, layouts
-from clmagic.launch.binding import slot_of
-from clmagic.launch.job import Job
-from clmagic.launch.program import Program
 from clmagic.markup import DIM, MONO, badge, escape, grid, preformatted, rich, unmarked
 from clmagic.notebook import logs
 from clmagic.notebook.page import Page, in_notebook
+from clmagic.plan.plan import Arg
 
 
 def built(page: Page, program: Program, quiet: bool, job: Job | None = None) -> None:

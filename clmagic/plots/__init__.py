@@ -10,8 +10,8 @@ from clmagic.errors import LaunchError, MismatchError
 from clmagic.execute.run import Run
 from clmagic.lab.sweep import Sweep
 from clmagic.lab.timings import Timings, timed
-from clmagic.lab.tuning.outcome import Tuning
-from clmagic.launch.measuring.benchmark import Benchmark
+from clmagic.measure.benchmark import Benchmark
+from clmagic.tuning.outcome import Tuning
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 
 from clmagic.lab.sweep import Point, Sweep
-from clmagic.launch.measuring.results import Times
+from clmagic.measure.times import Times
 from clmagic.plots import scales, style
 
 

@@ -11,8 +11,8 @@ from matplotlib.colors import LinearSegmentedColormap, LogNorm
 from matplotlib.patches import Rectangle
 
 from clmagic import text
-from clmagic.lab.tuning.outcome import Candidate, Tuning
 from clmagic.plots import style
+from clmagic.tuning.outcome import Candidate, Tuning
 
 _SHADES = LinearSegmentedColormap.from_list("quick to slow", ["#0d3f85", "#3987e5", "#dbe9fa"])
 _WRITTEN = 11  # the most columns whose cells have room for text

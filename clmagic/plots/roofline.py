@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from clmagic.launch.measuring.benchmark import Benchmark
-from clmagic.launch.measuring.results import percent, rate
+from clmagic.measure.benchmark import Benchmark
+from clmagic.measure.times import percent, rate
 from clmagic.plots import scales, style
 
 _MARKERS = "osD^v"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from matplotlib.ticker import MaxNLocator
 
 from clmagic import text
-from clmagic.launch.measuring.benchmark import Benchmark
+from clmagic.measure.benchmark import Benchmark
 from clmagic.plots import style
 
 

@@ -12,7 +12,7 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.errors import DeviceError
 from clmagic.runtime import system
-from clmagic.runtime.config import clock
+from clmagic.runtime.settings import clock
 
 KINDS = ("cpu", "gpu", "accelerator", "simulator")
 

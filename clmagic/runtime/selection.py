@@ -12,10 +12,10 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.errors import DeviceError
 from clmagic.runtime import system
-from clmagic.runtime.config import clock
 from clmagic.runtime.devices import KINDS, Device, device_for, devices, loader, platform_words
 from clmagic.runtime.mends import mend
 from clmagic.runtime.session import Session
+from clmagic.runtime.settings import clock
 
 Sessions = tuple[Session, ...]
 

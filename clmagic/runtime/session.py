@@ -16,9 +16,9 @@ import pyopencl as cl
 
 from clmagic.errors import ClError, DeviceError, LaunchError
 from clmagic.runtime import quirks, system
-from clmagic.runtime.config import clock
 from clmagic.runtime.devices import Device, loader
 from clmagic.runtime.mends import mend
+from clmagic.runtime.settings import clock
 
 T = TypeVar("T")
 BACKLOG = 512

@@ -1,0 +1,1 @@
+"""Program, Kernel and Launch: what Python callers, and the magics, make their requests with."""

@@ -1,0 +1,163 @@
+"""Runs a launch under Oclgrind, a simulator that checks every access."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic import text
+from clmagic.compiler import diagnostics, driver
+from clmagic.compiler.source import load, stage_folder
+from clmagic.errors import BuildError, DeviceError, KernelFault, LaunchError
+from clmagic.execute.executor import execute
+from clmagic.execute.run import Span
+from clmagic.guard import faults, guarded, inside
+from clmagic.guard import oclgrind_reports as reports
+from clmagic.memory.mirror import Replica
+from clmagic.memory.operand import Operand
+from clmagic.plan.plan import Plan
+from clmagic.runtime import system
+from clmagic.runtime.devices import Device, devices
+from clmagic.runtime.mends import mend
+from clmagic.runtime.progress import notice
+from clmagic.runtime.selection import resolve
+from clmagic.runtime.session import Session
+from clmagic.worker.process import Worker
+
+SLOW_FROM = 200_000  # work-items
+# Oclgrind takes what these give for uninitialised, in correct kernels too.
+_UNTRACKED = {
+    "sincos",
+    "fract",
+    "frexp",
+    "modf",
+    "remquo",
+    "lgamma_r",
+    *(f"read_image{t}" for t in ("f", "i", "ui", "h")),
+}
+_LOCATE = "__kernel void locate(__global char *p, __global ulong *out) { *out = (ulong)p; }"
+
+
+def available() -> bool:
+    return bool(system.oclgrind_library() or devices("simulator"))
+
+
+def blind_spot(plan: Plan) -> str:
+    """A note if uninitialised values cannot be looked for in this launch."""
+    if words := sorted({word for step in plan.steps for word in step.source.scan.words & _UNTRACKED}):
+        return f"Uninitialised values were not looked for: Oclgrind cannot follow them through {text.names(words)}."
+    return ""
+
+
+def run(
+    plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], began: float, timeout: float | None
+) -> tuple[list[Span], str]:
+    """As `guarded.run`, and whatever Oclgrind finds is a KernelFault."""
+    if not available():
+        raise LaunchError(
+            f"Nothing was checked or run: the checker needs Oclgrind, and finds none.\n{mend('oclgrind')}"
+        )
+    items = sum(math.prod(step.global_size) for step in plan.steps) * plan.repeat
+    if items >= SLOW_FROM:
+        notice(
+            f"Checking {items:,} work-items will take a while: Oclgrind is hundreds of times slower than a device. "
+            "Most faults show on a small input too."
+        )
+    # Optimised code hides uninitialised values, and has instructions that Oclgrind does not know.
+    steps = tuple(step._replace(source=step.source.changed(options=["-cl-opt-disable"])) for step in plan.steps)
+    plan = plan._replace(steps=steps, parts=(), waits=True)
+    worker = Worker(_environment(sessions[0].device, plan))
+    try:
+        try:
+            (spans, addresses), commit = guarded.exchange(worker, _simulate, plan, operands, sessions, began, timeout)
+        except BuildError as error:
+            raise BuildError(
+                f"Nothing was checked: Oclgrind cannot build this.\n{error}",
+                log=error.log,
+                diagnostics=error.diagnostics,
+            ) from None
+        except KernelFault:  # Oclgrind contains a kernel's faults, so a crash is its own
+            if worker.timed_out:
+                raise
+            raise _gave_up(reports.gave_up(worker.last_words(None)) or "it crashed") from None
+        output = worker.finish()
+        if found := reports.findings(output, plan, addresses):
+            raise _fault(found, str(worker.printed))
+        if reason := reports.gave_up(output):
+            raise _gave_up(reason)
+        commit()
+        return spans, str(worker.printed)
+    finally:
+        worker.stop()
+
+
+def _gave_up(reason: str) -> LaunchError:
+    return LaunchError(
+        f"Oclgrind gave up, so the kernel is neither checked nor run: {reason}\n"
+        "Simplify the kernel, or run it without the checker."
+    )
+
+
+def _environment(device: Device, plan: Plan) -> dict[str, str | None]:
+    """Oclgrind, with the limits of the device that the launch was prepared for."""
+    variables: dict[str, str | None] = {
+        "OCLGRIND_DATA_RACES": "1",
+        "OCLGRIND_UNINITIALIZED": None if blind_spot(plan) else "1",
+        "OCLGRIND_MAX_WGSIZE": str(device.max_group_size),
+        "OCLGRIND_LOCAL_MEM_SIZE": str(device.local_memory),
+        "OCLGRIND_CONSTANT_MEM_SIZE": str(device.constant_memory),
+        "OCLGRIND_GLOBAL_MEM_SIZE": str(min((128 << 20) + 2 * sum(slot.nbytes for slot in plan.slots), 2**32 - 1)),
+        **dict.fromkeys(("OCLGRIND_LOG", "OCLGRIND_QUICK", "OCLGRIND_INTERACTIVE")),
+        "OCLGRIND_MAX_ERRORS": "15000",  # about what the worker's stderr may hold
+    }
+    if library := system.oclgrind_library():
+        vendors = Path(stage_folder(), "vendors")
+        vendors.mkdir(exist_ok=True)
+        (vendors / "oclgrind.icd").write_text(library + "\n")
+        variables |= {"OCL_ICD_VENDORS": str(vendors), "OCL_ICD_FILENAMES": library}
+    return variables
+
+
+def _fault(found: list[reports.Finding], printed: str) -> KernelFault:
+    marks = [mark for finding in found for mark in finding.diagnostics]
+    kernels = text.names(dict.fromkeys(finding.kernel or "?" for finding in found))
+    first = found[0]
+    fault = KernelFault(
+        f"The checker found {text.volatile(text.count(len(found), 'problem'))} in {kernels}. {faults.UNCHANGED}\n"
+        f"{diagnostics.as_text(marks)}",
+        kernel=first.kernel,
+        argument=first.argument,
+        index=first.index,
+        access=first.access,
+        diagnostics=marks,
+    )
+    fault.printed = printed
+    return fault
+
+
+def _simulate(request: inside.Request) -> tuple[list[Span], dict[int, int]]:
+    """In the worker. Returns the spans, and the simulator's address of each slot."""
+    began = time.perf_counter() - request.elapsed
+    if not devices("simulator"):
+        raise DeviceError(f"Nothing was checked or run: Oclgrind does not load.\n{mend('oclgrind')}")
+    session = resolve("simulator")[0]
+    locate = driver.binary(session, load(_LOCATE, "-cl-opt-disable")).kernel("locate")
+    answer, where = np.zeros(1, np.uint64), cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 8)
+    operands, addresses = [], {}
+    for index, (slot, data) in enumerate(zip(request.plan.slots, inside.open_block(request)[1], strict=True)):
+        buffer = cl.Buffer(session.context, cl.mem_flags.READ_WRITE, max(slot.nbytes, 1))
+        operands.append(Operand.on(data, slot.written))
+        operands[-1].mirror.replicas[session] = Replica(buffer, False)
+        locate(session.work, (1,), (1,), buffer, where)
+        cl.enqueue_copy(session.work, answer, where)
+        addresses[index] = int(answer[0])
+
+    def watch(step: int, session: Session, event: cl.Event | None) -> None:
+        inside.tell_progress(request.timed, step, session, event)
+
+    return execute(request.plan, operands, [session], began, watch).spans, addresses

@@ -1,0 +1,166 @@
+"""Oclgrind's reports, as findings on the user's own lines."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from clmagic import text
+from clmagic.compiler.diagnostics import Diagnostic, Places
+from clmagic.guard.faults import argument_for
+from clmagic.plan.plan import Plan
+
+_ADDRESS = r"(global|local|private|constant) memory address 0x([0-9a-f]{1,16})"
+_INVALID = re.compile(rf"Invalid (read|write) of size (\d{{1,9}}) at {_ADDRESS}")
+_RACE = re.compile(rf"(Read-write|Write-write) data race at {_ADDRESS}")
+_ANY_ADDRESS = re.compile(_ADDRESS)
+_AT = re.compile(r"At line (\d{1,9})(?: \(column (\d{1,9})\))? of (.{1,1000}):")
+_ENTITY = re.compile(r"(?:\w{1,9} )?[Ee]ntity: {1,9}Global\((\d{1,20}),(\d{1,20}),(\d{1,20})\)")
+_REACHED = re.compile(r"Only (\d{1,9}) out of (\d{1,9}) work-items executed barrier")
+_OFFSET_BITS = 48  # the rest of an address numbers the buffer
+
+
+@dataclass
+class Report:
+    """One block of Oclgrind's output."""
+
+    headline: str
+    kernel: str | None = None
+    places: list[tuple[str, int, int | None]] = field(default_factory=list)
+    items: list[tuple[int, ...]] = field(default_factory=list)
+    reached: tuple[str, str] | None = None
+
+
+@dataclass
+class Finding:
+    diagnostics: list[Diagnostic]
+    kernel: str | None
+    argument: str | None = None
+    index: int | None = None
+    access: str | None = None
+    times: int = 1
+
+
+def _buffer_of(address: int) -> int:
+    """The nearest, since a negative index borrows from the buffer's number."""
+    return (address + (1 << _OFFSET_BITS - 1)) >> _OFFSET_BITS
+
+
+def gave_up(output: str) -> str | None:
+    """Oclgrind's reason for not finishing a kernel, if it gives one."""
+    start = output.find("OCLGRIND FATAL ERROR")
+    if start < 0:
+        return None
+    return " ".join(output[start : start + 1000].split("\n")[1:2]).strip() or "no reason given"
+
+
+def read(output: str) -> list[Report]:
+    """The blocks that name a kernel: a headline, then indented lines."""
+    reports: list[Report] = []
+    for line in output.split("\n"):
+        detail = line.strip()
+        if not line.startswith("\t"):
+            if detail:
+                reports.append(Report(detail[:1000]))
+        elif not reports:
+            continue
+        elif detail.startswith("Kernel:"):
+            reports[-1].kernel = detail[7:].strip()
+        elif match := _AT.fullmatch(detail):
+            reports[-1].places.append((match[3], int(match[1]), int(match[2]) if match[2] else None))
+        elif match := _ENTITY.match(detail):
+            reports[-1].items.append(tuple(map(int, match.groups())))
+        elif match := _REACHED.match(detail):
+            reports[-1].reached = match[1], match[2]
+    return [report for report in reports if report.kernel is not None]
+
+
+def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Finding]:
+    """One finding for each kind of fault on each line. `addresses` gives each slot's place in the simulator."""
+    slots = {address >> _OFFSET_BITS: slot for slot, address in addresses.items()}
+    places = {step.kernel: Places(step.source) for step in plan.steps}
+    folded: dict[object, Finding] = {}
+    for report in read(output):
+        where = _ANY_ADDRESS.search(report.headline)
+        buffer = _buffer_of(int(where[2], 16)) if where else None
+        key = (
+            report.kernel,
+            report.headline.partition(" at ")[0].partition("0x")[0],
+            buffer,
+            frozenset(report.places),
+        )
+        found = _finding(report, plan, slots, places)
+        if key not in folded:
+            folded[key] = found
+        else:
+            best = folded[key]
+            if found.index is not None and best.index is not None and abs(found.index) < abs(best.index):
+                folded[key] = found
+            folded[key].times = best.times + 1
+    for found in folded.values():
+        if found.times > 1:
+            first = found.diagnostics[0]
+            more = text.volatile(f"(and {found.times - 1} more like it)")
+            found.diagnostics[0] = dataclasses.replace(first, message=f"{first.message} {more}")
+    # An uninitialised value is often only the consequence of another fault, and after a bad read always may be.
+    causes = [found for found in folded.values() if "uninitialised" not in found.diagnostics[0].message]
+    if any(found.access == "read" for found in causes):
+        return causes
+    return causes + [found for found in folded.values() if "uninitialised" in found.diagnostics[0].message]
+
+
+def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mapping[str, Places]) -> Finding:
+    steps = [step for step in plan.steps if step.kernel == report.kernel] or list(plan.steps)
+    mapping = places[steps[0].kernel]
+    marks = [mapping.diagnostic("error", file, line, column, "") for file, line, column in report.places[:2]]
+    marks = marks or [Diagnostic("error", None, None, None, "")]
+    items = [text.extent(item[: len(steps[0].global_size)]) for item in report.items]
+    who = f"work-item {items[0]}" if items else "a work-item"
+    found = Finding([], report.kernel)
+    what, bound = "memory", ""
+    if where := _ANY_ADDRESS.search(report.headline):
+        address = int(where[2], 16)
+        buffer = _buffer_of(address)
+        what = f"{where[1]} memory"
+        if where[1] in ("global", "constant") and buffer in slots:
+            slot = plan.slots[slots[buffer]]
+            found.argument = argument_for(slots[buffer], steps)[1] or slot.name
+            found.index = (address - (buffer << _OFFSET_BITS)) // slot.itemsize
+            what = f"`{found.argument}[{found.index}]`"
+            bound = f", but `{found.argument}` has {text.count(slot.nbytes // slot.itemsize, 'element')}"
+        elif where[1] == "local":
+            named = [
+                name
+                for name in steps[0].source.scan.local_arrays()
+                if all(name in re.findall(r"\w+", m.code) for m in marks)
+            ]
+            if len(named) == 1:
+                found.argument, what = named[0], f"`{named[0]}`"
+    hint = ""
+    if match := _INVALID.match(report.headline):
+        found.access = match[1]
+        message = f"invalid {match[1]}: {who} {match[1]}s {what}{bound or ' out of bounds'}"
+    elif match := _RACE.match(report.headline):
+        message = f"{match[1].lower()} data race on {what} between work-items {text.volatile(' and '.join(items))}"
+        hint = (
+            "Put barrier(CLK_LOCAL_MEM_FENCE) between the two accesses."
+            if match[2] == "local"
+            else "Give each work-item its own element, or use an atomic function."
+        )
+    elif "divergence" in report.headline:
+        reached = f"only {report.reached[0]} of {report.reached[1]}" if report.reached else "not all"
+        message = f"divergent barrier: {reached} work-items of a group reach it"
+        hint = "Every work-item of a group must reach the same barriers: move it out of the `if` or loop."
+    elif "ninitialized" in report.headline:
+        use = f"stores it in {what}" if "written" in report.headline else "depends on it"
+        message = f"uninitialised value: {who} {use}"
+        hint = "Private and __local variables start with arbitrary contents: set them before reading them."
+    else:
+        message = f"{report.headline} ({who})"
+    found.diagnostics = [dataclasses.replace(marks[0], message=message, hint=hint)]
+    for mark in marks[1:]:
+        if (mark.line, mark.column) != (marks[0].line, marks[0].column):
+            found.diagnostics.append(dataclasses.replace(mark, severity="note", message="the other access"))
+    return found

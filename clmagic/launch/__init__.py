@@ -1,1 +1,0 @@
-"""Kernels and their launches: turns a call into a Plan, and sends it to the guard or the device."""

@@ -1,0 +1,1 @@
+"""Times a launch on copies of its arrays."""

@@ -1,0 +1,1 @@
+"""What to run, as plain data, and the passes that turn one Plan into another."""

@@ -1,0 +1,118 @@
+"""Decides whether a candidate's results are right."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clmagic import text
+from clmagic.binding.job import Job
+from clmagic.errors import MismatchError
+from clmagic.lab.expect import expect
+from clmagic.measure import copies
+from clmagic.measure.stopwatch import is_read
+from clmagic.memory import host
+from clmagic.tuning.space import Values
+
+Outputs = dict[str, np.ndarray]
+_SAMPLE = 1000
+
+
+class Evidence(NamedTuple):
+    """The arrays of `trial` hold a candidate's results."""
+
+    trial: Job
+    zeroed: list[str]
+    doubt: str
+
+
+class Judge:
+    """`verify` raises a MismatchError if the results in a Job's arrays are wrong, and `varies` if it depends on
+    the values too. Without it, results are held against `reference`, the first right candidate's.
+    """
+
+    def __init__(
+        self, verify: Callable[[Values, Job], None] | None, tolerances: dict[str, Any], varies: bool = False
+    ) -> None:
+        self.verify, self._tolerances, self._varies = verify, tolerances, varies
+        self.reference: Outputs | None = None
+        self._one_at_a_time = threading.Lock()  # `verify` runs the user's code
+
+    def try_out(self, job: Job, run: Callable[[Job], None]) -> Evidence:
+        """Have `run` run copies of `job`."""
+        run(trial := copies.on_copies(job))
+        # An output that holds the answer already, from an earlier run, would let through a kernel that skips work.
+        unchanged = self._unchanged(job, trial)
+        stale = [slot for slot in unchanged if not is_read(job.plan, slot)]
+        if stale:
+            trial = copies.on_copies(job)
+            for slot in stale:
+                trial.entries[slot].array[...] = 0
+            run(trial)
+        doubtful = [job.entries[slot].name for slot in unchanged if slot not in stale]
+        doubt = f"It left {text.names(doubtful)} unchanged, as one that skips its work would." if doubtful else ""
+        return Evidence(trial, [job.entries[slot].name for slot in stale], doubt)
+
+    def check(self, values: Values, evidence: Evidence) -> None:
+        """Raise a MismatchError if the results are wrong."""
+        try:
+            self._check(values, evidence.trial)
+        except MismatchError as error:
+            if evidence.zeroed:
+                error.args = (f"With {text.names(evidence.zeroed)} zeroed, as it held the result already: {error}",)
+            raise
+
+    def _unchanged(self, job: Job, trial: Job) -> list[int]:
+        """The outputs that held more than zeros, and that running left much as they were."""
+        slots = [slot for slot in _output_slots(job) if not job.entries[slot].blank]
+        before = copies.on_copies(job).entries if slots else []
+        return [
+            slot
+            for slot in slots
+            if self._alike(trial.entries[slot].array.ravel(), before[slot].array.ravel())
+            and host.as_bytes(before[slot].array).any()
+        ]
+
+    def _alike(self, one: np.ndarray, other: np.ndarray) -> bool:
+        try:
+            for stride in (one.size // _SAMPLE | 1, 1):  # a sample settles it quickly, as a rule
+                expect(one[::stride], other[::stride], **self._tolerances)
+        except MismatchError:
+            return False
+        return True
+
+    def _check(self, values: Values, trial: Job) -> None:
+        outputs, reference = outputs_of(trial), self.reference
+        if reference is not None and not self._varies and _identical(outputs, reference):
+            return
+        if self.verify:
+            with self._one_at_a_time:
+                self.verify(values, trial)
+        elif reference is not None:
+            if outputs.keys() != reference.keys():
+                raise MismatchError(f"It writes {text.names(outputs)}, not {text.names(reference)}.")
+            for name, array in outputs.items():
+                expect(array, reference[name], name=f"`{name}`", **self._tolerances)
+        if reference is None:
+            self.reference = outputs
+
+
+def _output_slots(job: Job) -> list[int]:
+    """Of two arrays that are swapped, the second ends with only an older state."""
+    spare = job.plan.swap[1] if job.plan.swap else None
+    return [slot for slot, entry in enumerate(job.entries) if entry.returns and slot != spare]
+
+
+def outputs_of(trial: Job) -> Outputs:
+    return {trial.entries[slot].name: trial.entries[slot].array for slot in _output_slots(trial)}
+
+
+def _identical(one: Outputs, other: Outputs) -> bool:
+    return one.keys() == other.keys() and all(
+        (array.shape, array.dtype) == (other[name].shape, other[name].dtype)
+        and np.array_equal(host.as_bytes(array), host.as_bytes(other[name]))
+        for name, array in one.items()
+    )

@@ -1,0 +1,295 @@
+"""Tries candidates on one device.
+
+Most of a search is compiling, so it goes in rounds: several workers build and check candidates side by
+side, and then all rest while each candidate is timed alone.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import random
+import re
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from clmagic import text
+from clmagic.api.program import Program
+from clmagic.binding.job import Job
+from clmagic.compiler.source import Source
+from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
+from clmagic.guard.faults import UNCHANGED
+from clmagic.measure.times import Times
+from clmagic.runtime import system
+from clmagic.runtime.progress import Progress
+from clmagic.runtime.selection import Sessions
+from clmagic.tuning import outcome, space
+from clmagic.tuning.judge import Judge
+from clmagic.tuning.outcome import Candidate, Tuning
+from clmagic.tuning.space import Values
+from clmagic.tuning.worker import Effort, Hung, Station
+
+TIMEOUT = 10.0
+_HOPELESS, _LEAST_LIMIT = 20, 2.0  # a kernel is stopped after so many times the best, and so many seconds
+_ROUND = 3.0  # seconds of building between timings
+_BRIEF = 0.05  # seconds of samples
+_STATIONS = 8
+_PATIENCE = 5
+_HOST_MEMORY = 8 << 30  # for all stations' copies of the arrays
+_FINALISTS, _CLOSE, _TURNS = 4, 1.15, 3
+
+
+class Problem(NamedTuple):
+    """`bind` makes a candidate's Job. `timeout` is for one launch."""
+
+    source_for: Callable[[Values], Source]
+    sessions: Sessions
+    bind: Callable[[Values, Program], Job]
+    judge: Judge
+    timeout: float | None
+
+
+class _Ready(NamedTuple):
+    """A candidate that was right, and the station that has it compiled."""
+
+    values: Values
+    job: Job
+    station: Station
+    doubt: str
+
+
+class Search:
+    """`rival` is the best time so far. It may be set beforehand, from another part of the same search."""
+
+    def __init__(self, problem: Problem, workers: int | None = None) -> None:
+        if len(problem.sessions) > 1:
+            raise LaunchError(
+                f"A search times one device, but {len(problem.sessions)} are in use. Choose one, with `-d` or `device`."
+            )
+        self.problem, self.device = problem, problem.sessions[0].device.label
+        self.name = ""
+        self.candidates: list[Candidate] = []
+        self.judge = problem.judge
+        self.rival: float | None = None
+        self.common_error: ClError | None = None  # the one refusal that all candidates so far have met
+        self._workers = workers
+        self._stations = [Station(problem.sessions[0])]
+        self._contenders: dict[Candidate, _Ready] = {}
+        self._user_code = threading.Lock()
+        self._nbytes = 0
+        self._stopping = False
+
+    def run(self, waiting: Iterable[Values], deadline: float, on_progress: Callable[[], None], final: bool) -> None:
+        """Try candidates in order until the deadline; then, if `final`, time the best of them again."""
+        queue = deque(waiting)
+        try:
+            while queue and (not self.candidates or time.perf_counter() < deadline):
+                waiting_turn = self._prepare_round(queue, deadline, on_progress)
+                for last_chance in (False, True):
+                    waiting_turn = [ready for ready in waiting_turn if not self._time(ready, last_chance)]
+                    on_progress()
+            if final:
+                self._settle()
+        finally:
+            for station in self._stations:
+                station.close()
+
+    def _prepare_round(self, queue: deque[Values], deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
+        if self.judge.reference is None:  # one at a time, so that it is always the same candidate that comes first
+            found = self._prepare(queue.popleft(), self._stations[0])
+            on_progress()
+            return [found] if found else []
+        wanted = self._station_count(len(queue))
+        self._stations += [Station(self.problem.sessions[0]) for _ in range(wanted - len(self._stations))]
+        ready: list[_Ready] = []
+        end = min(time.perf_counter() + _ROUND, deadline)
+
+        def work(station: Station) -> None:
+            while not self._stopping:
+                try:
+                    values = queue.popleft()
+                except IndexError:
+                    return
+                if found := self._prepare(values, station):
+                    ready.append(found)
+                # Timing takes a while too, and must fit in the budget.
+                if time.perf_counter() + len(ready) * self._cost_of_timing >= end:
+                    return
+
+        with ThreadPoolExecutor(len(self._stations), "clmagic-tune") as pool:
+            try:
+                for future in [pool.submit(work, station) for station in self._stations]:
+                    future.result()
+            except BaseException:
+                self._stopping = True
+                for station in self._stations:
+                    station.abort()
+                raise
+        return ready
+
+    @property
+    def _cost_of_timing(self) -> float:
+        return 3 * (self.rival or 0) + 0.01
+
+    def _station_count(self, left: int) -> int:
+        copies = 4 * max(self._nbytes, 1)
+        room = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY) // copies
+        return min(self._workers or min(system.cores(), _STATIONS, room), (left + 1) // 2)
+
+    def _limit(self) -> float:
+        """The seconds that one launch may take. Copies count, at a rate that any link exceeds."""
+        if self.problem.timeout is not None:
+            return self.problem.timeout
+        kernels = TIMEOUT if self.rival is None else max(_HOPELESS * self.rival, _LEAST_LIMIT)
+        return kernels + self._nbytes / 2e8
+
+    def _prepare(self, values: Values, station: Station) -> _Ready | None:
+        try:
+            with self._user_code:
+                source = self.problem.source_for(values)
+            program = station.build(source)
+            with self._user_code:
+                job = self.problem.bind(values, program)
+            if job.is_empty:
+                raise LaunchError("The global size is 0.")
+            self.name = ", ".join(step.kernel for step in job.plan.steps)
+            self._nbytes = sum(slot.nbytes for slot in job.plan.slots)
+            evidence = self.judge.try_out(job, lambda trial: station.run(trial, self._limit()))
+        except (BuildError, BindingError, LaunchError, KernelFault) as error:
+            self._fail(values, error)
+            return None
+        try:
+            self.judge.check(values, evidence)
+        except MismatchError as error:
+            self._fail(values, error)
+            return None
+        return _Ready(values, job, station, evidence.doubt)
+
+    def _fail(self, values: Values, error: ClError) -> None:
+        if self._stopping:  # it is our own doing
+            return
+        status = next((status for kind, status in _STATUSES if isinstance(error, kind)), outcome.NO_LAUNCH)
+        self.candidates.append(Candidate(values, self.device, status, reason=_reason(error)))
+        if status in (outcome.NO_BUILD, outcome.NO_LAUNCH):
+            is_alike = self.judge.reference is None and len({each.reason for each in self.candidates}) == 1
+            self.common_error = (self.common_error or error) if is_alike else None
+            is_hopeless = isinstance(error, BindingError) or isinstance(error.__context__, NameError | SyntaxError)
+            if is_alike and is_hopeless and len(self.candidates) == _PATIENCE:
+                raise error  # such as a missing variable, which no value will mend
+        else:
+            self.common_error = None
+
+    def _time(self, ready: _Ready, last_chance: bool) -> bool:
+        """False if it deserves a second look: on a CPU, other work can spoil a brief one."""
+        laps = 5 if (self.rival or math.inf) < 0.05 else 3
+        try:
+            timed = ready.station.time(ready.job, Effort(laps, 0.02, self.rival), self._limit())
+        except (BuildError, LaunchError, KernelFault) as error:
+            self._fail(ready.values, error)
+            return True
+        on_cpu = self.problem.sessions[0].device.kind == "cpu"
+        if timed.dropped and on_cpu and sum(timed.samples) < _BRIEF and not last_chance:
+            return False
+        times, status = Times(timed.samples), outcome.SLOW if timed.dropped else outcome.OK
+        self.candidates.append(
+            candidate := Candidate(ready.values, self.device, status, times, ready.doubt, timed.clock)
+        )
+        self.rival = min(self.rival or math.inf, times.median)
+        self._contenders[candidate] = ready
+        self._contenders = {each: self._contenders[each] for each in finalists(self._contenders)}
+        return True
+
+    def _settle(self) -> None:
+        """The machine's speed drifts over a search, so the closest rivals take turns."""
+        samples: dict[Candidate, list[float]] = {each: [] for each in self._contenders}
+        for _ in range(_TURNS if len(samples) > 1 else 0):
+            for each in list(samples):
+                _, job, station, _ = self._contenders[each]
+                try:
+                    samples[each] += station.time(job, Effort(2, 0.02), self._limit()).samples
+                except (BuildError, LaunchError, KernelFault) as error:
+                    del samples[each]
+                    self.candidates.remove(each)
+                    self._fail(each.values, error)
+        for each, taken in samples.items():
+            times = Times(tuple(taken)) if taken else each.times
+            self.candidates[self.candidates.index(each)] = dataclasses.replace(each, times=times, finalist=True)
+
+
+_STATUSES = (
+    (BuildError, outcome.NO_BUILD),
+    (Hung, outcome.HUNG),
+    (KernelFault, outcome.CRASHED),
+    (MismatchError, outcome.WRONG),
+)
+
+
+def finalists(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Of candidates on one device, those that might be the best."""
+    timed = sorted(((each.times, each) for each in candidates if each.times), key=lambda pair: pair[0].median)
+    return [each for times, each in timed if min(times.samples) <= _CLOSE * timed[0][0].median][:_FINALISTS]
+
+
+def _reason(error: ClError) -> str:
+    found = [each for each in getattr(error, "diagnostics", ()) if each.severity == "error"]
+    if found:
+        return ": ".join(filter(None, [found[0].place, found[0].message]))
+    lines = [line for line in re.sub("[‹›]", "", str(error)).split("\n") if line != UNCHANGED]
+    return " ".join(lines[: 2 if isinstance(error, MismatchError | BuildError) else 1])[:300]
+
+
+def in_order(combinations: Sequence[Values]) -> list[Values]:
+    """The first, and then the rest at random: a good one turns up early, and a search cut short has seen a
+    fair sample. The order is the same every time.
+    """
+    return [combinations[0], *random.Random(0).sample(combinations[1:], len(combinations) - 1)]
+
+
+class Record:
+    """Turns a search under way into a progress bar, and at its end into a Tuning."""
+
+    def __init__(self, axes: dict[str, list[object]], combinations: Sequence[Values], budget: float | None) -> None:
+        self._axes, self._combinations, self._began = axes, combinations, time.perf_counter()
+        self.deadline = self._began + (budget or math.inf)
+        self.progress = Progress("Tuning", len(combinations), unit="it")
+
+    def show(self, candidates: Sequence[Candidate]) -> None:
+        timed = [each for each in candidates if each.median is not None]
+        remark = ""
+        if len({each.device for each in timed}) == 1:
+            best = min(timed, key=lambda each: each.median or 0)
+            remark = f"best {text.seconds(best.median or 0)} at {space.describe(best.values)}"
+        self.progress.show(len(candidates), remark)
+
+    def conclude(self, name: str, candidates: list[Candidate], interrupted: bool, against_first: bool) -> Tuning:
+        tried = {tuple(each.values.values()) for each in candidates}
+        untried = [values for values in self._combinations if tuple(values.values()) not in tried]
+        stopped = "interrupt" if interrupted else "budget" if untried else None
+        seconds = time.perf_counter() - self._began
+        tuning = Tuning(name, self._axes, outcome.ranked(candidates), untried, stopped, seconds, against_first)
+        if not tuning.winners:
+            raise KeyboardInterrupt if interrupted else tuning._failure()
+        return tuning
+
+
+def search(
+    problem: Problem,
+    axes: dict[str, list[object]],
+    combinations: Sequence[Values],
+    budget: float | None,
+    workers: int | None = None,
+) -> Tuning:
+    """A whole search on this machine. An interrupt ends it with the results so far, if there are any."""
+    running, record, interrupted = Search(problem, workers), Record(axes, combinations, budget), False
+    try:
+        with record.progress:
+            running.run(in_order(combinations), record.deadline, lambda: record.show(running.candidates), final=True)
+    except KeyboardInterrupt:
+        interrupted = True
+    if running.common_error and problem.judge.reference is None and not interrupted:
+        raise running.common_error
+    return record.conclude(running.name, running.candidates, interrupted, problem.judge.verify is None)

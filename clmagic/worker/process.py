@@ -1,0 +1,213 @@
+"""Worker processes, as their parent sees them."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from queue import Empty, SimpleQueue
+from typing import IO, Any
+
+from clmagic.compiler.source import STAGE_VARIABLE, stage_folder
+from clmagic.errors import DeviceError
+from clmagic.guard import inside
+from clmagic.runtime import system
+from clmagic.runtime.devices import loader
+from clmagic.runtime.output import Printed
+from clmagic.worker import protocol
+
+_IDLE_WORKERS = 2
+_KEPT_MEMORY = 16 << 20  # more than this is given back after _KEEP_SECONDS without a launch
+_KEEP_SECONDS = 10.0
+_STDERR_LIMIT = 8 << 20
+
+
+class Lost(Exception):
+    """The worker is gone. `reason` is "fault", with what it found, "died", with its exit code, or "timeout"."""
+
+    def __init__(self, reason: str, value: Any = None) -> None:
+        super().__init__(reason)
+        self.reason, self.value = reason, value
+
+
+class Worker:
+    """One request at a time. `printed`, `stderr` and `step` tell of the latest."""
+
+    def __init__(self, environment: Mapping[str, str | None] | None = None) -> None:
+        self.block = system.SharedBlock()
+        self.printed = Printed()
+        self.stderr = bytearray()
+        self.step: int | None = None
+        self.alive = True
+        self.timed_out = False
+        self.timer: threading.Timer | None = None
+        self._messages: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        marker = f"\x1e{uuid.uuid4().hex}"
+        # The drivers must see what the parent's saw, and Python must find what the parent's finds.
+        variables: dict[str, str | None] = {
+            **(loader.environment or os.environ),
+            "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
+            "OPENBLAS_NUM_THREADS": "1",
+            STAGE_VARIABLE: stage_folder(),
+            protocol.MARKER_VARIABLE: marker,
+            **(environment or {}),
+        }
+        started: SimpleQueue[Any] = SimpleQueue()
+        settings = {name: value for name, value in variables.items() if value is not None}
+        # The worker dies with the thread that starts it, so that must be one that lives as long.
+        threading.Thread(
+            target=self._serve, args=(settings, marker, started), name="clmagic-worker", daemon=True
+        ).start()
+        process = started.get()
+        if isinstance(process, OSError):
+            self.block.close()
+            raise DeviceError(
+                f"The guard's worker cannot be started ({process}).\n"
+                "To run kernels unguarded:  clmagic.settings.guard = 'never'"
+            )
+        self.process: subprocess.Popen[bytes] = process
+
+    def _serve(self, environment: dict[str, str], marker: str, started: SimpleQueue[Any]) -> None:
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "clmagic.worker.main"],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                cwd=stage_folder(),
+                env=environment,
+                **system.worker_options(self.block),
+            )
+        except OSError as error:
+            started.put(error)
+            return
+        started.put(process)
+        errors = threading.Thread(target=self._collect, args=(process.stderr,), name="clmagic-stderr", daemon=True)
+        errors.start()
+        assert process.stdout is not None
+        with process.stdout as out:
+            read = lambda: os.read(out.fileno(), 1 << 16)  # noqa: E731
+            protocol.receive(read, marker.encode(), lambda data: self.printed.add(data), self._messages.put)
+        code = process.wait()
+        errors.join(1)
+        self._messages.put(("died", code))
+
+    def _collect(self, stream: IO[bytes]) -> None:
+        with stream:
+            while data := os.read(stream.fileno(), 1 << 16):
+                self.stderr += data[: max(_STDERR_LIMIT - len(self.stderr), 0)]
+
+    def call(self, function: Callable[..., Any], *arguments: object, timeout: float | None = None) -> Any:
+        """`function(*arguments)` in the worker. `timeout` counts only while a kernel runs."""
+        self.printed, self.stderr, self.step = Printed(), bytearray(), None
+        left = timeout
+        since: float | None = None
+        try:
+            with contextlib.suppress(OSError):  # its death is on the way as a message
+                assert self.process.stdin is not None
+                self.process.stdin.write(pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
+                self.process.stdin.flush()
+            while True:
+                wait = None if left is None or since is None else max(left - (time.perf_counter() - since), 0)
+                try:
+                    kind, value = self._messages.get(timeout=wait and min(wait, threading.TIMEOUT_MAX))
+                except Empty:
+                    self.timed_out = True
+                    raise Lost("timeout") from None
+                if left is not None and since is not None:
+                    left, since = left - (time.perf_counter() - since), None
+                if kind == "step":
+                    self.step = value
+                elif kind == "running":
+                    since = time.perf_counter()
+                elif kind in ("result", "error"):
+                    break
+                else:
+                    raise Lost(kind, value)
+        except BaseException:
+            self.stop()
+            raise
+        if kind == "error":
+            raise value
+        return value
+
+    def finish(self) -> str:
+        """End the worker in good order, and return all that it wrote to stderr."""
+        assert self.process.stdin is not None
+        self.process.stdin.close()
+        with contextlib.suppress(Empty):
+            self._messages.get(timeout=10)
+        return self.last_words(None)
+
+    def last_words(self, limit: int | None = 2000) -> str:
+        return self.stderr[-limit if limit else 0 :].decode(errors="replace").strip()
+
+    def stop(self) -> None:
+        if self.alive:
+            self.alive = False
+            self.process.kill()
+            with contextlib.suppress(OSError):
+                assert self.process.stdin is not None
+                self.process.stdin.close()
+            self.block.close()
+
+
+_idle: list[Worker] = []
+_lock = threading.Lock()
+
+
+def warm_up() -> None:
+    """Have a worker starting while the caller does something else."""
+    with _lock:
+        if not _idle:
+            with contextlib.suppress(DeviceError):
+                _idle.append(Worker())
+
+
+@contextlib.contextmanager
+def lease() -> Iterator[Worker]:
+    """The worker that was used last, since it has the latest builds; a new one if all are busy."""
+    loader.check()
+    with _lock:
+        while _idle and _idle[-1].process.poll() is not None:
+            _idle.pop().stop()
+        worker = _idle.pop() if _idle else Worker()
+    if worker.timer:
+        worker.timer.cancel()
+    try:
+        yield worker
+    finally:
+        if not worker.alive:
+            warm_up()
+        else:
+            with _lock:
+                _idle.append(worker)
+                if len(_idle) > _IDLE_WORKERS:
+                    _idle.pop(0).stop()
+            if worker.block.size > _KEPT_MEMORY:
+                worker.timer = threading.Timer(_KEEP_SECONDS, _shrink, (worker,))
+                worker.timer.daemon = True
+                worker.timer.start()
+
+
+def _shrink(worker: Worker) -> None:
+    with _lock, contextlib.suppress(Lost):
+        if worker in _idle and worker.alive:
+            worker.block.resize(0)
+            worker.call(inside.rest)
+
+
+@atexit.register
+def stop_all() -> None:
+    if not loader.forked:
+        with _lock:
+            while _idle:
+                _idle.pop().stop()
