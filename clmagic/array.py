@@ -13,11 +13,13 @@ import numpy as np
 import pyopencl as cl
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from clmagic import markup, text
+from clmagic import text
 from clmagic.api.chain import compute
 from clmagic.api.program import Kernel
 from clmagic.binding import layouts
 from clmagic.binding.geometry import whole_number
+from clmagic.display import blocks
+from clmagic.display.document import as_html
 from clmagic.errors import BindingError
 from clmagic.execute.run import Run
 from clmagic.memory import pending, views
@@ -328,8 +330,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         what, where = self._summary()
-        return f"<{what}: {text.volatile(where)}>"
+        return f"<{what}: {where}>"
 
     def _repr_html_(self) -> str:
-        what, where = map(markup.escape, self._summary())
-        return f'<code>{what}</code> <span style="{markup.DIM}">{markup.masked(where)}</span>'
+        return as_html(blocks.named_value(*self._summary()))

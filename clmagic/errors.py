@@ -7,25 +7,48 @@ import traceback
 from collections.abc import Sequence
 from typing import Any
 
+from clmagic.display import markers
+
+_OUR_STACK = ("clmagic", "IPython", "decorator", "contextlib", "threading", "concurrent", "cachetools")
+
 
 class ClError(Exception):
     """Base class of clmagic's errors."""
 
-    # Set once the notebook has drawn the details, so that the traceback need not repeat them.
-    _headline_only = False
+    def __init__(self, message: str = "") -> None:
+        super().__init__(markers.plain(message))
+        self._marked = message
+        self._headline_only = False
+
+    def __str__(self) -> str:
+        return markers.printable(self._marked)
 
     def _render_traceback_(self) -> list[str]:
         """IPython's hook: the message under the user's own lines, without clmagic's stack."""
-        lines = []
-        for frame, number in traceback.walk_tb(self.__traceback__):
-            package = frame.f_globals.get("__name__", "").partition(".")[0]
-            code = linecache.getline(frame.f_code.co_filename, number).strip()
-            if package not in ("clmagic", "IPython", "decorator") and code and "get_ipython()" not in code:
-                name = frame.f_code.co_name
-                lines.append(f"line {number}{'' if name == '<module>' else f' in {name}'}: {code}")
-        message = str(self).partition("\n")[0] if self._headline_only else str(self)
-        message = message.replace("‹", "").replace("›", "")  # nbval needs them in the value alone
-        return [*lines, f"\x1b[31m{type(self).__name__}\x1b[0m: {message}"]
+        return short_traceback(self, self.args[0].partition("\n")[0] if self._headline_only else self.args[0])
+
+
+def amend(error: ClError, *after: str, before: str = "") -> None:
+    """Put words before an error's message, and lines after it."""
+    error._marked = "\n".join([before + error._marked, *after])
+    error.args = (markers.plain(error._marked),)
+
+
+def keep_to_headline(error: ClError) -> None:
+    """Once the notebook has drawn the details, the traceback need not repeat them."""
+    error._headline_only = True
+
+
+def short_traceback(error: BaseException, message: str) -> list[str]:
+    """The user's own lines of the stack, and then `message`."""
+    lines = []
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        code = linecache.getline(frame.f_code.co_filename, number).strip()
+        if package not in _OUR_STACK and code and "get_ipython()" not in code:
+            name = frame.f_code.co_name
+            lines.append(f"line {number}{'' if name == '<module>' else f' in {name}'}: {code}")
+    return [*lines, f"\x1b[31m{type(error).__name__}\x1b[0m: {message}"]
 
 
 class DeviceError(ClError):

@@ -64,6 +64,11 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def volatile(text: str) -> str:
-    """Mark text that differs between runs or machines. nbval.cfg masks whatever stands in these brackets."""
-    return f"‹{text.replace('‹', '').replace('›', '')}›"
+def rate(per_second: float, unit: str) -> str:
+    """In powers of ten, as data sheets have it: `rate(3e12, "B")` is "3.00 TB/s"."""
+    scale, prefix = (1e12, "T") if per_second >= 1e12 else (1e9, "G") if per_second >= 1e8 else (1e6, "M")
+    return f"{figure(per_second / scale)} {prefix}{unit}/s"
+
+
+def percent(share: float) -> str:
+    return f"{share:.{0 if share >= 0.1 else 1}%}"

@@ -10,6 +10,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.compiler.signature import Signature
+from clmagic.display.markers import varying
 from clmagic.errors import ClError, LaunchError
 from clmagic.plan.plan import Size
 from clmagic.runtime.devices import Device
@@ -108,7 +109,7 @@ def check_on(device: Device, signature: Signature, geometry: Geometry, local_arg
             fits = _shrunk(geometry, limit, device.max_local_sizes)
             raise LaunchError(
                 f"The local size {text.extent(group)} makes groups of {math.prod(group)} work-items; "
-                + text.volatile(
+                + varying(
                     f"{device.label} runs `{signature.name}` in groups of at most {limit}, and at most "
                     f"{device.max_local_sizes[: len(group)]} by dimension.\nLocal size {text.extent(fits)} would work."
                 )
@@ -117,7 +118,7 @@ def check_on(device: Device, signature: Signature, geometry: Geometry, local_arg
     if used > device.local_memory:
         shares = [f"`{name}` {nbytes:,}" for name, nbytes in local_args.items()]
         shares += [f"declared in the body {signature.local_bytes:,}"] if signature.local_bytes else []
-        limit_words = text.volatile(f"{device.label} has {device.local_memory:,} ({text.size(device.local_memory)})")
+        limit_words = varying(f"{device.label} has {device.local_memory:,} ({text.size(device.local_memory)})")
         raise LaunchError(
             f"`{signature.name}` needs {used:,} bytes of __local memory ({', '.join(shares)}), but {limit_words}.\n"
             "Use smaller tiles or groups. A `__local` argument is a count of elements, not of bytes."

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 import pyopencl as cl
 
-from clmagic import text
 from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.source import Source
+from clmagic.display.markers import varying
 from clmagic.errors import BuildError
 from clmagic.runtime import quirks
 from clmagic.runtime.cache import Recent
@@ -102,9 +102,9 @@ def binary(session: Session, source: Source) -> Binary:
 
 
 def build_error(failed: Binary, source: Source, device: Device) -> BuildError:
-    where = f"The build failed on {text.volatile(device.label)}"
+    where = f"The build failed on {varying(device.label)}"
     if any(diagnostic.severity == "error" for diagnostic in failed.diagnostics):
-        counts = text.volatile(diagnostics.summarise(failed.diagnostics))
+        counts = varying(diagnostics.summarise(failed.diagnostics))
         lines = [f"{where} with {counts}.", diagnostics.as_text(failed.diagnostics)]
     else:  # a format that we do not know is shown whole
         lines = [f"{where}.", failed.log]

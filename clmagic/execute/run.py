@@ -194,7 +194,7 @@ class Run:
             f"{kind} {text.seconds(getattr(self, kind))}" for kind in ("copy_in", "kernel", "copy_out", "wall")
         )
         where = " + ".join(device.label for device in self.devices)
-        return f"<Run {self.name} {text.volatile(f'on {where}: {times}')}>"
+        return f"<Run {self.name} on {where}: {times}>"
 
 
 class Bare(Run):

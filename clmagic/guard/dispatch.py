@@ -7,7 +7,7 @@ from collections.abc import Hashable
 
 from clmagic.binding import notes
 from clmagic.binding.job import Job
-from clmagic.errors import KernelFault
+from clmagic.errors import KernelFault, amend
 from clmagic.execute.executor import execute
 from clmagic.execute.run import Run, Span, busy, history
 from clmagic.guard import guarded
@@ -29,7 +29,7 @@ def run(job: Job, began: float, site: Hashable = None, *, record: bool = True) -
             try:
                 result._spans, result.printed = runner(plan, operands, sessions, began, job.options.timeout)
             except KernelFault as fault:
-                fault.args = ("\n".join([str(fault), *notes.after_fault(job, fault.argument)]),)
+                amend(fault, *notes.after_fault(job, fault.argument))
                 raise
             decision.passed()
         elif plan.prints:

@@ -17,6 +17,7 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.compiler.source import load
+from clmagic.display import blocks
 from clmagic.errors import ClError
 from clmagic.guard import guarded, inside
 from clmagic.guard import oclgrind as checker
@@ -61,11 +62,7 @@ class Checkup:
         return all(check.status != "problem" for check in self.checks)
 
     def __str__(self) -> str:
-        lines = []
-        for status, subject, found, advice in self.checks:
-            lines.append(f"{status:<8}{subject:<13}{found}".replace("\n", "\n" + " " * 21))
-            lines += [" " * 21 + line for line in advice.splitlines()]
-        return "\n".join(lines)
+        return blocks.checklist(self.checks).text
 
 
 def examine() -> Checkup:

@@ -8,6 +8,7 @@ import signal
 from collections.abc import Sequence
 
 from clmagic import text
+from clmagic.display.markers import varying
 from clmagic.errors import ClError, DeviceError, KernelFault
 from clmagic.guard.fences import Stray
 from clmagic.plan.plan import Plan, Step
@@ -64,7 +65,7 @@ def stray_access(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault
 def _crashed(how: str, steps: Sequence[Step], access: str | None = None) -> KernelFault:
     """`how` is volatile: one mistake, such as a stack that overflows, ends in several ways."""
     who, kernel = _subject(steps)
-    lines = [f"{who} crashed: {text.volatile(how)}.", *_suspects(steps), UNCHANGED]
+    lines = [f"{who} crashed: {varying(how)}.", *_suspects(steps), UNCHANGED]
     return KernelFault("\n".join(lines), kernel=kernel, access=access)
 
 
@@ -76,7 +77,7 @@ def _wild(stray: Stray, steps: Sequence[Step]) -> KernelFault:
 
 def crash(code: int, last_words: str, steps: Sequence[Step]) -> ClError:
     if mend := mend_for_output(last_words):
-        return DeviceError(f"The driver cannot run kernels here:\n{text.volatile(last_words)}\n{mend}")
+        return DeviceError(f"The driver cannot run kernels here:\n{varying(last_words)}\n{mend}")
     said = f", and the driver said: {last_words}" if last_words else ""
     return _crashed(f"its process ended with {ending(code)}{said}", steps)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from clmagic import text
 from clmagic.compiler.signature import Description
 from clmagic.compiler.source import Source
+from clmagic.display.markers import varying
 from clmagic.errors import BuildError, ClError, DeviceError, KernelFault
 from clmagic.execute.run import Span
 from clmagic.guard import faults, fences, inside
@@ -33,8 +33,8 @@ def describe(device: Device, source: Source) -> Description:
             words = worker.last_words()
             advice = mend_for_output(words) or "Simplify the source until it builds, or run %cl_doctor."
             raise BuildError(
-                f"The compiler of {text.volatile(device.label)} crashed ({faults.ending(lost.value)}).\n"
-                f"{text.volatile(words)}\n{advice}",
+                f"The compiler of {varying(device.label)} crashed ({faults.ending(lost.value)}).\n"
+                f"{varying(words)}\n{advice}",
                 log=words,
             ) from None
     return description

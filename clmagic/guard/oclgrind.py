@@ -13,6 +13,7 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.compiler import diagnostics, driver
 from clmagic.compiler.source import load, stage_folder
+from clmagic.display.markers import varying
 from clmagic.errors import BuildError, DeviceError, KernelFault, LaunchError
 from clmagic.execute.executor import execute
 from clmagic.execute.run import Span
@@ -128,8 +129,8 @@ def _fault(found: list[reports.Finding], printed: str) -> KernelFault:
     kernels = text.names(dict.fromkeys(finding.kernel or "?" for finding in found))
     first = found[0]
     fault = KernelFault(
-        f"The checker found {text.volatile(text.count(len(found), 'problem'))} in {kernels}. {faults.UNCHANGED}\n"
-        f"{diagnostics.as_text(marks)}",
+        f"The checker found {varying(text.count(len(found), 'problem'))} in {kernels}. {faults.UNCHANGED}\n"
+        f"{varying(diagnostics.as_text(marks))}",
         kernel=first.kernel,
         argument=first.argument,
         index=first.index,

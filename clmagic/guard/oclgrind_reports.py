@@ -102,7 +102,7 @@ def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Find
     for found in folded.values():
         if found.times > 1:
             first = found.diagnostics[0]
-            more = text.volatile(f"(and {found.times - 1} more like it)")
+            more = f"(and {found.times - 1} more like it)"
             found.diagnostics[0] = dataclasses.replace(first, message=f"{first.message} {more}")
     # An uninitialised value is often only the consequence of another fault, and after a bad read always may be.
     causes = [found for found in folded.values() if "uninitialised" not in found.diagnostics[0].message]
@@ -143,7 +143,7 @@ def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mappi
         found.access = match[1]
         message = f"invalid {match[1]}: {who} {match[1]}s {what}{bound or ' out of bounds'}"
     elif match := _RACE.match(report.headline):
-        message = f"{match[1].lower()} data race on {what} between work-items {text.volatile(' and '.join(items))}"
+        message = f"{match[1].lower()} data race on {what} between work-items {' and '.join(items)}"
         hint = (
             "Put barrier(CLK_LOCAL_MEM_FENCE) between the two accesses."
             if match[2] == "local"

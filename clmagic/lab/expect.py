@@ -10,6 +10,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.binding import foreign, layouts
+from clmagic.display.markers import varying
 from clmagic.errors import LaunchError, MismatchError
 
 # By the size of a float. Wide enough for a long sum that is added up in another order.
@@ -56,7 +57,7 @@ def expect(
     if not mask.any():
         return
     first = tuple(int(n) for n in np.unravel_index(np.argmax(mask), mask.shape))
-    values = f"{text.volatile(str(got[first]))}, but {filled[first]!s} was expected"
+    values = f"{varying(str(got[first]))}, but {filled[first]!s} was expected"
     if not got.ndim:
         raise MismatchError(f"{name} is {values}{rule}.", actual=got, expected=want, mask=mask)
     wrong = int(mask.sum())

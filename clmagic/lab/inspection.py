@@ -15,8 +15,10 @@ from clmagic.api.program import Kernel
 from clmagic.compiler import driver
 from clmagic.compiler.signature import Signature
 from clmagic.compiler.source import Source
+from clmagic.display.blocks import Block, fold, line, results_table
+from clmagic.display.code import scrolling
+from clmagic.display.document import Result
 from clmagic.errors import LaunchError
-from clmagic.measure.times import Fold, Result, Sheet
 from clmagic.plan.plan import Step
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
@@ -50,7 +52,7 @@ class Inspection(Result):
     def records(self) -> list[dict[str, Any]]:
         return [{**vars(self), "device": self.device.label}]
 
-    def _sheet(self) -> Sheet:
+    def _report(self) -> tuple[str, list[Block]]:
         device = self.device
         groups = f"up to {self.max_group_size} work-items, best a multiple of {self.preferred_multiple}"
         rows = [
@@ -73,8 +75,10 @@ class Inspection(Result):
         folds = []
         if code := self.assembly:
             cut = "\n… clmagic.inspect(kernel).assembly has the rest" if len(code) > _ASSEMBLY_SHOWN else ""
-            folds.append(Fold(f"PTX, {text.count(len(code.splitlines()), 'line')}", code[:_ASSEMBLY_SHOWN] + cut))
-        return Sheet(f"Resources of `{self.name}`", rows, notes, folds, has_header=False)
+            folds.append(
+                fold(f"PTX, {text.count(len(code.splitlines()), 'line')}", scrolling(code[:_ASSEMBLY_SHOWN] + cut))
+            )
+        return f"Resources of `{self.name}`", [results_table(rows, header=False), *map(line, notes), *folds]
 
 
 def inspect(kernel: Kernel, *, device: object = None) -> Inspection:

@@ -16,10 +16,12 @@ from clmagic import text
 from clmagic.api.launch import Launch, announce
 from clmagic.api.program import Kernel
 from clmagic.binding.options import positive
-from clmagic.errors import ClError, LaunchError
+from clmagic.display.blocks import Block, line, results_table
+from clmagic.display.document import Result
+from clmagic.errors import ClError, LaunchError, amend
 from clmagic.measure import benchmark
 from clmagic.measure.stopwatch import repeat
-from clmagic.measure.times import FEW, Result, Sheet, Times, time_fields, within_noise
+from clmagic.measure.times import FEW, Times, time_fields, within_noise
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
@@ -85,7 +87,7 @@ class Sweep(Result):
             for baseline in baselines
         ]
 
-    def _sheet(self) -> Sheet:
+    def _report(self) -> tuple[str, list[Block]]:
         columns: dict[str, Sequence[Times | None]] = {}
         for name, points in self.curves.items():
             columns[name] = points
@@ -105,7 +107,7 @@ class Sweep(Result):
             notes.append(f"`{name}` against `{baseline}`: {'; '.join(fates)}.")
         if any(point.device and point.clock == "wall" for points in self.curves.values() for point in points):
             notes.append("Some kernel times are by the wall clock, since the device's events proved wrong.")
-        return Sheet("Median times by size", rows, [*notes, *self._notes])
+        return "Median times by size", [results_table(rows), *map(line, [*notes, *self._notes])]
 
 
 def sweep(
@@ -142,7 +144,7 @@ def sweep(
                     try:
                         point = timer(size, positional, named)
                     except ClError as error:
-                        error.args = (f"`{name}` at size {size:,}: {error}",)
+                        amend(error, before=f"`{name}` at size {size:,}: ")
                         raise
                     curves[name].append(point)
                     if (point.with_transfers or point).median > limit and size != ordered[-1]:

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from clmagic import text
+from clmagic.display.blocks import Block, fold, line, results_table
+from clmagic.display.code import scrolling
+from clmagic.display.document import Result
 from clmagic.errors import LaunchError
 from clmagic.execute.run import Deferred, Run, Subject, history
 from clmagic.measure.benchmark import Benchmark
 from clmagic.measure.times import (
     FEW,
-    Fold,
-    Result,
-    Sheet,
     Times,
     median_and_spread,
-    rate,
     ratio,
     time_fields,
     within_noise,
@@ -76,7 +75,7 @@ class Version(Times):
         return [" ".join(["//", launch, *source.options]), *source.preamble, *code]
 
     def __repr__(self) -> str:
-        return f"<Version {self.number}, {self.label or self.name}: {text.volatile(median_and_spread(self))}>"
+        return f"<Version {self.number}, {self.label or self.name}: {median_and_spread(self)}>"
 
 
 class Timings(Result):
@@ -119,7 +118,7 @@ class Timings(Result):
         latest = self.versions[-SHOWN:]
         return [v for v in self.versions if v in latest or any(v is other.first for other in latest)]
 
-    def _sheet(self) -> Sheet:
+    def _report(self) -> tuple[str, list[Block]]:
         shown = self._shown()
         workloads = len({_workload(version._subject) for version in shown})
         columns = {
@@ -146,7 +145,7 @@ class Timings(Result):
             notes.append(f"{text.count(hidden, 'older version')} left out. Name kernels to see fewer at once.")
         rows = list(zip(*([head, *cells] for head, cells in columns.items() if any(cells)), strict=True))
         names = dict.fromkeys(name for version in shown for name in version._subject.kernels)
-        return Sheet(f"Timings of {text.names(names)}", rows, notes, _diffs(shown))
+        return f"Timings of {text.names(names)}", [results_table(rows), *map(line, notes), *_diffs(shown)]
 
 
 def _workload(subject: Subject) -> tuple[int, int]:
@@ -164,11 +163,11 @@ def _kernel_times(runs: Sequence[Run]) -> tuple[float, ...]:
 
 def _rate(benchmark: Benchmark | None) -> str:
     if benchmark and benchmark.flops_per_second:
-        return rate(benchmark.flops_per_second, "FLOP")
-    return rate(benchmark.bytes_per_second, "B") if benchmark and benchmark.bytes_per_second else ""
+        return text.rate(benchmark.flops_per_second, "FLOP")
+    return text.rate(benchmark.bytes_per_second, "B") if benchmark and benchmark.bytes_per_second else ""
 
 
-def _diffs(versions: Sequence[Version]) -> list[Fold]:
+def _diffs(versions: Sequence[Version]) -> list[Block]:
     """Each version against the one before it: of the same kernel if there is one, else on as much data."""
     folds = []
     for index, new in enumerate(versions):
@@ -181,7 +180,7 @@ def _diffs(versions: Sequence[Version]) -> list[Fold]:
             body = ["…" if line.startswith("@@") else line for line in lines[1 : _DIFF_LINES + 1]]
             body += [f"… and {len(lines) - len(body) - 1} more lines"] if len(lines) > len(body) + 1 else []
             title = f"From #{earlier[-1].number} to #{new.number}: {text.count(added, 'line')} added, {removed} removed"
-            folds.append(Fold(title, "\n".join(body), is_diff=True))
+            folds.append(fold(title, scrolling("\n".join(body), is_diff=True), in_text=True))
     return folds
 
 

@@ -12,14 +12,17 @@ import numpy as np
 
 from clmagic.binding.job import Job
 from clmagic.binding.options import positive
+from clmagic.display.blocks import Block, line, results_table
+from clmagic.display.document import Result
 from clmagic.errors import LaunchError
 from clmagic.execute.run import Run, Subject
 from clmagic.guard import dispatch
 from clmagic.measure import ceilings, copies
 from clmagic.measure.ceilings import Ceilings
 from clmagic.measure.stopwatch import Stopwatch, read_clocks, repeat
-from clmagic.measure.times import FEW, Result, Sheet, Times, median_and_spread, percent, rate
+from clmagic.measure.times import FEW, Times, median_and_spread
 from clmagic.runtime.devices import Device
+from clmagic.text import percent, rate
 
 BUDGET = 0.5
 _WARM_UP, _KERNELS, _CALLS = 0.2, 0.55, 0.25  # shares of the budget
@@ -81,7 +84,7 @@ class Benchmark(Result, Times):
         shared = {"kernel": self.name, "label": self.label, "device": self.device.label, "clock": self.clock}
         return [{**shared, "seconds": sample} for sample in self.samples]
 
-    def _sheet(self) -> Sheet:
+    def _report(self) -> tuple[str, list[Block]]:
         how = f"median of {len(self.samples):,}, by {'the wall clock' if self._doubt else 'device events'}"
         rows = [["kernel", median_and_spread(self), f"{how}, on {' + '.join(d.label for d in self._subject.devices)}"]]
         if calls := self.with_transfers:
@@ -91,7 +94,7 @@ class Benchmark(Result, Times):
             rows.append(["arithmetic", rate(speed, "FLOP"), _share(speed, top.flops, "FLOP") if top else ""])
         if flow := self.bytes_per_second:
             rows.append(["memory", rate(flow, "B"), _share(flow, top.bandwidth, "B") if top else ""])
-        return Sheet(f"Benchmark of `{self.name}`", rows, self._remarks(), has_header=False)
+        return f"Benchmark of `{self.name}`", [results_table(rows, header=False), *map(line, self._remarks())]
 
     def _remarks(self) -> list[str]:
         notes = [self._doubt] if self._doubt else []

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
-from clmagic import text
 from clmagic.compiler.source import load
 from clmagic.measure.stopwatch import Stopwatch, read_clocks, repeat
-from clmagic.measure.times import rate
 from clmagic.memory import host
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime.session import Session
+from clmagic.text import rate
 
 _CHAINS = 12  # independent sums, enough to fill the pipelines of two FMA units
 _UNROLL = 8
@@ -41,7 +40,7 @@ class Ceilings:
 
     def __repr__(self) -> str:
         rates = f"{rate(self.bandwidth, 'B')}, {rate(self.flops, 'FLOP')}"
-        return f"<Ceilings {text.volatile(rates)} in {self.precision}>"
+        return f"<Ceilings {rates} in {self.precision}>"
 
 
 def of(session: Session, precision: str) -> Ceilings:

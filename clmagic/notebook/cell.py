@@ -14,7 +14,10 @@ from clmagic import plots, text
 from clmagic.api.program import Kernel, Program, publish
 from clmagic.binding.job import Job
 from clmagic.compiler.source import Source
-from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError
+from clmagic.display import blocks, code
+from clmagic.display.blocks import Block
+from clmagic.display.document import block_of
+from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError, keep_to_headline
 from clmagic.execute.run import Run, history
 from clmagic.guard import dispatch
 from clmagic.lab import expect, host_script
@@ -22,8 +25,8 @@ from clmagic.measure.benchmark import Benchmark, Measured, Trial
 from clmagic.notebook import arguments as request
 from clmagic.notebook import grammar, logs, measuring, report
 from clmagic.notebook.flags import NEED_A_RANGE, NEED_ANOTHER
-from clmagic.notebook.page import Page
 from clmagic.notebook.scope import Scope
+from clmagic.notebook.showing import show
 from clmagic.runtime.settings import settings
 from clmagic.tuning import space
 from clmagic.tuning.outcome import Tuning
@@ -37,7 +40,7 @@ class Cell:
         self.flags = flags = grammar.parse(line if body is None else grammar.with_continuations(line, body))
         self.body, self.scope = body, scope
         self.quiet, self.plot = quiet or "quiet" in flags, plot or "plot" in flags
-        self.page = Page()
+        self.page: list[Block] = []
         self.names: dict[str, Any] = {}  # to be bound
         self._printed = ""
         self._script = ""
@@ -73,9 +76,9 @@ class Cell:
             if "global" in self.flags:
                 self._launch(program)
             else:
-                report.built(self.page, program, self.quiet)
+                self.page += report.built(program, self.quiet)
                 if not self.quiet:
-                    report.signatures(self.page, program)
+                    self.page += report.signatures(program)
                 self._inspect(program, None)
             self._define(program)
         except (BuildError, KernelFault) as error:
@@ -108,11 +111,11 @@ class Cell:
             expectations = self._expectations()
             aims = measuring.aims_of(self.flags, self.scope)
         except Exception:
-            report.built(self.page, program, quiet=True)
+            self.page += report.built(program, quiet=True)
             raise
-        report.built(self.page, program, self.quiet, job)
+        self.page += report.built(program, self.quiet, job)
         if not self.quiet:
-            report.bindings(self.page, job)
+            self.page.append(report.bindings(job))
         script = host_script.script(job) if "show-host" in self.flags else ""
         trial = Trial(job) if aims else None
         # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
@@ -129,7 +132,7 @@ class Cell:
         if self.plot and not run.checked and not job.is_empty:
             self._figures.append(plots.plot(run))
         if not self.quiet:
-            measuring.left_alone(self.page, job, running)
+            self.page += measuring.left_alone(job, running)
         self._add_measurements(benchmark)
         self._inspect(program, job)
         self._script = script
@@ -139,9 +142,9 @@ class Cell:
         run, _ = dispatch.run(running, began, record=False)
         self._printed = run.printed
         if not self.quiet:
-            report.ran(self.page, job, run)
+            self.page.append(report.ran(job, run))
         for note in run.notes:
-            self.page.remark("note", note)
+            self.page.append(blocks.remark("note", note))
         return run
 
     def _after(self, ran: Job, job: Job, made: dict[str, Any], expression: str) -> Scope:
@@ -151,13 +154,13 @@ class Cell:
         if self._tuning and (self.plot or not self.quiet):
             self._figures.append(plots.plot(self._tuning))
         if benchmark:
-            measuring.add(self.page, benchmark)
+            self.page.append(blocks.spaced(block_of(benchmark)))
             if self.plot or (benchmark.flops and benchmark.bytes and not self.quiet):
                 self._figures.append(plots.plot(benchmark))
 
     def _inspect(self, program: Program, job: Job | None) -> None:
         for found in measuring.inspections(program, job) if "inspect" in self.flags else ():
-            measuring.add(self.page, found)
+            self.page.append(blocks.spaced(block_of(found)))
 
     def _tolerances(self) -> dict[str, Any]:
         found = {name: self.scope.value_of(self.flags, name) for name in ("rtol", "atol")}
@@ -173,11 +176,11 @@ class Cell:
 
     def _verify(self, expectations: list[tuple[str, str, Any]], run: Run, after: Callable[[str], Scope]) -> None:
         if run.checked and not self.quiet:
-            self.page.remark("ok", "Oclgrind found no problem.")
+            self.page.append(blocks.remark("ok", "Oclgrind found no problem."))
         for got, want, value in expectations:
             expect.expect(after(got).evaluate(got, "--expect"), value, name=f"`{got}`", **self._tolerances())
             if not self.quiet:
-                self.page.remark("ok", f"`{got}` matches `{want}`.")
+                self.page.append(blocks.remark("ok", f"`{got}` matches `{want}`."))
 
     def _define(self, program: Program) -> None:
         program._pinned = None  # `-d` is for this cell: from now on, its kernels follow the current device
@@ -192,22 +195,22 @@ class Cell:
                 way = (
                     f"The kernel is `{holder or 'prog'}.kernels['{name}']`{'' if holder else ', if you add `-n prog`'}."
                 )
-                self.page.remark("note", f"The name `{name}` is taken, and was left alone. {way}")
+                self.page.append(blocks.remark("note", f"The name `{name}` is taken, and was left alone. {way}"))
         self.scope.variables.update(self.names)
         publish(program)
 
     def _explain(self, error: BuildError | KernelFault) -> None:
         self._printed = getattr(error, "printed", "")
         if any(found.severity == "error" for found in error.diagnostics):
-            self.page.add(*logs.as_blocks(error.diagnostics, {"": getattr(error, "log", "")}), volatile=True)
-            error._headline_only = True
+            self.page.append(blocks.varying(logs.as_block(error.diagnostics, {"": getattr(error, "log", "")})))
+            keep_to_headline(error)
 
     def _show(self) -> None:
-        (measuring.after_tuning(self._tuning, self.page) if self._tuning else self.page).show()
+        show(*([measuring.after_tuning(self._tuning, self.page)] if self._tuning else self.page))
         if self._printed:
             sys.stdout.write(self._printed)
             sys.stdout.flush()
         if self._script:
-            measuring.script_page(self._script).show()
+            show(code.listing(self._script, "python"))  # by itself, so that its text is the script
         for figure in self._figures:
             display(figure)

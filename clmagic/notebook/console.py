@@ -6,8 +6,9 @@ from typing import Any
 
 from IPython.display import display
 
-from clmagic.markup import DIM, escape, preformatted
-from clmagic.notebook.page import Page
+from clmagic.display import blocks
+from clmagic.display.document import bundle
+from clmagic.notebook.showing import show
 from clmagic.runtime.progress import Console
 
 
@@ -17,13 +18,10 @@ class NotebookConsole(Console):
         return display({}, raw=True, display_id=True)
 
     def draw(self, line: Any, text: str) -> None:
-        markup = preformatted(f'<span style="{DIM}">{escape(text)}</span>', wrap=False)
-        line.update({"text/plain": text, "text/html": markup} if text else {}, raw=True)
+        line.update(bundle([blocks.verbatim(text, wrap=False, dim=True)]) if text else {}, raw=True)
 
     def notice(self, text: str) -> None:
-        page = Page()
-        page.remark("note", text.removeprefix("note: "))
-        page.show()
+        show(blocks.remark("note", text.removeprefix("note: ")))
 
 
 def keep_figures_sharp(shell: Any) -> None:

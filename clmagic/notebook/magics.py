@@ -10,10 +10,12 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from traitlets import Bool, Enum, Integer, TraitType
 
 from clmagic import text
+from clmagic.display import blocks
 from clmagic.errors import DeviceError
 from clmagic.notebook import completion, flags, grammar
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.scope import Scope
+from clmagic.notebook.showing import show
 from clmagic.runtime import progress
 from clmagic.runtime.settings import GUARD_MODES, clock, settings
 
@@ -91,17 +93,17 @@ class ClMagics(Magics):
         if not words:
             picker.picker().show()
         elif words == "--list":
-            picker.listing().show()
+            show(picker.listing())
         elif words == "--reset":
             selection.reset()
-            picker.in_use().show()
+            show(picker.in_use())
         elif words.startswith("--"):
             raise DeviceError(
                 f"`%cl_device` has no flag {text.brief(words)}. It takes `--list`, `--reset` or a selector."
             )
         else:
             selection.use(request.selector_of(grammar.unquoted(words), self._scope))
-            picker.in_use().show()
+            show(picker.in_use())
 
     @no_var_expand
     @line_magic
@@ -120,10 +122,9 @@ class ClMagics(Magics):
     def cl_doctor(self, line: str) -> None:
         """What is installed, what is missing, and the command that mends it."""
         from clmagic.guard.doctor import examine
-        from clmagic.notebook import report
 
         with _calm_interrupts():
-            report.checkup(examine()).show()
+            show(blocks.varying(blocks.checklist(examine().checks)))
 
 
 def _next_cell(_: object) -> None:

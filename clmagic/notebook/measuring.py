@@ -16,18 +16,19 @@ from clmagic.binding.arrays import Entry, Fresh
 from clmagic.binding.job import Job
 from clmagic.binding.options import positive
 from clmagic.compiler.source import Source
+from clmagic.display import blocks, markers
+from clmagic.display.blocks import Block
+from clmagic.display.document import block_of
 from clmagic.errors import LaunchError
 from clmagic.lab import expect, inspection
 from clmagic.lab.timings import timings
-from clmagic.markup import preformatted
 from clmagic.measure import benchmark
-from clmagic.measure.times import Result
 from clmagic.memory import host
 from clmagic.notebook import arguments as request
-from clmagic.notebook import grammar, logs, outputs
+from clmagic.notebook import grammar, outputs
 from clmagic.notebook.grammar import Parsed
-from clmagic.notebook.page import Page
 from clmagic.notebook.scope import Scope
+from clmagic.notebook.showing import show
 from clmagic.runtime.selection import resolve
 from clmagic.tuning import space
 from clmagic.tuning.judge import Judge
@@ -96,7 +97,9 @@ def _axes(flags: Parsed, scope: Scope) -> dict[str, list[Any]]:
             try:
                 found[name] = scope.evaluate(expression, "--tune")
             except LaunchError as error:
-                raise LaunchError(f"{error}\nValues are Python. Put C in quotes:  --tune T='float','float4'") from None
+                raise LaunchError(
+                    f"{error.args[0]}\nValues are Python. Put C in quotes:  --tune T='float','float4'"
+                ) from None
     return space.read(found)
 
 
@@ -149,34 +152,19 @@ def inspections(program: Program, job: Job | None) -> list[inspection.Inspection
     ]
 
 
-def add(page: Page, result: Result) -> None:
-    page.add(f'<div style="margin-top:6px">{result._repr_html_()}</div>', repr(result))
+def after_tuning(tuning: Tuning, winner: Sequence[Block]) -> Block:
+    """The search, then the report of its winner. Another may win next time, so all of that varies."""
+    search, rest = block_of(tuning), blocks.spaced(blocks.framed(blocks.stack(winner)))
+    title, _, table = markers.plain(search.text).partition("\n")
+    return Block(search.html + blocks.varying(rest).html, title + markers.varying(f"\n{table}\n{rest.text}".rstrip()))
 
 
-def after_tuning(tuning: Tuning, winner: Page) -> Page:
-    """The search, then the report of its winner. Another may win next time, so all of that is volatile."""
-    page, said = Page(), winner.bundle()
-    title, _, table = repr(tuning).partition("‹")
-    page.add(tuning._repr_html_(), title + text.volatile(f"{table}\n{said['text/plain']}".rstrip()))
-    page.add(f'<div style="margin-top:6px">{said["text/html"]}</div>', None, volatile=True)
-    return page
-
-
-def left_alone(page: Page, job: Job, ran: Job) -> None:
-    if names := [entry.name for entry in job.entries if entry.returns and entry not in ran.entries]:
-        page.line(f"A benchmark works on copies, so {text.names(names)} did not change.")
+def left_alone(job: Job, ran: Job) -> list[Block]:
+    names = [entry.name for entry in job.entries if entry.returns and entry not in ran.entries]
+    return [blocks.line(f"A benchmark works on copies, so {text.names(names)} did not change.")] if names else []
 
 
 def show_timings(line: str) -> None:
     found = timings(*(grammar.unquoted(word) for word in re.findall(r"""'[^']*'|"[^"]*"|[^\s,]+""", line)))
-    page = Page()
-    add(page, found)
-    page.show()
+    show(blocks.spaced(block_of(found)))
     display(plots.plot(found))
-
-
-def script_page(script: str) -> Page:
-    """An output of its own, whose text is the script and nothing else."""
-    page = Page()
-    page.add(preformatted(logs.highlight(script, "python"), wrap=False), script)
-    return page

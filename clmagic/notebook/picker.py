@@ -7,7 +7,10 @@ from typing import Any
 from IPython.display import display
 
 from clmagic import text
-from clmagic.notebook.page import Page, in_notebook
+from clmagic.display import blocks, markers
+from clmagic.display.blocks import Block
+from clmagic.display.document import bundle
+from clmagic.notebook.showing import show
 from clmagic.runtime import selection
 from clmagic.runtime.devices import Device, devices
 
@@ -18,23 +21,20 @@ def _platform(device: Device) -> str:
     return device.platform.replace("Portable Computing Language", "PoCL")
 
 
-def listing() -> Page:
+def listing() -> Block:
     chosen = selection.current().devices
     rows = [_COLUMNS]
     for index, device in enumerate(devices()):
         sizes = map(text.size, (device.memory, device.max_allocation, device.local_memory))
         name = [f"{index}{'*' if device in chosen else ''}", device.name, device.kind]
         rows.append([*name, str(device.compute_units), *sizes, str(device.max_group_size), _platform(device)])
-    page = Page()
-    page.table(rows, header=True, volatile=True)
-    page.line("* is in use. Choose with `%cl_device SELECTOR`: an index, `cpu`, `gpu`, `all` or part of a name.")
-    return page
+    advice = "* is in use. Choose with `%cl_device SELECTOR`: an index, `cpu`, `gpu`, `all` or part of a name."
+    return blocks.stack([blocks.varying(blocks.table(rows, header=True)), blocks.line(advice)])
 
 
-def in_use() -> Page:
-    page = Page()
-    page.line(f"Using {text.volatile(' + '.join(f'{d.label} ({d.kind})' for d in selection.current().devices))}")
-    return page
+def in_use() -> Block:
+    names = " + ".join(f"{device.label} ({device.kind})" for device in selection.current().devices)
+    return blocks.line(f"Using {markers.varying(names)}")
 
 
 def _details(device: Device) -> list[list[str]]:
@@ -77,15 +77,12 @@ class Picker:
             self.choice.value = tuple(self._offered.index(device) for device in chosen)
         finally:
             self._following = False
-        page = Page()
-        for device in chosen:
-            page.heading(device.label)
-            page.table(_details(device))
+        page = [block for device in chosen for block in (blocks.heading(device.label), blocks.table(_details(device)))]
         if len(chosen) > 1:
-            page.line("Launches are split between these.")
+            page.append(blocks.line("Launches are split between these."))
         elif len(self._offered) > 1:
-            page.line("Ctrl- or ⌘-click to split launches between devices.")
-        self.details.value = page.bundle()["text/html"]
+            page.append(blocks.line("Ctrl- or ⌘-click to split launches between devices."))
+        self.details.value = bundle(page)["text/html"]
 
     def _chosen(self, change: Any) -> None:
         if self._following:
@@ -96,11 +93,11 @@ class Picker:
             self.follow()
 
     def show(self) -> None:
-        if not in_notebook():
-            listing().show()
+        if not markers.in_kernel():
+            show(listing())
             return
         view = {"version_major": 2, "version_minor": 0, "model_id": self.box.model_id}
-        display({**listing().bundle(), "application/vnd.jupyter.widget-view+json": view}, raw=True)
+        display({**bundle([listing()]), "application/vnd.jupyter.widget-view+json": view}, raw=True)
 
 
 _open: list[Picker] = []

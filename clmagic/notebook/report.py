@@ -13,41 +13,30 @@ from clmagic.binding.binder import slot_of
 from clmagic.binding.job import Job
 from clmagic.compiler import diagnostics
 from clmagic.compiler.signature import Param
+from clmagic.display import blocks, code, markers
+from clmagic.display.blocks import Block
 from clmagic.execute.run import Run
-from clmagic.guard.doctor import Checkup
-from clmagic.markup import DIM, MONO, badge, escape, grid, preformatted, rich, unmarked
 from clmagic.notebook import logs
-from clmagic.notebook.page import Page, in_notebook
 from clmagic.plan.plan import Arg
 
 
-def built(page: Page, program: Program, quiet: bool, job: Job | None = None) -> None:
-    """The first line, and the compiler's words. They are one volatile block, since drivers differ in what they say."""
+def built(program: Program, quiet: bool, job: Job | None = None) -> list[Block]:
+    """The first line, and the compiler's words. nbval masks them as one, since drivers differ in what they say."""
     devices = [session.device for session in program._sessions()]
     found = [each for each in program.diagnostics if each.device in devices]
-    markup, words = logs.as_blocks(found, {d.label: log for d, log in program.logs.items() if d in devices})
-    if quiet:
-        if markup or in_notebook():  # an empty output holds the place of another driver's warnings
-            page.add(markup, words, volatile=True)
-        return
+    said = logs.as_block(found, {device.label: log for device, log in program.logs.items() if device in devices})
+    if quiet:  # an empty output holds the place of another driver's warnings
+        return [blocks.varying(said)] if said.html or markers.in_kernel() else []
     names = ", ".join(dict.fromkeys(step.kernel for step in job.plan.steps) if job else program.kernels) or "No kernels"
-    status = f"{' + '.join(device.label for device in devices)}, {diagnostics.summarise(found) or 'no warnings'}"
-    head = f'<b style="{MONO}">{escape(names)}</b> <span style="{DIM}">built for <!--‹-->{escape(status)}</span>'
-    said = "\n".join(filter(None, [status, words]))
-    page.add(f"<div>{head}</div>{unmarked(markup)}<!--›-->", f"{names} built for {text.volatile(said)}")
+    state = f"{' + '.join(device.label for device in devices)}, {diagnostics.summarise(found) or 'no warnings'}"
+    return [blocks.status(names, "built for", state, said)]
 
 
-def signatures(page: Page, program: Program) -> None:
-    for kernel in program.kernels.values():
-        params = [str(param) for param in kernel.params]
-        whole = ", ".join(f'<span style="white-space:nowrap">{logs.highlight(param)}</span>' for param in params)
-        page.add(
-            f'<div style="{MONO};padding-left:42px;text-indent:-28px">{escape(kernel.name)}({whole})</div>',
-            f"  {kernel.name}({', '.join(params)})",
-        )
+def signatures(program: Program) -> list[Block]:
+    return [code.signature(kernel.name, list(map(str, kernel.params))) for kernel in program.kernels.values()]
 
 
-def bindings(page: Page, job: Job) -> None:
+def bindings(job: Job) -> Block:
     """One row for each parameter; in a chain, once for all kernels that share it."""
     rows: dict[tuple[str, object], list[str]] = {}
     for call, step in zip(job.calls, job.plan.steps, strict=True):
@@ -56,7 +45,7 @@ def bindings(page: Page, job: Job) -> None:
             if key not in rows:
                 name = f"{step.kernel}.{param.name}" if any(other == param.name for other, _ in rows) else param.name
                 rows[key] = [name, *_describe(job, param, arg, call.values.get(param.name))]
-    page.table(list(rows.values()))
+    return blocks.table(list(rows.values()))
 
 
 def _describe(job: Job, param: Param, arg: Arg, value: Any) -> tuple[str, str]:
@@ -98,7 +87,7 @@ def _value(data: bytes, param: Param) -> str:
     return words if len(words) <= 60 else words[:59] + "…"
 
 
-def ran(page: Page, job: Job, run: Run) -> None:
+def ran(job: Job, run: Run) -> Block:
     ranges = []
     for call in job.calls:
         size, group, offset, _ = call.geometry
@@ -109,10 +98,9 @@ def ran(page: Page, job: Job, run: Run) -> None:
         ranges = [f"{call.signature.name}: {words}" for call, words in zip(job.calls, ranges, strict=True)]
     what = "; ".join(dict.fromkeys(ranges)) + (f", {run.repeat:,} steps" if run.repeat > 1 else "")
     if job.is_empty:
-        return
+        return Block()
     if run.checked:
-        page.line(what)
-        return
+        return blocks.line(what)
     times = [
         *_copy("copy-in", run.copy_in, run.bytes_in),
         f"kernel {text.seconds(run.kernel)}",
@@ -123,29 +111,8 @@ def ran(page: Page, job: Job, run: Run) -> None:
     times += [f"wall {text.seconds(run.wall)}"]
     if len(run.devices) > 1:
         times.append("shares " + " + ".join(f"{share:.0%}" for share in run.shares.values()))
-    chips = " · ".join(f'<span style="white-space:nowrap">{escape(each)}</span>' for each in times)
-    page.add(
-        f'<div style="{DIM}">{rich(what)}: <span style="display:inline-block"><!--‹-->{chips}<!--›--></span></div>',
-        f"{what}: {text.volatile(', '.join(times))}",
-    )
+    return blocks.figures(what, times)
 
 
 def _copy(name: str, seconds: float, nbytes: int) -> list[str]:
     return [f"{name} {text.seconds(seconds)} ({text.size(nbytes)})"] if nbytes else []
-
-
-def checkup(found: Checkup) -> Page:
-    """What `%cl_doctor` shows."""
-    rows = []
-    for status, subject, result, mend in found.checks:
-        said = f'<span style="{DIM if status == "ok" else ""}">{rich(result)}</span>'
-        rows.append(
-            [
-                (badge("error" if status == "problem" else status, status), "white-space:nowrap"),
-                (escape(subject), "white-space:nowrap"),
-                (said + (preformatted(escape(mend)) if mend else ""), "overflow-wrap:anywhere"),
-            ]
-        )
-    page = Page()
-    page.add(grid(rows), str(found), volatile=True)
-    return page

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clmagic.measure.benchmark import Benchmark
-from clmagic.measure.times import percent, rate
 from clmagic.plots import scales, style
+from clmagic.text import percent, rate
 
 _MARKERS = "osD^v"
 _DASHES = ("-", "--", ":", "-.")

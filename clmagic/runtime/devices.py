@@ -82,7 +82,7 @@ class Device:
         return self._hash
 
     def __repr__(self) -> str:
-        return f"<Device {text.volatile(f'{self.label}, {self.kind}')}>"
+        return f"<Device {self.label}, {self.kind}>"
 
 
 _parts: list[Device] = []  # the sub-devices that users have brought

@@ -10,6 +10,7 @@ from numbers import Integral
 import pyopencl as cl
 
 from clmagic import text
+from clmagic.display.markers import varying
 from clmagic.errors import DeviceError
 from clmagic.runtime import system
 from clmagic.runtime.devices import KINDS, Device, device_for, devices, loader, platform_words
@@ -48,7 +49,7 @@ class Current:
         return self._sessions[0].queue
 
     def __repr__(self) -> str:
-        return f"<Current {text.volatile(', '.join(device.label for device in self.devices))}>"
+        return f"<Current {', '.join(device.label for device in self.devices)}>"
 
 
 def use(selector: object) -> Current:
@@ -158,7 +159,7 @@ def _real(listed: Sequence[Device]) -> list[Device]:
 
 def _choices(listed: Sequence[Device]) -> str:
     rows = "".join(f"\n  {index}  {device.name} ({device.kind})" for index, device in enumerate(listed))
-    return f"Give an index, `cpu`, `gpu`, `all` or part of a name. The devices are:{text.volatile(rows)}"
+    return f"Give an index, `cpu`, `gpu`, `all` or part of a name. The devices are:{varying(rows)}"
 
 
 def _best(candidates: Sequence[Device]) -> Device:

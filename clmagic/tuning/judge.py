@@ -10,7 +10,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.binding.job import Job
-from clmagic.errors import MismatchError
+from clmagic.errors import MismatchError, amend
 from clmagic.lab.expect import expect
 from clmagic.measure import copies
 from clmagic.measure.stopwatch import is_read
@@ -62,7 +62,7 @@ class Judge:
             self._check(values, evidence.trial)
         except MismatchError as error:
             if evidence.zeroed:
-                error.args = (f"With {text.names(evidence.zeroed)} zeroed, as it held the result already: {error}",)
+                amend(error, before=f"With {text.names(evidence.zeroed)} zeroed, as it held the result already: ")
             raise
 
     def _unchanged(self, job: Job, trial: Job) -> list[int]:

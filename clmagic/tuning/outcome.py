@@ -9,11 +9,12 @@ from typing import Any
 
 from clmagic import text
 from clmagic.api.launch import Launch
+from clmagic.display.blocks import Block, fold, line, results_table
+from clmagic.display.code import scrolling
+from clmagic.display.document import Result
+from clmagic.display.markers import varying
 from clmagic.errors import LaunchError
 from clmagic.measure.times import (
-    Fold,
-    Result,
-    Sheet,
     Times,
     median_and_spread,
     ratio,
@@ -50,7 +51,7 @@ class Candidate:
 
     def __repr__(self) -> str:
         fate = median_and_spread(self.times) if self.times else self.status
-        return f"<Candidate {text.volatile(f'{space.describe(self.values)}: {fate}')}>"
+        return f"<Candidate {space.describe(self.values)}: {fate}>"
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -110,7 +111,7 @@ class Tuning(Result):
         lines = [f"{space.describe(each.values)}: {each.status}. {each.reason}" for each in firsts]
         lines += ["If it is only slow, raise the timeout."] if any(each.status == HUNG for each in firsts) else []
         lines += [f"The budget ran out with {len(self.untried):,} untried: raise it."] if self.untried else []
-        return LaunchError(f"No candidate works. {text.volatile(chr(10).join([self._tally(), *lines]))}")
+        return LaunchError(f"No candidate works. {varying(chr(10).join([self._tally(), *lines]))}")
 
     def _tally(self) -> str:
         fates = Counter(each.status for each in self.candidates)
@@ -127,7 +128,7 @@ class Tuning(Result):
             rows.append([*[each.device] * several, *map(str, each.values.values()), time, fate])
         return rows
 
-    def _sheet(self) -> Sheet:
+    def _report(self) -> tuple[str, list[Block]]:
         winners = self.winners
         shown = [
             each
@@ -141,12 +142,13 @@ class Tuning(Result):
         if len(shown) < len(self.candidates):
             listed = self.candidates[:_FOLDED]
             folds.append(
-                Fold(
+                fold(
                     f"{'All' if listed == self.candidates else 'The first'} {len(listed):,} candidates",
-                    text.table(self._rows(listed)),
+                    scrolling(text.table(self._rows(listed))),
                 )
             )
-        return Sheet(f"Tuning of `{self.name}` over {text.names(self.space)}", self._rows(shown), self._notes(), folds)
+        title = f"Tuning of `{self.name}` over {text.names(self.space)}"
+        return title, [results_table(self._rows(shown)), *map(line, self._notes()), *folds]
 
     def _notes(self) -> list[str]:
         winners = self.winners

@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import random
-import re
 import threading
 import time
 from collections import deque
@@ -238,7 +237,7 @@ def _reason(error: ClError) -> str:
     found = [each for each in getattr(error, "diagnostics", ()) if each.severity == "error"]
     if found:
         return ": ".join(filter(None, [found[0].place, found[0].message]))
-    lines = [line for line in re.sub("[‹›]", "", str(error)).split("\n") if line != UNCHANGED]
+    lines = [line for line in error.args[0].split("\n") if line != UNCHANGED]
     return " ".join(lines[: 2 if isinstance(error, MismatchError | BuildError) else 1])[:300]
 
 

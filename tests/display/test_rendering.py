@@ -11,10 +11,10 @@ from nbval.plugin import get_sanitize_patterns
 from support import ADD, Output
 
 import clmagic
-from clmagic.guard.doctor import Check, Checkup
-from clmagic.markup import fold
-from clmagic.notebook import logs, report
-from clmagic.notebook.page import Page
+from clmagic.display import blocks, code
+from clmagic.display.document import bundle
+from clmagic.guard.doctor import Check
+from clmagic.notebook import logs
 
 MARKUP = '<img src=x onerror="alert(1)"></div>&amp;'
 WARNS = "__kernel void k(__global int *x) {\n    x[0] = 2.5;\n}"
@@ -50,7 +50,7 @@ def assert_stays_text(markup, words=MARKUP):
 def masked(output):
     """What nbval compares."""
     patterns = get_sanitize_patterns((Path(clmagic.__file__).parent / "nbval.cfg").read_text())
-    forms = [bundle[kind] for bundle in output.bundles for kind in ("text/plain", "text/html") if kind in bundle]
+    forms = [each[kind] for each in output.bundles for kind in ("text/plain", "text/html") if kind in each]
     for pattern, replacement in patterns:
         forms = [re.sub(pattern, replacement, form) for form in forms]
     return forms
@@ -63,12 +63,12 @@ def shell(shell):
 
 
 def test_a_good_cell_is_one_output_of_a_few_lines(shell, device):
-    (bundle,) = shell.run(f"%%cl -g a.size -o c\n{ADD}").bundles
-    head, *rows, times = bundle["text/plain"].split("\n")
+    (output,) = shell.run(f"%%cl -g a.size -o c\n{ADD}").bundles
+    head, *rows, times = output["text/plain"].split("\n")
     assert head == f"add built for ‹{device.label}, no warnings›"
     assert rows == ["  a  float32 (1000,)  → in", "  b  float32 (1000,)  → in", "  c  float32 (1000,)  ← out, new"]
     assert re.fullmatch(r"1,000 work-items: ‹.*kernel [\d.]+ [µm]?s.*wall [\d.]+ [µm]?s›", times)
-    shown = Rendered(bundle["text/html"]).text
+    shown = Rendered(output["text/html"]).text
     assert device.label in shown
     assert not set("‹›`") & set(shown)
 
@@ -107,9 +107,9 @@ def test_the_caret_stands_under_the_mistake_and_the_log_folds_away(shell):
     with pytest.raises(clmagic.BuildError):
         shell.run("%%cl\n__kernel void k(__global int *x) {\n\tx[0] = 1 < nowhere;\n}")
     excerpt = re.search(r"<pre.*?</pre>", shell.last.html, re.DOTALL)[0]
-    code, caret = Rendered(excerpt).text.split("\n")
-    assert code == "  3 |     x[0] = 1 < nowhere;"
-    assert caret.index("^") == code.index("nowhere")
+    line, caret = Rendered(excerpt).text.split("\n")
+    assert line == "  3 |     x[0] = 1 < nowhere;"
+    assert caret.index("^") == line.index("nowhere")
     assert "<details>" in shell.last.html
 
 
@@ -127,7 +127,7 @@ def test_a_flood_of_warnings_is_cut(shell):
 
 
 def test_a_log_in_an_unknown_format_is_shown_whole():
-    markup, words = logs.as_blocks([], {"device": f"E0020 {MARKUP}"})
+    markup, words = logs.as_block([], {"device": f"E0020 {MARKUP}"})
     assert words == f"E0020 {MARKUP}"
     assert "<details>" not in markup
     assert_stays_text(markup)
@@ -151,25 +151,45 @@ def test_expressions_stay_text(shell):
 
 
 @pytest.mark.parametrize(
-    "add",
+    "block",
     [
-        lambda page: page.heading(MARKUP),
-        lambda page: page.line(f"`{MARKUP}`"),
-        lambda page: page.remark("note", MARKUP, volatile=True),
-        lambda page: page.table([[MARKUP, MARKUP]]),
-        lambda page: page.table([[MARKUP], [MARKUP]], header=True),
-        lambda page: page.add(fold(MARKUP, ""), None),
+        blocks.heading(MARKUP),
+        blocks.line(f"`{MARKUP}`"),
+        blocks.varying(blocks.remark("note", MARKUP, MARKUP)),
+        blocks.table([[MARKUP, MARKUP]]),
+        blocks.table([[MARKUP], [MARKUP]], header=True),
+        blocks.results_table([[MARKUP], [MARKUP]]),
+        blocks.fold(MARKUP, blocks.verbatim(MARKUP)),
+        blocks.status(MARKUP, MARKUP, MARKUP, blocks.hint(MARKUP)),
+        blocks.figures(MARKUP, [MARKUP]),
+        blocks.named_value(MARKUP, MARKUP),
+        blocks.titled(MARKUP, code.scrolling(f"+{MARKUP}", is_diff=True)),
+        code.excerpt(1, MARKUP, 0),
     ],
 )
-def test_every_block_of_a_page_keeps_text_as_text(add):
-    page = Page()
-    add(page)
-    assert_stays_text(page.bundle()["text/html"])
+def test_every_block_keeps_text_as_text(block):
+    assert_stays_text(bundle([block])["text/html"])
+
+
+def test_brackets_show_only_where_nbval_needs_them(notebook):
+    setup = (
+        f"k = clmagic.build({SILENT!r}).kernels['k'].over(1); x = np.zeros(1, 'i4'); bench = k.bench(x, budget=0.01)"
+    )
+    things = "[k(x), clmagic.current(), clmagic.current().device, clmagic.ClArray(x), bench.with_transfers]"
+    notebook.run(setup)
+    one, other = (notebook.run(things) for _ in range(2))
+    assert "‹" not in one.text + notebook.value("repr(bench)")
+    assert one.text != other.text and masked(one) == masked(other)
+    assert masked(notebook.run("bench"))[0] == "Benchmark of `k` VOLATILE"
+    assert "‹" in notebook.run("clmagic.use('voodoo')").error
+    with pytest.raises(clmagic.DeviceError) as caught:
+        clmagic.use("voodoo")
+    assert "‹" not in str(caught.value) + repr(caught.value)
 
 
 def test_the_doctor_shows_each_problem_with_its_mend():
     checks = [Check("ok", "Variables", f"POCL_X={MARKUP}"), Check("problem", "Driver", "none", "Run:  a && b")]
-    markup = report.checkup(Checkup(checks)).bundle()["text/html"]
+    markup = bundle([blocks.checklist(checks)])["text/html"]
     assert_stays_text(markup)
     assert "Run:  a && b" in html.unescape(markup)
 
@@ -185,8 +205,8 @@ def test_masking_hides_devices_copies_and_the_guard(shell, cpus):
 
 
 def test_masking_keeps_highlighted_code_and_drops_the_colours_that_pygments_chose():
-    code = 'int n = 1; printf("<%d>", n); // one'
-    assert masked(Output(bundles=[{"text/html": logs.highlight(code)}])) == [html.escape(code)]
+    line = 'int n = 1; printf("<%d>", n); // one'
+    assert masked(Output(bundles=[{"text/html": code.highlight(line)}])) == [html.escape(line)]
 
 
 def test_masking_keeps_shapes_and_sizes(shell):

@@ -37,7 +37,7 @@ def test_a_missing_barrier_is_caught_and_the_right_product_passes(notebook):
 @pytest.mark.parametrize(
     ("body", "words", "facts"),
     [
-        ("y[i] = x[i + 2];", "work-item 6 reads `x[8]`, but `x` has 8 elements ‹(and 1 more", ("x", 8, "read")),
+        ("y[i] = x[i + 2];", "work-item 6 reads `x[8]`, but `x` has 8 elements (and 1 more", ("x", 8, "read")),
         ("y[i] = x[i - 1];", "work-item 0 reads `x[-1]`", ("x", -1, "read")),
         ("y[2] = i;", "write-write data race on `y[2]`", ("y", 2, None)),
         ("if (i < 3) barrier(CLK_LOCAL_MEM_FENCE);", "only 3 of 8 work-items", (None, None, None)),

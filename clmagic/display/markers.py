@@ -1,0 +1,44 @@
+"""Marks text that differs between runs or machines, so that nbval.cfg can mask it.
+
+Inside clmagic the marks are two Unicode noncharacters, which users' text cannot be taken for. They leave as
+‹brackets› in what a notebook stores, as comments in HTML, and as nothing anywhere else.
+"""
+
+from __future__ import annotations
+
+import sys
+
+OPEN, CLOSE = "\ufdd0", "\ufdd1"
+_UNMARKED = str.maketrans("", "", OPEN + CLOSE)
+_NO_BRACKETS = str.maketrans("", "", "‹›")
+
+
+def varying(words: str) -> str:
+    """`words` as one marked stretch."""
+    return f"{OPEN}{plain(words)}{CLOSE}"
+
+
+def plain(words: str) -> str:
+    return words.translate(_UNMARKED)
+
+
+def bracketed(words: str) -> str:
+    """For nbval. A bracket of the user's inside a marked stretch would end the mask early, and is dropped."""
+    head, *stretches = words.split(OPEN)
+    pieces = (stretch.partition(CLOSE) for stretch in stretches)
+    return head + "".join(f"‹{inside.translate(_NO_BRACKETS)}›{after}" for inside, _, after in pieces)
+
+
+def commented(markup: str) -> str:
+    return markup.replace(OPEN, "<!--‹-->").replace(CLOSE, "<!--›-->")
+
+
+def in_kernel() -> bool:
+    """This process is a notebook's kernel, whose output may be stored."""
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython, "get_ipython") and hasattr(ipython.get_ipython(), "kernel")  # type: ignore[union-attr]
+
+
+def printable(words: str) -> str:
+    """For `str()`: with brackets only where nbval may come to compare it."""
+    return bracketed(words) if OPEN in words and in_kernel() else plain(words)
