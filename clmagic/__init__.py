@@ -22,7 +22,7 @@ _HOMES = {
     "runtime.devices": ("Device", "devices"),
     "runtime.selection": ("use", "current"),
     "compiler.diagnostics": ("Diagnostic",),
-    "compiler.signature": ("Param",),
+    "language.facts": ("Param",),
     "execute.run": ("Run", "history"),
     "api.program": ("Program", "Kernel", "build", "build_async"),
     "api.launch": ("Launch",),
@@ -82,7 +82,7 @@ if TYPE_CHECKING:
     from clmagic.api.program import Kernel, Program, build, build_async
     from clmagic.array import ClArray
     from clmagic.compiler.diagnostics import Diagnostic
-    from clmagic.compiler.signature import Param
+    from clmagic.language.facts import Param
     from clmagic.errors import (
         BindingError,
         BuildError,

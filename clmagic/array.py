@@ -25,13 +25,12 @@ from clmagic.execute.run import Run
 from clmagic.memory import pending, views
 from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
 from clmagic.runtime.selection import resolve
-from clmagic.runtime.settings import clock
+from clmagic.binding import exchange
 
 Self = TypeVar("Self", bound="ClArray")
 Events = Sequence[cl.Event] | None
 _READING = frozenset({"T", "all", "any", "astype", "max", "mean", "min", "ravel", "reshape", "std", "sum", "tolist"})
 _FLAGS = ("fast", "copy_in", "copy_out", "per_item")
-_keys = itertools.count()
 
 
 def _count(value: object, what: str, least: int = 0) -> int:
@@ -66,8 +65,8 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         if isinstance(a, np.ndarray) and type(a).__module__.startswith("numpy.ma"):
             raise BindingError("A ClArray cannot hold a mask. Pass `a.filled(0)`.")
         try:
-            array = a.get() if isinstance(a, ClArray) else np.asarray(a)
-        except (ValueError, TypeError) as error:
+            array = a.get() if isinstance(a, ClArray) else exchange.as_numpy(a)
+        except exchange.REFUSALS as error:
             raise BindingError(f"NumPy cannot make an array of {text.brief(a)}: {error}") from None
         _check_dtype(array.dtype)
         if not array.ndim:
@@ -85,7 +84,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         )
 
     def _start(self, storage: Storage, per_item: int | None) -> None:
-        self._storage, self._key = storage, next(_keys)
+        self._storage = storage
         self.per_item = per_item
 
     @classmethod
@@ -144,7 +143,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
     @copy_out.setter
     def copy_out(self, value: bool) -> None:
         self._storage.copy_out = bool(value)
-        clock.replays.clear()
+        self._storage.mirror.ready.clear()
 
     @property
     def per_item(self) -> int | None:
@@ -223,7 +222,21 @@ class ClArray(Holder, NDArrayOperatorsMixin):
 
     def __reduce__(self) -> tuple[Any, ...]:
         names = (*_FLAGS, *["normalized"] * (self._normalized is not None))
-        return functools.partial(type(self), **{name: getattr(self, name) for name in names}), (self.get(),)
+        make = functools.partial(type(self), **{name: getattr(self, name) for name in names})
+        on_device = self._storage.device_values()
+        return make, (self.get(),), None if on_device is None else {"on_device": on_device}
+
+    def __setstate__(self, state: dict[str, np.ndarray]) -> None:
+        self._storage.restore_device_values(state["on_device"])
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """The host's side. A fast array gives a copy, since a write to it would not reach the device."""
+        if self.fast and options.get("copy") is False:
+            raise BufferError("A fast ClArray cannot share its memory. Take it inside `with x.host() as a:`.")
+        return (self.get() if self.fast else np.asarray(self)).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._storage.array.__dlpack_device__()
 
     def host(self) -> contextlib.AbstractContextManager[np.ndarray]:
         """`with x.host() as a:` gives a writable view of the current values, for the length of the block."""
@@ -287,7 +300,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         work: Callable[[], None] = (
             (lambda: storage.upload(session, pieces)) if up else (lambda: storage.download(pieces))
         )
-        return pending.transfer(storage.line, work, session.context, blocking, wait_for)
+        return pending.transfer(storage.transfers, work, session.context, blocking, wait_for)
 
     def to_pyopencl(self) -> Any:
         """A `pyopencl.array.Array` on the device's copy, with no copying, for `clmagic.current().queue`.
@@ -297,7 +310,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         from pyopencl.array import Array
 
         session = resolve(None)[0]
-        return Array(session.queue, self.shape, self.dtype, data=self._storage.lend(session))
+        return Array(session.share_queue(), self.shape, self.dtype, data=self._storage.lend(session))
 
     def compute(
         self,

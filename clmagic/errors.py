@@ -73,10 +73,11 @@ class LaunchError(ClError):
 
 
 class KernelFault(ClError):
-    """A kernel misbehaved under the guard or the checker, and no array was changed.
+    """A kernel went out of bounds, crashed or was stopped at a timeout. The message says what became of the arrays.
 
-    `kernel`, `argument`, `index` and `access` ("read" or "write") are None where they cannot be known.
-    `diagnostics` holds the checker's findings, and `printed` what the kernel had printed by then.
+    `kernel`, `argument`, `index`, `access` ("read" or "write"), `file`, `line` and `work_item` (the lowest that
+    faulted) are None where they cannot be known. `diagnostics` holds the findings, each with its place, and
+    `printed` what the kernel had printed by then.
     """
 
     def __init__(
@@ -88,8 +89,12 @@ class KernelFault(ClError):
         index: int | None = None,
         access: str | None = None,
         diagnostics: Sequence[Any] = (),
+        file: str | None = None,
+        line: int | None = None,
+        work_item: tuple[int, ...] | None = None,
     ) -> None:
         super().__init__(message)
+        self.file, self.line, self.work_item = file, line, work_item
         self.kernel = kernel
         self.argument = argument
         self.index = index

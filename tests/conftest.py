@@ -8,7 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from support import Notebook, Shell
 
 import clmagic
-from clmagic.runtime.settings import clock
+from clmagic.runtime.settings import changes
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -30,7 +30,7 @@ def fresh_state():
     """Each test starts on PoCL's first device, with the default settings."""
     clmagic.settings.guard, clmagic.settings.guard_limit, clmagic.settings.zero_copy = "auto", 1 << 30, True
     clmagic.use(clmagic.devices("cpu", "pocl")[0])
-    clock.next_cell()
+    changes.next_cell()
 
 
 @pytest.fixture

@@ -10,41 +10,36 @@ from typing import Any
 
 from clmagic import text
 from clmagic.api import program
-from clmagic.api.launch import announce
+from clmagic.api.launch import Launch, bind_values, calls_of, start
 from clmagic.api.program import Kernel
-from clmagic.binding import binder as binding
-from clmagic.binding import geometry, options
-from clmagic.binding.binder import Call
-from clmagic.binding.job import prepare
+from clmagic.binding import binder, geometry, options
 from clmagic.errors import BindingError, LaunchError
 from clmagic.execute.run import Run
-from clmagic.runtime.selection import resolve
+from clmagic.guard.launch import GuardedLaunch
 
 _OPTIONS = [name for name, p in inspect.signature(Kernel.over).parameters.items() if p.kind == p.KEYWORD_ONLY]
 
 
 def compute(kernels: Any, global_size: object, local: object, args: Sequence[Any], chosen: dict[str, Any]) -> Run:
-    began, caller = time.perf_counter(), sys._getframe(2)
+    began = time.perf_counter()
     for name in chosen:
         if name not in _OPTIONS:
             raise LaunchError(f"`compute` has no option `{name}`; there are {text.names(_OPTIONS)}.")
     found = _find(kernels)
     device, offset, round_up = (chosen.pop(name, None) for name in ("device", "offset", "round_up"))
-    sessions = found[0].program._sessions() if device is None else resolve(device)
-    checked = options.read([kernel._signature for kernel in found], **chosen)
-    calls = []
+    checked = options.read([kernel.signature for kernel in found], **chosen)
+    steps = [(kernel, geometry.read(kernel.signature, global_size, local, offset, bool(round_up))) for kernel in found]
+    values = []
     for kernel in found:
-        signatures = kernel.program._signatures(kernel.name, sessions)
         wanted = sum(param.name != checked.counter for param in kernel.params)
-        values = binding.by_name(signatures[0], args[: max(wanted, 1)], {}, checked.counter)
-        sizes = geometry.read(signatures[0], global_size, local, offset, bool(round_up))
-        calls.append(Call(kernel.program._source, signatures, sizes, values))
-    if len(args) > (most := max(len(call.values) for call in calls)):
+        values.append(binder.by_name(kernel.name, kernel.params, args[: max(wanted, 1)], {}, checked.counter))
+    if len(args) > (most := max(map(len, values))):
         raise BindingError(
             f"`others` has {text.count(len(args) - 1, 'value')}, but no kernel takes more than {most - 1}. "
             "Drop the rest."
         )
-    return announce(prepare(calls, checked, sessions), began, (caller.f_code.co_filename, caller.f_lineno))[0]
+    binding = bind_values(calls_of(Launch(steps, checked, device)), values)
+    return start(GuardedLaunch(binding), binding, began)
 
 
 def _find(kernels: Any) -> list[Kernel]:

@@ -2,35 +2,33 @@
 
 from __future__ import annotations
 
+from clmagic.compiler.ctype import builtin
 import concurrent.futures
+import functools
 import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from clmagic import text
+from clmagic.api.build import Build
 from clmagic.api.launch import Launch
 from clmagic.binding import geometry, options
-from clmagic.compiler import driver, signature
+from clmagic.compiler import driver
 from clmagic.compiler.diagnostics import Diagnostic
-from clmagic.compiler.probe import probe
-from clmagic.compiler.signature import Description, Param, Signature
-from clmagic.compiler.source import Source, load
-from clmagic.errors import BindingError, BuildError, LaunchError
-from clmagic.guard import guarded
-from clmagic.runtime.cache import Recent
+from clmagic.compiler.source import load
+from clmagic.errors import BindingError, LaunchError
+from clmagic.language.description import Signature
+from clmagic.language.facts import Param
 from clmagic.runtime.devices import Device
-from clmagic.runtime.selection import Sessions, resolve
-from clmagic.runtime.session import Session
-from clmagic.runtime.settings import clock, settings
+from clmagic.runtime.selection import resolve
 
 latest: dict[str, Kernel] = {}  # by name, from the latest build that had one of that name
-_builds: Recent[tuple[Source, dict[Device, Description]]] = Recent(256)
+_builders = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="clmagic-build")
 
 
-class Kernels(dict[str, "Kernel"]):
+class _ByName(dict[str, "Kernel"]):
     def __missing__(self, name: str) -> Kernel:
         raise _NoKernel(f"There is no kernel `{name}`; the program has {text.names(self)}.{text.near(str(name), self)}")
 
@@ -49,31 +47,28 @@ _NoKernel.__name__ = _OneSize.__name__ = LaunchError.__name__  # as users know t
 class Program:
     """Built source. It follows a change of device, and is built again there when it is next used."""
 
-    def __init__(self, source: Source, device: object = None) -> None:
-        self._source, self._descriptions = _builds.get(source.digest, lambda: (source, {}))
-        sessions = resolve(device)
-        self._pinned = None if device is None else (sessions, clock.choices)
-        self._devices = list(dict.fromkeys(session.device for session in sessions))
-        described = [self._describe(session) for session in sessions]
-        self._dtypes: dict[str, np.dtype | None] = {}
-        self.kernels = Kernels({name: Kernel(self, found) for name, found in described[0].kernels.items()})
+    def __init__(self, built: Build) -> None:
+        self.build = built
+        self._first = next(iter(built.described.values()))
+        self.kernels = _ByName({name: Kernel(self, found) for name, found in self._first.kernels.items()})
 
     @property
     def source(self) -> str:
-        return self._source.text
+        return self.build.source.text
 
     @property
     def logs(self) -> dict[Device, str]:
         """The compiler's text for each device that the program was built for."""
-        return {device: self._descriptions[device].log for device in self._devices}
+        return {device: found.log for device, found in self.build.described.items()}
 
     @property
     def log(self) -> str:
-        return self._descriptions[self._devices[0]].log
+        return self._first.log
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        return [d for device in self._devices for d in driver.on_device(self._descriptions[device].diagnostics, device)]
+        described = self.build.described.items()
+        return [each for device, found in described for each in driver.on_device(found.diagnostics, device)]
 
     def dtype(self, name: str) -> np.dtype:
         """The NumPy dtype of a struct or typedef of the source, laid out as the device has it."""
@@ -81,48 +76,12 @@ class Program:
             raise BindingError(
                 f"{text.brief(name)} is not the name of a type. Give one such as 'particle' or 'struct node'."
             )
-        if name not in self._dtypes:
-            spellings = [name, f"struct {name}", f"union {name}"]
-            types = {p.type: p._ctype for kernel in self.kernels.values() for p in kernel.params}
-            if not types.keys() & set(spellings):
-                types = probe(self._sessions()[0], self._source, spellings if " " not in name else [name])
-            found = (types[each].dtype for each in spellings if each in types)
-            self._dtypes[name] = next((dtype for dtype in found if dtype is not None), None)
-        if (dtype := self._dtypes[name]) is None:
-            words = [word for word in self._source.scan.words if word.isidentifier() and word != name]
-            raise BindingError(f"The source has no type `{name}` that NumPy can hold.{text.near(name, words)}")
-        return dtype
-
-    def _sessions(self) -> Sessions:
-        """The devices that it was built for, until the user chooses others."""
-        if self._pinned and self._pinned[1] == clock.choices:
-            return resolve(list(self._pinned[0]))
-        return resolve(None)
-
-    def _describe(self, session: Session) -> Description:
-        device = session.device
-        if device not in self._descriptions:
-            try:
-                if settings.guard == "never":
-                    self._descriptions[device] = signature.describe(session, self._source)
-                else:
-                    self._descriptions[device] = guarded.describe(device, self._source)
-            except BuildError as error:
-                error.diagnostics = driver.on_device(error.diagnostics, device)
-                raise
-        if device not in self._devices:
-            self._devices.append(device)
-        return self._descriptions[device]
-
-    def _signatures(self, name: str, sessions: Sessions) -> tuple[Signature, ...]:
-        found = [self._describe(session).kernels.get(name) for session in sessions]
-        for session, each in zip(sessions, found, strict=True):
-            if each is None or (each is not found[0] and found[0] and each.params != found[0].params):
-                raise LaunchError(
-                    f"On {session.device.label}, `{name}` is missing or has other parameters: the source "
-                    "depends on the device. Build it for that device, and run it there alone."
-                )
-        return tuple(found)  # type: ignore[arg-type]
+        types, name = self.build.description(self.build.sessions()[0]).types, " ".join(name.split())
+        for ctype in (*(types.get(each) for each in (name, f"struct {name}", f"union {name}")), builtin(name)):
+            if ctype is not None and ctype.dtype is not None:
+                return ctype.dtype
+        known = [each.rpartition(" ")[2] for each in types if each.rpartition(" ")[2] != name]
+        raise BindingError(f"The source has no type `{name}` that NumPy can hold.{text.near(name, known)}")
 
     def __repr__(self) -> str:
         return f"<Program with {', '.join(self.kernels) or 'no kernels'}>"
@@ -132,11 +91,12 @@ class Kernel:
     """One kernel of a Program. `kernel.over(n)(a, b, c)` runs it."""
 
     def __init__(self, program: Program, found: Signature) -> None:
-        self.program = program
+        self.program, self.build = program, program.build
         self.name: str = found.name
         self.params: tuple[Param, ...] = found.params
-        self._signature = found
-        self._launches: dict[str, Launch] = {}
+        self.signature = found
+        # `kernel.over(n)(x)` in a loop finds its Launch again, and with it the checks already done.
+        self._known_launch = functools.lru_cache(64, typed=True)(self._launch)
 
     def over(
         self,
@@ -166,46 +126,18 @@ class Kernel:
                 f"`over` takes one size, not {1 + len(extra)}. Write `over((w, h))` for two dimensions, and "
                 "`over(n, local=64)` for a local size."
             )
-        # `kernel.over(n)(x)` in a loop finds its Launch again, and with it the checks already done.
-        key = repr(
-            (
-                global_size,
-                local,
-                offset,
-                round_up,
-                repeat,
-                swap,
-                counter,
-                pipeline,
-                guard,
-                timeout,
-                check,
-                inputs,
-                label,
-            )
-        )
-        if device is None and (launch := self._launches.get(key)):
-            return launch
-        checked = options.read(
-            [self._signature],
-            repeat=repeat,
-            swap=swap,
-            counter=counter,
-            pipeline=pipeline,
-            guard=guard,
-            timeout=timeout,
-            check=check,
-            inputs=inputs,
-            label=label,
-        )
+        sizes, chosen = (global_size, local, offset, round_up), (repeat, swap, counter, pipeline, guard, timeout, check, inputs, label)
         if device is not None:
             resolve(device)
-        launch = Launch(self, geometry.read(self._signature, global_size, local, offset, round_up), checked, device)
-        if device is None:
-            if len(self._launches) >= 64:
-                self._launches.clear()
-            self._launches[key] = launch
-        return launch
+            return self._launch(device, *sizes, *chosen)
+        try:
+            return self._known_launch(None, *sizes, *chosen)
+        except TypeError:  # a list or an array, which cannot be a key
+            return self._launch(None, *sizes, *chosen)
+
+    def _launch(self, device: object, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any) -> Launch:
+        checked = options.read([self.signature], *chosen)
+        return Launch([(self, geometry.read(self.signature, size, local, offset, round_up))], checked, device)
 
     def __call__(self, /, *args: object, **named: object) -> None:
         names = ", ".join(param.name for param in self.params)
@@ -224,7 +156,7 @@ def build(
     device: object = None,
 ) -> Program:
     """Compile OpenCL C, given as text or as the Path of a file, for the current device or for `device`."""
-    return publish(Program(load(source, options, defines, include_dirs), device))
+    return publish(Program(Build(load(source, options, defines, include_dirs), device)))
 
 
 def build_async(
@@ -236,18 +168,8 @@ def build_async(
     device: object = None,
 ) -> concurrent.futures.Future[Program]:
     """As `build`, in the background. The Future raises what `build` would."""
-    future: concurrent.futures.Future[Program] = concurrent.futures.Future()
-    future.set_running_or_notify_cancel()
     defines = dict(defines or {})
-
-    def work() -> None:
-        try:
-            future.set_result(build(source, options=options, defines=defines, include_dirs=include_dirs, device=device))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="clmagic-build").start()
-    return future
+    return _builders.submit(build, source, options=options, defines=defines, include_dirs=include_dirs, device=device)
 
 
 def publish(program: Program) -> Program:

@@ -1,4 +1,4 @@
-"""The arrays of one launch: which arguments are the same array, and the slot and operand of each."""
+"""The array arguments of a launch, a type for each kind, and which of them are the same array."""
 
 from __future__ import annotations
 
@@ -10,16 +10,19 @@ import numpy as np
 
 from clmagic.binding import foreign
 from clmagic.binding.layouts import Layout
-from clmagic.compiler.signature import Param
+from clmagic.language.facts import Param
 from clmagic.errors import BindingError
 from clmagic.memory import host
-from clmagic.memory.operand import Foreign, Operand
-from clmagic.memory.storage import Holder, Storage
+from clmagic.binding import exchange, layouts
+from clmagic.memory.operand import BufferOperand, HostOperand, Operand
+from clmagic.memory.views import Excerpt
+from clmagic.runtime.session import Session
+from clmagic.memory.storage import Holder, storage_of
 from clmagic.plan.plan import Slot
 
 
 @dataclass
-class Fresh:
+class NewArray:
     """A new zeroed output, which need not be sent to a device."""
 
     array: np.ndarray
@@ -27,33 +30,15 @@ class Fresh:
     normalized: bool = False
 
 
-class Entry:
+class ArrayArgument:
     """One array. It is `written` if the device may change it, and `private` if the user must not see that."""
 
-    __slots__ = (
-        "align",
-        "array",
-        "blank",
-        "itemsize",
-        "layout",
-        "memory",
-        "name",
-        "per_item",
-        "private",
-        "storage",
-        "value",
-        "written",
-    )
+    per_item: int | None = None
+    blank = is_pyopencl_image = False
+    itemsize = align = 1
 
-    def __init__(self, name: str, value: Any, written: bool, private: bool) -> None:
+    def __init__(self, name: str, value: Any, written: bool, private: bool = False) -> None:
         self.name, self.value, self.written, self.private = name, value, written, private
-        self.array: Any = None
-        self.layout: Any = None
-        self.storage: Storage | None = None
-        self.memory: Any = None  # of a pyopencl object
-        self.per_item: int | None = None
-        self.blank = False
-        self.itemsize = self.align = 1
 
     @property
     def returns(self) -> bool:
@@ -61,103 +46,156 @@ class Entry:
 
     @property
     def nbytes(self) -> int:
-        if self.layout is None:
-            _, start, stop = foreign.extent(self.value)
-            return stop - start
+        raise NotImplementedError
+
+    def slot(self, across: int | None) -> Slot:
+        """`across` is the work-items for one step of the last dimension, if the launch is divided."""
+        return Slot(self.name, self.nbytes, self.itemsize, self.align, self.written)
+
+    def operand(self) -> Operand:
+        raise NotImplementedError
+
+
+class PyopenclArgument(ArrayArgument):
+    """A pyopencl Array, Buffer or Image, which is passed as it is."""
+
+    def __init__(self, value: Any, param: Param, taker: str, written: bool, session: Session) -> None:
+        super().__init__(param.name, value, written)
+        self._memory, self._session = foreign.memory_of(value, param, taker, session), session
+        self.is_pyopencl_image = param.kind == "image"
+        self.itemsize = max(param.ctype.size, 1)
+
+    @property
+    def nbytes(self) -> int:
+        _, start, stop = foreign.extent(self.value)
+        return stop - start
+
+    def operand(self) -> Operand:
+        return BufferOperand(self._memory, self.nbytes, self._session)
+
+
+class NumpyArgument(ArrayArgument):
+    """Host memory, seen as `array`. The device gets it in `layout`, which the binder sets."""
+
+    layout: Layout
+
+    def __init__(self, name: str, value: Any, written: bool, private: bool, array: np.ndarray) -> None:
+        super().__init__(name, value, written, private)
+        self.array = array
+
+    @property
+    def nbytes(self) -> int:
         view, padding = self.layout.view, len(self.layout.padding)
         count = view.size + (view.size // view.shape[-1] * padding if padding else 0)
         return int(count * self.layout.dtype.itemsize)
 
     def slot(self, across: int | None) -> Slot:
-        """`across` is the work-items for one step of the last dimension, if the launch is divided."""
-        stride = None
+        nbytes, stride = self.nbytes, None
         if across and self.per_item:
             elements = self.layout.view.size // max(self.array.size, 1) * self.per_item * across
-            stride = elements * self.nbytes // max(self.layout.view.size, 1)
-        return Slot(self.name, self.nbytes, self.itemsize, self.align, self.written, stride)
+            stride = elements * nbytes // max(self.layout.view.size, 1)
+        return Slot(self.name, nbytes, self.itemsize, self.align, self.written, stride, self.array.shape, self.blank)
+
+    def values(self) -> np.ndarray:
+        """What a kernel would see."""
+        return self.array
 
     def operand(self) -> Operand:
-        if self.layout is None:
-            return Foreign(self.memory)
-        layout, storage = self.layout, self.storage
-        if storage is None:
-            return self._packed(layout)
-        if layout.as_is and not self.private:
-            return storage.operand(self.written)
-        # The device needs other bytes than the ClArray holds, so they pass through the host.
-        outer = storage.operand(self.returns)
-        values = outer.peek().copy().view(self.array.dtype).reshape(self.array.shape)
-        inner = self._packed(layout.of(values))
-        inner.after += [
-            functools.partial(outer.commit, host.as_bytes(values) if self.returns else None),
-            outer.finish,
-        ]
-        return inner
+        return self._packed(self.layout)
 
     def _packed(self, layout: Layout) -> Operand:
         packed = layout.pack()
-        data = host.as_bytes(packed)
         is_copy = not (layout.as_is and layout.view.flags.c_contiguous)
-        if self.private and not is_copy:
-            return Operand.copy_of(data)
-        operand = Operand.on(data, self.returns, self.blank and not is_copy)
+        operand = HostOperand(packed, self.returns, self.blank and not is_copy, self.private and not is_copy)
         if is_copy and self.returns:
-            operand.after.append(functools.partial(layout.unpack, packed))
+            operand.after = [functools.partial(layout.unpack, packed)]
         return operand
 
 
-def entry_for(value: Any, param: Param, taker: str, written: bool, private: bool) -> Entry:
-    """An entry with its NumPy array, and as yet no layout."""
-    name = param.name
-    entry = Entry(name, value, written, private)
-    if type(value) is np.ndarray:
-        entry.array = value
-    elif isinstance(value, Holder):
-        entry.storage = value._storage
-        entry.array, entry.per_item = value._storage.array, value._storage.per_item
-    elif isinstance(value, Fresh):
-        entry.array, entry.per_item, entry.blank = value.array, value.per_item, True
-    elif isinstance(value, np.ndarray):
+class ClArrayArgument(NumpyArgument):
+    def __init__(self, name: str, value: Holder, written: bool, private: bool) -> None:
+        self.storage = storage_of(value)
+        super().__init__(name, value, written, private, self.storage.array)
+        self.per_item = self.storage.per_item
+
+    def values(self) -> np.ndarray:
+        return self.storage.peek()
+
+    def operand(self) -> Operand:
+        if self.layout.as_is and not self.private:
+            return self.storage.operand(self.written)
+        # The device needs other bytes than the ClArray holds, so they pass through the host.
+        outer = self.storage.operand(self.returns)
+        values = outer.peek().copy().view(self.array.dtype).reshape(self.array.shape)
+        inner = self._packed(self.layout.of(values))
+        commit = functools.partial(outer.commit, host.as_bytes(values) if self.returns else None)
+        inner.after = [*inner.after, commit, outer.finish]
+        return inner
+
+
+def argument_for(value: Any, param: Param, taker: str, written: bool, private: bool) -> NumpyArgument:
+    """As yet with no layout."""
+    name, stays = param.name, False
+    if isinstance(value, Holder):
+        found: NumpyArgument = ClArrayArgument(name, value, written, private)
+        stays = not storage_of(value).copy_out
+    elif isinstance(value, NewArray):
+        found = NumpyArgument(name, value, written, private, value.array)
+        found.per_item, found.blank = value.per_item, True
+    else:
+        array = value if type(value) is np.ndarray else _as_numpy(value, param, taker, written and not private)
+        found = NumpyArgument(name, value, written, private, array)
+    if found.returns and not found.array.flags.writeable and not stays:
+        if isinstance(value, Excerpt):
+            raise BindingError(
+                f"`{name}` is a slice of a fast ClArray, so it is a copy that cannot receive results, but {taker}.\n"
+                "Pass the whole ClArray, with an `offset` or an index for the kernel to start from."
+            )
+        copying = f"To receive results, pass a copy:  {name} = {name}.copy()"
+        raise BindingError(f"`{name}` is read-only, but {taker}.\n{layouts.if_only_read(name)}. {copying}")
+    if found.returns and not found.array.flags.c_contiguous and _overlaps_itself(found.array):
+        raise BindingError(f"Elements of `{name}` share memory with each other, but {taker}. Pass `{name}.copy()`.")
+    return found
+
+
+def _as_numpy(value: Any, param: Param, taker: str, returns: bool) -> np.ndarray:
+    name, kind = param.name, type(value).__name__
+    if isinstance(value, np.ndarray):
         if type(value).__module__.startswith("numpy.ma"):
             raise BindingError(
                 f"`{name}` is a masked array, and a kernel would not see the mask. Pass `{name}.filled(0)`."
             )
-        entry.array = np.asarray(value)
-    else:
-        entry.array = _as_input(value, name, taker, entry.returns)
-    if entry.returns:
-        array, stays = entry.array, entry.storage is not None and not entry.storage.copy_out
-        if not array.flags.writeable and not stays:
-            raise BindingError(
-                f"`{name}` is read-only, but {taker}.\nDeclare it `const`, or pass a copy:  {name} = {name}.copy()"
-            )
-        if not array.flags.c_contiguous and _overlaps_itself(array):
-            raise BindingError(f"Elements of `{name}` share memory with each other, but {taker}. Pass `{name}.copy()`.")
-    return entry
-
-
-def _as_input(value: Any, name: str, taker: str, returns: bool) -> np.ndarray:
-    kind = type(value).__name__
+        return np.asarray(value)
     is_buffer = isinstance(value, bytes | bytearray | memoryview) or hasattr(value, "buffer_info")
-    if isinstance(value, np.generic) or not (
-        is_buffer or isinstance(value, list | tuple | range) or hasattr(value, "__array__")
-    ):
+    if not (is_buffer or isinstance(value, list | tuple | range) or exchange.is_array(value)):
         fix = "Give a NumPy array."
         if np.isscalar(value) and kind != "str":
             fix = "Give an array, or declare it without the `*`."
             fix = f"A result needs an array, even of one element, such as `-o {name}[1]` makes." if returns else fix
         raise BindingError(f"`{name}` is {'None' if value is None else f'of type {kind}'}, but {taker}.\n{fix}")
-    if returns:
-        raise BindingError(
-            f"`{name}` is a {kind}, which cannot receive results, but {taker}.\n"
-            f"Make it an array:  {name} = np.array({name})\nIf the kernel only reads it, declare it `const`."
-        )
     try:
-        return np.asarray(memoryview(value) if is_buffer else value)
-    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        array = np.asarray(memoryview(value)) if is_buffer else exchange.as_numpy(value)
+    except exchange.REFUSALS as error:
         raise BindingError(
             f"`{name}` is a {kind} that NumPy cannot make an array of ({error}). Give a NumPy array."
         ) from None
+    leaf = param.ctype.leaf
+    if is_buffer and array.itemsize == 1 and not hasattr(value, "buffer_info") and leaf.size > 1 and leaf.dtype is not None:
+        raise BindingError(
+            f"`{name}` is {kind}, whose bytes could mean any numbers, but {taker}.\n"
+            f"Say what they hold:  {name} = np.frombuffer({name}, {layouts.dtype_code(leaf.dtype)})"
+        )
+    # Another library's array can receive results if it lends NumPy its own memory.
+    if returns and (
+        not exchange.is_array(value)
+        or not array.flags.writeable
+        or (array.size and not np.may_share_memory(array, exchange.as_numpy(value)))
+    ):
+        raise BindingError(
+            f"`{name}` is a {kind}, which cannot receive results, but {taker}.\n"
+            f"Make it an array:  {name} = np.array({name})\n{layouts.if_only_read(name)}."
+        )
+    return array
 
 
 def _overlaps_itself(array: np.ndarray) -> bool:
@@ -170,38 +208,37 @@ def _overlaps_itself(array: np.ndarray) -> bool:
     return False
 
 
-def merge(entries: list[Entry], new: Entry) -> int:
-    """Add `new`, or fold it into an entry for the same array. Returns its index."""
-    for index, old in enumerate(entries):
+def merge(arrays: list[ArrayArgument], new: ArrayArgument) -> int:
+    """Add `new`, or fold it into the argument that is the same array. Returns its index."""
+    for index, old in enumerate(arrays):
         if old.private or new.private:
-            relation = (
-                "same" if old.private and new.private and old.name == new.name and old.value is new.value else None
-            )
+            is_same = old.private and new.private and old.name == new.name and old.value is new.value
+            relation = "same" if is_same else None
         else:
             relation = _relation(old, new)
-        if relation == "same" and (old.layout is None or old.layout.recipe == new.layout.recipe):
-            if new.written and not old.written:
-                old.array, old.layout = new.array, new.layout
-            old.written |= new.written
-            old.align = max(old.align, new.align)
-            old.storage = old.storage or new.storage
-            old.per_item = old.per_item or new.per_item
+        recipes = [each.layout.recipe for each in (old, new) if isinstance(each, NumpyArgument)]
+        if relation == "same" and recipes[:1] == recipes[1:]:
+            # The one that knows most stands for both.
+            kept = max(old, new, key=lambda each: (isinstance(each, ClArrayArgument), each.written))
+            kept.name, kept.blank, kept.per_item = old.name, old.blank, old.per_item or new.per_item
+            kept.written, kept.align = old.written or new.written, max(old.align, new.align)
+            arrays[index] = kept
             return index
         if relation and (old.written or new.written):
             raise _overlap(old, new)
-    entries.append(new)
-    return len(entries) - 1
+    arrays.append(new)
+    return len(arrays) - 1
 
 
-def check_overlaps(entries: list[Entry]) -> None:
+def check_overlaps(arrays: list[ArrayArgument]) -> None:
     """An array that overlaps another harmlessly may since have become written, under a second name."""
-    for index, one in enumerate(entries):
-        for other in entries[:index]:
+    for index, one in enumerate(arrays):
+        for other in arrays[:index]:
             if (one.written or other.written) and not (one.private or other.private) and _relation(one, other):
                 raise _overlap(other, one)
 
 
-def _overlap(one: Entry, other: Entry) -> BindingError:
+def _overlap(one: ArrayArgument, other: ArrayArgument) -> BindingError:
     return BindingError(
         f"`{one.name}` and `{other.name}` overlap in memory without being the same array, and "
         f"`{(one if one.written else other).name}` is written.\nPass a copy of the one that is only read, or "
@@ -209,17 +246,18 @@ def _overlap(one: Entry, other: Entry) -> BindingError:
     )
 
 
-def _relation(one: Entry, other: Entry) -> str | None:
+def _relation(one: ArrayArgument, other: ArrayArgument) -> str | None:
     """ "same", "overlap", or None for arrays that have nothing in common."""
-    if one.layout is None or other.layout is None:
-        if one.layout is not None or other.layout is not None:
+    if not (isinstance(one, NumpyArgument) and isinstance(other, NumpyArgument)):
+        if isinstance(one, NumpyArgument) or isinstance(other, NumpyArgument):
             return None
         (buffer, start, stop), second = foreign.extent(one.value), foreign.extent(other.value)
         if (buffer, start, stop) == second:
             return "same"
         return "overlap" if buffer == second[0] and start < second[2] and second[1] < stop else None
     a, b = one.array, other.array
-    if one.storage is not None and one.storage is other.storage:
+    held = [each.storage for each in (one, other) if isinstance(each, ClArrayArgument)]
+    if len(held) == 2 and held[0] is held[1]:
         return "same"
     if a is not b:
         if not np.may_share_memory(a, b):
@@ -235,5 +273,4 @@ def _relation(one: Entry, other: Entry) -> str | None:
             except RuntimeError:  # TooHardError, whose module differs between versions of NumPy
                 return "overlap"
     # A ClArray that moves on every launch is as good as the array that it wraps.
-    plain = all(s is None or (not s.fast and s.copy_in and s.copy_out) for s in (one.storage, other.storage))
-    return "same" if plain and (one.storage is None or other.storage is None) else "overlap"
+    return "same" if len(held) < 2 and all(not s.fast and s.copy_in and s.copy_out for s in held) else "overlap"

@@ -11,15 +11,16 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.binding import arrays, foreign, layouts, pixels, values
-from clmagic.binding.arrays import Entry, Fresh
+from clmagic.binding.arrays import ArrayArgument, NewArray, NumpyArgument, PyopenclArgument
 from clmagic.binding.geometry import Geometry
 from clmagic.binding.layouts import Layout
 from clmagic.binding.options import Options
-from clmagic.compiler.signature import Param, Signature
+from clmagic.language.description import Signature
+from clmagic.language.facts import KernelFacts, Param
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError
-from clmagic.memory.storage import Holder
-from clmagic.plan.plan import Arg
+from clmagic.memory.storage import normalized_of
+from clmagic.plan.plan import Arg, ImageArg, Step
 from clmagic.runtime.session import Session
 
 
@@ -35,39 +36,52 @@ class Call(NamedTuple):
     def signature(self) -> Signature:
         return self.signatures[0]
 
+    @property
+    def facts(self) -> KernelFacts:
+        """What holds on all devices. A source can read differently on each."""
+        first, *others = [signature.facts for signature in self.signatures]
+        return first if all([first == other for other in others]) else KernelFacts.unknown(first.name, first.params)
+
 
 class Binder:
     """Collects the arrays and notes of the calls that it binds."""
 
     def __init__(self, options: Options, sessions: Sequence[Session]) -> None:
         self.options, self.sessions = options, sessions
-        self.entries: list[Entry] = []
+        self.arrays: list[ArrayArgument] = []
         self.notes: list[str] = []
         self._merged = False
 
-    def bind(self, call: Call) -> tuple[Arg, ...]:
-        args = tuple([self._bind(call, param) for param in call.signature.params])
+    def step(self, call: Call) -> Step:
+        facts, signatures = call.facts, call.signatures
+        args = tuple([self._bind(call, facts, param) for param in facts.params])
         if self._merged:
-            arrays.check_overlaps(self.entries)
-        written = [(arg, arg.value[0]) for arg in args if arg.kind == "image" and arg.value[2]]
-        for arg, slot in written:
-            for other, param in zip(args, call.signature.params, strict=True):
-                if other is not arg and not param.const and slot == slot_of(other):
+            arrays.check_overlaps(self.arrays)
+        for arg in [arg for arg in args if arg.kind == "image" and arg.value.written]:
+            for other, param in zip(args, facts.params, strict=True):
+                if other is not arg and not param.const and arg.slot == other.slot:
                     raise BindingError(
-                        f"`{call.signature.name}` writes one array both as `{arg.name}` and as `{other.name}`, and "
+                        f"`{facts.name}` writes one array both as `{arg.name}` and as `{other.name}`, and "
                         "an image shares nothing with other arguments. Pass two arrays."
                     )
-        return args
+        checks = tuple([each.checks for each in signatures if each.checks])
+        obstacle = max([each.obstacle for each in signatures])
+        given = sum([arg.value for arg in args if arg.kind == "local"])
+        for each, session in zip(signatures, self.sessions, strict=True):
+            if each.checks and given + each.local_bytes + each.checks.local_bytes[facts.name] > session.device.local_memory:
+                obstacle = "it leaves the checks no local memory"
+        sources = tuple([each.source for each in signatures])
+        return Step(sources, facts.name, *call.geometry[:3], args, facts, () if obstacle else checks, obstacle)
 
-    def _bind(self, call: Call, param: Param) -> Arg:
-        name, kernel = param.name, call.signature.name
+    def _bind(self, call: Call, facts: KernelFacts, param: Param) -> Arg:
+        name, kernel = param.name, facts.name
         if name == self.options.counter:
             return self._counter(param, kernel)
         value = call.values[name]
         taker: Any
         if param.kind == "value":
             taker = _Taker(kernel, "takes", param)
-            return Arg(name, "value", values.pack(value, param._ctype, name, taker))
+            return Arg(name, "value", values.pack(value, param.ctype, name, taker))
         if param.kind == "local":
             return Arg(name, "local", _local_bytes(value, param, kernel))
         if param.kind == "sampler":
@@ -77,69 +91,63 @@ class Binder:
                     "or declare it in the source:  __constant sampler_t s = CLK_FILTER_NEAREST;"
                 )
             return Arg(name, "sampler", (bool(value.normalized_coords), value.addressing_mode, value.filter_mode))
-        written = not param.const or name in (self.options.swap or ())
+        if value is None and param.kind == "array":
+            return Arg(name, "null", None)
+        is_swapped = name in (self.options.swap or ())
+        written = not param.const or is_swapped
         private = written and name in self.options.inputs
-        taker = _Taker(kernel, "reads" if private or not written else "swaps" if param.const else "writes", param)
+        if private or not written:
+            verb = "reads"
+        else:
+            verb = "writes" if name in facts.writes and not param.const else "swaps" if is_swapped else "takes"
+        taker = _Taker(kernel, verb, param)
         if type(value) is not np.ndarray and foreign.is_foreign(value):
             if private:
                 raise BindingError(
                     f"`{name}` is a pyopencl object, which is never copied, so it cannot be input only. "
                     "Declare it `const`."
                 )
-            entry = Entry(name, value, written, False)
-            entry.memory = foreign.memory_of(value, param, taker, self.sessions[0])
-            entry.itemsize = max(param._ctype.size, 1)
-            return Arg(name, "array", self._add(entry))
-        entry = arrays.entry_for(value, param, taker, written, private)
+            return Arg(name, "array", self._add(PyopenclArgument(value, param, taker, written, self.sessions[0])))
+        found = arrays.argument_for(value, param, taker, written, private)
         if param.kind == "image":
-            return self._image(call, param, entry, taker)
-        ctype = param._ctype
-        if ctype.kind == "scalar" and entry.array.dtype is ctype.dtype:
-            array: np.ndarray = entry.array
-            entry.layout = Layout(array, array.dtype)
+            return self._image(facts, param, found, taker)
+        ctype = param.ctype
+        if ctype.kind == "scalar" and found.array.dtype is ctype.dtype:
+            found.layout = Layout(found.array, found.array.dtype)
         else:
-            entry.layout = layouts.fit(self._values_of(entry, ctype.leaf.dtype), ctype, name, taker, entry.returns)
-        entry.itemsize = max(ctype.size, 1)
-        entry.align = max(ctype.align, call.source.scan.cast_alignment)
-        return Arg(name, "array", self._add(entry))
+            # Where a conversion is needed, the values decide whether it can be done.
+            wanted = ctype.leaf.dtype
+            converts = wanted is not None and not wanted.names and layouts.components(found.array).dtype != wanted
+            found.layout = layouts.fit(found.values() if converts else found.array, ctype, name, taker, found.returns)
+        found.itemsize = max(ctype.size, 1)
+        found.align = max(ctype.align, facts.alignment.get(name, 1))
+        return Arg(name, "array", self._add(found))
 
-    @staticmethod
-    def _values_of(entry: Entry, wanted: np.dtype | None) -> np.ndarray:
-        """The array, with the values that the kernel would see if those decide whether it can be converted."""
-        array: np.ndarray = entry.array
-        if entry.storage is None or wanted is None or layouts.components(array).dtype == wanted or wanted.names:
-            return array
-        return entry.storage.peek()
-
-    def _add(self, entry: Entry) -> int:
-        if entry.layout is not None and entry.layout.note and entry.layout.note not in self.notes:
-            self.notes.append(entry.layout.note)
-        index = arrays.merge(self.entries, entry)
-        self._merged |= self.entries[index] is not entry
+    def _add(self, found: ArrayArgument) -> int:
+        if isinstance(found, NumpyArgument) and found.layout.note and found.layout.note not in self.notes:
+            self.notes.append(found.layout.note)
+        before = len(self.arrays)
+        index = arrays.merge(self.arrays, found)
+        self._merged |= len(self.arrays) == before
         return index
 
-    def _image(self, call: Call, param: Param, entry: Entry, taker: str) -> Arg:
-        value = entry.value
-        normalized = value.normalized if isinstance(value, Fresh) else isinstance(value, Holder) and value._normalized
-        array = self._values_of(entry, np.dtype(np.int32)) if entry.array.dtype.itemsize == 8 else entry.array
-        entry.layout, image = pixels.fit(array, param, taker, entry.returns, bool(normalized))
-        pixels.check_access(image, call.source.scan, call.signature.name, param.name)
+    def _image(self, facts: KernelFacts, param: Param, found: NumpyArgument, taker: str) -> Arg:
+        normalized = found.value.normalized if isinstance(found.value, NewArray) else normalized_of(found.value)
+        array = found.values() if found.array.dtype.itemsize == 8 else found.array
+        found.layout, image = pixels.fit(array, param, taker, found.returns, bool(normalized))
+        pixels.check_access(image, facts, param.name)
         for session in self.sessions:
             pixels.check_size(image, param.name, session.device)
-        entry.itemsize = entry.align = entry.layout.dtype.itemsize * len(image.order)
-        return Arg(param.name, "image", (self._add(entry), image, not param.const))
+        found.itemsize = found.align = found.layout.dtype.itemsize * len(image.order)
+        return Arg(param.name, "image", ImageArg(self._add(found), image, not param.const))
 
     def _counter(self, param: Param, kernel: str) -> Arg:
-        if param.kind != "value" or param._ctype.kind != "scalar":
+        if param.kind != "value" or param.ctype.kind != "scalar":
             raise BindingError(
                 f"The counter must be a number, but `{kernel}` declares `{param}`. Name an `int` parameter."
             )
-        values.pack(self.options.repeat - 1, param._ctype, param.name, f"`{kernel}` counts steps in `{param}`")
-        return Arg(param.name, "counter", values.FORMATS[param._ctype.name])
-
-
-def slot_of(arg: Arg) -> int | None:
-    return arg.value if arg.kind == "array" else arg.value[0] if arg.kind == "image" else None
+        values.pack(max(self.options.repeat - 1, 0), param.ctype, param.name, f"`{kernel}` counts steps in `{param}`")
+        return Arg(param.name, "counter", values.FORMATS[param.ctype.name])
 
 
 class _Taker:
@@ -162,17 +170,17 @@ def _local_bytes(value: object, param: Param, kernel: str) -> int:
             f"`{param.name}` is {values.describe(value)}, but `{kernel}` takes it as `{param}`.\n"
             f"Give the number of elements that a group needs, at least 1, as in `-a {param.name}=local_size`."
         )
-    return int(value) * max(param._ctype.size, 1)
+    return int(value) * max(param.ctype.size, 1)
 
 
 def by_name(
-    signature: Signature, args: Sequence[object], named: Mapping[str, object], counter: str | None
+    kernel: str, params: Sequence[Param], args: Sequence[object], named: Mapping[str, object], counter: str | None
 ) -> dict[str, Any]:
-    """A Python call's arguments, by parameter name."""
-    names = [param.name for param in signature.params if param.name != counter]
+    """A Python call's arguments, by name and in the order of the parameters."""
+    names = [param.name for param in params if param.name != counter]
     if len(args) == len(names) and not named:
         return dict(zip(names, args, strict=True))
-    usage = f"`{signature.name}` takes {text.count(len(names), 'argument')} ({', '.join(names)})"
+    usage = f"`{kernel}` takes {text.count(len(names), 'argument')} ({', '.join(names)})"
     if len(args) > len(names):
         raise BindingError(f"{usage}, but was given {len(args)}. Sizes and options go to `.over(...)`.")
     given = dict(zip(names, args, strict=False))
@@ -185,4 +193,4 @@ def by_name(
         given[name] = value
     if missing := [name for name in names if name not in given]:
         raise BindingError(f"{usage}, but was not given {text.names(missing)}.")
-    return given
+    return {name: given[name] for name in names}

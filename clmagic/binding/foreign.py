@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.binding import layouts
-from clmagic.compiler.signature import Param
+from clmagic.language.facts import Param
 from clmagic.errors import BindingError
 from clmagic.runtime.session import Session
 
@@ -51,7 +51,7 @@ def memory_of(value: Any, param: Param, taker: str, session: Session) -> cl.Memo
             )
         return value
     model = np.broadcast_to(np.zeros((), value.dtype), value.shape)
-    layout = layouts.fit(model, param._ctype, name, taker, written=False)
+    layout = layouts.fit(model, param.ctype, name, taker, written=False)
     padded_already = bool(layouts.vector_of(value.dtype)) and layout.view.dtype == layout.dtype
     if not layout.as_is and not padded_already:
         raise BindingError(
@@ -62,9 +62,10 @@ def memory_of(value: Any, param: Param, taker: str, session: Session) -> cl.Memo
         raise BindingError(
             f"`{name}` is a pyopencl Array that is not C-contiguous. Pass `{name}.get()`, or a contiguous one."
         )
-    value.finish()
+    for event in value.events:
+        session.wait(event)
     if value.queue is not None and value.queue != session.work:
-        value.queue.finish()
+        session.wait_for_queue(value.queue)
     if not value.offset or not value.size:
         return value.base_data
     boundary = session.device.cl.mem_base_addr_align // 8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from clmagic.plan.divide import largest_divisor
 import math
 import numbers
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clmagic import text
-from clmagic.compiler.signature import Signature
+from clmagic.language.description import Signature
 from clmagic.display.markers import varying
 from clmagic.errors import ClError, LaunchError
 from clmagic.plan.plan import Size
@@ -82,10 +83,6 @@ def read(
     if math.prod(size) > MAX_ITEMS:
         raise LaunchError(f"The global size {text.extent(size)} has more than 2**63 work-items. Use a smaller range.")
     return Geometry(size, group, start if start and any(start) else None, asked)
-
-
-def largest_divisor(number: int, limit: int) -> int:
-    return next(divisor for divisor in range(max(min(limit, number), 1), 0, -1) if number % divisor == 0)
 
 
 def _not_a_multiple(size: Size, group: Size, rounded: Size, signature: Signature) -> LaunchError:

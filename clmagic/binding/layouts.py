@@ -10,7 +10,7 @@ import numpy as np
 from pyopencl import cltypes
 
 from clmagic import text
-from clmagic.compiler.ctype import CType
+from clmagic.compiler.ctype import CType, builtin
 from clmagic.errors import BindingError
 
 
@@ -81,10 +81,30 @@ def components(array: np.ndarray) -> np.ndarray:
     return array
 
 
+def as_pair(ctype: CType) -> CType:
+    """A struct that is a complex number, as pyopencl's `cfloat_t` is, as the vector that it is laid out like."""
+    parts = {name: (offset, inner.name) for name, offset, inner in ctype.fields}
+    for scalar, size in (("float", 4), ("double", 8)):
+        if (parts.get("real"), parts.get("imag"), ctype.size) == ((0, scalar), (size, scalar), 2 * size):
+            return builtin(f"{scalar}2") or ctype
+    return ctype
+
+
+def if_only_read(name: str) -> str:
+    return f"If the kernel only reads it, declare it `const`, or give `-i {name}` (`inputs=` in Python)"
+
+
+def dtype_code(dtype: np.dtype) -> str:
+    """Python for a dtype."""
+    return f"np.{dtype!r}" if dtype.names else f"np.{dtype.name}"
+
+
 def fit(array: np.ndarray, ctype: CType, name: str, taker: str, written: bool) -> Layout:
     """`taker` is a phrase such as "`add` writes it as `__global float *c`"."""
     if ctype.kind == "void" and not array.dtype.hasobject:
         return Layout(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
+    if array.dtype.kind == "c":
+        ctype = as_pair(ctype)
     leaf = ctype.leaf
     if leaf.dtype is None:
         raise BindingError(
@@ -95,6 +115,7 @@ def fit(array: np.ndarray, ctype: CType, name: str, taker: str, written: bool) -
     if ctype.element:
         view, padding = _shaped(array, ctype, name, taker)
     if leaf.kind != "scalar":
+        _refuse_raw(view, leaf, name, taker)
         _check_fields(view.dtype, leaf, name, taker)
         return Layout(view, leaf.dtype, struct=leaf)
     if view.dtype.kind == "b" and leaf.size == 1 and not written and not padding:
@@ -141,14 +162,42 @@ def convert(view: np.ndarray, target: np.dtype, name: str, taker: str, written: 
             f"{problem}\n{pairs if have.kind == 'c' else f'Give an array of numbers of dtype {target}.'}"
         )
     allowed = target.kind == "f" or have.kind != "f" or not view.size
+    if have.itemsize == 1 and have.kind in "iu" and _holds_other_bytes(view, target, written):
+        raise BindingError(f"{problem}\nTo use the same bytes:  {name} = {name}.view(np.{wanted})")
     if written:
-        hint = "\nIf the kernel only reads it, declare it `const` and it is converted for you." if allowed else ""
+        hint = f"\n{if_only_read(name)}, and it is converted for you." if allowed else ""
         raise BindingError(f"{problem}\nConvert it first:  {astype}{hint}")
     if not allowed:
         raise BindingError(f"{problem}\nFloats are not turned into integers unasked. To drop the fractions:  {astype}")
     if view.size and have.kind != "b" and not np.can_cast(have, target):
         _check_range(view, target, problem)
     return f"`{name}` was converted from {shown.name} to {wanted}."
+
+
+def _holds_other_bytes(view: np.ndarray, target: np.dtype, written: bool) -> bool:
+    """An array of bytes is meant as `target` as it lies in memory, and not number by number."""
+    owner = view.base if isinstance(view.base, np.ndarray) else view
+    is_raw = owner.base is not None and not isinstance(owner.base, np.ndarray) and not view.size % target.itemsize
+    return (owner.dtype == target and target.itemsize > 1) or (written and (target.itemsize == 1 or is_raw))
+
+
+def _refuse_raw(view: np.ndarray, ctype: CType, name: str, taker: str) -> None:
+    """Flat numbers, bytes or unnamed fields that are laid out as the struct is need only a view."""
+    assert ctype.dtype is not None
+    have, want = view.dtype, ctype.dtype
+    if have.names:
+        unnamed = have.names == tuple(f"f{number}" for number in range(len(have.names))) != want.names
+        fields = [[each[:2] for each in (dtype.fields or {}).values()] for dtype in (have, want)]
+        fits = unnamed and have.itemsize == want.itemsize and fields[0] == fields[1]
+    else:
+        leaves = {mine.dtype for mine, _ in _leaves(*[np.empty(0, want)] * 2, ctype)}
+        fits = (have.itemsize == 1 or have.kind == "V" or leaves == {have}) and not view.nbytes % want.itemsize
+    if fits:
+        flat = ".ravel()" if view.ndim > 1 and not have.names else ""
+        raise BindingError(
+            f"`{name}` is {dtype_name(have)}, but {taker}, a struct of {text.names(want.names or ())}.\n"
+            f"To use the same bytes:  {name} = {name}{flat}.view({dtype_code(want)})"
+        )
 
 
 def check_copy(values: np.ndarray, target: np.dtype, what: str) -> None:

@@ -2,98 +2,115 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Sequence
 
 from clmagic import text
-from clmagic.binding.binder import Call, slot_of
-from clmagic.plan.plan import Step
+from clmagic.binding.binder import Call
+from clmagic.binding.options import Options
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.plan.plan import Plan, Step
 
-if TYPE_CHECKING:
-    from clmagic.binding.job import Job
 
-
-def about(job: Job) -> list[str]:
-    options, notes = job.options, []
-    for call, step in zip(job.calls, job.plan.steps, strict=True):
+def about(plan: Plan, calls: Sequence[Call], options: Options) -> list[str]:
+    if not plan.repeat:
+        return [f"The repeat count is 0, so {text.names(step.kernel for step in plan.steps)} did not run."]
+    notes = []
+    for call, step in zip(calls, plan.steps, strict=True):
         size, asked = call.geometry.global_size, call.geometry.asked
         if 0 in size:
             notes.append(f"The global size of `{step.kernel}` is {text.extent(size)}, so it did not run.")
-        elif size != asked and "get_global_size" in call.source.scan.words:
+        elif size != asked and "get_global_size" in step.known.builtins:
             notes.append(
                 f"The global size was rounded up to {text.extent(size)}, which is what `get_global_size` now returns. "
                 f"If `{step.kernel}` needs {text.extent(asked)}, pass that as an argument."
             )
-        if note := _shape_note(job, call, step):
+        if not _unasked(step) and (note := _shape_note(plan, call, step)):
             notes.append(note)
-    if options.repeat > 1 and not options.swap and not options.counter and not _feeds_back(job):
+    if plan.repeat > 1 and not options.swap and not options.counter and not _feeds_back(plan):
         notes.append(
-            f"Nothing that {text.names(step.kernel for step in job.plan.steps)} writes is read again, so all "
-            f"{options.repeat} steps give the same result. To feed the output back, add `--swap`; "
+            f"Nothing that {text.names(step.kernel for step in plan.steps)} writes is read again, so all "
+            f"{plan.repeat} steps give the same result. To feed the output back, add `--swap`; "
             "to time it, use `--bench`."
         )
     return notes
 
 
-def after_fault(job: Job, argument: str | None) -> list[str]:
-    """What the binding knows and the guard does not may well be the cause."""
-    pairs = zip(job.calls, job.plan.steps, strict=True)
-    if found := [note for call, step in pairs if (note := _shape_note(job, call, step))]:
+def warnings(plan: Plan) -> list[Diagnostic]:
+    """What the front end can tell only once it knows the range."""
+    found: list[Diagnostic] = []
+    for step in plan.running:
+        if math.prod(step.global_size) > 1:
+            found += step.known.shared_writes
+        if unasked := _unasked(step):
+            axis, times = unasked[0], math.prod([step.global_size[axis] for axis in unasked])
+            message = (
+                f"the range {step.global_size} has {text.count(len(step.global_size), 'dimension')}, but "
+                f"`{step.kernel}` never asks for get_global_id({axis}), so {times:,} work-items at a time do the same work"
+            )
+            hint = "Give the range one dimension, such as an array's `.size`, or use every id in the kernel."
+            found.append(step.known.warning(message, hint))
+    return list(dict.fromkeys(found))
+
+
+def _unasked(step: Step) -> list[int]:
+    """The dimensions of the range that the kernel cannot tell apart, if it tells any apart."""
+    size, asked = step.global_size, step.known.dimensions
+    return [axis for axis in range(len(size)) if size[axis] > 1 and axis not in asked] if asked and size[1:] else []
+
+
+def unprovable(plan: Plan) -> str:
+    """A note, if checks cannot show that each part of a divided launch keeps to its slices."""
+    names = [s.kernel for s in plan.running if not s.checks or any(checks.gaps[s.kernel] for checks in s.checks)]
+    return f"It ran whole on one device: {text.names(names)} cannot be held to `per_item`." if names else ""
+
+
+def after_fault(plan: Plan, calls: Sequence[Call], argument: str | None) -> list[str]:
+    """What the binding knows and the checks do not may well be the cause."""
+    pairs = zip(calls, plan.steps, strict=True)
+    if found := [note for call, step in pairs if (note := _shape_note(plan, call, step))]:
         return found
-    rounded = any(call.geometry.asked != call.geometry.global_size for call in job.calls)
+    rounded = any(call.geometry.asked != call.geometry.global_size for call in calls)
+    default = calls[0].geometry.asked[::-1]
     return [
-        f"`-o {argument}` has the shape {entry.array.shape}; give another as `-o {argument}[...]`."
-        for entry in job.entries
-        if entry.name == argument and entry.blank and entry.per_item and not rounded
+        f"`-o {argument}` has the shape {slot.shape}; give another as `-o {argument}[...]`."
+        for slot in plan.slots
+        if slot.name == argument and slot.new and slot.shape[: len(default)] == default and not rounded
     ]
 
 
-def _shape_note(job: Job, call: Call, step: Step) -> str:
+def _shape_note(plan: Plan, call: Call, step: Step) -> str:
     """A range that was given as an array's shape, unreversed."""
     asked = call.geometry.asked
     if len(asked) == 1:
         return ""
-    pairs = [
-        (param, job.entries[slot])
-        for param, arg in zip(call.signature.params, step.args, strict=True)
-        if (slot := slot_of(arg)) is not None
-    ]
-    given = [(param, entry.array.shape) for param, entry in pairs if entry.layout is not None and not entry.blank]
+    pairs = [(p, plan.slots[arg.slot]) for p, arg in zip(step.known.params, step.args, strict=True) if arg.slot is not None]
+    given = [(param, slot.shape) for param, slot in pairs if slot.shape and not slot.new]
     for param, shape in given:
-        if shape == asked and param._ctype.kind == "vector" and shape[-1] == param._ctype.length:
+        if shape == asked and param.ctype.kind == "vector" and shape[-1] == param.ctype.length:
             return (
                 f"The global size {asked} counts the components of `{param.name}`, but each `{param.type}` is one "
                 f"element. For a work-item each, use `{param.name}.shape[-2::-1]`."
             )
     models = [param.name for param, shape in given if shape[: len(asked)] == asked]
-    if not models or any(shape[: len(asked)] == asked[::-1] for _, shape in given):
+    if _unasked(step) or not models or any(shape[: len(asked)] == asked[::-1] for _, shape in given):
         return ""
     note = (
         f"The global size {asked} is the shape of `{models[0]}`, so get_global_id(0) counts its rows. "
         f"For it to count columns, use `{models[0]}.shape[::-1]`."
     )
-    for param, entry in pairs:
-        if entry.blank and entry.array.shape[: len(asked)] == asked[::-1]:
-            note += (
-                f" The new `{param.name}` has shape {entry.array.shape}; `-o {param.name}[{models[0]}]` would match."
-            )
+    for param, slot in pairs:
+        if slot.new and slot.shape[: len(asked)] == asked[::-1]:
+            note += f" The new `{param.name}` has shape {slot.shape}; `-o {param.name}[{models[0]}]` would match."
     return note
 
 
-def _feeds_back(job: Job) -> bool:
+def _feeds_back(plan: Plan) -> bool:
     """Some array is read, by one step, before it is written, by the same or a later one."""
-    read: set[int | None] = set()
-    for call, step in zip(job.calls, job.plan.steps, strict=True):
-        pairs = [
-            (param, slot_of(arg))
-            for param, arg in zip(call.signature.params, step.args, strict=True)
-            if slot_of(arg) is not None
-        ]
-        scan = call.source.scan
-        read |= {
-            slot
-            for p, slot in pairs
-            if p.const or not (p.space == "write_only" or scan.only_assigns(step.kernel, p.name))
-        }
-        if any(not param.const and slot in read for param, slot in pairs):
+    read: set[int] = set()
+    for step in plan.steps:
+        alone = plan._replace(steps=(step,))
+        read |= alone.touched("reads_input")
+        if read & alone.modified:
             return True
-    return job.plan.prints
+    return plan.prints

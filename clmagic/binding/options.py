@@ -10,7 +10,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.binding.geometry import whole_number
-from clmagic.compiler.signature import Signature
+from clmagic.language.description import Signature
 from clmagic.errors import LaunchError
 from clmagic.runtime.settings import check_guard
 
@@ -45,7 +45,6 @@ def positive(value: object, name: str, unit: str) -> float | None:
 
 def read(
     signatures: Sequence[Signature],
-    *,
     repeat: object = 1,
     swap: object = None,
     counter: str | None = None,
@@ -96,7 +95,7 @@ def read(
             f"A pipeline has at most {MAX_CHUNKS} chunks, not {chunks}. Between 4 and 32 usually do best."
         )
     return Options(
-        whole_number(repeat, "repeat count", 1),
+        whole_number(repeat, "repeat count", 0),
         (pair[0], pair[1]) if pair else None,
         counter,
         chunks,

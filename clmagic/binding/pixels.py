@@ -6,8 +6,8 @@ import numpy as np
 
 from clmagic.binding import layouts
 from clmagic.binding.layouts import Layout
-from clmagic.compiler.scan import Scan
-from clmagic.compiler.signature import Param
+from clmagic.language.facts import KernelFacts
+from clmagic.language.facts import Param
 from clmagic.errors import BindingError
 from clmagic.memory.images import CHANNEL_TYPES, NORMALIZED_TYPES, ImageFormat
 from clmagic.runtime.devices import Device
@@ -17,9 +17,9 @@ _NARROWER = {"float64": "float32", "int64": "int32", "uint64": "uint32", "bool":
 _BY_SUFFIX = {"f": "float32", "h": "float16", "ui": "uint32", "i": "int32"}
 
 
-def default_dtype(scan: Scan, kernel: str, param: Param) -> np.dtype:
+def default_dtype(facts: KernelFacts, param: Param) -> np.dtype:
     """For a new image: what the kernel writes to it."""
-    suffixes = {call.partition("_image")[2] for call in scan.image_calls(kernel, param.name)}
+    suffixes = {call.partition("_image")[2] for call in facts.image_calls[param.name]}
     return np.dtype(_BY_SUFFIX.get(min(suffixes, default="f"), "float32"))
 
 
@@ -46,11 +46,11 @@ def fit(array: np.ndarray, param: Param, taker: str, written: bool, normalized: 
     return Layout(view, dtype, padding, note), image
 
 
-def check_access(image: ImageFormat, scan: Scan, kernel: str, name: str) -> None:
+def check_access(image: ImageFormat, facts: KernelFacts, name: str) -> None:
     """The wrong read_image or write_image function gives garbage, and no error."""
     kind = image.channel_type.partition("_")[0]
     right = {"UNSIGNED": ("ui",), "SIGNED": ("i",)}.get(kind, ("f", "h"))
-    for call in sorted(scan.image_calls(kernel, name)):
+    for call in sorted(facts.image_calls[name]):
         verb, _, suffix = call.partition("_image")
         if suffix in _BY_SUFFIX and suffix not in right:
             small = suffix == "f" and not image.channel_type.endswith("32")
@@ -60,7 +60,7 @@ def check_access(image: ImageFormat, scan: Scan, kernel: str, name: str) -> None
                 else f"convert it to {_BY_SUFFIX[suffix]}"
             )
             raise BindingError(
-                f"`{name}` has the format {image}, but `{kernel}` uses `{call}` on it, which gives garbage.\n"
+                f"`{name}` has the format {image}, but `{facts.name}` uses `{call}` on it, which gives garbage.\n"
                 f"Use `{verb}_image{right[0]}`, or {other}."
             )
 

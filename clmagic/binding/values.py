@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import struct
@@ -10,7 +11,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from clmagic import text
-from clmagic.binding import layouts
+from clmagic.binding import exchange, layouts
 from clmagic.compiler.ctype import CType
 from clmagic.errors import BindingError
 
@@ -18,19 +19,21 @@ FORMATS = {
     "char": "=b", "uchar": "=B", "short": "=h", "ushort": "=H", "int": "=i", "uint": "=I",
     "long": "=q", "ulong": "=Q", "half": "=e", "float": "=f", "double": "=d", "bool": "=?",
 }  # fmt: skip
-FLOATS = ("half", "float", "double")
 
 
 def is_integer(ctype: CType) -> bool:
-    return ctype.kind == "scalar" and ctype.name not in FLOATS
+    return ctype.kind == "scalar" and ctype.name not in ("half", "float", "double")
 
 
 def pack(value: object, ctype: CType, name: str, taker: str) -> bytes:
     """`taker` is a phrase such as "`add` takes it as `int n`"."""
+    if getattr(value, "shape", None) == () and exchange.is_array(value):
+        with contextlib.suppress(*exchange.REFUSALS):  # and then refused by its type
+            value = value[()] if isinstance(value, np.ndarray) else exchange.as_numpy(value)[()]
     if ctype.kind == "scalar":
         return _scalar(value, ctype, name, taker)
-    if isinstance(value, np.ndarray) and not value.shape:
-        value = value[()]
+    if isinstance(value, complex | np.complexfloating):
+        ctype = layouts.as_pair(ctype)
     if ctype.element:
         return _sequence(value, ctype, name, taker)
     if ctype.kind not in ("struct", "union") or ctype.dtype is None:
@@ -47,13 +50,15 @@ def pack(value: object, ctype: CType, name: str, taker: str) -> bytes:
             f"Give a dict with the keys {text.names(fields)}, or one element of a structured array."
         )
     unknown = [str(key) for key in value if key not in fields]
-    missing = [field for field in fields if field not in value] if ctype.kind == "struct" else []
-    if unknown or missing or (ctype.kind == "union" and len(value) != 1):
-        fault = (
-            f"has no field {text.names(unknown)}"
-            if unknown
-            else f"needs {text.names(missing) if missing else 'one field'}"
-        )
+    if unknown:
+        fault = f"has no field {text.names(unknown)}"
+    elif clash := [(field, rival) for field in value for rival in sorted(ctype.rivals(field)) if rival in value]:
+        fault = f"has `{clash[0][0]}` and `{clash[0][1]}` in one union, and so needs one field of the two"
+    elif missing := ctype.missing(value):
+        fault = f"needs {'one field' if ctype.kind == 'union' and not value else text.names(missing)}"
+    else:
+        fault = ""
+    if fault:
         raise BindingError(f"{taker}, which {fault}. Give `{name}` keys from {text.names(fields)}.")
     data = bytearray(ctype.size)
     for field, offset, inner in ctype.fields:
@@ -73,8 +78,6 @@ def describe(value: object) -> str:
 
 
 def _scalar(value: object, ctype: CType, name: str, taker: str) -> bytes:
-    if isinstance(value, np.ndarray) and not value.shape:
-        value = value[()]
     if isinstance(value, np.bool_):
         value = int(value)
     if not isinstance(value, numbers.Real) or isinstance(value, np.timedelta64):

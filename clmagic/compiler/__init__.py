@@ -1,1 +1,1 @@
-"""From source text to built programs, diagnostics and kernel signatures."""
+"""Sources and their headers, the driver's builds, and its logs."""

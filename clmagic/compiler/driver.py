@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import dataclasses
-import os
+import functools
+import threading
 import re
 from dataclasses import dataclass, field
 
 import pyopencl as cl
+from cachetools import LRUCache
 
 from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.source import Source
 from clmagic.display.markers import varying
 from clmagic.errors import BuildError
-from clmagic.runtime import quirks
-from clmagic.runtime.cache import Recent
+from clmagic.runtime import opencl, quirks, waiting
 from clmagic.runtime.devices import Device
 from clmagic.runtime.mends import mend_for_output
-from clmagic.runtime.output import silence_stderr
 from clmagic.runtime.session import Session
 
-ARG_INFO = "-cl-kernel-arg-info"
+
+_lock = threading.Lock()
 
 
 @dataclass
@@ -31,7 +32,6 @@ class Binary:
     program: cl.Program | None
     log: str
     diagnostics: list[Diagnostic]
-    has_arg_info: bool = False
     names: dict[str, str] = field(default_factory=dict)  # the driver's name for each kernel, by the user's
     kernels: dict[str, cl.Kernel] = field(default_factory=dict)
 
@@ -48,57 +48,47 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     code, options = source.for_driver()
     if quirks.drops_log_on_cache_hit(device) or source.search:
         code += f"// {source.salt}\n"
-    if device._twin and quirks.miscounts_shared_kernels(device):
-        options.append(f"-DCLMAGIC_DEVICE_{device._twin}")
-    # pyopencl's public build adds an -I that breaks on spaces, keeps a second cache that loses argument
-    # info, and turns the log into a Python warning.
-    program = cl._cl._Program(session.context, code.encode(errors="replace").decode())
-    failure = ""
-    try:
-        with silence_stderr():
-            program._build(options=os.fsencode(" ".join([*options, *extra])), devices=[device.cl])
-    except cl.Error as error:
-        failure = str(error).partition("\n")[0]
-    except UnicodeDecodeError:  # pyopencl puts the log in its exception
-        failure = "clBuildProgram failed"
-    try:
-        raw = program.get_build_info(device.cl, cl.program_build_info.LOG)
-    except UnicodeDecodeError as error:
-        raw = error.object.decode(errors="replace")
+    if device.twin and quirks.miscounts_shared_kernels(device):
+        options.append(f"-DCLMAGIC_DEVICE_{device.twin}")
+    build = functools.partial(opencl.build, session.context, device.cl, code, " ".join([*options, *extra]))
+    ((program, raw, failure),) = waiting.beside(build)
     log, found = diagnostics.parse(as_written(raw, source, device), source, has_double=device.has_double)
-    if failure:
+    if program is None:
         return Binary(None, log or failure, found)
     names = {
         as_written(name, source, device): name
         for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";")
         if name
     }
-    return Binary(cl.Program(program), log, found, ARG_INFO in extra, names)
+    return Binary(program, log, found, names)
 
 
 def as_written(words: str, source: Source, device: Device) -> str:
     """The driver's text, with the user's names as the user wrote them."""
     if quirks.RENAMED not in words or not quirks.renames_builtins(device):
         return words
-    return re.sub(rf"\b{quirks.RENAMED}(\w+)", lambda match: match[match[0] not in source.scan.words], words)
+    return re.sub(rf"\b{quirks.RENAMED}(\w+)", lambda match: match[match[0] not in words_of(source)], words)
 
 
-def _programs(_: Session) -> Recent[Binary]:
-    return Recent(128)
+def _programs(_: Session) -> LRUCache[str, Binary]:
+    return LRUCache(128)
+
+
+def attempt(session: Session, source: Source) -> Binary:
+    """The built program, which the session keeps, or the failure."""
+    with _lock:
+        known = session.own(_programs).get(source.digest)
+    if known is None and (known := compile_once(session, source)).program is not None:
+        with _lock:
+            return session.own(_programs).setdefault(source.digest, known)
+    return known
 
 
 def binary(session: Session, source: Source) -> Binary:
     """The built program, or a BuildError."""
-
-    def build() -> Binary:
-        result = compile_once(session, source, ARG_INFO)
-        if result.program is None and quirks.arg_info_needs_parameters(session.device) and "ptxas" in result.log:
-            result = compile_once(session, source)
-        if result.program is None:
-            raise build_error(result, source, session.device)
-        return result
-
-    return session.own(_programs).get(source.digest, build)
+    if (built := attempt(session, source)).program is None:
+        raise build_error(built, source, session.device)
+    return built
 
 
 def build_error(failed: Binary, source: Source, device: Device) -> BuildError:

@@ -1,1 +1,1 @@
-"""The one executor: a plain Plan in, a Run out. Launches use it directly, and the guard in its worker."""
+"""Prepared launches, their execution, and the Run that records it."""

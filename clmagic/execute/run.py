@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import time
+import numpy as np
+from clmagic.language.facts import Param
+from clmagic.runtime import waiting
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -11,11 +16,13 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.compiler.source import Source
-from clmagic.memory.transfers import Entry
+from clmagic.memory.transfers import Commands
 from clmagic.runtime.devices import Device
-from clmagic.runtime.session import Session
+from clmagic.runtime.session import Session, is_done
 
 HISTORY_LIMIT = 1000
+BRIEF = 50e-6  # seconds
+_UNREAD_EVENTS = 256  # that a Run may hold
 _START, _END, _QUEUED = cl.profiling_info.START, cl.profiling_info.END, cl.profiling_info.QUEUED
 
 
@@ -32,33 +39,50 @@ class Span(NamedTuple):
     nbytes: int
 
 
-class Subject(NamedTuple):
-    """What was launched. Repeated launches share one."""
+class LaunchInfo(NamedTuple):
+    """What was launched. Repeated launches share one, until someone asks for their scalars."""
 
     kernels: tuple[str, ...]
-    source: Source
+    sources: tuple[Source, ...]
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None
     repeat: int
     devices: tuple[Device, ...]
     shares: tuple[float, ...]
-    notes: tuple[str, ...] = ()
-    checked: bool = False
-    largest: int = 0  # bytes of the largest array
+    session: Callable[[], Session | None]  # weak, so that the history keeps no queue alive
+    notes: tuple[str, ...]
+    label: str | None
+    simulated: bool
+    workload: tuple[int, int, int]  # bytes of the largest array, and how many of that size are read, and written
+    steering: tuple[tuple[int, Param], ...]  # the scalars that steer it, and their positions in `values`
+    instrumented: bool = False
+    values: tuple[Any, ...] = ()
+
+    @property
+    def scalars(self) -> dict[str, str]:
+        """The scalars that decide how much work it is."""
+        return {param.name: value_text(self.values[at], param) for at, param in self.steering}
 
 
-def measure(entries: Iterable[Entry], sessions: Sequence[Session], began: float) -> list[Span]:
-    """Finished commands as spans. Each device has its own clock, which its first command ties to the host's."""
+def value_text(data: bytes, param: Param) -> str:
+    dtype = param.ctype.field_dtype
+    assert dtype is not None
+    value = np.frombuffer(data, dtype, 1)[0]
+    words = f"({', '.join(map(str, value.flat))})" if isinstance(value, np.ndarray) else str(value)
+    return words if len(words) <= 60 else words[:59] + "…"
+
+
+def spans_of(finished: Iterable[Commands], devices: Sequence[Device], began: float) -> list[Span]:
+    """Each device has its own clock, which its first command ties to the host's."""
     spans = []
-    origins: dict[Session, float] = {}
-    for kind, name, session, enqueued, events, nbytes in entries:
-        if session not in origins:
-            origins[session] = events[0].get_profiling_info(_QUEUED) - (enqueued - began) * 1e9
+    origins: dict[Device, float] = {}
+    for kind, name, device, enqueued, events, nbytes in finished:
+        if device not in origins:
+            origins[device] = events[0].get_profiling_info(_QUEUED) - (enqueued - began) * 1e9
         start = min([event.get_profiling_info(_START) for event in events])
         end = max([event.get_profiling_info(_END) for event in events])
-        device = sessions.index(session) if session in sessions else 0
-        since = (start - origins[session]) * 1e-9
-        spans.append(Span(kind, name, device, since, since + max(end - start, 0) * 1e-9, nbytes))
+        since, index = (start - origins[device]) * 1e-9, devices.index(device) if device in devices else 0
+        spans.append(Span(kind, name, index, since, since + max(end - start, 0) * 1e-9, nbytes))
     return spans
 
 
@@ -76,46 +100,74 @@ class Run:
 
     `copy_in`, `kernel` and `copy_out` may overlap. `wall` is the whole call, or until the kernel ended if
     that was later. `guard` is the part of `wall` that guarding cost. Reading a time waits for the launch.
+    After a cell, `benchmark` and `tuning` have what it measured.
     """
 
-    __slots__ = (
-        "_began",
-        "_spans",
-        "_subject",
-        "_unfinished",
-        "_wall",
-        "guard",
-        "guarded",
-        "label",
-        "printed",
-    )
+    guarded = isolated = mismatched = sampled = False
+    guard = 0.0
+    printed = ""
+    benchmark: Any = None
+    tuning: Any = None
+    _unread: Sequence[Commands] = ()  # whose times are read when someone asks: kernels may still be running
+    _spans: Sequence[Span] = ()
+    _wall = 0.0
 
-    def __init__(
-        self, subject: Subject, began: float, unfinished: Sequence[Any] = (), label: str | None = None
-    ) -> None:
-        """`unfinished` are Entries whose times have not been read yet."""
-        self._subject = subject
-        self._began = began
-        self._unfinished = unfinished
-        self._spans: Sequence[Span] = ()
-        self._wall = 0.0
-        self.guarded = False
-        self.guard = 0.0
-        self.printed = ""
-        self.label = label
+    def __init__(self, info: LaunchInfo, began: float, values: tuple[Any, ...], origin: Any = None) -> None:
+        self._info, self._began, self._values, self._origin = info, began, values, origin
+
+    def conclude(
+        self,
+        commands: Sequence[Commands] = (),
+        *,
+        spans: Sequence[Span] = (),
+        notes: Sequence[str] = (),
+        guarded: bool = False,
+        instrumented: bool = False,
+        isolated: bool = False,
+    ) -> Run:
+        """The call is about to return. Its work is given as `commands`, or as `spans` if it ran elsewhere."""
+        self._unread, self._spans, self._wall = commands, spans, time.perf_counter() - self._began
+        if notes or instrumented:
+            self._info = self._info._replace(notes=(*self._info.notes, *notes), instrumented=instrumented)
+        if guarded:
+            self.guarded, self.isolated, self.guard = True, isolated, max(self._wall - busy(self.spans), 0.0)
+        elif len(self._info.devices) > 1 or sum([len(each.events) for each in commands]) > _UNREAD_EVENTS:
+            self._read_times()
+        return self
+
+    @property
+    def info(self) -> LaunchInfo:
+        return self._info._replace(values=self._values)
+
+    @functools.cached_property
+    def label(self) -> str | None:
+        return self._info.label
+
+    @property
+    def instrumented(self) -> bool:
+        """Its times are those of a checked build, which is slower than the plain one."""
+        return self._info.instrumented
+
+    def _read_times(self) -> None:
+        if not (commands := self._unread):
+            return
+        session, last = self._info.session(), commands[-1].events[-1]
+        try:
+            if session:
+                session.wait(last)
+                if session.unverified:
+                    session.drain()
+            last.wait()
+            late = spans_of(commands, self._info.devices, self._began)
+        except cl.Error as error:
+            raise (session or Session(self.device)).explain(error) from None
+        self._spans, self._unread = late, ()
+        if late[-1].kind == "kernel":  # it may have ended after the call returned
+            self._wall = max(self._wall, late[-1].end, busy(late))
 
     @property
     def spans(self) -> list[Span]:
-        if entries := self._unfinished:
-            session = entries[0][2]
-            try:
-                session.wait(entries[-1][4][-1])
-                late = measure(entries, (session,), self._began)
-            except cl.Error as error:
-                raise session.explain(error) from None
-            self._spans, self._unfinished = [*self._spans, *late], ()
-            if late[-1].kind == "kernel":  # it may have ended after the call returned
-                self._wall = max(self._wall, late[-1].end, busy(self._spans))
+        self._read_times()
         return list(self._spans)
 
     def _of(self, kind: str) -> list[Span]:
@@ -135,7 +187,7 @@ class Run:
 
     @property
     def wall(self) -> float:
-        self._of("kernel")
+        self._read_times()
         return self._wall
 
     @property
@@ -147,47 +199,47 @@ class Run:
         return self._moved("copy_out")
 
     def _moved(self, kind: str) -> int:
-        return sum(each[-1] for each in (*self._spans, *self._unfinished) if each[0] == kind)
+        return sum(each[-1] for each in (*self._spans, *self._unread) if each[0] == kind)
 
     @property
     def name(self) -> str:
         """The kernel, or the kernels of a chain with commas between."""
-        return ", ".join(self._subject.kernels)
+        return ", ".join(self._info.kernels)
 
     @property
     def global_size(self) -> tuple[int, ...]:
-        return self._subject.global_size
+        return self._info.global_size
 
     @property
     def local_size(self) -> tuple[int, ...] | None:
-        return self._subject.local_size
+        return self._info.local_size
 
     @property
     def repeat(self) -> int:
-        return self._subject.repeat
+        return self._info.repeat
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self._subject.notes
+        return self._info.notes
 
     @property
     def checked(self) -> bool:
         """It ran under Oclgrind, so its times say nothing about the device."""
-        return self._subject.checked
+        return self._info.simulated
 
     @property
     def device(self) -> Device:
         """The device; of several, the first."""
-        return self._subject.devices[0]
+        return self._info.devices[0]
 
     @property
     def devices(self) -> list[Device]:
-        return list(self._subject.devices)
+        return list(self._info.devices)
 
     @property
     def shares(self) -> dict[Device, float]:
         """The fraction of the range that each device ran."""
-        return dict(zip(self._subject.devices, self._subject.shares, strict=True))
+        return dict(zip(self._info.devices, self._info.shares, strict=True))
 
     def __repr__(self) -> str:
         times = ", ".join(
@@ -197,33 +249,54 @@ class Run:
         return f"<Run {self.name} on {where}: {times}>"
 
 
-class Bare(Run):
-    """The Run of one kernel in a tight loop. Most are never looked at, so it is filled in when one is."""
+class QueuedRun(Run):
+    """The Run of one kernel in a loop. Most are never looked at, so it holds only its event until one is."""
 
-    __slots__ = ("_facts",)
-    _facts: tuple[tuple[Subject, str | None, Session], float, cl.Event]
+    is_brief = False  # the same launch has been seen to take little longer than timing it does
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in Run.__slots__:
-            raise AttributeError(name)
-        (subject, label, session), began, event = self._facts
-        whole = Run(subject, began, [("kernel", subject.kernels[0], session, began, (event,), 0)], label)
-        setattr(self, name, value := getattr(whole, name))
-        return value
+    def follow(self, earlier: QueuedRun) -> bool:
+        """Learn from an `earlier` repeat whether this one is brief. False if that has not ended yet."""
+        if earlier.is_brief or earlier._origin is None:
+            self.is_brief = earlier.is_brief
+        elif is_done(event := earlier._origin):
+            self.is_brief = event.get_profiling_info(_END) - event.get_profiling_info(_START) < BRIEF * 1e9
+        else:
+            return False
+        return True
+
+    def _read_times(self) -> None:
+        if (event := self._origin) is not None:
+            self._unread, self._origin = [Commands("kernel", self.name, self.device, self._began, [event])], None
+        super()._read_times()
 
 
-class Deferred(Run):
+class SampledRun(Run):
+    """The Run of a repeat that was not timed. It has the times of an earlier one that did the same work."""
+
+    sampled = True
+
+    def _read_times(self) -> None:
+        if (twin := self._origin) is not None:
+            if session := self._info.session():
+                session.drain()
+            self._spans, self._wall, self._origin = twin.spans, twin.wall, None
+
+
+class DeferredRun(Run):
     """The Run of a launch that waits its turn behind a transfer."""
 
-    __slots__ = ("_future",)
+    @property
+    def has_run(self) -> bool:
+        return self._origin is None or (self._origin.done() and not self._origin.exception())
 
-    def __init__(self, future: Future[Run]) -> None:
-        self._future = future
+    def _read_times(self) -> None:
+        if self._origin is not None:
+            vars(self).update(vars(waiting.result(self._origin)))
+        super()._read_times()
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in Run.__slots__:
-            raise AttributeError(name)
-        return getattr(self._future.result(), name)
+    def _moved(self, kind: str) -> int:
+        self._read_times()
+        return super()._moved(kind)
 
 
 class History(deque[Run]):

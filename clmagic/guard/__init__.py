@@ -1,1 +1,1 @@
-"""Runs a Plan in a worker process, where a wrong kernel can do no harm."""
+"""Which launches are checked or isolated, and what a fault means."""

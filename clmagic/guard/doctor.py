@@ -19,13 +19,12 @@ from clmagic import text
 from clmagic.compiler.source import load
 from clmagic.display import blocks
 from clmagic.errors import ClError
-from clmagic.guard import guarded, inside
-from clmagic.guard import oclgrind as checker
-from clmagic.memory.operand import Operand
+from clmagic.guard import isolated, oclgrind
+from clmagic.memory.operand import HostOperand
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
 from clmagic.runtime.devices import Device, devices
-from clmagic.runtime.mends import mend
+from clmagic.runtime.mends import for_no_device, mend
 from clmagic.runtime.selection import current
 from clmagic.runtime.session import Session
 from clmagic.worker.process import Worker
@@ -36,6 +35,7 @@ _PACKAGES = (
     "clmagic",
     "pyopencl",
     "pocl-binary-distribution",
+    "libclang",
     "numpy",
     "ipython",
     "ipywidgets",
@@ -87,17 +87,12 @@ def examine() -> Checkup:
         except ClError as error:
             checks.append(Check("problem", "In use", str(error)))
     else:
-        hidden = (
-            "\nOCL_ICD_VENDORS is set, and hides other drivers: try without it."
-            if "OCL_ICD_VENDORS" in os.environ
-            else ""
-        )
-        checks.append(Check("problem", "Driver", "no OpenCL driver was found", mend("driver") + hidden))
+        problem, _, advice = for_no_device().partition("\n")
+        checks.append(Check("problem", "Driver", problem, advice))
     checks += [_try(index, device) for index, device in enumerate(found)]
     if system.has_nvidia_gpu() and not devices("gpu", "nvidia"):
         checks.append(Check("note", "NVIDIA GPU", "present, but not offered through OpenCL", mend("nvidia-icd")))
-    checks.append(Check("ok", "Guard", "fences on a CPU, canaries on a GPU" if system.CAN_FENCE else "canaries"))
-    if checker.available():
+    if oclgrind.available():
         checks.append(Check("ok", "Oclgrind", system.oclgrind_library() or "installed as a driver"))
     else:
         checks.append(Check("note", "Oclgrind", "not installed; only --check needs it", mend("oclgrind")))
@@ -108,18 +103,15 @@ def _try(index: int, device: Device) -> Check:
     """Build and launch a kernel, in a worker of its own and past the driver's cache."""
     subject, name = f"Device {index}", f"{device.name} ({device.kind})"
     data = np.arange(64, dtype=np.int32)
-    step = Step(load(_TRIAL), "trial", (64,), None, None, (Arg("x", "array", 0),))
+    step = Step((load(_TRIAL),), "trial", (64,), None, None, (Arg("x", "array", 0),))
     plan = Plan((Slot("x", data.nbytes, 4, 4, True),), (step,))
     session, began = Session(device), time.perf_counter()
     try:
-        session.check_linker()
         worker = Worker({"POCL_KERNEL_CACHE": "0", "CUDA_CACHE_DISABLE": "1"})
         watchdog = threading.Timer(PATIENCE, worker.process.kill)
         watchdog.start()
         try:
-            operands = [Operand.on(data.view(np.uint8), True)]
-            _, commit = guarded.exchange(worker, inside.run, plan, operands, [session], began, None)
-            commit()
+            isolated.run(worker, plan, [HostOperand(data, True)], [session], began, None)
         finally:
             watchdog.cancel()
             worker.stop()

@@ -1,32 +1,158 @@
-"""What became of a worker, as a KernelFault that says what to look for."""
+"""What the checks found, or what became of a worker, as an error that says what to look for."""
 
 from __future__ import annotations
 
 import math
-import re
 import signal
 from collections.abc import Sequence
 
 from clmagic import text
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.display import code
 from clmagic.display.markers import varying
-from clmagic.errors import ClError, DeviceError, KernelFault
-from clmagic.guard.fences import Stray
+from clmagic.errors import ClError, DeviceError, KernelFault, LaunchError
+from clmagic.guard import advice, policy
+from clmagic.language.checks.report import Finding
 from clmagic.plan.plan import Plan, Step
-from clmagic.runtime.mends import mend_for_output
+from clmagic.runtime import mends
 
-UNCHANGED = "No array was changed."
-# One of a thousand elements or more, or of a size that is not a plain number.
-_PRIVATE_ARRAY = re.compile(
-    r"[;{]\s{0,80}(?:(?:__)?private |volatile |unsigned ){0,3}(?!return|else)\w+ +(\w+) *\[(?! *\d{1,3} *\])"
-)
-_FAR = 1 << 33  # bytes; an access at a fence's outer edge is rather a neighbouring stack that has overflowed
-_VERBS = {"read": "read", "write": "wrote"}
+_VERBS = {"read": "read", "write": "wrote", "const": "wrote"}
 
 
-def argument_for(slot: int, steps: Sequence[Step]) -> tuple[list[Step], str | None]:
-    """The steps that have the slot, and the first one's name for it."""
-    users = [(step, arg.name) for step in steps for arg in step.args if arg.kind == "array" and arg.value == slot]
-    return list({id(step): step for step, _ in users}.values()), users[0][1] if users else None
+class Timeout(KernelFault):
+    """A kernel was stopped at its time limit."""
+
+
+Timeout.__name__ = KernelFault.__name__  # as users know it
+
+
+def kept(partial: Sequence[str] = ()) -> str:
+    """The last line of a fault: what became of the arrays."""
+    if not partial:
+        return "No array was changed."
+    names = list(dict.fromkeys(partial))
+    return f"{text.names(names)} {'holds' if len(names) == 1 else 'hold'} partial results."
+
+
+def queued(step: Step, position: int, launches: int) -> str:
+    """Which launch of a loop it was."""
+    later = launches - position - 1
+    which = f"number {position + 1:,} of the {launches:,} that were still queued" if launches > 1 else "still queued"
+    skipped = f" The {later:,} after it did not run." if later else ""
+    return varying(f"This is from an earlier launch of `{step.kernel}` over {text.extent(step.global_size)}, {which}.{skipped}")
+
+
+def explain(plan: Plan, step: Step, found: Finding) -> ClError:
+    """A stray access, on its line."""
+    if found.kind == "stopped":
+        return KernelFault(stopped(step, found), kernel=step.kernel)
+    verb, access = _VERBS[found.kind], "read" if found.kind == "read" else "write"
+    slot = step.slot_of(found.parameter or "")
+    is_inside = found.index is not None and 0 <= found.index < (found.elements or 0)
+    if is_inside and found.kind != "const" and slot is not None and plan.slots[slot].stride is not None:
+        return _outside_its_slice(step, found, access)
+    element = f"`{found.array}[{found.index}]`"
+    if found.array is None:
+        did = f"{verb} through a null pointer, or one that lies in none of its arrays"
+    elif found.kind == "const":
+        did = f"wrote {element}, but `{found.array}` is `const`"
+    elif found.axis is not None:
+        size = ("wide", "high", "deep")[found.axis]
+        did = f"{verb} `{found.array}` at {'xyz'[found.axis]} = {found.index}, but that image is {found.elements} {size}"
+    elif any(arg.name == found.parameter and arg.kind == "null" for arg in step.args):
+        did = f"{verb} {element}, but `{found.array}` is None"
+    else:
+        did = f"{verb} {element}, but `{found.array}` has {text.count(found.elements or 0, 'element')}"
+    items = math.prod(step.global_size)
+    who = f"The first was work-item {text.extent(found.work_item or (0,))}; "
+    who += f"{found.count:,} of {items:,} did so." if not plan.parts else "the parts after its own were not counted."
+    shape = plan.slots[slot].shape if slot is not None and found.array == found.parameter else ()
+    return KernelFault(
+        "\n".join([f"`{step.kernel}` {did}.", _excerpt(found), *advice.on_access(step, found, shape, who)]),
+        kernel=step.kernel,
+        argument=found.parameter or found.array,
+        index=found.index,
+        access=access,
+        diagnostics=[_diagnostic(found, "error", did)],
+        file=found.file,
+        line=found.line,
+        work_item=found.work_item,
+    )
+
+
+def _outside_its_slice(step: Step, found: Finding, access: str) -> LaunchError:
+    whole = " An array that is only read needs no `per_item`: it is then sent whole." if access == "read" else ""
+    return LaunchError(
+        f"`{step.kernel}` {access}s elements of `{found.array}` that belong to other work-items, so a split or "
+        f"pipelined launch would give a wrong result.\n{_excerpt(found)}\n"
+        f"Run it on one device without a pipeline.{whole}"
+    )
+
+
+def _diagnostic(found: Finding, severity: str, message: str) -> Diagnostic:
+    return Diagnostic(severity, found.file, found.line, found.column, message, code=found.code)
+
+
+def _excerpt(found: Finding) -> str:
+    place = _diagnostic(found, "note", "")
+    shown, caret = place.excerpt()
+    width = max(min(found.length, len(shown) - (caret or 0)), 1)
+    lines = code.excerpt(found.line or 0, shown, caret, width=width).text
+    return lines if place.place.startswith("line") else f"In {found.file}:\n{lines}"
+
+
+def division(step: Step, found: Finding) -> str:
+    place = _diagnostic(found, "note", "").place
+    return f"`{step.kernel}` divided an integer by zero on {place}, which gives an arbitrary value:  `{found.code.strip()[:80]}`"
+
+
+def stopped(step: Step, found: Finding) -> str:
+    if found.line is None:
+        return f"`{step.kernel}` was stopped."
+    return f"`{step.kernel}` was stopped in the loop on {_diagnostic(found, 'note', '').place}.\n{_excerpt(found)}"
+
+
+def timed_out(limit: float, steps: Sequence[Step], found: Finding | None = None) -> KernelFault:
+    """`found` is where it was stopped. Without that, its worker was killed, and no array has changed."""
+    who, kernel = _subject(steps)
+    in_loop = found is not None and found.line is not None
+    lines = [f"{who} was stopped at the timeout of {limit:g} s."]
+    lines += [_excerpt(found)] if found and in_loop else []
+    lines += [f"Look for {'why this loop' if in_loop else 'a loop that'} never ends, or raise the timeout."]
+    lines += [*advice.on_barriers(steps), *([] if found else [kept()])]
+    return Timeout("\n".join(lines), kernel=kernel, file=found and found.file, line=found and found.line)  # type: ignore[arg-type]
+
+
+def not_the_kernels_fault(exit_code: int, last_words: str) -> DeviceError | None:
+    """Why a worker died, if that was the machine's doing."""
+    if exit_code in (-signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)):
+        return DeviceError(
+            f"The guard's worker was killed ({ending(exit_code)}), as a system that runs out of memory does. {kept()}\n"
+            "Run it again, with smaller arrays if memory is short."
+        )
+    if mend := mends.mend_for_output(last_words):
+        mend = mends.cache_problem() or mend
+        return DeviceError(f"The driver cannot run kernels here:\n{varying(last_words)}\n{mend}")
+    return None
+
+
+def crash(exit_code: int, last_words: str, steps: Sequence[Step]) -> ClError:
+    said = f", and the driver said: {last_words}" if last_words else ""
+    return not_the_kernels_fault(exit_code, last_words) or _crashed(f"its process ended with {ending(exit_code)}{said}", steps)
+
+
+def device_failure(error: DeviceError, steps: Sequence[Step]) -> KernelFault:
+    return _crashed(error.args[0].partition("\n")[0].rstrip("."), steps)
+
+
+def _crashed(how: str, steps: Sequence[Step]) -> KernelFault:
+    """`how` varies: one mistake, such as a stack that overflows, ends in several ways."""
+    suspects = [step for step in steps if advice.on_crash(step, policy.strains_the_stack(step, step.known))] or steps
+    who, kernel = _subject(suspects)
+    causes = [line for step in suspects for line in advice.on_crash(step, policy.strains_the_stack(step, step.known))]
+    barrier = next((each for step in suspects for each in step.known.divergent_barriers), None)
+    lines = [f"{who} crashed: {varying(how)}.", *dict.fromkeys(causes or ["Check its pointers."]), kept()]
+    return KernelFault("\n".join(lines), kernel=kernel, file=barrier and barrier.file, line=barrier and barrier.line)  # type: ignore[arg-type]
 
 
 def _subject(steps: Sequence[Step]) -> tuple[str, str | None]:
@@ -34,87 +160,8 @@ def _subject(steps: Sequence[Step]) -> tuple[str, str | None]:
     return " or ".join(f"`{name}`" for name in names), names[0] if len(names) == 1 else None
 
 
-def stray_access(stray: Stray, plan: Plan, steps: Sequence[Step]) -> KernelFault:
-    """`steps` are those that may have been running."""
-    if stray.slot is None or stray.offset is None or stray.access is None or abs(stray.offset) > _FAR:
-        return _wild(stray, steps)
-    slot = plan.slots[stray.slot]
-    users, name = argument_for(stray.slot, steps)
-    who, kernel = _subject(users or steps)
-    name, index, length = name or slot.name, stray.offset // slot.itemsize, slot.nbytes // slot.itemsize
-    did = f"{who} {_VERBS[stray.access]} `{name}[{index}]`"
-    size = (users or steps)[0].global_size
-    if 0 <= index < length:
-        message = f"{did}, but `{name}` is `const`. Remove the `const`, or the cast that hides it."
-    else:
-        message = f"{did}, but `{name}` has {text.count(length, 'element')}. "
-        if index < 0:
-            message += "Check indices such as `i - 1` at the first work-item."
-        elif math.prod(size) > length:
-            test = ("i < n", "x < w && y < h", "x < w && y < h && z < d")[len(size) - 1]
-            message += f"The global size is {text.extent(size)}: add `if ({test})`."
-        elif index == length:
-            message += "Check indices such as `i + 1` at the last work-item, and `<=` in loops."
-        else:
-            message += "Check the index arithmetic, and the sizes that you pass."
-        if math.prod(size) <= length:
-            message = "\n".join([message, *_barriers(steps)])
-    return KernelFault(f"{message}\n{UNCHANGED}", kernel=kernel, argument=name, index=index, access=stray.access)
-
-
-def _crashed(how: str, steps: Sequence[Step], access: str | None = None) -> KernelFault:
-    """`how` is volatile: one mistake, such as a stack that overflows, ends in several ways."""
-    who, kernel = _subject(steps)
-    lines = [f"{who} crashed: {varying(how)}.", *_suspects(steps), UNCHANGED]
-    return KernelFault("\n".join(lines), kernel=kernel, access=access)
-
-
-def _wild(stray: Stray, steps: Sequence[Step]) -> KernelFault:
-    is_null = stray.slot is None and stray.offset is not None and stray.offset < 1 << 16
-    pointer = "a null pointer" if is_null else "a pointer that lies in none of its arrays"
-    return _crashed(f"it {_VERBS.get(stray.access or '', 'went')} through {pointer}", steps, stray.access)
-
-
-def crash(code: int, last_words: str, steps: Sequence[Step]) -> ClError:
-    if mend := mend_for_output(last_words):
-        return DeviceError(f"The driver cannot run kernels here:\n{varying(last_words)}\n{mend}")
-    said = f", and the driver said: {last_words}" if last_words else ""
-    return _crashed(f"its process ended with {ending(code)}{said}", steps)
-
-
-def device_failure(error: DeviceError, steps: Sequence[Step]) -> KernelFault:
-    return _crashed(str(error).partition("\n")[0].rstrip("."), steps)
-
-
-def timed_out(limit: float, steps: Sequence[Step]) -> KernelFault:
-    who, kernel = _subject(steps)
-    message = f"{who} was stopped at the timeout of {limit:g} s. Look for a loop that never ends, or raise the timeout."
-    return KernelFault("\n".join([message, *_barriers(steps), UNCHANGED]), kernel=kernel)
-
-
-def ending(code: int) -> str:
+def ending(exit_code: int) -> str:
     try:
-        return signal.Signals(-code).name
+        return signal.Signals(-exit_code).name
     except ValueError:
-        return f"exit code {code}"
-
-
-def _suspects(steps: Sequence[Step]) -> list[str]:
-    """The known causes of crashes that the source shows signs of."""
-    scan = steps[0].source.scan
-    found = []
-    if recursive := scan.recursive_functions():
-        found.append(f"{text.names(recursive)} calls itself, and OpenCL C has no recursion: use a loop.")
-    if private := _PRIVATE_ARRAY.search(scan.code):
-        found.append(
-            f"If the private array `{private[1]}` is large, shrink it, give a small local size, or make it "
-            "a `__global` argument: every work-item of a group has its own."
-        )
-    return [*found, *_barriers(steps), "Check pointers and indices; `--check` can often name the line."]
-
-
-def _barriers(steps: Sequence[Step]) -> list[str]:
-    """On PoCL, a barrier that only some work-items reach can look like any other fault."""
-    if steps[0].source.scan.words & {"barrier", "work_group_barrier"}:
-        return ["A `barrier` that only some work-items of a group reach can also cause this."]
-    return []
+        return f"exit code {exit_code}"

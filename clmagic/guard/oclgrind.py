@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from clmagic.memory.pool import BufferPool
 import math
 import time
 from collections.abc import Sequence
@@ -11,24 +12,27 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic import text
-from clmagic.compiler import diagnostics, driver
+from clmagic.compiler import diagnostics
 from clmagic.compiler.source import load, stage_folder
 from clmagic.display.markers import varying
-from clmagic.errors import BuildError, DeviceError, KernelFault, LaunchError
-from clmagic.execute.executor import execute
-from clmagic.execute.run import Span
-from clmagic.guard import faults, guarded, inside
+from clmagic.errors import BuildError, DeviceError, KernelFault, LaunchError, amend
+from clmagic.execute.execution import Execution
+from clmagic.execute.prepared import PreparedLaunch
+from clmagic.execute.run import Span, spans_of
+from clmagic.guard import faults, isolated
 from clmagic.guard import oclgrind_reports as reports
-from clmagic.memory.mirror import Replica
-from clmagic.memory.operand import Operand
-from clmagic.plan.plan import Plan
+from clmagic.memory.operand import HostOperand, Operand
+from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
 from clmagic.runtime.devices import Device, devices
 from clmagic.runtime.mends import mend
 from clmagic.runtime.progress import notice
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
+from clmagic.runtime.settings import settings
+from clmagic.worker import protocol, sharing
 from clmagic.worker.process import Worker
+from clmagic.worker.sharing import SharedLaunch
 
 SLOW_FROM = 200_000  # work-items
 # Oclgrind takes what these give for uninitialised, in correct kernels too.
@@ -50,18 +54,25 @@ def available() -> bool:
 
 def blind_spot(plan: Plan) -> str:
     """A note if uninitialised values cannot be looked for in this launch."""
-    if words := sorted({word for step in plan.steps for word in step.source.scan.words & _UNTRACKED}):
+    if words := sorted({word for step in plan.steps for word in step.known.builtins & _UNTRACKED}):
         return f"Uninitialised values were not looked for: Oclgrind cannot follow them through {text.names(words)}."
     return ""
 
 
 def run(
     plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], began: float, timeout: float | None
-) -> tuple[list[Span], str]:
-    """As `guarded.run`, and whatever Oclgrind finds is a KernelFault."""
+) -> isolated.Outcome:
+    """As `isolated.run`, and whatever Oclgrind finds is a KernelFault."""
     if not available():
         raise LaunchError(
             f"Nothing was checked or run: the checker needs Oclgrind, and finds none.\n{mend('oclgrind')}"
+        )
+    if plan.takes_pyopencl_images:
+        raise LaunchError("A pyopencl Image cannot go to the checker's process. Pass a NumPy array or a clmagic.Image.")
+    if (total := sum(slot.nbytes for slot in plan.slots)) > settings.guard_limit:
+        raise LaunchError(
+            f"The arrays take {text.size(total)}, and the guard's limit is {text.size(settings.guard_limit)}.\n"
+            "Check a smaller input, or raise `clmagic.settings.guard_limit`."
         )
     items = sum(math.prod(step.global_size) for step in plan.steps) * plan.repeat
     if items >= SLOW_FROM:
@@ -70,29 +81,26 @@ def run(
             "Most faults show on a small input too."
         )
     # Optimised code hides uninitialised values, and has instructions that Oclgrind does not know.
-    steps = tuple(step._replace(source=step.source.changed(options=["-cl-opt-disable"])) for step in plan.steps)
-    plan = plan._replace(steps=steps, parts=(), waits=True)
+    steps = tuple(step._replace(sources=(step.sources[0].changed(options=["-cl-opt-disable"]),)) for step in plan.steps)
+    plan = plan._replace(steps=steps)
     worker = Worker(_environment(sessions[0].device, plan))
     try:
         try:
-            (spans, addresses), commit = guarded.exchange(worker, _simulate, plan, operands, sessions, began, timeout)
+            spans, addresses = isolated.call(worker, _simulate, plan, operands, sessions, began, timeout)
         except BuildError as error:
-            raise BuildError(
-                f"Nothing was checked: Oclgrind cannot build this.\n{error}",
-                log=error.log,
-                diagnostics=error.diagnostics,
-            ) from None
+            amend(error, before="Nothing was checked: Oclgrind cannot build this.\n")
+            raise
+        except faults.Timeout:
+            raise
         except KernelFault:  # Oclgrind contains a kernel's faults, so a crash is its own
-            if worker.timed_out:
-                raise
             raise _gave_up(reports.gave_up(worker.last_words(None)) or "it crashed") from None
         output = worker.finish()
         if found := reports.findings(output, plan, addresses):
             raise _fault(found, str(worker.printed))
         if reason := reports.gave_up(output):
             raise _gave_up(reason)
-        commit()
-        return spans, str(worker.printed)
+        sharing.take_back(worker.block, plan, operands)
+        return isolated.Outcome(spans, list(filter(None, [blind_spot(plan)])), str(worker.printed))
     finally:
         worker.stop()
 
@@ -129,36 +137,38 @@ def _fault(found: list[reports.Finding], printed: str) -> KernelFault:
     kernels = text.names(dict.fromkeys(finding.kernel or "?" for finding in found))
     first = found[0]
     fault = KernelFault(
-        f"The checker found {varying(text.count(len(found), 'problem'))} in {kernels}. {faults.UNCHANGED}\n"
+        f"The checker found {varying(text.count(len(found), 'problem'))} in {kernels}. {faults.kept()}\n"
         f"{varying(diagnostics.as_text(marks))}",
         kernel=first.kernel,
         argument=first.argument,
         index=first.index,
         access=first.access,
         diagnostics=marks,
+        file=marks[0].file,
+        line=marks[0].line,
     )
     fault.printed = printed
     return fault
 
 
-def _simulate(request: inside.Request) -> tuple[list[Span], dict[int, int]]:
+def _simulate(shared: SharedLaunch, _timeout: float | None) -> tuple[list[Span], dict[int, int]]:
     """In the worker. Returns the spans, and the simulator's address of each slot."""
-    began = time.perf_counter() - request.elapsed
+    began = time.perf_counter() - shared.elapsed
     if not devices("simulator"):
         raise DeviceError(f"Nothing was checked or run: Oclgrind does not load.\n{mend('oclgrind')}")
-    session = resolve("simulator")[0]
-    locate = driver.binary(session, load(_LOCATE, "-cl-opt-disable")).kernel("locate")
-    answer, where = np.zeros(1, np.uint64), cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 8)
-    operands, addresses = [], {}
-    for index, (slot, data) in enumerate(zip(request.plan.slots, inside.open_block(request)[1], strict=True)):
-        buffer = cl.Buffer(session.context, cl.mem_flags.READ_WRITE, max(slot.nbytes, 1))
-        operands.append(Operand.on(data, slot.written))
-        operands[-1].mirror.replicas[session] = Replica(buffer, False)
-        locate(session.work, (1,), (1,), buffer, where)
-        cl.enqueue_copy(session.work, answer, where)
+    sessions = resolve("simulator")
+    sessions[0].own(BufferPool).limit = -1  # a pooled buffer is larger than its array, which would hide an overrun
+    operands = shared.operands()
+    step = Step((load(_LOCATE, "-cl-opt-disable"),), "locate", (1,), (1,), None, (Arg("p", "array", 0), Arg("out", "array", 1)))
+    locate = PreparedLaunch(Plan((Slot("p", 0, 1, 1, False), Slot("out", 8, 8, 8, True)), (step,)), sessions)
+    addresses = {}
+    for index, operand in enumerate(operands):
+        answer = np.zeros(1, np.uint64)
+        with Execution(locate, [operand, HostOperand(answer, True)]) as execution:
+            execution.start()
+            execution.finish()
         addresses[index] = int(answer[0])
-
-    def watch(step: int, session: Session, event: cl.Event | None) -> None:
-        inside.tell_progress(request.timed, step, session, event)
-
-    return execute(request.plan, operands, [session], began, watch).spans, addresses
+    with Execution(PreparedLaunch(shared.plan, sessions), operands) as execution:
+        protocol.report_start()
+        execution.start()
+        return spans_of(execution.finish(), [sessions[0].device], began), addresses

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from clmagic import text
 from clmagic.compiler.diagnostics import Diagnostic, Places
-from clmagic.guard.faults import argument_for
+from clmagic.compiler.tokens import code_tokens
 from clmagic.plan.plan import Plan
 
 _ADDRESS = r"(global|local|private|constant) memory address 0x([0-9a-f]{1,16})"
@@ -80,7 +80,7 @@ def read(output: str) -> list[Report]:
 def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Finding]:
     """One finding for each kind of fault on each line. `addresses` gives each slot's place in the simulator."""
     slots = {address >> _OFFSET_BITS: slot for slot, address in addresses.items()}
-    places = {step.kernel: Places(step.source) for step in plan.steps}
+    places = {step.kernel: Places(step.sources[0]) for step in plan.steps}
     folded: dict[object, Finding] = {}
     for report in read(output):
         where = _ANY_ADDRESS.search(report.headline)
@@ -126,15 +126,15 @@ def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mappi
         what = f"{where[1]} memory"
         if where[1] in ("global", "constant") and buffer in slots:
             slot = plan.slots[slots[buffer]]
-            found.argument = argument_for(slots[buffer], steps)[1] or slot.name
+            found.argument = next((a.name for step in steps for a in step.args if a.slot == slots[buffer]), slot.name)
             found.index = (address - (buffer << _OFFSET_BITS)) // slot.itemsize
             what = f"`{found.argument}[{found.index}]`"
             bound = f", but `{found.argument}` has {text.count(slot.nbytes // slot.itemsize, 'element')}"
         elif where[1] == "local":
             named = [
                 name
-                for name in steps[0].source.scan.local_arrays()
-                if all(name in re.findall(r"\w+", m.code) for m in marks)
+                for name in steps[0].known.local_arrays
+                if all(name in [token.text for token in code_tokens(m.code)] for m in marks)
             ]
             if len(named) == 1:
                 found.argument, what = named[0], f"`{named[0]}`"

@@ -1,79 +1,105 @@
-"""Which launches the guard takes."""
+"""Which launches need checks, and which need a worker process as well."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import math
+import operator
+import threading
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from clmagic import text
-from clmagic.binding import values
-from clmagic.binding.job import Job
-from clmagic.errors import LaunchError
-from clmagic.runtime.cache import Recent
-from clmagic.runtime.settings import clock, settings
+from cachetools import LRUCache
 
-BUDGET = 3  # guarded launches of a kernel from one line of Python, in one run of a cell
+from clmagic.language.facts import KernelFacts
+from clmagic.plan.plan import Plan, Step
+from clmagic.runtime import quirks
+from clmagic.runtime.devices import Device
+from clmagic.runtime.session import BACKLOG
 
+LONG = 1.0  # seconds. A kernel that took longer stays checked, since only a checked one can be stopped.
+_QUEUED = 0.25  # seconds of unchecked kernels that a loop may enqueue between two waits
+_STACK = 1 << 20  # bytes of private arrays in a group, past which a driver may run out of stack
+_MOST_VERDICTS = 4096  # for one Record
 
-@dataclass
-class Tally:
-    count: int = 0
-
-
-_passed: Recent[Tally] = Recent(4096)
-_spent: Recent[Tally] = Recent(4096)
-
-
-@dataclass
-class Decision:
-    """`final` says that this line of Python will be left unguarded whatever integers it passes."""
-
-    guarded: bool
-    final: bool = False
-    note: str = ""
-    _tallies: tuple[Tally, ...] = ()
-
-    def passed(self) -> None:
-        for tally in self._tallies:
-            tally.count += 1
+_records: LRUCache[Hashable, Record] = LRUCache(1024)
+_lock = threading.Lock()
 
 
-def decide(job: Job, site: Hashable) -> Decision:
-    """`site` stands for the line that made the call; None has no budget."""
-    mode = "always" if job.options.check else job.options.guard or settings.guard
-    if mode == "never":
-        return Decision(False, final=True)
-    plan = job.plan
-    obstacle = fix = ""
-    total = sum([slot.nbytes for slot in plan.slots])
-    if raw := [entry.name for entry in job.entries if entry.layout is None]:
-        obstacle = f"{text.names(raw)} is a pyopencl object, which cannot go to another process"
-        fix = "Pass a NumPy array or a ClArray"
-    elif total > settings.guard_limit:
-        obstacle = f"the arrays take {text.size(total)}, and the guard's limit is {text.size(settings.guard_limit)}"
-        fix = "Try a smaller input, raise `clmagic.settings.guard_limit`"
-    if obstacle and mode == "always":
-        raise LaunchError(f"This launch cannot be guarded: {obstacle}.\n{fix}, or run it unguarded.")
-    if obstacle:
-        return Decision(False, final=True, note=f"Not guarded: {obstacle}.")
-    kernels = tuple([(step.source.digest, step.kernel) for step in plan.steps])
-    passed = _passed.get(_fingerprint(job, kernels), Tally)
-    spent = _spent.get((kernels, site, clock.cells, job.sessions), Tally) if site is not None else Tally()
-    final = spent.count >= BUDGET
-    return Decision(mode == "always" or not (passed.count or final), final, _tallies=(passed, spent))
+@dataclass(slots=True)
+class Verdict:
+    """A launch is `seen` once it has run to its end, and `passed` if that showed that it needs no checks."""
+
+    seen: bool = False
+    passed: bool = False
 
 
-def _fingerprint(job: Job, kernels: Hashable) -> Hashable:
-    """Whatever decides which addresses a kernel touches, short of the data itself."""
-    plan = job.plan
-    steps = []
-    for call, step in zip(job.calls, plan.steps, strict=True):
-        # A float seldom becomes an index, and a slider would make every launch new.
-        args = [
-            arg.value
-            for param, arg in zip(call.signature.params, step.args, strict=True)
-            if param.kind != "value" or param._ctype.leaf.name not in values.FLOATS
-        ]
-        steps.append((call.geometry, *args))
+class Record:
+    """What is known of the launches that differ only in their scalars, and in what their arrays hold.
+
+    `key` picks, from a launch's `Plan.values`, the scalars that decide which addresses it touches.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.data_steers = any(step.known.data_steers for step in plan.running)
+        self.verdicts: dict[Hashable, Verdict] = {}
+        self.seconds = 0.0  # the longest that one round has taken
+        self.has_survived = False
+        # Where contents steer, any integer may have become one.
+        positions = [at for at, step, param in plan.scalars if param.name in step.known.steering or (self.data_steers and param.ctype.leaf.name not in ("half", "float", "double"))]
+        self.key: Callable[[Sequence[Any]], Hashable] = operator.itemgetter(*positions) if positions else len
+
+    def verdict(self, key: Hashable) -> Verdict:
+        if key not in self.verdicts and len(self.verdicts) >= _MOST_VERDICTS:
+            self.verdicts.clear()
+        return self.verdicts.setdefault(key, Verdict())
+
+    @property
+    def is_repeatable(self) -> bool:
+        """A launch that has passed may run the plain build next time."""
+        return not self.data_steers and self.seconds < LONG
+
+    @property
+    def weight(self) -> int:
+        """What one of its kernels adds to a session's backlog."""
+        return max(min(int(self.seconds / _QUEUED * BACKLOG), BACKLOG), 1)
+
+
+def record_of(plan: Plan, devices: Sequence[Device]) -> Record:
+    steps = [
+        (
+            *[source.digest for source in step.sources],
+            *step[1:5],  # the kernel and its range
+            *[arg.value for arg in step.args if arg.kind != "value"],
+        )
+        for step in plan.steps
+    ]
     sizes = [(slot.nbytes, slot.stride) for slot in plan.slots]
-    return kernels, *steps, *sizes, plan.repeat, plan.swap, job.options.pipeline, job.sessions
+    parts = plan.parts if plan.slices_need_proof else bool(plan.parts)
+    fingerprint = *steps, *sizes, plan.repeat, plan.swap, parts, *devices
+    with _lock:
+        return _records.get(fingerprint) or _records.setdefault(fingerprint, Record(plan))
+
+
+def gaps(plan: Plan) -> list[str]:
+    """A note for each kernel that is not checked in full."""
+    found = []
+    for step in plan.running:
+        missing = [step.obstacle] if not step.checks else [gap for each in step.checks for gap in each.gaps[step.kernel]]
+        if missing:
+            what = "not checked in full" if step.checks else "not checked"
+            found.append(f"`{step.kernel}` is {what}, so it runs in a worker process: {'; '.join(dict.fromkeys(missing))}.")
+    return list(dict.fromkeys(found))
+
+
+def may_crash(plan: Plan, devices: Sequence[Device], record: Record) -> bool:
+    """Checks might not be enough: the driver could crash, or hang where it cannot be stopped."""
+    return any(map(quirks.blocks_while_running, devices)) or any(
+        step.known.divergent_barriers or (not record.has_survived and strains_the_stack(step, step.known))
+        for step in plan.running
+    )
+
+
+def strains_the_stack(step: Step, facts: KernelFacts) -> bool:
+    group = math.prod(step.local_size) if step.local_size else min(math.prod(step.global_size), 4096)
+    return facts.private_bytes * group > _STACK

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
-from clmagic.binding import foreign, layouts
+from clmagic.binding import exchange, foreign, layouts
 from clmagic.display.markers import varying
 from clmagic.errors import LaunchError, MismatchError
 
@@ -19,7 +19,7 @@ RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 
 def snapshot(value: Any) -> np.ndarray:
     """A copy, as a NumPy array, that a launch cannot change."""
-    return value.get() if foreign.is_array(value) else np.array(value)
+    return value.get() if foreign.is_array(value) else np.array(exchange.as_numpy(value))
 
 
 def check_tolerance(value: object, name: str) -> None:
@@ -45,6 +45,8 @@ def expect(
     got, want = snapshot(actual), snapshot(expected)
     if layouts.vector_of(got.dtype) and not want.dtype.names:
         got = layouts.components(got)
+    if want.dtype.kind == "c":
+        got = _as_complex(got, want)
     if got.shape != want.shape and want.ndim and (got.size != 1 or want.size != 1):
         hint = " Their axes are reversed: `-g w,h` gives the shape (h, w)." if got.shape == want.shape[::-1] else ""
         raise MismatchError(
@@ -67,6 +69,15 @@ def expect(
         *_pattern(got, mask),
     ]
     raise MismatchError("\n".join(lines), actual=got, expected=want, mask=mask)
+
+
+def _as_complex(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """Pairs of floats, as `float2` and `cfloat_t` give them, as the complex numbers that were expected."""
+    if {"real", "imag"} <= set(got.dtype.names or ()):
+        got = np.stack([got["real"], got["imag"]], axis=-1)
+    if got.dtype in (np.float32, np.float64) and got.shape == (*want.shape, 2):
+        return np.ascontiguousarray(got).view(f"c{2 * got.itemsize}")[..., 0]
+    return got
 
 
 def _differences(

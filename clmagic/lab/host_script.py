@@ -1,4 +1,4 @@
-"""Writes the plain pyopencl program that does what a Job does."""
+"""Writes the plain pyopencl program that does what a Binding does."""
 
 from __future__ import annotations
 
@@ -11,35 +11,36 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.binding import layouts
-from clmagic.binding.arrays import Entry
-from clmagic.binding.job import Job
+from clmagic.binding.arrays import NumpyArgument
+from clmagic.binding.request import Binding
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import SCALARS
-from clmagic.compiler.signature import Param
+from clmagic.language.facts import Param
 from clmagic.compiler.source import File, Source
 from clmagic.measure import copies
 from clmagic.plan.plan import Arg, Step
 
 SPELLED_OUT = 64  # the most numbers of one array that the script holds
 _OWN = """
-    cl np cltypes rfn tempfile Path SOURCE HEADERS bytes complex print range
+    cl np cltypes rfn tempfile Path SOURCE HEADERS bytes complex print range ValueError
     run rng flags context queue program step folder name text
 """
 
 
-def script(job: Job) -> str:
-    """A module whose `run` takes the input arrays and returns the written ones. Call it before the job runs."""
-    return _Writer(copies.on_copies(job)).module()
+def script(binding: Binding) -> str:
+    """A module whose `run` takes the input arrays and returns the written ones. Call it before the binding runs."""
+    return _Writer(copies.on_copies(binding)).module()
 
 
 class _Writer:
-    def __init__(self, job: Job) -> None:
-        self.job, self.source = job, job.calls[0].source
+    def __init__(self, binding: Binding) -> None:
+        self.binding, self.source = binding, binding.calls[0].source
+        self.given = copies.arrays_of(binding)
         self._taken = set(_OWN.split())
-        self.arrays = [self._name(entry.name) for entry in job.entries]
+        self.arrays = [self._name(entry.name) for entry in binding.arrays]
         self.buffers = [self._name(f"{name}_buffer") for name in self.arrays]
-        self.kernels = {name: self._name(f"{name}_kernel") for name in dict.fromkeys(s.kernel for s in job.plan.steps)}
-        shapes = (arg.value[:2] for step in job.plan.steps for arg in step.args if arg.kind == "image")
+        self.kernels = {name: self._name(f"{name}_kernel") for name in dict.fromkeys(s.kernel for s in binding.plan.steps)}
+        shapes = (arg.value[:2] for step in binding.plan.steps for arg in step.args if arg.kind == "image")
         self.images = {key: self._name(f"{self.arrays[key[0]]}_image") for key in dict.fromkeys(shapes)}
 
     def _name(self, wanted: str) -> str:
@@ -50,11 +51,11 @@ class _Writer:
         return name
 
     def module(self) -> str:
-        entries = list(zip(self.arrays, self.job.entries, strict=True))
+        entries = list(zip(self.arrays, self.given, strict=True))
         inputs = [(name, entry) for name, entry in entries if not entry.blank]
         results = [name for name, entry in entries if entry.returns]
         call = f"run({', '.join(name for name, _ in inputs)})"
-        body = [*self._build(), "", *self._copy_in(), *self._launch(), "", *self._copy_out(results)]
+        body = [*self._check_shapes(inputs), *self._build(), "", *self._copy_in(), *self._launch(), "", *self._copy_out(results)]
         main = [line for name, entry in inputs for line in _example(name, entry.array)]
         main += [f"{', '.join(results)} = {call}" if results else call, *(f'print("{n} =", {n})' for n in results)]
         code = "\n".join([f"def {call}:", *_indented(body), "", "", 'if __name__ == "__main__":', *_indented(main)])
@@ -69,8 +70,17 @@ class _Writer:
         head = [line for word, line in imports.items() if word in code]
         return "\n".join([*head, "", *_sources(self.source, self._renamed()), "", "", code, ""])
 
+    @staticmethod
+    def _check_shapes(inputs: list[tuple[str, NumpyArgument]]) -> Iterator[str]:
+        if inputs:
+            yield "# The ranges, scalars and outputs below are the cell's, and so suit only arrays of the cell's shapes."
+            names, shapes = ", ".join(f"np.shape({name})" for name, _ in inputs), [each.array.shape for _, each in inputs]
+            yield f"if [{names}] != {shapes}:"
+            yield f'    raise ValueError(f"run needs the shapes {shapes}, not {{[{names}]}}. Edit its sizes first.")'
+            yield ""
+
     def _renamed(self) -> list[str]:
-        names = driver.binary(self.job.sessions[0], self.source).names
+        names = driver.binary(self.binding.sessions[0], self.binding.calls[0].signature.source).names
         return [name for name in self.kernels if names[name] != name]
 
     def _build(self) -> Iterator[str]:
@@ -92,7 +102,7 @@ class _Writer:
         if self.arrays:
             yield "# Give each array the layout that the kernel expects, and copy it to the device."
             yield "flags = cl.mem_flags"
-        for name, buffer, entry in zip(self.arrays, self.buffers, self.job.entries, strict=True):
+        for name, buffer, entry in zip(self.arrays, self.buffers, self.given, strict=True):
             yield from _laid_out(name, entry)
             access = "flags.READ_WRITE" if entry.written else "flags.READ_ONLY"
             if entry.nbytes:
@@ -106,17 +116,17 @@ class _Writer:
             yield ""
 
     def _launch(self) -> Iterator[str]:
-        plan = self.job.plan
+        plan = self.binding.plan
         yield "# A launch takes the queue, the global and local sizes, and arguments of exact types."
         if plan.parts:
             yield "# The cell ran the range in parts. Here it runs whole, on one device."
         lines: list[str] = []
-        for call, step in zip(self.job.calls, plan.steps, strict=True):
-            if 0 not in step.global_size:
+        for call, step in zip(self.binding.calls, plan.steps, strict=True):
+            if step in plan.running:
                 lines += self._step(step._replace(local_size=call.geometry.local_size), call.signature.params)
         one, other = (self.buffers[index] for index in plan.swap) if plan.swap else ("", "")
         swap = [f"{one}, {other} = {other}, {one}"] if plan.swap else []
-        if lines and (plan.repeat > 1 or self.job.options.counter):
+        if lines and (plan.repeat > 1 or self.binding.options.counter):
             yield f"for step in range({plan.repeat}):"
             yield from _indented([*lines, *swap])
             if swap and plan.swaps < plan.repeat:
@@ -141,13 +151,15 @@ class _Writer:
             return self.buffers[arg.value]
         if arg.kind == "image":
             return self.images[arg.value[:2]]
+        if arg.kind == "null":
+            return "None"
         if arg.kind == "local":
             return f"cl.LocalMemory({arg.value})"
         if arg.kind == "sampler":
             normalized, addressing, filtering = arg.value
             modes = cl.addressing_mode.to_string(addressing), cl.filter_mode.to_string(filtering)
             return f"cl.Sampler(context, {normalized}, cl.addressing_mode.{modes[0]}, cl.filter_mode.{modes[1]})"
-        ctype = param._ctype
+        ctype = param.ctype
         if arg.kind == "counter":
             return f"{_dtype(ctype.dtype)}(step)"
         if ctype.leaf.kind != "scalar":
@@ -160,7 +172,7 @@ class _Writer:
     def _copy_out(self, results: list[str]) -> Iterator[str]:
         if results:
             yield "# Copy the results back. Each copy waits for the kernels before it."
-        for name, buffer, entry in zip(self.arrays, self.buffers, self.job.entries, strict=True):
+        for name, buffer, entry in zip(self.arrays, self.buffers, self.given, strict=True):
             if entry.returns and entry.nbytes:
                 yield f"cl.enqueue_copy(queue, {name}, {buffer})"
                 if padding := len(entry.layout.padding):
@@ -217,7 +229,7 @@ def _dtype(dtype: np.dtype | None) -> str:
     return f"np.dtype({{'names': {names}, 'formats': {formats}, 'offsets': {offsets}, 'itemsize': {dtype.itemsize}}})"
 
 
-def _laid_out(name: str, entry: Entry) -> Iterator[str]:
+def _laid_out(name: str, entry: NumpyArgument) -> Iterator[str]:
     layout, dtype = entry.layout, entry.layout.dtype
     if entry.array.dtype.kind == "c":
         dtype = np.dtype(f"c{max(2 * dtype.itemsize, 8)}")

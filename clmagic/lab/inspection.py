@@ -13,7 +13,7 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.api.program import Kernel
 from clmagic.compiler import driver
-from clmagic.compiler.signature import Signature
+from clmagic.language.description import Signature
 from clmagic.compiler.source import Source
 from clmagic.display.blocks import Block, fold, line, results_table
 from clmagic.display.code import scrolling
@@ -86,13 +86,13 @@ def inspect(kernel: Kernel, *, device: object = None) -> Inspection:
     if not isinstance(kernel, Kernel):
         raise LaunchError(f"{text.brief(kernel)} is not a Kernel. Give one such as `prog.kernels['add']`.")
     program = kernel.program
-    session = (program._sessions() if device is None else resolve(device))[0]
-    return examine(session, program._source, program._signatures(kernel.name, (session,))[0])
+    session = (program.build.sessions() if device is None else resolve(device))[0]
+    return examine(session, program.build.signatures(kernel.name, (session,))[0])
 
 
-def examine(session: Session, source: Source, signature: Signature, step: Step | None = None) -> Inspection:
+def examine(session: Session, signature: Signature, step: Step | None = None) -> Inspection:
     """`step` is the launch, if there is one."""
-    device, info = session.device, cl.kernel_work_group_info
+    device, source, info = session.device, signature.source, cl.kernel_work_group_info
     kernel = driver.binary(session, source).kernel(signature.name)
     private = kernel.get_work_group_info(info.PRIVATE_MEM_SIZE, device.cl)
     return Inspection(

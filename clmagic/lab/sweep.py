@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
-from clmagic.api.launch import Launch, announce
+from clmagic.api.launch import Launch, bind_arguments
 from clmagic.api.program import Kernel
 from clmagic.binding.options import positive
 from clmagic.display.blocks import Block, line, results_table
@@ -77,7 +77,7 @@ class Sweep(Result):
             for point in points
         ]
 
-    def _contests(self) -> list[tuple[str, str, bool]]:
+    def contests(self) -> list[tuple[str, str, bool]]:
         """Each kernel against each baseline, and whether the kernel was timed with transfers."""
         baselines = [name for name, points in self.curves.items() if points[0].device is None]
         return [
@@ -98,7 +98,7 @@ class Sweep(Result):
             cells = [times[index] if index < len(times) else None for times in columns.values()]
             rows.append([f"{size:,}", *(text.seconds(times.median) if times else "" for times in cells)])
         notes = []
-        for name, baseline, has_transfers in self._contests():
+        for name, baseline, has_transfers in self.contests():
             ways = {"alone": False} | ({"with transfers": True} if has_transfers else {})
             starts = {way: self.crossover(name, baseline, transfers=value) for way, value in ways.items()}
             fates = [
@@ -214,11 +214,8 @@ def _time_kernel(
     launch = launcher.over(size) if isinstance(launcher, Kernel) else launcher(size)
     if not isinstance(launch, Launch):
         raise LaunchError(f"Its function gave {text.brief(launch)}. Return a Launch, such as `kernel.over(n)`.")
-    if session:
-        launch = Launch(launch.kernel, launch._geometry, launch._options, session)
-    trial = benchmark.Trial(launch._prepare(positional, named))
-    run, _ = announce(trial.job, time.perf_counter(), None, record=False)
-    result = trial.measure(wanted)
+    run = benchmark.measure(bind_arguments(launch, positional, named, session and (session,)), wanted)
+    result = run.benchmark
     where = " + ".join(device.label for device in run.devices)
     return Point(result.samples, size, where, result.with_transfers, result.clock)
 

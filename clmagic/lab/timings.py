@@ -12,7 +12,7 @@ from clmagic.display.blocks import Block, fold, line, results_table
 from clmagic.display.code import scrolling
 from clmagic.display.document import Result
 from clmagic.errors import LaunchError
-from clmagic.execute.run import Deferred, Run, Subject, history
+from clmagic.execute.run import DeferredRun, LaunchInfo, Run, history
 from clmagic.measure.benchmark import Benchmark
 from clmagic.measure.times import (
     FEW,
@@ -29,20 +29,20 @@ _DIFF_LINES = 120
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Version(Times):
-    """The kernel times of one source, range, device and label. `benchmark` is the latest, if there was one.
+    """The kernel times of one source, range, device, label and set of steering scalars. `benchmark` is the latest, if there was one.
 
-    `first` is the earliest version that worked on as much data, and None for that version itself.
+    `first` is the earliest version that did the same work, and None for that version itself.
     """
 
     number: int
     label: str | None
     benchmark: Benchmark | None
     first: Version | None
-    _subject: Subject
+    info: LaunchInfo
 
     @property
     def name(self) -> str:
-        return ", ".join(self._subject.kernels)
+        return ", ".join(self.info.kernels)
 
     @property
     def speedup(self) -> float:
@@ -53,10 +53,10 @@ class Version(Times):
         return self.first is not None and within_noise(self, self.first)
 
     @property
-    def _where(self) -> str:
-        return " + ".join(device.label for device in self._subject.devices)
+    def where(self) -> str:
+        return " + ".join(device.label for device in self.info.devices)
 
-    def _verdict(self) -> str:
+    def verdict(self) -> str:
         if self.first is None:
             return "baseline"
         if self.within_noise:
@@ -65,12 +65,13 @@ class Version(Times):
         factor, way = (self.speedup, "faster") if self.speedup > 1 else (ratio(1, self.speedup), "slower")
         return f"{rough}{text.figure(factor)}× {way}"
 
-    def _lines(self) -> list[str]:
+    def lines(self) -> list[str]:
         """What a diff compares: how it was built and launched, then the source and its headers."""
-        subject, source = self._subject, self._subject.source
-        launch = f"-k {','.join(subject.kernels)} -g {text.extent(subject.global_size)}"
-        launch += f" -l {text.extent(subject.local_size)}" if subject.local_size else ""
-        launch += f" -r {subject.repeat}" if subject.repeat > 1 else ""
+        info, source = self.info, self.info.sources[0]
+        launch = f"-k {','.join(info.kernels)} -g {text.extent(info.global_size)}"
+        launch += f" -l {text.extent(info.local_size)}" if info.local_size else ""
+        launch += f" -r {info.repeat}" if info.repeat > 1 else ""
+        launch += "".join(f" -a {name}={value}" for name, value in info.scalars.items())
         code = [line for file in source.files for line in file.text.strip("\n").split("\n")]
         return [" ".join(["//", launch, *source.options]), *source.preamble, *code]
 
@@ -81,21 +82,24 @@ class Version(Times):
 class Timings(Result):
     """`versions` are in the order in which they first ran."""
 
-    def __init__(self, measured: Iterable[Run | Benchmark]) -> None:
+    def __init__(self, measured: Iterable[Run | Benchmark], *, related: bool = False) -> None:
+        """Kernels are `related` if the user has said so, by naming them."""
         groups: dict[object, list[Run | Benchmark]] = {}
         for each in measured:
-            subject = each._subject
-            what = subject.kernels, subject.source.digest, subject.global_size, subject.local_size, _workload(subject)
-            groups.setdefault((what, subject.devices, each.label), []).append(each)
+            info = each.info
+            what = info.kernels, info.sources[0].digest, info.global_size, info.local_size, info.workload, info.repeat
+            groups.setdefault((what, info.devices, each.label, *info.scalars.items()), []).append(each)
         self.versions: list[Version] = []
-        firsts: dict[object, Version] = {}
+        baselines: list[Version] = []
         for number, group in enumerate(groups.values(), 1):
-            subject, benchmarks = group[0]._subject, [each for each in group if isinstance(each, Benchmark)]
+            group = [each for each in group if not each.info.instrumented] or group
+            info, benchmarks = group[0].info, [each for each in group if isinstance(each, Benchmark)]
             latest = benchmarks[-1] if benchmarks else None
             samples = latest.samples if latest else _kernel_times([each for each in group if isinstance(each, Run)])
-            version = Version(samples, number, group[0].label, latest, firsts.get(_workload(subject)), subject)
-            firsts.setdefault(_workload(subject), version)
-            self.versions.append(version)
+            info = info._replace(instrumented=False) if getattr(group[-1], "tuning", None) else info
+            first = next((old for old in baselines if _same_work(old.info, info, related)), None)
+            self.versions.append(Version(samples, number, group[0].label, latest, first, info))
+            baselines += [] if first else self.versions[-1:]
 
     def records(self) -> list[dict[str, Any]]:
         """One for each version."""
@@ -104,7 +108,7 @@ class Timings(Result):
                 "version": version.number,
                 "kernel": version.name,
                 "label": version.label,
-                "device": version._where,
+                "device": version.where,
                 **time_fields(version),
                 "baseline": (version.first or version).number,
                 "speedup": version.speedup,
@@ -113,30 +117,34 @@ class Timings(Result):
             for version in self.versions
         ]
 
-    def _shown(self) -> list[Version]:
+    def shown_versions(self) -> list[Version]:
         """The latest versions, and those that they are compared with."""
         latest = self.versions[-SHOWN:]
         return [v for v in self.versions if v in latest or any(v is other.first for other in latest)]
 
     def _report(self) -> tuple[str, list[Block]]:
-        shown = self._shown()
-        workloads = len({_workload(version._subject) for version in shown})
+        shown = self.shown_versions()
+        baselines = sum(version.first is None for version in shown)
+        sizes, scalars = ({repr(what(version.info)) for version in shown} for what in (lambda i: i.workload[0], lambda i: i.scalars))
         columns = {
             "#": [str(version.number) for version in shown],
             "version": [version.label or version.name for version in shown],
-            "device": [version._where for version in shown],
-            "largest array": [text.size(version._subject.largest) if workloads > 1 else "" for version in shown],
-            "kernel time": [median_and_spread(version) for version in shown],
+            "device": [version.where for version in shown],
+            "largest array": [text.size(version.info.workload[0]) if len(sizes) > 1 else "" for version in shown],
+            "scalars": [_scalars(version.info) if len(scalars) > 1 else "" for version in shown],
+            "kernel time": [median_and_spread(version) + ", checked" * version.info.instrumented for version in shown],
             "samples": [f"{len(version.samples):,}" for version in shown],
             "rate": [_rate(version.benchmark) for version in shown],
             "against the first": [
-                version._verdict() + (f" (#{version.first.number})" if workloads > 1 and version.first else "")
+                version.verdict() + (f" (#{version.first.number})" if baselines > 1 and version.first else "")
                 for version in shown
             ],
         }
         notes = [f"On {columns.pop('device')[0]}."] if len(set(columns["device"])) == 1 else []
-        if workloads > 1:
-            notes.append("Only versions with the same largest array and number of steps are compared.")
+        if baselines > 1:
+            notes.append("Only versions that do the same work are compared: the same largest array, steps and scalars.")
+        if any(version.info.instrumented for version in shown):
+            notes.append("A checked build is slower, so its time is never compared with a plain one. Run it again, or add `--bench`.")
         if any(len(version.samples) < FEW for version in shown):
             notes.append("A run or two give a rough time and no spread: add `--bench` for both.")
         if any(version.benchmark and version.benchmark.clock == "wall" for version in shown):
@@ -144,18 +152,27 @@ class Timings(Result):
         if hidden := len(self.versions) - len(shown):
             notes.append(f"{text.count(hidden, 'older version')} left out. Name kernels to see fewer at once.")
         rows = list(zip(*([head, *cells] for head, cells in columns.items() if any(cells)), strict=True))
-        names = dict.fromkeys(name for version in shown for name in version._subject.kernels)
+        names = dict.fromkeys(name for version in shown for name in version.info.kernels)
         return f"Timings of {text.names(names)}", [results_table(rows), *map(line, notes), *_diffs(shown)]
 
 
-def _workload(subject: Subject) -> tuple[int, int]:
+def _same_work(one: LaunchInfo, other: LaunchInfo, related: bool) -> bool:
     """The range says nothing of it, since a tiled kernel does the same work with fewer work-items."""
-    return subject.largest, subject.repeat
+    mine, theirs = one.scalars, other.scalars
+    return (
+        (one.workload[0], one.repeat, one.instrumented) == (other.workload[0], other.repeat, other.instrumented)
+        and (related or one.kernels == other.kernels or one.workload == other.workload)
+        and all(mine[name] == theirs[name] for name in mine.keys() & theirs.keys())
+    )
+
+
+def _scalars(info: LaunchInfo) -> str:
+    return ", ".join(f"{name}={value}" for name, value in info.scalars.items())
 
 
 def _kernel_times(runs: Sequence[Run]) -> tuple[float, ...]:
     """A search has timed its winner well. A guarded run meets cold memory, so it is the last resort."""
-    if tuning := getattr(runs[-1], "tuning", None):
+    if tuning := runs[-1].tuning:
         return tuple(tuning.best.times.samples)
     direct = [run for run in runs if not run.guarded]
     return tuple(run.kernel for run in (direct if len(direct) >= FEW else runs))
@@ -168,13 +185,13 @@ def _rate(benchmark: Benchmark | None) -> str:
 
 
 def _diffs(versions: Sequence[Version]) -> list[Block]:
-    """Each version against the one before it: of the same kernel if there is one, else on as much data."""
+    """Each version against the one before it: of the same kernel if there is one, else with the same baseline."""
     folds = []
     for index, new in enumerate(versions):
         earlier = [old for old in versions[:index] if old.name == new.name] or [
-            old for old in versions[:index] if _workload(old._subject) == _workload(new._subject)
+            old for old in versions[:index] if new.first and new.first in (old, old.first)
         ]
-        lines = list(difflib.unified_diff(earlier[-1]._lines(), new._lines(), n=2, lineterm=""))[2:] if earlier else []
+        lines = list(difflib.unified_diff(earlier[-1].lines(), new.lines(), n=2, lineterm=""))[2:] if earlier else []
         if lines:
             added, removed = (sum(line[0] == sign for line in lines) for sign in "+-")
             body = ["…" if line.startswith("@@") else line for line in lines[1 : _DIFF_LINES + 1]]
@@ -186,17 +203,18 @@ def _diffs(versions: Sequence[Version]) -> list[Block]:
 
 def timed(runs: Iterable[Run | Benchmark]) -> list[Run | Benchmark]:
     """The runs that were on a device and not found wrong, with each benchmark in place of its run."""
-    ended = [
-        run for run in runs if not isinstance(run, Deferred) or (run._future.done() and not run._future.exception())
+    found = [
+        run if isinstance(run, Benchmark) else run.benchmark or run
+        for run in runs
+        if isinstance(run, Benchmark) or not (run.mismatched or run.sampled or (isinstance(run, DeferredRun) and not run.has_run))
     ]
-    found = [getattr(run, "benchmark", None) or run for run in ended if not getattr(run, "mismatched", False)]
-    return [each for each in found if not each._subject.checked and 0 not in each._subject.global_size]
+    return [each for each in found if not each.info.simulated and each.info.repeat and 0 not in each.info.global_size]
 
 
 def timings(*kernels: str) -> Timings:
     """The history's runs of these kernels, or of all, compared across edits and devices. A label also selects."""
     found = timed(list(history))
-    known = dict.fromkeys(name for each in found for name in (*each._subject.kernels, each.label) if name)
+    known = dict.fromkeys(name for each in found for name in (*each.info.kernels, each.label) if name)
     if not found:
         raise LaunchError("No kernel has been timed yet. Run a cell with `-g`, and add `--bench` for a spread.")
     for name in kernels:
@@ -205,4 +223,5 @@ def timings(*kernels: str) -> Timings:
                 f"The history has no run of {text.brief(name)}; it has {text.names(known)}."
                 f"{text.near(str(name), known)}"
             )
-    return Timings(each for each in found if not kernels or {*each._subject.kernels, each.label} & {*kernels})
+    chosen = [each for each in found if not kernels or {*each.info.kernels, each.label} & {*kernels}]
+    return Timings(chosen, related=bool(kernels))

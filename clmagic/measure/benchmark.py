@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from clmagic.binding.job import Job
+from clmagic.binding.request import Binding
 from clmagic.binding.options import positive
 from clmagic.display.blocks import Block, line, results_table
 from clmagic.display.document import Result
 from clmagic.errors import LaunchError
-from clmagic.execute.run import Run, Subject
-from clmagic.guard import dispatch
+from clmagic.execute.run import LaunchInfo, Run
+from clmagic.binding.arrays import NumpyArgument
+from clmagic.guard.launch import GuardedLaunch
 from clmagic.measure import ceilings, copies
 from clmagic.measure.ceilings import Ceilings
 from clmagic.measure.stopwatch import Stopwatch, read_clocks, repeat
@@ -60,16 +61,16 @@ class Benchmark(Result, Times):
     bytes: float | None
     ceilings: Ceilings | None
     label: str | None
-    _subject: Subject
+    info: LaunchInfo
     _doubt: str
 
     @property
     def name(self) -> str:
-        return ", ".join(self._subject.kernels)
+        return ", ".join(self.info.kernels)
 
     @property
     def device(self) -> Device:
-        return self._subject.devices[0]
+        return self.info.devices[0]
 
     @property
     def flops_per_second(self) -> float | None:
@@ -86,7 +87,7 @@ class Benchmark(Result, Times):
 
     def _report(self) -> tuple[str, list[Block]]:
         how = f"median of {len(self.samples):,}, by {'the wall clock' if self._doubt else 'device events'}"
-        rows = [["kernel", median_and_spread(self), f"{how}, on {' + '.join(d.label for d in self._subject.devices)}"]]
+        rows = [["kernel", median_and_spread(self), f"{how}, on {' + '.join(d.label for d in self.info.devices)}"]]
         if calls := self.with_transfers:
             rows.append(["with transfers", median_and_spread(calls), f"median of {len(calls.samples):,}, whole calls"])
         top = self.ceilings
@@ -119,66 +120,48 @@ def _share(value: float, ceiling: float, unit: str) -> str:
     return f"{percent(value / ceiling)} of the measured ceiling, {rate(ceiling, unit)}"
 
 
-class Measured(Run):
-    """A Run in the history, with the `benchmark` and the `tuning` that came with it. Either may be None.
+def measure(
+    binding: Binding,
+    wanted: Aims,
+    launch: Callable[[Binding], Run] = lambda copied: GuardedLaunch(copied).call(copied, time.perf_counter()),
+) -> Run:
+    """Have `launch` run `binding` once on copies, then time its plain build. The Run has the `benchmark`.
 
-    It is `mismatched` if its results were not as expected, so that its time is no achievement.
+    That first launch makes the timing safe: every sample starts from the same state as it did.
     """
-
-    __slots__ = ("benchmark", "mismatched", "tuning")
-
-    def __init__(
-        self, run: Run, benchmark: Benchmark | None = None, tuning: Any = None, mismatched: bool = False
-    ) -> None:
-        for name in Run.__slots__:
-            setattr(self, name, getattr(run, name))
-        self.benchmark, self.tuning, self.mismatched = benchmark, tuning, mismatched
-
-
-class Trial:
-    """A launch, as its arrays stand now. Once `job` has run, under the guard if that applies, `measure` is safe:
-    every sample starts from the same state as that run did.
-    """
-
-    def __init__(self, job: Job) -> None:
-        if job.is_empty:
-            raise LaunchError("The global size is 0, so there is nothing to time. Give at least one work-item.")
-        self._all_numpy = all(entry.layout is not None and entry.storage is None for entry in job.entries)
-        self.job = copies.on_copies(job, outputs=False)
-        self._timed = copies.on_copies(self.job)
-        self._arrays = copies.contents(self._timed)
-
-    def measure(self, wanted: Aims) -> Benchmark:
-        job = self._timed
-        with Stopwatch(job.plan, self._arrays, job.sessions).timing(job.plan) as lap:
-            first = lap()  # a driver may compile here
-            repeat(lap, _WARM_UP * wanted.budget - min(first.events, first.wall), 0)
-            samples, doubt = read_clocks(repeat(lap, _KERNELS * wanted.budget, FEW), job.plan)
-        calls = self._whole_calls(_CALLS * wanted.budget, min(samples) > wanted.budget) if self._all_numpy else None
-        top = None
-        if (wanted.flops or wanted.bytes) and len(job.sessions) == 1 and job.sessions[0].device.kind != "simulator":
-            types = {param._ctype.leaf.name for call in job.calls for param in call.signature.params}
-            top = ceilings.of(job.sessions[0], "double" if "double" in types else "float")
-        subject = job.subject()._replace(checked=False)
-        clock = "wall" if doubt else "events"
-        return Benchmark(samples, clock, calls, wanted.flops, wanted.bytes, top, job.options.label, subject, doubt)
-
-    def _whole_calls(self, seconds: float, is_slow: bool) -> Times:
-        direct = dataclasses.replace(self._timed.options, guard="never", timeout=None, check=False)
-        job = dataclasses.replace(self._timed, options=direct)
-
-        def call() -> float:
-            _reset(job, self._arrays)
-            return dispatch.run(job, time.perf_counter(), record=False)[0].wall
-
-        if not is_slow:
-            call()  # fills the pools
-        return Times(tuple(repeat(call, seconds, 1 if is_slow else FEW)))
+    if not binding.plan.running:
+        raise LaunchError("The launch has no work-items or no steps, so there is nothing to time. Give at least one.")
+    first = copies.on_copies(binding, outputs=False)
+    timed = copies.on_copies(first)
+    plan, sessions, arrays = timed.plan, timed.sessions, copies.contents(timed)
+    run = launch(first)
+    with Stopwatch(plan, arrays, sessions).timing(plan) as lap:
+        cold = lap()  # a driver may compile here
+        repeat(lap, _WARM_UP * wanted.budget - min(cold.events, cold.wall), 0)
+        samples, doubt = read_clocks(repeat(lap, _KERNELS * wanted.budget, FEW), plan)
+    calls = top = None
+    if all(type(each) is NumpyArgument for each in binding.arrays):
+        calls = _whole_calls(timed, arrays, _CALLS * wanted.budget, min(samples) > wanted.budget)
+    if (wanted.flops or wanted.bytes) and len(sessions) == 1 and sessions[0].device.kind != "simulator":
+        types = {param.ctype.leaf.name for call in timed.calls for param in call.signature.params}
+        top = ceilings.of(sessions[0], "double" if "double" in types else "float")
+    info = run.info._replace(simulated=False, instrumented=False)
+    run.benchmark = Benchmark(samples, "wall" if doubt else "events", calls, *wanted[:2], top, run.label, info, doubt)
+    return run
 
 
-def _reset(job: Job, arrays: Sequence[np.ndarray]) -> None:
-    for entry, data in zip(job.entries, arrays, strict=True):
-        if entry.returns:
-            operand = entry.operand()
-            operand.commit(data)
-            operand.finish()
+def _whole_calls(copied: Binding, arrays: Sequence[np.ndarray], seconds: float, is_slow: bool) -> Times:
+    plain = dataclasses.replace(copied.options, guard="never", timeout=None, check=False)
+    launch = GuardedLaunch(dataclasses.replace(copied, options=plain))
+
+    def call() -> float:
+        for each, data in zip(copied.arrays, arrays, strict=True):
+            if each.returns:
+                operand = each.operand()
+                operand.commit(data)
+                operand.finish()
+        return launch.first(copied, time.perf_counter()).wall
+
+    if not is_slow:
+        call()  # fills the pools
+    return Times(tuple(repeat(call, seconds, 1 if is_slow else FEW)))

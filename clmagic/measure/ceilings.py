@@ -72,7 +72,7 @@ def _bandwidth(session: Session) -> float:
     args = tuple(Arg(name, "array", index) for index, name in enumerate("abc"))
     source, group = load(_STREAMS), (min(256, 1 << device.max_group_size.bit_length() - 1),)
     plans = {
-        streams: Plan(slots, (Step(source, kernel, (nbytes // 16,), group, None, args),))
+        streams: Plan(slots, (Step((source,), kernel, (nbytes // 16,), group, None, args),))
         for kernel, streams in (("add", 3), ("accumulate", 4))
     }
     arrays = [host.aligned(nbytes) for _ in slots]
@@ -104,7 +104,7 @@ def _arithmetic(session: Session, precision: str) -> float:
     def plan(rounds: int) -> Plan:
         args = Arg("out", "array", 0), Arg("rounds", "value", struct.pack("=i", rounds))
         slot = Slot("out", items * itemsize, itemsize, itemsize, written=True)
-        return Plan((slot,), (Step(source, "chains", (items,), (group,), None, args),))
+        return Plan((slot,), (Step((source,), "chains", (items,), (group,), None, args),))
 
     watch = Stopwatch(plan(1), [host.aligned(items * itemsize)], [session])
     rounds = 64

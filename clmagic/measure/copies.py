@@ -1,73 +1,76 @@
-"""Jobs that work on copies, so that measuring changes none of the user's arrays."""
+"""Bindings that work on copies, so that measuring changes none of the user's arrays."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
+from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import pyopencl as cl
 
 from clmagic.binding import foreign
-from clmagic.binding.arrays import Entry, Fresh
-from clmagic.binding.job import Job
+from clmagic.binding.arrays import ArrayArgument, ClArrayArgument, NewArray, NumpyArgument
 from clmagic.binding.layouts import Layout
+from clmagic.binding.request import Binding
 from clmagic.errors import BindingError
 from clmagic.memory import host
-from clmagic.runtime.session import Session
 
 
-def on_copies(job: Job, *, outputs: bool = True) -> Job:
-    """The same launch on plain NumPy arrays: each entry's `array` has its result afterwards, and its `value`
-    is still the user's. Without `outputs`, the new arrays of `-o` are not copied, and so receive results.
+def on_copies(binding: Binding, *, outputs: bool = True) -> Binding:
+    """The same launch on plain NumPy arrays: each one's `array` has its result afterwards, and its `value` is
+    still the user's. Without `outputs`, the new arrays of `-o` are not copied, and so receive results.
     """
-    new = [] if outputs else [v.array for call in job.calls for v in call.values.values() if isinstance(v, Fresh)]
-    entries = [
-        entry if any(np.may_share_memory(entry.array, array) for array in new) else _stand_in(entry, job.sessions[0])
-        for entry in job.entries
+    given = [] if outputs else [value for call in binding.calls for value in call.values.values()]
+    new = [value.array for value in given if isinstance(value, NewArray)]
+    arrays = [
+        each
+        if isinstance(each, NumpyArgument) and any(np.may_share_memory(each.array, array) for array in new)
+        else _stand_in(each)
+        for each in binding.arrays
     ]
-    return dataclasses.replace(job, entries=entries, balancer=None)
+    return dataclasses.replace(binding, arrays=list(arrays), balancer=None)
 
 
-def contents(job: Job) -> list[np.ndarray]:
-    """The bytes that the kernels would find in each slot of a job `on_copies`, safe from its running."""
-    return [entry.operand().peek().copy() if entry.returns else entry.operand().peek() for entry in job.entries]
+def arrays_of(copied: Binding) -> Sequence[NumpyArgument]:
+    """Of a binding `on_copies`."""
+    return cast(Sequence[NumpyArgument], copied.arrays)
 
 
-def _stand_in(entry: Entry, session: Session) -> Entry:
-    twin = copy.copy(entry)
-    twin.storage = twin.memory = None
-    if entry.layout is None:
-        twin.array = _download(entry, session)
-        twin.layout = Layout(twin.array, twin.array.dtype)
-        return twin
-    values = entry.array
-    if entry.storage is not None:
-        values = entry.storage.peek()
-    elif not entry.returns:
-        return entry
-    if entry.returns:
-        values, original = host.zeros(values.shape, values.dtype), values
-        if not entry.blank:
-            values[...] = original
-    twin.array, twin.layout = values, entry.layout.of(values)
+def contents(copied: Binding) -> list[np.ndarray]:
+    """The bytes that the kernels would find in each slot of a binding `on_copies`, safe from its running."""
+    return [each.operand().peek().copy() if each.returns else each.operand().peek() for each in copied.arrays]
+
+
+def _stand_in(original: ArrayArgument) -> NumpyArgument:
+    if not isinstance(original, NumpyArgument):
+        values = _download(original)
+        layout = Layout(values, values.dtype)
+    elif not original.returns and not isinstance(original, ClArrayArgument):
+        return original
+    else:
+        values = original.values()
+        if original.returns:
+            values, theirs = host.zeros(values.shape, values.dtype), values
+            if not original.blank:
+                values[...] = theirs
+        layout = original.layout.of(values)
+    twin = NumpyArgument(original.name, original.value, original.written, original.private, values)
+    twin.layout, twin.blank, twin.per_item = layout, original.blank, original.per_item
+    twin.itemsize, twin.align = original.itemsize, original.align
     return twin
 
 
-def _download(entry: Entry, session: Session) -> np.ndarray:
-    value = entry.value
-    if isinstance(value, cl.Image):
+def _download(original: ArrayArgument) -> np.ndarray:
+    if original.is_pyopencl_image:
         raise BindingError(
-            f"`{entry.name}` is a pyopencl Image, which cannot be copied for measuring. "
+            f"`{original.name}` is a pyopencl Image, which cannot be copied for measuring. "
             "Pass a NumPy array or a clmagic.Image."
         )
-    array = host.zeros(value.shape, value.dtype) if foreign.is_array(value) else host.aligned(value.size)
-    session.drain()
     try:
-        if array.size:
-            cl.enqueue_copy(session.queue, array, entry.memory)
+        data = original.operand().peek()
     except cl.Error as error:
         raise BindingError(
-            f"`{entry.name}` cannot be copied for measuring ({error}). Pass a buffer that the host may read."
+            f"`{original.name}` cannot be copied for measuring ({error}). Pass a buffer that the host may read."
         ) from None
-    return array
+    return data.view(original.value.dtype).reshape(original.value.shape) if foreign.is_array(original.value) else data

@@ -12,9 +12,9 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic import text
-from clmagic.binding.binder import slot_of
-from clmagic.execute.kernels import Kernels
-from clmagic.execute.run import busy, measure
+from clmagic.runtime import opencl
+from clmagic.execute.prepared import PreparedLaunch
+from clmagic.execute.run import busy, spans_of
 from clmagic.memory.mirror import Mirror
 from clmagic.memory.pool import BufferPool
 from clmagic.plan.plan import Plan
@@ -50,8 +50,8 @@ class Stopwatch:
                 self._originals[session], self._buffers[session] = [], []
                 for slot, mirror in zip(plan.slots, self._mirrors, strict=True):
                     original = mirror.replica(session, slot.align).buffer
-                    with mirror.moving() as traffic:
-                        mirror.to_device(session, 0, mirror.size, traffic)
+                    with mirror.moving() as transfers:
+                        mirror.to_device(session, 0, mirror.size, transfers)
                     self._originals[session].append(original)
                     self._buffers[session].append(
                         session.own(BufferPool).take(mirror.size) if slot.written else original
@@ -60,25 +60,25 @@ class Stopwatch:
     @contextlib.contextmanager
     def timing(self, plan: Plan) -> Iterator[Callable[[], Lap]]:
         """A function that launches `plan` once. What the kernels print is dropped."""
-        work = plan.work_on(self._sessions)
+        work, devices = plan.work_on(self._sessions), [session.device for session in self._sessions]
         written = [index for index, slot in enumerate(plan.slots) if slot.written and slot.nbytes]
         read_back = [index for index in written if is_read(plan, index)]
 
         def lap() -> Lap:
             self._restore(plan, read_back)
             began = time.perf_counter()
-            entries = []
+            commands = []
             for session, part in work:
-                entries += kernels[session].enqueue(part)
-                session.work.flush()
-            for session in kernels:
+                commands += launch.enqueue(session, part, self._buffers[session])
+                session.flush()
+            for session in launch.kernels:
                 session.drain()
             wall = time.perf_counter() - began
-            started = entries[0].events[0].profile.start * 1e-9
-            return Lap(busy(measure(entries, self._sessions, began)), wall, started, began)
+            started = commands[0].events[0].profile.start * 1e-9
+            return Lap(busy(spans_of(commands, devices, began)), wall, started, began)
 
         with self._driving(), capture_stdout(Printed()) if plan.prints else contextlib.nullcontext():
-            kernels = {session: Kernels(plan, session, self._buffers[session]) for session in dict(work)}
+            launch = PreparedLaunch(plan, self._sessions)
             self._restore(plan, written)
             yield lap
 
@@ -86,7 +86,7 @@ class Stopwatch:
         for session in self._sessions:
             for index in slots:
                 source, target = self._originals[session][index], self._buffers[session][index]
-                session.last = cl._cl._enqueue_copy_buffer(session.work, source, target, plan.slots[index].nbytes)
+                session.last = opencl.copy_buffer(session.work, source, target, plan.slots[index].nbytes, 0, 0)
             session.drain()
 
     @contextlib.contextmanager
@@ -103,11 +103,7 @@ class Stopwatch:
 
 def is_read(plan: Plan, slot: int) -> bool:
     """What one launch leaves in the slot might change what the next one does."""
-    return slot in (plan.swap or ()) or any(
-        slot_of(arg) == slot and not step.source.scan.only_assigns(step.kernel, arg.name)
-        for step in plan.steps
-        for arg in step.args
-    )
+    return slot in (plan.swap or ()) or slot in plan.touched("reads_input")
 
 
 def repeat(once: Callable[[], T], seconds: float, least: int) -> list[T]:

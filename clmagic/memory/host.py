@@ -19,6 +19,7 @@ from clmagic.runtime.settings import settings
 PIN_FROM = 1 << 18  # below this, pinning costs more than it saves
 PINNED_POOL_LIMIT = 1 << 30
 _PIECE = 8 << 20
+_IN_PLACE = [cl.mem_flags.USE_HOST_PTR | access for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)]
 
 
 def copies(session: Session) -> bool:
@@ -28,6 +29,16 @@ def copies(session: Session) -> bool:
 
 def address(array: np.ndarray) -> int:
     return int(array.__array_interface__["data"][0])
+
+
+def wrap(array: np.ndarray, session: Session, align: int) -> cl.Buffer | None:
+    """A buffer that is a contiguous array's own memory, if the device can use that at this alignment."""
+    flags = array.flags
+    if not array.size or copies(session):
+        return None
+    if (align > array.dtype.alignment or not flags.aligned) and address(array) % align:
+        return None
+    return cl.Buffer(session.context, _IN_PLACE[flags.writeable], 0, array)
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from clmagic.runtime import opencl
 import itertools
 import math
 from dataclasses import dataclass
@@ -52,10 +53,10 @@ class ImageFormat:
             ) from None
 
     def fill(self, queue: cl.CommandQueue, image: cl.Image, buffer: cl.Buffer) -> cl.Event:
-        return cl._cl._enqueue_copy_buffer_to_image(queue, buffer, image, 0, (0,) * len(self.size), self.size)
+        return opencl.copy_buffer_to_image(queue, buffer, image, 0, (0,) * len(self.size), self.size)
 
     def empty(self, queue: cl.CommandQueue, image: cl.Image, buffer: cl.Buffer) -> cl.Event:
-        return cl._cl._enqueue_copy_image_to_buffer(queue, image, buffer, (0,) * len(self.size), self.size, 0)
+        return opencl.copy_image_to_buffer(queue, image, buffer, (0,) * len(self.size), self.size, 0)
 
 
 def check_normalized(dtype: np.dtype) -> None:

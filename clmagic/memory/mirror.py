@@ -11,14 +11,14 @@ import pyopencl as cl
 from clmagic.memory import host, ranges
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.ranges import Ranges
-from clmagic.memory.transfers import Traffic
+from clmagic.memory.transfers import Transfers
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
-from clmagic.runtime.settings import clock
+from clmagic.runtime.settings import changes
 
-_WRITABLE = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_WRITE
-_READ_ONLY = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
+_READY_LIMIT = 256
+_KEPT_REPLICAS = 3
 
 
 class Replica:
@@ -35,79 +35,83 @@ class Replica:
 class Mirror:
     """Every byte is current somewhere. `blank` says that all are zero, which a device can arrange itself.
 
-    A mirror that is `kept` outlives a launch, so prepared launches may rely on its state.
+    `ready` is the version of that record: a buffer for each use that needs no copy and changes nothing. Any change
+    empties it, which is how a prepared launch knows that it must look again.
     """
 
-    __slots__ = ("blank", "current", "data", "kept", "replicas", "size")
+    __slots__ = ("blank", "current", "data", "ready", "replicas", "size")
 
-    def __init__(self, data: np.ndarray, blank: bool = False, kept: bool = False) -> None:
-        self.kept = kept
+    def __init__(self, data: np.ndarray, blank: bool = False) -> None:
         self.data = data
         self.size = data.size
         self.blank = blank
         self.current: Ranges = ((0, self.size),) if self.size else ()
         self.replicas: dict[Session, Replica] = {}
+        self.ready: dict[object, cl.Buffer] = {}
 
-    def _changed(self) -> None:
-        if self.kept:
-            clock.replays.clear()
+    def mark_ready(self, use: object, session: Session, written: bool) -> None:
+        """Enter `use` in `ready`, if a kernel could run on `session` as things stand."""
+        replica = self.replicas.get(session)
+        if replica and replica.current == ((0, self.size),) and not (written and self.current):
+            if len(self.ready) >= _READY_LIMIT:
+                self.ready.clear()
+            if not written or not any([other.current for other in self.replicas.values() if other is not replica]):
+                self.ready[use] = replica.buffer
 
     def replica(self, session: Session, align: int = 1) -> Replica:
         if session not in self.replicas:
-            if self.size and not host.copies(session) and not host.address(self.data) % align:
-                flags = _WRITABLE if self.data.flags.writeable else _READ_ONLY
-                buffer = cl.Buffer(session.context, flags, 0, self.data)
+            if (buffer := host.wrap(self.data, session, align)) is not None:
                 self.replicas[session] = Replica(buffer, quirks.uses_host_pointer(session.device))
             else:
                 self.replicas[session] = Replica(session.own(BufferPool).take(self.size), False)
         return self.replicas[session]
 
-    def gather(self, session: Session, start: int, stop: int, traffic: Traffic) -> None:
+    def gather(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
         """Bring to the host what `session` lacks of a range and only other devices have."""
         if self.current != ((0, self.size),):
             for a, b in ranges.missing(self.replica(session).current, start, stop):
                 if ranges.missing(self.current, a, b):
-                    self.to_host(a, b, traffic)
-                    traffic.finish()
+                    self.to_host(a, b, transfers)
+                    transfers.finish()
 
-    def to_device(self, session: Session, start: int, stop: int, traffic: Traffic) -> None:
+    def to_device(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
         replica = self.replica(session)
         if gaps := ranges.missing(replica.current, start, stop):
-            self.gather(session, start, stop, traffic)
+            self.gather(session, start, stop, transfers)
             for a, b in () if replica.shared else gaps:
                 if self.blank:
-                    traffic.clear(session, replica.buffer, a, b - a)
+                    transfers.clear(session, replica.buffer, a, b - a)
                 else:
-                    traffic.upload(session, replica.buffer, a, self.data[a:b])
+                    transfers.upload(session, replica.buffer, a, self.data[a:b])
             replica.current = ranges.add(replica.current, start, stop)
-            self._changed()
+            self.ready.clear()
 
-    def to_host(self, start: int, stop: int, traffic: Traffic) -> None:
+    def to_host(self, start: int, stop: int, transfers: Transfers) -> None:
         def arrived() -> None:
             self.current = ranges.add(self.current, start, stop)
-            self._changed()
+            self.ready.clear()
 
         if gaps := ranges.missing(self.current, start, stop):
             for session, replica, a, b in self._holders(gaps):
                 if replica.shared:
-                    traffic.then(session.drain)
+                    transfers.then(session.drain)
                 else:
-                    traffic.download(session, replica.buffer, a, self.data[a:b])
-            traffic.then(arrived)
+                    transfers.download(session, replica.buffer, a, self.data[a:b])
+            transfers.then(arrived)
 
-    def store(self, session: Session, start: int, source: np.ndarray, traffic: Traffic) -> None:
+    def store(self, session: Session, start: int, source: np.ndarray, transfers: Transfers) -> None:
         """Replace a range with other host bytes, on the device alone."""
         if source.size:
-            traffic.upload(session, self.replica(session).buffer, start, source)
+            transfers.upload(session, self.replica(session).buffer, start, source)
             self.mark_written(session, start, start + source.size)
 
-    def fetch(self, start: int, out: np.ndarray, traffic: Traffic) -> None:
+    def fetch(self, start: int, out: np.ndarray, transfers: Transfers) -> None:
         """Copy a range into other host memory, from wherever it is current."""
         stop = start + out.size
         for a, b in ranges.within(self.current, start, stop):
             out[a - start : b - start] = self.data[a:b]
         for session, replica, a, b in self._holders(ranges.missing(self.current, start, stop)):
-            traffic.download(session, replica.buffer, a, out[a - start : b - start])
+            transfers.download(session, replica.buffer, a, out[a - start : b - start])
 
     def _holders(self, gaps: Ranges) -> Iterable[tuple[Session, Replica, int, int]]:
         for session, replica in self.replicas.items():
@@ -125,7 +129,7 @@ class Mirror:
             changed |= self._differs(replica, change(replica.current, start, stop))
         self.blank = False
         if changed:
-            self._changed()
+            self.ready.clear()
 
     @staticmethod
     def _differs(side: Mirror | Replica, current: Ranges) -> bool:
@@ -134,14 +138,19 @@ class Mirror:
 
     def quiet(self, but: Session | None = None) -> None:
         """Wait for kernels that may be using the data."""
-        for session in self.replicas:
+        for session, replica in list(self.replicas.items()):
             if session is not but:
                 session.drain()
+                # Users may bring any number of queues, and each is a session.
+                is_spare = but and session.brought and len(self.replicas) > _KEPT_REPLICAS
+                if is_spare and not any([ranges.missing(self.current, *span) for span in replica.current]):
+                    del self.replicas[session]
+                    self.ready.clear()
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The host's bytes, current in the given range."""
-        with self.moving() as traffic:
-            self.to_host(start, self.size if stop is None else stop, traffic)
+        with self.moving() as transfers:
+            self.to_host(start, self.size if stop is None else stop, transfers)
         return self.data
 
     def overwrite(self, data: np.ndarray) -> None:
@@ -151,7 +160,7 @@ class Mirror:
 
     def retire(self) -> None:
         """Let go of the devices' copies, once no kernel uses them."""
-        self._changed()
+        self.ready.clear()
         for session in list(self.replicas):
             pooled = not self.replicas[session].shared
             session.keep_while_busy((self.replicas.pop(session).buffer, self.data))
@@ -159,14 +168,14 @@ class Mirror:
                 session.own(BufferPool).trim()
 
     @contextlib.contextmanager
-    def moving(self) -> Iterator[Traffic]:
+    def moving(self) -> Iterator[Transfers]:
         """For copies outside a launch. The block ends when they have."""
-        traffic = Traffic()
+        transfers = Transfers()
         try:
-            yield traffic
-            traffic.finish()
+            yield transfers
+            transfers.finish()
         except BaseException as error:
-            traffic.abandon(self)
+            transfers.abandon(self)
             if isinstance(error, cl.Error) and self.replicas:
                 raise next(reversed(self.replicas)).explain(error) from None
             raise

@@ -1,101 +1,176 @@
-"""An array's part in one launch."""
+"""An array's part in one launch: the buffer that the kernel gets, and the copies before and after."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyopencl as cl
 
 from clmagic.memory import host
 from clmagic.memory.mirror import Mirror
-from clmagic.memory.transfers import Traffic
+from clmagic.memory.pool import BufferPool
+from clmagic.memory.transfers import Transfers
+from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
 
 
 class Operand:
-    """The kernel works on `mirror`. `source` is copied into it before, and `sink` out of it after.
+    """Ranges are in bytes. `sink` is host memory that receives the results, if any does.
 
-    The callbacks in `after` run when the launch has succeeded.
+    It is `resident` if the launch may go on after its call has returned. The callbacks in `after` run when
+    the launch has succeeded.
     """
 
-    __slots__ = ("after", "mirror", "sink", "source")
-
-    def __init__(self, mirror: Mirror, source: np.ndarray | None = None, sink: np.ndarray | None = None) -> None:
-        self.mirror = mirror
-        self.source = source
-        self.sink = sink
-        self.after: list[Callable[[], None]] = []
-
-    @classmethod
-    def on(cls, data: np.ndarray, written: bool, blank: bool = False) -> Operand:
-        """Work on these host bytes, in place where the device can."""
-        return cls(Mirror(data, blank), None, data if written else None)
-
-    @classmethod
-    def copy_of(cls, data: np.ndarray) -> Operand:
-        """Work on a scratch copy of these host bytes."""
-        return cls(Mirror(host.aligned(data.size)), data)
-
-    @property
-    def resident(self) -> bool:
-        """The launch may go on after its call has returned."""
-        return self.mirror.kept and self.sink is None
+    sink: np.ndarray | None = None
+    resident = False
+    after: Sequence[Callable[[], None]] = ()
 
     def buffer(self, session: Session, align: int) -> cl.MemoryObject:
-        return self.mirror.replica(session, align).buffer
+        raise NotImplementedError
+
+    def lasts_on(self, session: Session) -> bool:
+        """What a kernel writes to the buffer is a change to the user's array, with no copy-out."""
+        return True
 
     def quiet(self, but: Session | None) -> None:
-        self.mirror.quiet(but)
+        """Wait for other sessions' kernels that use the array."""
 
-    def gather(self, session: Session, start: int, stop: int, traffic: Traffic) -> None:
-        if self.source is None:
-            self.mirror.gather(session, start, stop, traffic)
+    def gather(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
+        """Bring to the host what only other devices have."""
 
-    def copy_in(self, session: Session, start: int, stop: int, traffic: Traffic) -> None:
-        if self.source is None:
-            self.mirror.to_device(session, start, stop, traffic)
-        else:
-            self.mirror.store(session, start, self.source[start:stop], traffic)
+    def copy_in(self, session: Session, start: int, stop: int, transfers: Transfers) -> None: ...
 
-    def mark_written(self, session: Session, start: int, stop: int) -> None:
-        self.mirror.mark_written(session, start, stop)
+    def mark_written(self, session: Session, start: int, stop: int) -> None: ...
 
-    def copy_out(self, start: int, stop: int, traffic: Traffic, eager: bool = False) -> None:
+    def copy_out(self, session: Session, start: int, stop: int, transfers: Transfers, eager: bool = False) -> None:
         """An `eager` copy also brings home an array that could have stayed on the device."""
-        if self.sink is self.mirror.data or (eager and self.resident and self.source is None):
-            self.mirror.to_host(start, stop, traffic)
-        elif self.sink is not None:
-            self.mirror.fetch(start, self.sink[start:stop], traffic)
 
     def peek(self) -> np.ndarray:
         """The bytes that the kernel would see."""
-        return self.mirror.read() if self.source is None else self.source
+        raise NotImplementedError
 
     def commit(self, result: np.ndarray | None) -> None:
         """Stand in for a launch that ran elsewhere on the bytes of `peek`. None if it did not write them."""
-        if self.mirror.kept and (newest := self.source if result is None else result) is not None:
-            self.mirror.overwrite(newest)
-        if result is not None and self.sink is not None:
-            host.copy(self.sink, result)
+        raise NotImplementedError
 
     def finish(self) -> None:
         for callback in self.after:
             callback()
 
 
-class Foreign(Operand):
-    """A pyopencl buffer or image of the user's: it is passed as it is."""
+class HostOperand(Operand):
+    """Contiguous host memory, used in place where the device can, unless it must be kept `apart` from the kernel.
 
-    __slots__ = ("memory",)
+    `blank` says that it is all zero, which a device can arrange itself.
+    """
 
-    def __init__(self, memory: cl.MemoryObject) -> None:
-        super().__init__(Mirror(np.empty(0, np.uint8)))
-        self.memory = memory
+    def __init__(self, array: np.ndarray, written: bool, blank: bool = False, apart: bool = False) -> None:
+        self._array, self._blank, self._apart = array, blank, apart
+        self._buffers: dict[Session, tuple[cl.Buffer, bool]] = {}  # and whether each is the array itself
+        if written:
+            self.sink = array
 
     def buffer(self, session: Session, align: int) -> cl.MemoryObject:
-        return self.memory
+        if session not in self._buffers:
+            buffer = None if self._apart else host.wrap(self._array, session, align)
+            if buffer is None:
+                self._buffers[session] = session.own(BufferPool).take(self._array.nbytes), False
+            else:
+                self._buffers[session] = buffer, quirks.uses_host_pointer(session.device)
+        return self._buffers[session][0]
 
-    def copy_in(self, session: Session, start: int, stop: int, traffic: Traffic) -> None:
-        if session.queue is not session.work:
-            session.wait(cl.enqueue_marker(session.queue))
+    def lasts_on(self, session: Session) -> bool:
+        return self.sink is not None and not self._blank and not host.copies(session)
+
+    def copy_in(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
+        buffer, in_place = self._buffers[session]
+        if in_place or start == stop:
+            return
+        if self._blank:
+            transfers.clear(session, buffer, start, stop - start)
+        else:
+            transfers.upload(session, buffer, start, self.peek()[start:stop])
+
+    def copy_out(self, session: Session, start: int, stop: int, transfers: Transfers, eager: bool = False) -> None:
+        buffer, in_place = self._buffers[session]
+        if self.sink is not None and not in_place and start < stop:
+            transfers.download(session, buffer, start, self.peek()[start:stop])
+
+    def peek(self) -> np.ndarray:
+        return host.as_bytes(self._array)
+
+    def commit(self, result: np.ndarray | None) -> None:
+        if result is not None and self.sink is not None:
+            host.copy(self.peek(), result)
+
+
+class MirrorOperand(Operand):
+    """A ClArray's device copy. `source` is copied into it before the kernel, and `sink` out of it after."""
+
+    def __init__(self, mirror: Mirror, source: np.ndarray | None, sink: np.ndarray | None) -> None:
+        self._mirror, self._source, self.sink = mirror, source, sink
+        self.resident = sink is None
+
+    def buffer(self, session: Session, align: int) -> cl.MemoryObject:
+        return self._mirror.replica(session, align).buffer
+
+    def quiet(self, but: Session | None) -> None:
+        self._mirror.quiet(but)
+
+    def gather(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
+        if self._source is None:
+            self._mirror.gather(session, start, stop, transfers)
+
+    def copy_in(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
+        if self._source is None:
+            self._mirror.to_device(session, start, stop, transfers)
+        else:
+            self._mirror.store(session, start, self._source[start:stop], transfers)
+
+    def mark_written(self, session: Session, start: int, stop: int) -> None:
+        self._mirror.mark_written(session, start, stop)
+
+    def copy_out(self, session: Session, start: int, stop: int, transfers: Transfers, eager: bool = False) -> None:
+        if self.sink is not None:
+            self._mirror.fetch(start, self.sink[start:stop], transfers)
+        elif eager and self._source is None:
+            self._mirror.to_host(start, stop, transfers)
+
+    def peek(self) -> np.ndarray:
+        return self._mirror.read() if self._source is None else self._source
+
+    def commit(self, result: np.ndarray | None) -> None:
+        if (newest := self._source if result is None else result) is not None:
+            self._mirror.overwrite(newest)
+        if result is not None and self.sink is not None:
+            host.copy(self.sink, result)
+
+
+class BufferOperand(Operand):
+    """A pyopencl buffer or image, which is passed as it is. None stands for an empty one."""
+
+    def __init__(self, memory: cl.MemoryObject | None, nbytes: int, session: Session) -> None:
+        self._memory, self._nbytes, self._session = memory, nbytes, session
+
+    def buffer(self, session: Session, align: int) -> cl.MemoryObject:
+        return self._memory
+
+    def copy_in(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
+        if session.share_queue() is not session.work:
+            session.wait_for_queue()
+
+    def peek(self) -> np.ndarray:
+        data = host.aligned(self._nbytes)
+        self._copy(data, self._memory)
+        return data
+
+    def commit(self, result: np.ndarray | None) -> None:
+        if result is not None:
+            self._copy(self._memory, result)
+
+    def _copy(self, target: object, source: object) -> None:
+        self._session.drain()
+        self._session.wait_for_queue()
+        if self._nbytes:
+            cl.enqueue_copy(self._session.work, target, source)

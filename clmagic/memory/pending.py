@@ -6,6 +6,7 @@ every other array, and pyopencl deadlocks when the event of such a copy is dropp
 
 from __future__ import annotations
 
+from clmagic.runtime import waiting
 import concurrent.futures
 import contextlib
 import threading
@@ -18,9 +19,9 @@ from clmagic import text
 from clmagic.errors import BindingError, LaunchError
 from clmagic.runtime.progress import notice
 from clmagic.runtime.session import is_done
-from clmagic.runtime.settings import clock
+from clmagic.runtime.settings import changes
 
-_by_event: dict[int, Task] = {}
+_by_event: dict[int, PendingWork] = {}
 _inside = threading.local()
 
 
@@ -31,24 +32,24 @@ def check_events(wait_for: object) -> list[cl.Event]:
     return list(events)
 
 
-class Task:
-    """Calls `work` after the `gates` and after the earlier tasks of the `lines`, then completes `event`."""
+class PendingWork:
+    """Calls `work` after the `gates` and after the earlier tasks of the `queues`, then completes `event`."""
 
     def __init__(
         self,
-        lines: Sequence[Line],
+        queues: Sequence[TransferQueue],
         work: Callable[[], Any],
         gates: Sequence[cl.Event] = (),
         event: cl.UserEvent | None = None,
     ) -> None:
         self.future: concurrent.futures.Future[Any] = concurrent.futures.Future()
         self._gates = list(gates)
-        self._earlier = [line.tasks[-1] for line in lines if line.tasks]
-        for line in lines:
-            line.tasks.append(self)
+        self._earlier = [queue.tasks[-1] for queue in queues if queue.tasks]
+        for queue in queues:
+            queue.tasks.append(self)
         if event is not None:
             _by_event[event.int_ptr] = self
-        clock.replays.clear()
+        changes.count += 1
         threading.Thread(target=self._run, args=(work, event), name="clmagic-transfer", daemon=True).start()
 
     @property
@@ -84,11 +85,11 @@ class Task:
             self.future.set_exception(failure)
 
 
-class Line:
+class TransferQueue:
     """The unfinished tasks of one array."""
 
     def __init__(self) -> None:
-        self.tasks: list[Task] = []
+        self.tasks: list[PendingWork] = []
 
     @property
     def held(self) -> bool:
@@ -101,22 +102,22 @@ class Line:
             if task.held:
                 if not past_held:
                     return
-                if concurrent.futures.wait([task.future], 2).not_done:
+                if not waiting.for_all([task.future], 2):
                     notice("Waiting for a transfer that waits for a user event. Complete that event, or interrupt.")
-            concurrent.futures.wait([task.future])
+            waiting.for_all([task.future])
             self.tasks.remove(task)
             task.future.result()
 
 
-def transfer(line: Line, work: Callable[[], None], context: cl.Context, blocking: bool, wait_for: object) -> cl.Event:
+def transfer(queue: TransferQueue, work: Callable[[], None], context: cl.Context, blocking: bool, wait_for: object) -> cl.Event:
     """Do `work` in its turn. The event completes when it is done."""
     gates, event = check_events(wait_for), cl.UserEvent(context)
     if blocking and not gates:
-        line.settle()
+        queue.settle()
         work()
         event.set_status(cl.command_execution_status.COMPLETE)
     else:
-        Task([line], work, gates, event)
+        PendingWork([queue], work, gates, event)
         if blocking:
-            line.settle()
+            queue.settle()
     return event

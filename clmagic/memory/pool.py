@@ -30,7 +30,7 @@ class BufferPool:
                 self._queue.finish()
             return buffer
         self._pool.free_held()
-        return cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, nbytes)
+        return cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
     def trim(self) -> None:
         if self.held > self.limit:

@@ -5,6 +5,8 @@ A driver does the same for pageable memory, but with one thread, at a fifth of t
 
 from __future__ import annotations
 
+from clmagic.runtime import waiting
+from clmagic.runtime import opencl
 import concurrent.futures
 import threading
 from collections.abc import Callable, Iterator
@@ -47,7 +49,7 @@ class Stager:
                 chunk = pair[len(mine) % 2, : piece.size]
                 chunk[:] = piece
                 with _enqueueing:
-                    mine.append(cl._cl._enqueue_write_buffer(queue, buffer, chunk, offset + start, None, False))
+                    mine.append(opencl.write_buffer(queue, buffer, chunk, offset + start, None, False))
                 events.append(mine[-1])
                 queue.flush()
             if mine:
@@ -71,7 +73,7 @@ class Stager:
                 piece = out[start : start + pair.shape[1]]
                 chunk = pair[turn % 2, : piece.size]
                 with _enqueueing:
-                    event = cl._cl._enqueue_read_buffer(queue, buffer, chunk, offset + start, None, False)
+                    event = opencl.read_buffer(queue, buffer, chunk, offset + start, None, False)
                 events.append(event)
                 coming.append((event, chunk, piece))
                 if len(coming) == 2:
@@ -87,7 +89,7 @@ class Stager:
         starts = iter(range(0, nbytes, size))
         pairs = list(self._chunks[: -(-nbytes // size), :, :size])
         mine = pairs.pop() if nbytes <= THREADS * CHUNK else None  # too brief for a progress bar, so lend a hand
-        with self._lock, Progress(label, nbytes) as progress:
+        with waiting.holding(self._lock), Progress(label, nbytes) as progress:
             jobs = []
             try:
                 for pair in pairs:

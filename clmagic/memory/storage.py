@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import operator
+import sys
 import threading
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -11,20 +15,32 @@ import pyopencl as cl
 from clmagic.errors import BindingError
 from clmagic.memory import host
 from clmagic.memory.mirror import Mirror
-from clmagic.memory.operand import Operand
-from clmagic.memory.pending import Line
+from clmagic.memory.operand import MirrorOperand
+from clmagic.memory.pending import TransferQueue
 from clmagic.memory.pool import give_back
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
-from clmagic.runtime.settings import clock
+from clmagic.runtime import waiting
 
 
 class Holder:
-    """What launches know of a ClArray. `_key` stands for it in prepared launches, without keeping it alive."""
+    """What launches know of a ClArray."""
 
     _storage: Storage
-    _key: object
     _normalized: bool | None = None  # of an Image
+
+
+def storage_of(array: Holder) -> Storage:
+    return array._storage
+
+
+def normalized_of(array: object) -> bool | None:
+    """An Image's flag; None for anything else."""
+    return array._normalized if isinstance(array, Holder) else None
+
+
+# A ClArray's `Mirror.ready`, at the speed of C. Anything else raises AttributeError.
+ready_buffers: Callable[[Any], dict[object, cl.Buffer]] = operator.attrgetter("_storage.mirror.ready")
 
 
 class Storage:
@@ -43,7 +59,8 @@ class Storage:
         self.behind = False  # a fast array that is not unified has newer values on the device
         self.lent: Session | None = None  # pyopencl code may change this session's copy at any time
         self.open_views = 0
-        self.line = Line()
+        self._kept_views: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []
+        self.transfers = TransferQueue()
         self._lock = threading.RLock()
 
     def __del__(self) -> None:
@@ -67,35 +84,35 @@ class Storage:
 
     def _new_mirror(self, blank: bool = False) -> Mirror:
         if self.unified:
-            return Mirror(host.as_bytes(self.array), blank, kept=True)
-        return Mirror(host.aligned(self.array.nbytes), kept=True)
+            return Mirror(host.as_bytes(self.array), blank)
+        return Mirror(host.aligned(self.array.nbytes))
 
     def _host_bytes(self) -> np.ndarray:
         return host.as_bytes(np.ascontiguousarray(self.array))
 
     def _reclaim(self) -> None:
         if self.lent and self.unified:
-            self.lent.wait(cl.enqueue_marker(self.lent.queue))
+            self.lent.wait_for_queue()
             self.mirror.mark_written(self.lent, 0, self.mirror.size)
 
     def _relend(self) -> None:
         if self.lent and self.unified:
-            with self.mirror.moving() as traffic:
-                self.mirror.to_device(self.lent, 0, self.mirror.size, traffic)
+            with self.mirror.moving() as transfers:
+                self.mirror.to_device(self.lent, 0, self.mirror.size, transfers)
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The host array. A fast one is current, at least in the given bytes."""
-        self.line.settle(past_held=False)
-        with self._lock:
+        self.transfers.settle(past_held=False)
+        with waiting.holding(self._lock):
             array = self.array
             if self.unified and not self.open_views:
                 self._reclaim()
                 self.mirror.read(start, stop)
             elif self.behind:
-                with self.mirror.moving() as traffic:
-                    self.mirror.fetch(0, host.as_bytes(array), traffic)
+                with self.mirror.moving() as transfers:
+                    self.mirror.fetch(0, host.as_bytes(array), transfers)
                 self.behind = False
-                clock.replays.clear()
+                self.mirror.ready.clear()
             return array
 
     def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
@@ -111,11 +128,12 @@ class Storage:
             self.mirror.mark_written(None, start, self.mirror.size if stop is None else stop)
             self._relend()
 
-    def operand(self, written: bool) -> Operand:
+    def operand(self, written: bool) -> MirrorOperand:
         """This array's part in a launch. Nothing changes unless the launch runs."""
         self.check_closed("launch a kernel on it")
-        self.line.settle()
+        self.transfers.settle()
         self._reclaim()
+        self._see_kept_views()
         source = sink = scatter = None
         if not self.unified and (self.copy_in or not self.primed):
             source = self._host_bytes()
@@ -129,11 +147,37 @@ class Storage:
             self.behind |= written and self.fast and not self.unified
             if scatter is not None:
                 self.array[...] = scatter
+            if self._kept_views:
+                self.read()
             self._relend()
 
-        operand = Operand(self.mirror, source, sink)
-        operand.after.append(finish)
+        operand = MirrorOperand(self.mirror, source, sink)
+        operand.after = [finish]
+        operand.resident &= not self._kept_views
         return operand
+
+    def mark_ready(self, use: object, session: Session, written: bool) -> None:
+        """After a launch: let the next one of its kind take the buffer from `ready_buffers`, if that is all it needs."""
+        if self.unified:
+            stays = True
+        else:
+            stays = self.primed and not self.copy_in and (not written or (self.behind if self.fast else not self.copy_out))
+        if stays and not (self.lent or self.open_views or self._kept_views or self.transfers.tasks):
+            self.mirror.mark_ready(use, session, written)
+
+    def watch_views(self, root: np.ndarray, view: np.ndarray) -> None:
+        """`view` is read-only by now, but other views of `root` may live on, and be written."""
+        self._kept_views.append((root, weakref.ref(view)))
+
+    def _see_kept_views(self) -> None:
+        """Take the host's values as new. While such a view lives, every launch also brings its results home."""
+        if self._kept_views:
+            if self.unified:
+                self.mirror.mark_written(None, 0, self.mirror.size)
+            # Each view holds a reference to the root; so do the pair and the call.
+            self._kept_views = [
+                pair for pair in self._kept_views if sys.getrefcount(pair[0]) > 2 + (pair[1]() is not None)
+            ]
 
     def peek(self) -> np.ndarray:
         """The values that a kernel would see."""
@@ -145,22 +189,23 @@ class Storage:
 
     def upload(self, session: Session, pieces: Iterable[tuple[int, int]]) -> None:
         """Copy byte ranges to the device; the first upload sends everything, so that no part is undefined."""
-        with self._lock, self.mirror.moving() as traffic:
+        with waiting.holding(self._lock), self.mirror.moving() as transfers:
             self._reclaim()
+            self._see_kept_views()
             self.mirror.quiet(session)
             if self.unified:
                 for start, stop in pieces:
-                    self.mirror.to_device(session, start, stop, traffic)
+                    self.mirror.to_device(session, start, stop, transfers)
             else:
                 self.read()
                 data = self._host_bytes()
                 for start, stop in pieces if self.primed else [(0, data.size)]:
-                    self.mirror.store(session, start, data[start:stop], traffic)
+                    self.mirror.store(session, start, data[start:stop], transfers)
             self.primed = True
-            clock.replays.clear()
+            self.mirror.ready.clear()
 
     def download(self, pieces: Iterable[tuple[int, int]]) -> None:
-        with self._lock:
+        with waiting.holding(self._lock):
             if self.unified:
                 for start, stop in pieces:
                     self.read(start, stop)
@@ -169,27 +214,40 @@ class Storage:
                 if not array.flags.writeable:
                     raise BindingError("This ClArray wraps a read-only array. To download, wrap a copy of it.")
                 data = self._host_bytes()
-                with self.mirror.moving() as traffic:
+                with self.mirror.moving() as transfers:
                     for start, stop in pieces:
-                        self.mirror.fetch(start, data[start:stop], traffic)
+                        self.mirror.fetch(start, data[start:stop], transfers)
                 if not array.flags.c_contiguous:
                     array[...] = data.view(array.dtype).reshape(array.shape)
 
+    def device_values(self) -> np.ndarray | None:
+        """The bytes of the device's own copy, if they may differ from the host's and will be used."""
+        is_apart = self.primed and not self.fast and not (self.copy_in and self.copy_out)
+        if is_apart or (self.primed and self.fast and not self.copy_in):
+            self.transfers.settle(past_held=False)
+            return self.mirror.read().copy()
+        return None
+
+    def restore_device_values(self, data: np.ndarray) -> None:
+        self.mirror.overwrite(data)
+        self.primed = True
+
     def lend(self, session: Session) -> cl.Buffer:
         """The device's buffer, holding what a launch would see."""
+        session.drain()
         operand = self.operand(written=False)
-        with self.mirror.moving() as traffic:
+        with self.mirror.moving() as transfers:
             operand.quiet(None)
-            operand.copy_in(session, 0, self.mirror.size, traffic)
+            operand.copy_in(session, 0, self.mirror.size, transfers)
         self.lent = session
-        clock.replays.clear()
+        self.mirror.ready.clear()
         operand.finish()
         return operand.buffer(session, 1)
 
     def configure(self, fast: bool, copy_in: bool, length: int | None = None) -> None:
         """Change the flags that decide how the data is held, or the length of the first axis."""
         self.check_closed("resize it or change its flags")
-        if self.line.held:
+        if self.transfers.held:
             raise BindingError("A transfer of this ClArray waits for a user event. Complete that event first.")
         old, old_mirror, was_unified = self.read(), self.mirror, self.unified
         array = old
@@ -210,13 +268,13 @@ class Storage:
                 values = on_device.view(old.dtype)[: array.size]
                 self.mirror.data.view(array.dtype)[: values.size] = values
             old_mirror.retire()
-        clock.replays.clear()
+        self.mirror.ready.clear()
 
     def release(self) -> None:
         if self._array is None:
             return
         self.check_closed("release it")
-        self.line.settle(past_held=False)
+        self.transfers.settle(past_held=False)
         self.mirror.quiet()
         sessions = list(self.mirror.replicas)
         self.mirror.retire()

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from clmagic.runtime import opencl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyopencl as cl
 
 from clmagic.memory import host
 from clmagic.memory.staging import STAGE_FROM, Stager
-from clmagic.runtime.devices import loader
+from clmagic.runtime.devices import Device, loader
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session
 
@@ -19,14 +20,14 @@ PIECE = 256 << 20  # direct copies go in pieces, so that they show progress and 
 _BRIEF = 1 << 24
 
 
-class Entry(NamedTuple):
+class Commands(NamedTuple):
     """Commands that belong together. `enqueued` is the host's clock just before the first."""
 
     kind: str  # copy_in, kernel or copy_out
     name: str
-    session: Session
+    device: Device
     enqueued: float
-    events: list[cl.Event]
+    events: Sequence[cl.Event]
     nbytes: int = 0
 
 
@@ -34,13 +35,15 @@ def _download_stager(session: Session) -> Stager:
     return Stager(session)
 
 
-class Traffic:
+class Transfers:
     """A copy may still be under way when its call returns. `finish` waits for them all."""
 
+    overlaps = False  # with kernels
+
     def __init__(self) -> None:
-        self.entries: list[Entry] = []
+        self.commands: list[Commands] = []
         self.name = ""  # of the array that is being moved
-        self._open: list[Entry] = []
+        self._open: list[tuple[Session, Commands]] = []
         self._then: list[Callable[[], None]] = []
 
     def queue_for(self, session: Session, kind: str) -> cl.CommandQueue:
@@ -56,24 +59,18 @@ class Traffic:
         """Zero part of a buffer on the device, which is quicker than sending zeros."""
         queue, now = self.queue_for(session, "copy_in"), time.perf_counter()
         pattern = np.uint8(0) if (offset | nbytes) % 4 else np.uint32(0)
-        self._note(
-            Entry(
-                "copy_in",
-                self.name,
-                session,
-                now,
-                [cl.enqueue_fill_buffer(queue, buffer, pattern, offset, nbytes)],
-            )
-        )
+        event = cl.enqueue_fill_buffer(queue, buffer, pattern, offset, nbytes)
+        self._note(session, Commands("copy_in", self.name, session.device, now, [event]))
 
     def then(self, callback: Callable[[], None]) -> None:
         """Call back once the copies so far have arrived, and not at all if they fail."""
         self._then.append(callback)
 
     def finish(self) -> None:
-        for entry in reversed(self._open):
-            idle = entry.session.last is None
-            entry.session.wait(entry.events[-1], brief=idle and entry.nbytes <= _BRIEF)
+        for session, commands in reversed(self._open):
+            session.wait(commands.events[-1], brief=session.last is None and commands.nbytes <= _BRIEF)
+            for event in commands.events[:-1]:
+                event.wait()  # long done, but only this makes the event let go of its array
         self._open.clear()
         for callback in self._then:
             callback()
@@ -81,38 +78,35 @@ class Traffic:
 
     def abandon(self, *things: object) -> None:
         """After an interrupt or a failure: keep what the driver may still be touching."""
-        for session in {entry.session for entry in self._open}:
+        for session in {session for session, _ in self._open}:
             session.abandon((self, things))
 
-    def _note(self, entry: Entry) -> None:
-        self.entries.append(entry)
-        self._open.append(entry)
+    def _note(self, session: Session, commands: Commands) -> None:
+        self.commands.append(commands)
+        self._open.append((session, commands))
 
     def _copy(self, kind: str, name: str, session: Session, buffer: cl.Buffer, offset: int, data: np.ndarray) -> None:
         loader.check()
         queue, up = self.queue_for(session, kind), kind == "copy_in"
-        if queue is session.work and not up:
+        in_order, staged = not self.overlaps, self.is_staged(session, data)
+        if in_order and (staged or not up):
             session.drain()  # a copy that waits behind an endless kernel could never be called off
-        if self.is_staged(session, data):
-            if queue is session.work:
-                session.drain()
+        if staged:
             copy = session.own(Stager).upload if up else session.own(_download_stager).download
             now = time.perf_counter()
-            self.entries.append(Entry(kind, name, session, now, copy(queue, buffer, offset, data), data.size))
+            self._note(session, Commands(kind, name, session.device, now, copy(queue, buffer, offset, data), data.size))
             return
-        enqueue = cl._cl._enqueue_write_buffer if up else cl._cl._enqueue_read_buffer
+        enqueue = opencl.write_buffer if up else opencl.read_buffer
         # NVIDIA hands an unpinned copy that need not block to a thread of its own, which takes longer.
-        blocks = queue is session.work and session.last is None and data.size < STAGE_FROM
+        blocks = in_order and session.last is None and data.size < STAGE_FROM
         now = time.perf_counter()
-        entry = Entry(kind, name, session, now, [enqueue(queue, buffer, data[:PIECE], offset, None, blocks)], data.size)
-        self._note(entry)
+        events = [enqueue(queue, buffer, data[:PIECE], offset, None, blocks)]
+        self._note(session, Commands(kind, name, session.device, now, events, data.size))
         if data.size > PIECE:
             with Progress(f"Copying {'to' if up else 'from'} the device", data.size) as progress:
                 for start in range(PIECE, data.size, PIECE):
-                    entry.events.append(
-                        enqueue(queue, buffer, data[start : start + PIECE], offset + start, None, False)
-                    )
-                    session.wait(entry.events[-2])
+                    events.append(enqueue(queue, buffer, data[start : start + PIECE], offset + start, None, False))
+                    session.wait(events[-2])
                     progress.show(start)
 
     @staticmethod

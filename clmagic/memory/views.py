@@ -11,11 +11,13 @@ import numpy as np
 
 from clmagic.errors import BindingError
 from clmagic.memory.storage import Storage
-from clmagic.runtime.settings import clock
+from clmagic.memory import host
 
 
 class Excerpt(np.ndarray):
-    """Part of a fast array. It is read-only, since a write would be lost, yet `x[:5] += 1` works."""
+    """A copy of part of a fast array. It is read-only, since a write would be lost, yet `+=` reaches the array."""
+
+    _origin: tuple[Storage | None, Any] | None = None  # the array and the index; no array if NumPy would copy too
 
     def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = np.asarray(result)
@@ -25,25 +27,21 @@ class Excerpt(np.ndarray):
         return repr(np.asarray(self))
 
 
-def _on_a_copy(name: str) -> Callable[[Excerpt, Any], Any]:
-    return lambda self, other: getattr(np.array(self), name)(other)
+def _in_place(name: str) -> Callable[[Excerpt, Any], Any]:
+    def update(self: Excerpt, other: Any) -> Any:
+        if self._origin is None:  # a view of an excerpt, which NumPy refuses to change; or a copy of one
+            return getattr(np.ndarray, name)(self, other)
+        storage, index = self._origin
+        if storage is None:
+            return getattr(np.array(self), name)(other)
+        put(storage, index, getattr(np.array(take(storage, index)), name)(other))
+        return take(storage, index)
+
+    return update
 
 
-for _operator in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-):
-    setattr(Excerpt, f"__i{_operator}__", _on_a_copy(f"__i{_operator}__"))
+for _operator in "add sub mul matmul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(Excerpt, f"__i{_operator}__", _in_place(f"__i{_operator}__"))
 
 
 def _reach(array: np.ndarray, index: Any) -> tuple[int, int, bool]:
@@ -68,7 +66,11 @@ def take(storage: Storage, index: Any) -> Any:
         return found
     copy = np.array(found)
     copy.flags.writeable = False
-    return copy[()] if isinstance(found, np.void) else copy.view(Excerpt)
+    if isinstance(found, np.void):
+        return copy[()]
+    excerpt = copy.view(Excerpt)
+    excerpt._origin = storage if np.may_share_memory(found, storage.array) else None, index
+    return excerpt
 
 
 def _writable(storage: Storage) -> None:
@@ -106,13 +108,17 @@ def put_flat(storage: Storage, start: int, stop: int, values: np.ndarray) -> Non
 @contextlib.contextmanager
 def opened(storage: Storage) -> Iterator[np.ndarray]:
     _writable(storage)
-    view = storage.begin_write().view()
-    clock.replays.clear()
+    array = storage.begin_write()
+    # Every view that is taken of this one has `root` as its base, so the storage can tell whether any outlive the block.
+    root = np.frombuffer(host.as_bytes(array).data, np.uint8) if storage.fast and array.size else None
+    view = array.view() if root is None else root.view(array.dtype).reshape(array.shape)
+    storage.mirror.ready.clear()
     storage.open_views += 1
     try:
         yield view
     finally:
         storage.open_views -= 1
         storage.end_write()
-        if storage.fast:  # a later write would not reach the device
+        if root is not None:  # a later write would not reach the device
             view.flags.writeable = False
+            storage.watch_views(root, view)

@@ -1,4 +1,4 @@
-"""A cell's flags, turned into a Program and then into a Job."""
+"""A cell's flags, turned into a Source, and then into a Launch and its arguments."""
 
 from __future__ import annotations
 
@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from clmagic import text
 from clmagic.api.program import Kernel, Program
 from clmagic.binding import geometry, options
-from clmagic.binding.arrays import Fresh
+from clmagic.binding.arrays import NewArray
 from clmagic.binding.binder import Call
-from clmagic.binding.job import Job, prepare
-from clmagic.compiler.signature import Param
+from clmagic.api.launch import Launch, bind_values, calls_of
+from clmagic.binding.request import Binding
+from clmagic.language.facts import Param
 from clmagic.compiler.source import CELL, Source, load
 from clmagic.errors import BindingError, LaunchError
-from clmagic.notebook import grammar, outputs
+from clmagic.notebook import expressions, grammar, outputs
 from clmagic.notebook.grammar import Parsed
 from clmagic.notebook.scope import Scope
 from clmagic.runtime.selection import Sessions
@@ -63,13 +66,12 @@ def kernels_of(flags: Parsed, program: Program) -> list[Kernel]:
     )
 
 
-def job_of(flags: Parsed, program: Program, scope: Scope) -> tuple[Job, dict[str, Any]]:
+def binding_of(flags: Parsed, program: Program, scope: Scope) -> tuple[Binding, dict[str, Any]]:
     """The launch that the flags ask for, and the new arrays of `-o` by variable name."""
-    kernels, sessions = kernels_of(flags, program), program._sessions()
-    signatures = [program._signatures(kernel.name, sessions) for kernel in kernels]
+    kernels = kernels_of(flags, program)
     label = flags.one("label")
     chosen = options.read(
-        [each[0] for each in signatures],
+        [kernel.signature for kernel in kernels],
         repeat=scope.value_of(flags, "repeat", 1),
         swap=flags.one("swap"),
         counter=flags.one("counter"),
@@ -80,21 +82,35 @@ def job_of(flags: Parsed, program: Program, scope: Scope) -> tuple[Job, dict[str
         inputs=[name for value in flags.all("in") for name in grammar.split(value)],
         label=label and scope.expand(label, "--label"),
     )
+    _refuse_counter(flags, chosen.counter)
     sizes = {name: _by_kernel(flags, name, kernels, scope) for name in ("global", "local", "offset")}
-    calls = []
-    for kernel, each in zip(kernels, signatures, strict=True):
+    steps = []
+    for kernel in kernels:
         size, local, offset = (given.get(kernel.name, given.get(None)) for given in sizes.values())
         if size is None and not sizes["global"].keys() & {None, kernel.name}:
             raise LaunchError(
                 f"`{kernel.name}` has no global size. Add `-g {kernel.name}=...`, or a plain `-g` for all the rest."
             )
         round_up = "round-up" in flags and (
-            local is not None or each[0].required_local is not None or not sizes["local"]
+            local is not None or kernel.signature.required_local is not None or not sizes["local"]
         )
-        calls.append(Call(program._source, each, geometry.read(each[0], size, local, offset, round_up), {}))
-    arguments = _Arguments(flags, calls, chosen, scope, sessions)
-    job = prepare([call._replace(values=arguments.of(call)) for call in calls], chosen, sessions)
-    return job, {outputs.variable_for(name): fresh.array for name, fresh in arguments.fresh.items()}
+        steps.append((kernel, geometry.read(kernel.signature, size, local, offset, round_up)))
+    request = calls_of(Launch(steps, chosen))
+    arguments = _Arguments(flags, request.calls, chosen, scope, request.sessions)
+    binding = bind_values(request, [arguments.of(call) for call in request.calls])
+    binding.notes += arguments.notes
+    return binding, {outputs.variable_for(name): fresh.array for name, fresh in arguments.fresh.items()}
+
+
+def _refuse_counter(flags: Parsed, counter: str | None) -> None:
+    """Flags are evaluated once, so the step number in one would be some older variable of that name."""
+    for name, flag in {"arg": "-a", "global": "-g", "local": "-l", "offset": "--offset"}.items() if counter else ():
+        for target, expression in (pair for value in flags.all(name) for pair in grammar.assignments(value)):
+            if counter in expressions.free_names(expression) and target != counter:
+                raise LaunchError(
+                    f"`{expression[:80]}` in `{flag}` uses `{counter}`, but flags are evaluated once, and only the kernel "
+                    f"sees `--counter {counter}`.\nPass the whole array and index it by `{counter}` in the kernel, or loop in Python."
+                )
 
 
 def _by_kernel(flags: Parsed, name: str, kernels: Sequence[Kernel], scope: Scope) -> dict[str | None, Any]:
@@ -124,8 +140,10 @@ class _Arguments:
         self._calls, self._options, self._scope = calls, chosen, scope
         self._expressions = dict(self._read_expressions(flags))
         self._evaluated: dict[object, Any] = {}
-        self.fresh: dict[str, Fresh] = {}
+        self.fresh: dict[str, NewArray] = {}
+        self.notes: list[str] = []
         for name, expression in outputs.requested(flags.all("out")).items():
+            scope.check_assignable(outputs.variable_for(name))
             call, param = self._writer(name)
             given = None if expression is None else self._scope_of(call).evaluate(expression, "-o", BindingError)
             self.fresh[name] = outputs.create(call, param, given, sessions)
@@ -184,6 +202,22 @@ class _Arguments:
             {"local_size": math.prod(local), "num_groups": math.prod(size) // math.prod(local)}
         )
 
+    def _check_reads(self, call: Call, name: str, expression: str, value: Any, scope: Scope) -> None:
+        """An expression sees arrays as they are before the run, whatever an earlier kernel will write to them."""
+        earlier = self._calls[: next(index for index, each in enumerate(self._calls) if each is call)]
+        written = {outputs.variable_for(each) for other in earlier for each in other.facts.writes}
+        for used in sorted(expressions.contents_read(expression)):
+            array = scope[used] if used in scope else None
+            if array is value or (isinstance(value, np.ndarray) and isinstance(array, np.ndarray) and np.may_share_memory(array, value)):
+                continue  # a view, through which the kernel sees the results
+            fix = f"Have `{call.signature.name}` take the array `{used}` as a parameter and read it there, or use two cells."
+            if outputs.parameter_for(used) in self.fresh.keys() - {name}:
+                raise BindingError(
+                    f"`-a {name}={expression[:80]}` reads `{used}` before any kernel has run, when that new array holds only zeros.\n{fix}"
+                )
+            if used in written:
+                self.notes.append(f"`-a {name}={expression[:80]}` read `{used}` as it was before the run. For its new values: {fix}")
+
     def of(self, call: Call) -> dict[str, Any]:
         return {
             param.name: self._value(call, param)
@@ -205,6 +239,7 @@ class _Arguments:
                         {outputs.variable_for(n): f.array for n, f in self.fresh.items() if n != name}
                     )
                     self._evaluated[memo] = scope.evaluate(expression, f"-a {name}=", BindingError)
+                    self._check_reads(call, name, expression, self._evaluated[memo], scope)
                 return self._evaluated[memo]
         if param.kind == "local":
             raise BindingError(

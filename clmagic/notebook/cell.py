@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from clmagic.errors import amend
 import keyword
 import sys
 import time
@@ -12,17 +13,20 @@ from IPython.display import display
 
 from clmagic import plots, text
 from clmagic.api.program import Kernel, Program, publish
-from clmagic.binding.job import Job
+from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.display import blocks, code
 from clmagic.display.blocks import Block
 from clmagic.display.document import block_of
 from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError, keep_to_headline
 from clmagic.execute.run import Run, history
-from clmagic.guard import dispatch
+from clmagic.api.build import Build
+from clmagic.guard.launch import GuardedLaunch
+from clmagic.measure import benchmark
+from clmagic.runtime.progress import still_running
 from clmagic.lab import expect, host_script
-from clmagic.measure.benchmark import Benchmark, Measured, Trial
-from clmagic.notebook import arguments as request
+from clmagic.measure.benchmark import Benchmark
+from clmagic.notebook import arguments
 from clmagic.notebook import grammar, logs, measuring, report
 from clmagic.notebook.flags import NEED_A_RANGE, NEED_ANOTHER
 from clmagic.notebook.scope import Scope
@@ -69,8 +73,7 @@ class Cell:
             raise LaunchError(f"`-n` takes a variable's name, not {text.brief(name)}.{grammar.stray_hint(name)}")
 
     def run(self) -> None:
-        if settings.guard != "never":
-            warm_up()
+        warm_up()
         try:
             program = self._build()
             if "global" in self.flags:
@@ -92,7 +95,7 @@ class Cell:
             self._show()
 
     def _source_in(self, scope: Scope) -> Source:
-        return request.source_of(self.flags, self.body, scope)
+        return arguments.source_of(self.flags, self.body, scope)
 
     def _build(self) -> Program:
         if "tune" in self.flags:
@@ -102,64 +105,68 @@ class Cell:
             source = space.source_for(self._source_in(self.scope), values)
         else:
             source = self._source_in(self.scope)
-        return Program(source, request.selector_of(self.flags.one("device"), self.scope))
+        return Program(Build(source, arguments.selector_of(self.flags.one("device"), self.scope)))
 
     def _launch(self, program: Program) -> None:
         began = time.perf_counter()
         try:
-            job, made = request.job_of(self.flags, program, self.scope)
+            binding, made = arguments.binding_of(self.flags, program, self.scope)
             expectations = self._expectations()
             aims = measuring.aims_of(self.flags, self.scope)
         except Exception:
             self.page += report.built(program, quiet=True)
             raise
-        self.page += report.built(program, self.quiet, job)
+        self.page += report.built(program, self.quiet, binding)
         if not self.quiet:
-            self.page.append(report.bindings(job))
-        script = host_script.script(job) if "show-host" in self.flags else ""
-        trial = Trial(job) if aims else None
-        # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
-        running = trial.job if trial and not self._tuning else job
-        began = time.perf_counter() if expectations or trial or script else began
-        run = self._dispatch(running, began, job)
-        try:
-            self._verify(expectations, run, lambda got: self._after(running, job, made, got))
-        except MismatchError:
-            history.append(Measured(run, mismatched=True))
-            raise
-        benchmark = trial.measure(aims) if trial and aims else None
-        history.append(Measured(run, benchmark, self._tuning) if benchmark or self._tuning else run)
-        if self.plot and not run.checked and not job.is_empty:
+            self.page.append(report.bindings(binding))
+        script = host_script.script(binding) if "show-host" in self.flags else ""
+
+        def launch(copied: Binding) -> Run:
+            # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
+            running = binding if self._tuning else copied
+            run = self._run(running, time.perf_counter() if expectations or aims or script else began, binding)
+            try:
+                self._verify(expectations, run, lambda got: self._after(running, binding, made, got))
+            except MismatchError:
+                run.mismatched = True
+                history.append(run)
+                raise
+            if not self.quiet:
+                self.page += measuring.left_alone(binding, running)
+            return run
+
+        run = benchmark.measure(binding, aims, launch) if aims else launch(binding)
+        run.tuning = self._tuning
+        history.append(run)
+        if self.plot and not run.checked and binding.plan.running:
             self._figures.append(plots.plot(run))
-        if not self.quiet:
-            self.page += measuring.left_alone(job, running)
-        self._add_measurements(benchmark)
-        self._inspect(program, job)
+        self._add_measurements(run.benchmark)
+        self._inspect(program, binding)
         self._script = script
         self.names |= made
 
-    def _dispatch(self, running: Job, began: float, job: Job) -> Run:
-        run, _ = dispatch.run(running, began, record=False)
+    def _run(self, running: Binding, began: float, binding: Binding) -> Run:
+        with still_running(", ".join(step.kernel for step in running.plan.steps)):
+            run = GuardedLaunch(running).first(running, began, in_cell=True)
         self._printed = run.printed
         if not self.quiet:
-            self.page.append(report.ran(job, run))
-        for note in run.notes:
-            self.page.append(blocks.remark("note", note))
+            self.page.append(report.ran(binding, run))
+        self.page += [blocks.remark("note", note) for note in run.notes]
         return run
 
-    def _after(self, ran: Job, job: Job, made: dict[str, Any], expression: str) -> Scope:
-        return self.scope.with_names(made) if ran is job else measuring.as_if_run(self.scope, ran, expression)
+    def _after(self, ran: Binding, binding: Binding, made: dict[str, Any], expression: str) -> Scope:
+        return self.scope.with_names(made) if ran is binding else measuring.as_if_run(self.scope, ran, expression)
 
-    def _add_measurements(self, benchmark: Benchmark | None) -> None:
+    def _add_measurements(self, result: Benchmark | None) -> None:
         if self._tuning and (self.plot or not self.quiet):
             self._figures.append(plots.plot(self._tuning))
-        if benchmark:
-            self.page.append(blocks.spaced(block_of(benchmark)))
-            if self.plot or (benchmark.flops and benchmark.bytes and not self.quiet):
-                self._figures.append(plots.plot(benchmark))
+        if result:
+            self.page.append(blocks.spaced(block_of(result)))
+            if self.plot or (result.flops and result.bytes and not self.quiet):
+                self._figures.append(plots.plot(result))
 
-    def _inspect(self, program: Program, job: Job | None) -> None:
-        for found in measuring.inspections(program, job) if "inspect" in self.flags else ():
+    def _inspect(self, program: Program, binding: Binding | None) -> None:
+        for found in measuring.inspections(program, binding) if "inspect" in self.flags else ():
             self.page.append(blocks.spaced(block_of(found)))
 
     def _tolerances(self) -> dict[str, Any]:
@@ -183,7 +190,7 @@ class Cell:
                 self.page.append(blocks.remark("ok", f"`{got}` matches `{want}`."))
 
     def _define(self, program: Program) -> None:
-        program._pinned = None  # `-d` is for this cell: from now on, its kernels follow the current device
+        program.build.unpin()  # `-d` is for this cell: from now on, its kernels follow the current device
         holder = self.flags.one("name")
         if holder:
             self.names[holder] = program
@@ -201,7 +208,11 @@ class Cell:
 
     def _explain(self, error: BuildError | KernelFault) -> None:
         self._printed = getattr(error, "printed", "")
-        if any(found.severity == "error" for found in error.diagnostics):
+        is_listed = isinstance(error, BuildError) or "check" in self.flags  # a stray access shows its own line
+        if isinstance(error, BuildError) and any("{" in value.replace("{{", "") for value in self.flags.all("define")):
+            self.page.append(blocks.hint(grammar.BRACES))
+            amend(error, grammar.BRACES)
+        if is_listed and any(found.severity == "error" for found in error.diagnostics):
             self.page.append(blocks.varying(logs.as_block(error.diagnostics, {"": getattr(error, "log", "")})))
             keep_to_headline(error)
 

@@ -15,7 +15,6 @@ from clmagic.notebook.flags import FLAGS
 from clmagic.notebook.grammar import CONTINUATION, parse
 from clmagic.runtime.settings import GUARD_MODES
 
-_KERNEL = re.compile(r"\b(?:__)?kernel\s+(?:__attribute__\s*\(\(.{0,100}?\)\)\s*)?void\s+(\w+)")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*$")
 
 
@@ -31,7 +30,7 @@ def _devices() -> list[str]:
 
 def _kernels(magic: str, rest: str, cell: str) -> list[str]:
     """Read off the text, since the source may not build yet."""
-    from clmagic.compiler.scan import blank_comments
+    from clmagic.language.lexing import kernel_names
     from clmagic.compiler.source import read_text
 
     try:
@@ -39,7 +38,7 @@ def _kernels(magic: str, rest: str, cell: str) -> list[str]:
         source = read_text(Path(parse(f"{rest}_").lead).expanduser()) if magic == "%cl" else cell
     except ClError:
         return []
-    return _KERNEL.findall(blank_comments(source))
+    return kernel_names(source)
 
 
 def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str, list[str]]:

@@ -68,7 +68,7 @@ RUNNING = (
     Flag("--plot", "", "", "Draw the timeline of copy-in, kernel and copy-out."),
 )
 DEBUGGING = (
-    Flag("--guard", "", "MODE", "Run in a worker, with fenced arrays: auto (when new), always or never."),
+    Flag("--guard", "", "MODE", "Check every access: auto (unless it repeats a launch that passed), always or never."),
     Flag("--timeout", "", "SECONDS", "Stop a kernel that runs longer."),
     Flag("--check", "", "", "Run under Oclgrind, which finds bad accesses, races and divergent barriers."),
     Flag("--expect", "", "GOT=WANT", "Fail unless GOT, after the run, is what WANT was before it.", True),

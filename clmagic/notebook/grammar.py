@@ -12,6 +12,7 @@ from clmagic.errors import LaunchError
 from clmagic.notebook.flags import FLAGS, Flag
 
 CONTINUATION = "//cl:"
+BRACES = "Braces in a flag hold Python, and are replaced by its value. For C's own, double them:  -D TAPS={{3,5,7}}"
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _WORD = re.compile(r"--?[A-Za-z][\w-]*")
 _ASSIGNED = re.compile(r"\s*(\w+(?:\.\w+)?)\s*=(?!=)")

@@ -19,7 +19,7 @@ def _cards(shown: Sequence[Sequence[Diagnostic]], devices: int) -> list[Block]:
         kind = found.severity if found.severity in blocks.COLOURS else "note"
         if kind != "note" or not cards:
             cards.append((kind, []))
-        device = getattr(found.device, "label", "") if len(others) + 1 < devices else ""
+        device = getattr(found.device, "label", "") if len(others) + 1 < devices and found.device else ""
         parts = cards[-1][1]
         parts.append(blocks.remark(kind, found.message, ", ".join(filter(None, [found.place, device]))))
         parts += [code.excerpt(found.line, *found.excerpt(), kind)] if found.code and found.line else []

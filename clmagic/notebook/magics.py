@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
-from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, no_var_expand
+from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 from traitlets import Bool, Enum, Integer, TraitType
 
 from clmagic import text
 from clmagic.display import blocks
-from clmagic.errors import DeviceError
+from clmagic.errors import DeviceError, short_traceback
 from clmagic.notebook import completion, flags, grammar
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.scope import Scope
 from clmagic.notebook.showing import show
 from clmagic.runtime import progress
-from clmagic.runtime.settings import GUARD_MODES, clock, settings
+from clmagic.runtime.settings import GUARD_MODES, changes, settings
 
 
 @contextlib.contextmanager
@@ -25,7 +26,8 @@ def _calm_interrupts() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interrupt:
-        interrupt._render_traceback_ = lambda: ["\x1b[31mKeyboardInterrupt\x1b[0m: The cell was stopped."]  # type: ignore[attr-defined]
+        interrupt.args = interrupt.args or ("The cell was stopped.",)
+        interrupt._render_traceback_ = functools.partial(short_traceback, interrupt, interrupt.args[0])  # type: ignore[attr-defined]  # noqa: SLF001
         raise
 
 
@@ -52,7 +54,7 @@ class _BoolSetting(_Setting, Bool): ...
 class ClMagics(Magics):
     """The defaults of `%%cl`."""
 
-    guard = _EnumSetting(GUARD_MODES, "auto", help="Which launches run in the guard's worker.").tag(config=True)
+    guard = _EnumSetting(GUARD_MODES, "auto", help="Which launches are checked.").tag(config=True)
     guard_limit = _IntegerSetting(1 << 30, min=0, help="The most bytes of arrays that the guard copies.").tag(
         config=True
     )
@@ -60,24 +62,25 @@ class ClMagics(Magics):
     plot = Bool(False, help="Draw the timeline of every run, as --plot does.").tag(config=True)
     quiet = Bool(False, help="Show only problems and printf output, as -q does.").tag(config=True)
 
-    @property
-    def _scope(self) -> Scope:
+    def _scope(self, local: dict[str, Any] | None) -> Scope:
         assert self.shell is not None
-        return Scope(self.shell.user_ns, self.shell.user_ns_hidden)
+        return Scope(self.shell.user_ns, self.shell.user_ns_hidden, local=local)
 
     @no_var_expand
+    @needs_local_scope
     @line_cell_magic
-    def cl(self, line: str, cell: str | None = None) -> None:
+    def cl(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> None:
         from clmagic.notebook.cell import Cell
 
         with _calm_interrupts():
-            Cell(line, cell, self._scope, quiet=self.quiet, plot=self.plot).run()
+            Cell(line, cell, self._scope(local_ns), quiet=self.quiet, plot=self.plot).run()
 
     cl.__doc__ = flags.reference()
 
     @no_var_expand
+    @needs_local_scope
     @line_magic
-    def cl_device(self, line: str) -> None:
+    def cl_device(self, line: str, local_ns: dict[str, Any] | None = None) -> None:
         """Choose the device for later cells, and for kernels already built.
 
         %cl_device            the picker
@@ -85,7 +88,7 @@ class ClMagics(Magics):
         %cl_device --list     a table of the devices
         %cl_device --reset    leave a lost or busy context behind, and start afresh
         """
-        from clmagic.notebook import arguments as request
+        from clmagic.notebook import arguments
         from clmagic.notebook import picker
         from clmagic.runtime import selection
 
@@ -102,7 +105,7 @@ class ClMagics(Magics):
                 f"`%cl_device` has no flag {text.brief(words)}. It takes `--list`, `--reset` or a selector."
             )
         else:
-            selection.use(request.selector_of(grammar.unquoted(words), self._scope))
+            selection.use(arguments.selector_of(grammar.unquoted(words), self._scope(local_ns)))
             show(picker.in_use())
 
     @no_var_expand
@@ -128,7 +131,7 @@ class ClMagics(Magics):
 
 
 def _next_cell(_: object) -> None:
-    clock.next_cell()
+    changes.next_cell()
 
 
 def load_ipython_extension(shell: Any) -> None:

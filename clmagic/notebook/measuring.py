@@ -12,8 +12,8 @@ from IPython.display import display
 from clmagic import plots, text
 from clmagic.api.program import Program
 from clmagic.array import ClArray
-from clmagic.binding.arrays import Entry, Fresh
-from clmagic.binding.job import Job
+from clmagic.binding.arrays import NewArray, NumpyArgument
+from clmagic.binding.request import Binding
 from clmagic.binding.options import positive
 from clmagic.compiler.source import Source
 from clmagic.display import blocks, markers
@@ -22,9 +22,9 @@ from clmagic.display.document import block_of
 from clmagic.errors import LaunchError
 from clmagic.lab import expect, inspection
 from clmagic.lab.timings import timings
-from clmagic.measure import benchmark
+from clmagic.measure import benchmark, copies
 from clmagic.memory import host
-from clmagic.notebook import arguments as request
+from clmagic.notebook import arguments
 from clmagic.notebook import grammar, outputs
 from clmagic.notebook.grammar import Parsed
 from clmagic.notebook.scope import Scope
@@ -53,20 +53,20 @@ def _names_in(expressions: Iterable[str]) -> set[str]:
     return {name for expression in expressions for name in _NAME.findall(expression)}
 
 
-def as_if_run(scope: Scope, job: Job, expression: str) -> Scope:
-    """The variables of `expression` as they would be had `job`, which ran on copies, run on the arrays themselves."""
-    given = (pair for call in job.calls for pair in call.values.items())
-    scope = scope.with_names({outputs.variable_for(name): v.array for name, v in given if isinstance(v, Fresh)})
-    written = [entry for entry in job.entries if entry.returns]
+def as_if_run(scope: Scope, binding: Binding, expression: str) -> Scope:
+    """The variables of `expression` as they would be had `binding`, which ran on copies, run on the arrays themselves."""
+    given = (pair for call in binding.calls for pair in call.values.items())
+    scope = scope.with_names({outputs.variable_for(name): v.array for name, v in given if isinstance(v, NewArray)})
+    written = [entry for entry in copies.arrays_of(binding) if entry.returns]
     return scope.with_names(
         {name: _changed(name, scope[name], written) for name in _names_in([expression]) if name in scope}
     )
 
 
-def _changed(name: str, value: Any, written: Sequence[Entry]) -> Any:
+def _changed(name: str, value: Any, written: Sequence[NumpyArgument]) -> Any:
     result = value
     for entry in written:
-        original = entry.value.array if isinstance(entry.value, Fresh) else entry.value
+        original = entry.value.array if isinstance(entry.value, NewArray) else entry.value
         if original is value:
             return entry.array if isinstance(value, np.ndarray) else ClArray(entry.array)
         if isinstance(value, np.ndarray) and isinstance(original, np.ndarray) and np.may_share_memory(value, original):
@@ -122,10 +122,10 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
     def source_for(values: Values) -> Source:
         return space.source_for(source_in(scope.with_names(values)), values)
 
-    def bind(values: Values, program: Program) -> Job:
-        return request.job_of(flags, program, scope.with_names(values))[0]
+    def bind(values: Values, program: Program) -> Binding:
+        return arguments.binding_of(flags, program, scope.with_names(values))[0]
 
-    def verify(values: Values, trial: Job) -> None:
+    def verify(values: Values, trial: Binding) -> None:
         before = scope.with_names(values)
         for got, want in pairs:
             wanted = fixed[want] if want in fixed else before.evaluate(want, "--expect")
@@ -134,7 +134,7 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
 
     problem = Problem(
         source_for,
-        resolve(request.selector_of(flags.one("device"), scope)),
+        resolve(arguments.selector_of(flags.one("device"), scope)),
         bind,
         Judge(verify if pairs else None, tolerances, varies=bool(_names_in(flags.all("expect")) & {*axes})),
         positive(scope.value_of(flags, "timeout"), "--timeout", "seconds"),
@@ -142,13 +142,13 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
     return search(problem, axes, combinations, positive(scope.value_of(flags, "budget"), "--budget", "seconds"))
 
 
-def inspections(program: Program, job: Job | None) -> list[inspection.Inspection]:
+def inspections(program: Program, binding: Binding | None) -> list[inspection.Inspection]:
     """Of the kernels that run, or without a launch of all, on each device in use."""
-    steps = {step.kernel: step for step in job.plan.steps} if job else dict.fromkeys(program.kernels)
+    steps = {step.kernel: step for step in binding.plan.steps} if binding else dict.fromkeys(program.kernels)
     return [
-        inspection.examine(session, program._source, program._signatures(name, (session,))[0], step)
+        inspection.examine(session, program.build.signatures(name, (session,))[0], step)
         for name, step in steps.items()
-        for session in program._sessions()
+        for session in program.build.sessions()
     ]
 
 
@@ -159,8 +159,8 @@ def after_tuning(tuning: Tuning, winner: Sequence[Block]) -> Block:
     return Block(search.html + blocks.varying(rest).html, title + markers.varying(f"\n{table}\n{rest.text}".rstrip()))
 
 
-def left_alone(job: Job, ran: Job) -> list[Block]:
-    names = [entry.name for entry in job.entries if entry.returns and entry not in ran.entries]
+def left_alone(binding: Binding, ran: Binding) -> list[Block]:
+    names = [entry.name for entry in binding.arrays if entry.returns and entry not in ran.arrays]
     return [blocks.line(f"A benchmark works on copies, so {text.names(names)} did not change.")] if names else []
 
 

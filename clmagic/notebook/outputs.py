@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from clmagic.binding import layouts
+from clmagic.memory.storage import normalized_of
 import keyword
 import math
 import re
@@ -12,11 +14,11 @@ import numpy as np
 
 from clmagic import text
 from clmagic.binding import pixels
-from clmagic.binding.arrays import Fresh
+from clmagic.binding.arrays import NewArray
 from clmagic.binding.binder import Call
 from clmagic.binding.geometry import whole_number
-from clmagic.binding.job import too_large
-from clmagic.compiler.signature import Param
+from clmagic.binding.limits import too_large
+from clmagic.language.facts import Param
 from clmagic.errors import BindingError
 from clmagic.memory import host
 from clmagic.notebook import grammar
@@ -48,7 +50,7 @@ def requested(values: Sequence[str]) -> dict[str, str | None]:
     return found
 
 
-def create(call: Call, param: Param, given: Any, sessions: Sessions) -> Fresh:
+def create(call: Call, param: Param, given: Any, sessions: Sessions) -> NewArray:
     """`given` is the value in the brackets, if there were any."""
     default = call.geometry.asked[::-1]
     lender: Any = given if hasattr(given, "shape") and given.shape else None
@@ -63,10 +65,13 @@ def create(call: Call, param: Param, given: Any, sessions: Sessions) -> Fresh:
         dtype = (
             np.dtype(lender.dtype)
             if hasattr(lender, "dtype")
-            else pixels.default_dtype(call.source.scan, call.signature.name, param)
+            else pixels.default_dtype(call.facts, param)
         )
-        return Fresh(_zeros(param.name, shape, dtype, sessions), normalized=bool(getattr(lender, "_normalized", False)))
-    element = param._ctype.field_dtype
+        return NewArray(_zeros(param.name, shape, dtype, sessions), normalized=bool(normalized_of(lender)))
+    element = param.ctype.field_dtype
+    if element is not None and element.names and np.iscomplexobj(lender):
+        pair = layouts.as_pair(param.ctype)
+        element = np.dtype(f"c{pair.size}") if pair.element else element
     if element is None:
         raise BindingError(
             f"`-o {param.name}` cannot tell a dtype from `{param}`. Make the array yourself, and drop the `-o`."
@@ -78,7 +83,7 @@ def create(call: Call, param: Param, given: Any, sessions: Sessions) -> Fresh:
     )
     shape += () if has_axis else element.shape
     per_item = math.prod(element.shape) if shape == default + element.shape else None
-    return Fresh(_zeros(param.name, shape, element.base, sessions), per_item)
+    return NewArray(_zeros(param.name, shape, element.base, sessions), per_item)
 
 
 def _zeros(name: str, shape: tuple[int, ...], dtype: np.dtype, sessions: Sessions) -> np.ndarray:

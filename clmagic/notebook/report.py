@@ -9,25 +9,26 @@ import numpy as np
 from clmagic import text
 from clmagic.api.program import Program
 from clmagic.binding import foreign, layouts
-from clmagic.binding.binder import slot_of
-from clmagic.binding.job import Job
+from clmagic.binding.arrays import ClArrayArgument, NumpyArgument
+from clmagic.binding.request import Binding
 from clmagic.compiler import diagnostics
-from clmagic.compiler.signature import Param
+from clmagic.language.facts import Param
 from clmagic.display import blocks, code, markers
 from clmagic.display.blocks import Block
-from clmagic.execute.run import Run
+from clmagic.execute.run import Run, value_text
 from clmagic.notebook import logs
 from clmagic.plan.plan import Arg
 
 
-def built(program: Program, quiet: bool, job: Job | None = None) -> list[Block]:
+def built(program: Program, quiet: bool, binding: Binding | None = None) -> list[Block]:
     """The first line, and the compiler's words. nbval masks them as one, since drivers differ in what they say."""
-    devices = [session.device for session in program._sessions()]
+    devices = [session.device for session in program.build.sessions()]
     found = [each for each in program.diagnostics if each.device in devices]
+    found += binding.warnings if binding else []
     said = logs.as_block(found, {device.label: log for device, log in program.logs.items() if device in devices})
     if quiet:  # an empty output holds the place of another driver's warnings
         return [blocks.varying(said)] if said.html or markers.in_kernel() else []
-    names = ", ".join(dict.fromkeys(step.kernel for step in job.plan.steps) if job else program.kernels) or "No kernels"
+    names = ", ".join(dict.fromkeys(step.kernel for step in binding.plan.steps) if binding else program.kernels) or "No kernels"
     state = f"{' + '.join(device.label for device in devices)}, {diagnostics.summarise(found) or 'no warnings'}"
     return [blocks.status(names, "built for", state, said)]
 
@@ -36,34 +37,36 @@ def signatures(program: Program) -> list[Block]:
     return [code.signature(kernel.name, list(map(str, kernel.params))) for kernel in program.kernels.values()]
 
 
-def bindings(job: Job) -> Block:
+def bindings(binding: Binding) -> Block:
     """One row for each parameter; in a chain, once for all kernels that share it."""
     rows: dict[tuple[str, object], list[str]] = {}
-    for call, step in zip(job.calls, job.plan.steps, strict=True):
+    for call, step in zip(binding.calls, binding.plan.steps, strict=True):
         for param, arg in zip(call.signature.params, step.args, strict=True):
-            key = param.name, arg.value if slot_of(arg) is None else slot_of(arg)
+            key = param.name, arg.value if arg.slot is None else arg.slot
             if key not in rows:
                 name = f"{step.kernel}.{param.name}" if any(other == param.name for other, _ in rows) else param.name
-                rows[key] = [name, *_describe(job, param, arg, call.values.get(param.name))]
+                rows[key] = [name, *_describe(binding, param, arg, call.values.get(param.name))]
     return blocks.table(list(rows.values()))
 
 
-def _describe(job: Job, param: Param, arg: Arg, value: Any) -> tuple[str, str]:
+def _describe(binding: Binding, param: Param, arg: Arg, value: Any) -> tuple[str, str]:
     if arg.kind == "counter":
-        return f"{param.type} 0 to {job.plan.repeat - 1}", "step number"
+        return f"{param.type} 0 to {binding.plan.repeat - 1}", "step number"
     if arg.kind == "local":
-        return f"{arg.value // max(param._ctype.size, 1):,} × {param.type}, {arg.value:,} bytes", "local"
+        return f"{arg.value // max(param.ctype.size, 1):,} × {param.type}, {arg.value:,} bytes", "local"
+    if arg.kind == "null":
+        return "None", "null pointer"
     if arg.kind == "sampler":
         return "sampler", "value"
     if arg.kind == "value":
-        return f"{param.type} {_value(arg.value, param)}", "value"
-    entry = job.entries[slot_of(arg) or 0]
-    if entry.layout is None:
+        return f"{param.type} {value_text(arg.value, param)}", "value"
+    entry = binding.arrays[arg.slot or 0]
+    if not isinstance(entry, NumpyArgument):
         shape = f"{value.dtype} {value.shape}" if foreign.is_array(value) else text.size(value.size)
         return f"pyopencl {type(value).__name__}, {shape}", "on the device"
     what = f"{layouts.dtype_name(entry.array.dtype)} {entry.array.shape}"
     what += f" as {arg.value[1]}" if arg.kind == "image" else ""
-    storage = entry.storage
+    storage = entry.storage if isinstance(entry, ClArrayArgument) else None
     if entry.blank:
         way = "← out, new"
     elif storage and storage.fast:
@@ -79,31 +82,23 @@ def _describe(job: Job, param: Param, arg: Arg, value: Any) -> tuple[str, str]:
     return what, way + (f", the same array as {entry.name}" if entry.name != param.name else "")
 
 
-def _value(data: bytes, param: Param) -> str:
-    dtype = param._ctype.field_dtype
-    assert dtype is not None
-    value = np.frombuffer(data, dtype, 1)[0]
-    words = f"({', '.join(map(str, value.flat))})" if isinstance(value, np.ndarray) else str(value)
-    return words if len(words) <= 60 else words[:59] + "…"
-
-
-def ran(job: Job, run: Run) -> Block:
+def ran(binding: Binding, run: Run) -> Block:
     ranges = []
-    for call in job.calls:
+    for call in binding.calls:
         size, group, offset, _ = call.geometry
         words = f"{' × '.join(f'{n:,}' for n in size)} work-item{'' if size == (1,) else 's'}"
         words += f" in groups of {' × '.join(map(str, group))}" if group else ""
         ranges.append(words + (f" from {text.extent(offset)}" if offset else ""))
     if len(set(ranges)) > 1:
-        ranges = [f"{call.signature.name}: {words}" for call, words in zip(job.calls, ranges, strict=True)]
+        ranges = [f"{call.signature.name}: {words}" for call, words in zip(binding.calls, ranges, strict=True)]
     what = "; ".join(dict.fromkeys(ranges)) + (f", {run.repeat:,} steps" if run.repeat > 1 else "")
-    if job.is_empty:
+    if (not binding.plan.running):
         return Block()
     if run.checked:
         return blocks.line(what)
     times = [
         *_copy("copy-in", run.copy_in, run.bytes_in),
-        f"kernel {text.seconds(run.kernel)}",
+        f"kernel {text.seconds(run.kernel)}{' with checks' * run.instrumented}",
         *_copy("copy-out", run.copy_out, run.bytes_out),
     ]
     times += ["nothing copied"] if len(times) == 1 else []

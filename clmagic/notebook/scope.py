@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from clmagic import text
-from clmagic.errors import ClError, LaunchError
+from clmagic.errors import ClError, LaunchError, amend
 from clmagic.notebook import grammar
 
 _IPYTHONS_OWN = re.compile(r"_+|_i+\d*|_\d+|_[iod]h|__\w+__")
@@ -24,15 +24,27 @@ def _compiled(expression: str) -> CodeType:
 
 
 class Scope:
-    """`extra` are names that hide the notebook's, such as `local_size`."""
+    """`extra` are names that hide the notebook's, such as `local_size`. So do the `local` ones of a calling function."""
 
     def __init__(
-        self, variables: dict[str, Any], hidden: Mapping[str, Any], extra: Mapping[str, Any] | None = None
+        self,
+        variables: dict[str, Any],
+        hidden: Mapping[str, Any],
+        extra: Mapping[str, Any] | None = None,
+        local: Mapping[str, Any] | None = None,
     ) -> None:
-        self.variables, self._hidden, self._extra = variables, hidden, dict(extra or {})
+        self._local = {} if local is None or local is variables else local
+        self.variables, self._hidden, self._extra = variables, hidden, {**self._local, **(extra or {})}
 
     def with_names(self, names: Mapping[str, Any]) -> Scope:
-        return Scope(self.variables, self._hidden, {**self._extra, **names})
+        return Scope(self.variables, self._hidden, {**self._extra, **names}, self._local)
+
+    def check_assignable(self, name: str) -> None:
+        if name in self._local:
+            raise LaunchError(
+                f"`-o {name}` would make a global, since a magic cannot assign to the function's own `{name}`.\n"
+                f"Make `{name}` an array yourself, and drop the `-o`."
+            )
 
     def __contains__(self, name: str) -> bool:
         """The user has a variable of that name."""
@@ -80,4 +92,8 @@ class Scope:
         return default if expression is None else self.evaluate(expression, f"--{name}")
 
     def expand(self, value: str, flag: str) -> str:
-        return grammar.expand(value, lambda expression: self.evaluate(expression, flag))
+        try:
+            return grammar.expand(value, lambda expression: self.evaluate(expression, flag))
+        except LaunchError as error:
+            amend(error, *[grammar.BRACES] * ("{" in value))
+            raise

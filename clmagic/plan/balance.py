@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import threading
+from collections.abc import Hashable, Sequence
+
+from cachetools import LRUCache, cached
+
+from clmagic.plan.plan import Plan
+from clmagic.runtime.devices import Device
 
 SMALLEST_SHARE = 0.01
 _SETTLED = 0.03  # times this close are noise, and moving data between devices has its cost
@@ -55,3 +62,14 @@ class Balancer:
         self.shares = [weight / sum(weights) for weight in weights]
         if changed:
             self._walls = []
+
+
+def _kind_of_launch(plan: Plan, devices: Sequence[Device]) -> Hashable:
+    size = math.prod(plan.steps[0].global_size).bit_length()
+    return *[(step.sources[0].digest, step.kernel) for step in plan.steps], size, *devices
+
+
+@cached(LRUCache(256), key=_kind_of_launch, lock=threading.Lock())
+def balancer_for(plan: Plan, devices: Sequence[Device]) -> Balancer:
+    """Launches of the same kernels, over ranges of about one size, share what they learn."""
+    return Balancer(len(devices))

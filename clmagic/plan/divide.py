@@ -1,76 +1,30 @@
-"""Cuts a launch into parts along its last dimension: for several devices, or for a pipeline."""
+"""The pass that cuts a launch into parts along its last dimension: for several devices, or for a pipeline."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
 
-from clmagic import text
-from clmagic.binding.arrays import Entry
-from clmagic.binding.geometry import largest_divisor
 from clmagic.compiler.source import Source
-from clmagic.errors import LaunchError
 from clmagic.plan.plan import Part, Plan, Size, Step
-from clmagic.runtime.cache import Recent
 from clmagic.runtime.session import Session
 
-_RANGE_WORDS = {
-    "get_group_id",
-    "get_num_groups",
-    "get_global_size",
-    "get_global_offset",
-    "get_global_linear_id",
-    "##",
-}
-_GROUP_WORDS = _RANGE_WORDS - {"get_global_size"} | {
-    "get_local_id",
-    "get_local_size",
-    "barrier",
-    "work_group_barrier",
-    "__local",
-    "local",
-}
+_ASK_THE_RANGE = {"get_group_id", "get_num_groups", "get_global_size", "get_global_offset", "get_global_linear_id"}
+_ASK_THE_GROUP = _ASK_THE_RANGE - {"get_global_size"} | {"get_local_id", "get_local_size", "barrier", "work_group_barrier"}
 _GROUP = 256
-_rewritten: Recent[Source] = Recent(64)
 
 
-def check(plan: Plan, entries: Sequence[Entry], what: str) -> None:
-    """Refuse a launch whose parts would not add up to the whole. `what` is "split" or "pipelined"."""
-    first = plan.steps[0]
-    alone = "Run it on one device." if what == "split" else "Run it without a pipeline."
-    if any((step.global_size, step.local_size) != (first.global_size, first.local_size) for step in plan.steps):
-        raise LaunchError(f"The kernels of a {what} chain must all have one global and local size. {alone}")
-    if any(step.offset for step in plan.steps):
-        raise LaunchError(f"A {what} launch uses the global offset itself, so it cannot be given one. {alone}")
-    images = plan.images
-    items = math.prod(first.global_size)
-    for index, entry in enumerate(entries):
-        if entry.layout is None:
-            raise LaunchError(
-                f"`{entry.name}` is a pyopencl object, which a {what} launch cannot divide or move. Pass a ClArray."
-            )
-        if index in images and (entry.written or entry.per_item):
-            raise LaunchError(f"`{entry.name}` is an image, which a {what} launch can only read whole. {alone}")
-        if entry.written and not entry.per_item:
-            each = max(entry.array.size // max(items, 1), 1)
-            raise LaunchError(
-                f"`{entry.name}` is written, so a {what} launch must know which work-item writes which part.\n"
-                f"If work-item i touches only elements [i*k, (i+1)*k), say so:  "
-                f"{entry.name} = clmagic.ClArray({entry.name}, per_item={each})\n"
-                "An `-o` array of the default shape needs nothing, and neither does a `const` one."
-            )
-    if plan.swap and plan.slots[plan.swap[0]].stride != plan.slots[plan.swap[1]].stride:
-        raise LaunchError(
-            f"Swapped arrays need the same `per_item`: {text.names(plan.slots[i].name for i in plan.swap)} differ."
-        )
+def largest_divisor(number: int, limit: int) -> int:
+    return next(divisor for divisor in range(max(min(limit, number), 1), 0, -1) if number % divisor == 0)
 
 
 def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chunks: int, limit: int) -> Plan:
     """The plan in parts: one for each device by its share, each in `chunks`. `limit` bounds a group's size."""
     first = plan.steps[0]
     *across, along = first.global_size
-    uses_groups = any(step.source.scan.words & _GROUP_WORDS for step in plan.steps)
+    uses_groups = any(step.known.builtins & _ASK_THE_GROUP or step.known.uses_local for step in plan.steps)
     local = first.local_size or _group_for(first.global_size, sessions, limit, len([s for s in shares if s]) * chunks)
     if not first.local_size and not uses_groups and math.prod(local) < 32:
         # An awkward size: better that each driver chooses for itself, for parts that are round numbers.
@@ -85,7 +39,7 @@ def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chu
             cuts[index] = min(max(cuts[index], (cuts[index - 1] if index else 0) + 1), units - (len(cuts) - 1 - index))
     edges = [0, *(min(cut * unit, along) for cut in cuts[:-1]), along]
     parts = tuple(Part(device, a, b) for (device, _), a, b in zip(weights, edges, edges[1:], strict=False) if a < b)
-    steps = tuple(step._replace(local_size=local, source=_whole_range(step)) for step in plan.steps)
+    steps = tuple(whole_range(step._replace(local_size=local)) for step in plan.steps)
     return plan._replace(steps=steps, parts=parts)
 
 
@@ -99,11 +53,16 @@ def _group_for(size: Size, sessions: Sequence[Session], limit: int, parts: int) 
     return tuple(group)
 
 
-def _whole_range(step: Step) -> Source:
-    """The source, with the functions that a part would answer for itself answering for the whole launch."""
-    if not step.source.scan.words & _RANGE_WORDS:
-        return step.source
-    w, h, d = (*step.global_size, 1, 1)[:3]
+def whole_range(step: Step) -> Step:
+    """The step, with the functions that a part would answer for itself answering for the whole launch."""
+    if not step.known.builtins & _ASK_THE_RANGE:
+        return step
+    return step._replace(sources=tuple([_answering_for(source, step.global_size) for source in step.sources]))
+
+
+@functools.lru_cache(maxsize=64)
+def _answering_for(source: Source, size: Size) -> Source:
+    w, h, d = (*size, 1, 1)[:3]
     bodies = {
         "get_global_size": f"n == 0 ? {w}UL : n == 1 ? {h}UL : n == 2 ? {d}UL : 1UL",
         "get_num_groups": "clmagic_get_global_size(n) / get_local_size(n)",
@@ -115,4 +74,4 @@ def _whole_range(step: Step) -> Source:
     lines.append(
         f"#define get_global_linear_id() (get_global_id(0) + {w}UL * (get_global_id(1) + {h}UL * get_global_id(2)))"
     )
-    return _rewritten.get((step.source.digest, step.global_size), lambda: step.source.changed(before=lines))
+    return source.changed(before=lines)

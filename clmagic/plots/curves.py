@@ -47,7 +47,7 @@ def _curve(axes: Axes, points: Sequence[Point], transfers: bool, colour: str, la
 def _mark_crossovers(axes: Axes, sweep: Sweep, transfers: bool, colours: dict[str, str]) -> None:
     """Where each kernel has passed every baseline."""
     starts: dict[str, list[float | None]] = {}
-    for name, baseline, has_transfers in sweep._contests():
+    for name, baseline, has_transfers in sweep.contests():
         if has_transfers or not transfers:
             starts.setdefault(name, []).append(sweep.crossover(name, baseline, transfers=transfers))
     winners = {name: max(filter(None, sizes)) for name, sizes in starts.items() if all(sizes)}

@@ -11,8 +11,8 @@ _ROOFLINE = 3.4  # inches
 
 
 def draw(timings: Timings) -> style.Picture:
-    versions = timings._shown()
-    places = list(dict.fromkeys(version._where for version in versions))
+    versions = timings.shown_versions()
+    places = list(dict.fromkeys(version.where for version in versions))
     counted = {v.number: v.benchmark for v in versions if v.benchmark and roofline.suits([v.benchmark])}
     heights = [0.8 + 0.3 * len(versions), *([_ROOFLINE] if len(counted) > 1 else [])]
     figure = style.picture("kernel times by version", sum(heights) + 0.3 * (len(places) > 1))
@@ -22,9 +22,9 @@ def draw(timings: Timings) -> style.Picture:
     is_log = max(medians) > _WIDEST * min(medians)
     scale, unit = (1, "log scale") if is_log else text.time_unit(max(medians))
     for row, (version, median) in enumerate(zip(versions, medians, strict=True)):
-        colour = style.SERIES[places.index(version._where) % len(style.SERIES)]
-        is_first = version is next(v for v in versions if v._where == version._where)
-        label = style.plain(version._where, 45, middle=True) if is_first else None
+        colour = style.SERIES[places.index(version.where) % len(style.SERIES)]
+        is_first = version is next(v for v in versions if v.where == version.where)
+        label = style.plain(version.where, 45, middle=True) if is_first else None
         if is_log:  # where a bar's length would mean nothing
             axes.plot(median, row, "o", color=colour, label=label)
         else:
@@ -39,7 +39,7 @@ def draw(timings: Timings) -> style.Picture:
     axes.set_ylim(len(versions) - 0.5, -0.5)
     axes.set_yticks(range(len(versions)), [f"#{v.number} {style.plain(v.label or v.name, 28)}" for v in versions])
     right = axes.secondary_yaxis("right")
-    right.set_yticks(range(len(versions)), [f"{text.seconds(v.median)}, {v._verdict()}" for v in versions])
+    right.set_yticks(range(len(versions)), [f"{text.seconds(v.median)}{' checked' * v.info.instrumented}, {v.verdict()}" for v in versions])
     right.spines["right"].set_visible(False)
     for side in (axes, right):
         side.tick_params(axis="y", length=0, colors=style.INK, labelsize=9)

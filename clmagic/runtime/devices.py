@@ -12,7 +12,7 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.errors import DeviceError
 from clmagic.runtime import system
-from clmagic.runtime.settings import clock
+from clmagic.runtime.settings import changes
 
 KINDS = ("cpu", "gpu", "accelerator", "simulator")
 
@@ -28,7 +28,7 @@ class Loader:
 
     def after_fork(self) -> None:
         self.forked = self.environment is not None
-        clock.replays.clear()
+        changes.count += 1
 
     def check(self) -> None:
         if self.forked:
@@ -62,15 +62,15 @@ class Device:
         self.has_double: bool = "fp64" in handle.extensions
         self.has_images = bool(handle.image_support)
         self.unified_memory = bool(_optional(handle, "host_unified_memory"))
-        self._whole = parent is None
-        self._key: DeviceKey = parent._key if parent else (self.platform, handle.platform.version, self.name, ordinal)
-        self._twin = f"part{len(_parts)}" if parent else ordinal  # tells it from an earlier one of its name
+        self.is_whole = parent is None
+        self.key: DeviceKey = parent.key if parent else (self.platform, handle.platform.version, self.name, ordinal)
+        self.twin = f"part{len(_parts)}" if parent else ordinal  # tells it from an earlier one of its name
         self._hash = hash(handle)
 
     @property
     def label(self) -> str:
         """The name, with whatever tells it from a twin."""
-        if not self._whole:
+        if not self.is_whole:
             return f"{self.name} (part {_parts.index(self) + 1}, {text.count(self.compute_units, 'unit')})"
         twins = [other for other in _listed() if other.name == self.name]
         return f"{self.name} #{_listed().index(self)}" if len(twins) > 1 else self.name
@@ -104,6 +104,7 @@ def _kind(handle: cl.Device) -> str:
 
 
 @functools.cache
+@system.shielding_new_threads()
 def _listed() -> tuple[Device, ...]:
     loader.environment = dict(os.environ)
     try:
@@ -121,7 +122,7 @@ def _listed() -> tuple[Device, ...]:
         for handle in handles:
             device = Device(handle, seen[handle.name])
             seen[handle.name] += 1
-            found.setdefault(device._key, device)
+            found.setdefault(device.key, device)
     return tuple(sorted(found.values(), key=lambda device: device.kind == "simulator"))
 
 
@@ -140,7 +141,7 @@ def devices(kind: str | None = None, platform: str | None = None) -> list[Device
 
 def platform_words(device: Device) -> str:
     """What a platform can be found by. PoCL's short name appears only in its version."""
-    return f"{device.platform} {device._key[1]}".lower()
+    return f"{device.platform} {device.key[1]}".lower()
 
 
 def device_for(handle: cl.Device) -> Device:
@@ -157,6 +158,6 @@ def device_for(handle: cl.Device) -> Device:
 
 def device_by_key(key: DeviceKey) -> Device:
     for device in _listed():
-        if device._key == key:
+        if device.key == key:
             return device
     raise DeviceError(f"A fresh process does not find the device {key[2]}. Run %cl_doctor to see why.")

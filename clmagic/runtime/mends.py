@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
+import os
+
 from clmagic.runtime import system
 
 _MENDS = {
@@ -43,11 +46,34 @@ _SYMPTOMS = {
 }
 
 
-def mend(failure: str, family: str | None = None) -> str:
+def mend(failure: str) -> str:
     advice = _MENDS[failure]
-    return advice.get(family or system.family(), advice["linux"])
+    return advice.get(system.family(), advice["linux"])
 
 
 def mend_for_output(output: str) -> str | None:
     """The mend for a failure that a driver's own words give away."""
     return next((mend(failure) for words, failure in _SYMPTOMS.items() if words in output), None)
+
+
+def cache_problem() -> str | None:
+    """Why PoCL cannot use its cache folder, with the mend."""
+    folder = system.pocl_cache_folder()
+    if reason := system.why_unwritable(folder):
+        return (
+            f"PoCL cannot write to its cache folder, {folder}: {reason}.\n"
+            "Make room there, or set POCL_CACHE_DIR to a folder that you can write to and restart Python."
+        )
+    return None
+
+
+def for_no_device() -> str:
+    """Why there may be no device, and what to do. It never advises installing what is installed."""
+    hiding = [name for name in ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "POCL_DEVICES") if name in os.environ]
+    hidden = "".join(f"\n{name} is set, and can hide devices: try without it." for name in hiding)
+    if importlib.util.find_spec("pocl_binary_distribution") is None:
+        return f"No OpenCL driver was found.\n{mend('driver')}{hidden}"
+    return cache_problem() or (
+        f"PoCL is installed (pocl-binary-distribution), but offers no device.{hidden}\n"
+        "Only pip's pyopencl finds that PoCL. Any finds the system's:  sudo apt install pocl-opencl-icd"
+    )

@@ -1,4 +1,4 @@
-"""Text that drivers write straight to the process's descriptors: kernel printf and compiler chatter."""
+"""Captures what kernels print, which drivers write straight to the process's standard output."""
 
 from __future__ import annotations
 
@@ -9,13 +9,11 @@ import threading
 from collections.abc import Iterator
 
 from clmagic import text
-from clmagic.runtime import system
+from clmagic.runtime import system, waiting
 
 PRINTF_LIMIT = 1 << 20
 
 _stdout_lock = threading.Lock()
-_stderr_lock = threading.Lock()
-_silenced: list[int] = []  # one entry for each build under way, all the descriptor to restore
 
 
 class Printed:
@@ -46,37 +44,22 @@ def capture_stdout(into: Printed) -> Iterator[None]:
             into.add(data)
         os.close(source)
 
-    with _stdout_lock:
-        if sys.__stdout__ is not None and not sys.__stdout__.closed:
-            sys.__stdout__.flush()
-        system.flush_c_streams()
-        source, sink = os.pipe()
-        reader = threading.Thread(target=drain, args=(source,), name="clmagic-printf", daemon=True)
-        reader.start()
-        saved = os.dup(1)
-        os.dup2(sink, 1)
-        os.close(sink)
-        try:
-            yield
-        finally:
+    def restore(saved: int, reader: threading.Thread) -> None:
+        with waiting.uninterrupted():
             system.flush_c_streams()
             os.dup2(saved, 1)
             os.close(saved)
             reader.join(2)  # a child that started meanwhile may hold the pipe open
 
-
-@contextlib.contextmanager
-def silence_stderr() -> Iterator[None]:
-    """Drop "1 warning generated." and its like. Builds may overlap, so the last to end restores."""
-    with _stderr_lock:
-        _silenced.append(_silenced[0] if _silenced else os.dup(2))
-        with open(os.devnull, "wb") as null:
-            os.dup2(null.fileno(), 2)
-    try:
+    with waiting.holding(_stdout_lock), contextlib.ExitStack() as stack:
+        if sys.__stdout__ is not None and not sys.__stdout__.closed:
+            sys.__stdout__.flush()
+        system.flush_c_streams()
+        with waiting.uninterrupted():
+            source, sink = os.pipe()
+            reader = threading.Thread(target=drain, args=(source,), name="clmagic-printf", daemon=True)
+            reader.start()
+            stack.callback(restore, os.dup(1), reader)
+            os.dup2(sink, 1)
+            os.close(sink)
         yield
-    finally:
-        with _stderr_lock:
-            saved = _silenced.pop()
-            if not _silenced:
-                os.dup2(saved, 2)
-                os.close(saved)

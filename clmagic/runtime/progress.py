@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import sys
 import time
+from collections.abc import Hashable, Iterator
+
+from clmagic.runtime import waiting
+from clmagic.runtime.settings import changes
 
 DELAY = 1.0  # seconds of work before a bar appears
+PATIENCE = 2  # seconds before a cell says that its kernel is still running
 
 
 class Console:
@@ -28,6 +35,16 @@ console = Console()
 
 def notice(text: str) -> None:
     console.notice(text)
+
+
+def notice_once(note: str, about: Hashable = None) -> None:
+    """A note that a loop would repeat is given once in a cell."""
+    _notice_once(note, about, changes.cells)
+
+
+@functools.lru_cache(maxsize=1024)
+def _notice_once(note: str, _about: Hashable, _cell: int) -> None:
+    notice(f"note: {note}")
 
 
 class Progress:
@@ -64,3 +81,24 @@ class Progress:
             postfix=remark,
         )
         console.draw(self._lines[0], bar)
+
+
+@contextlib.contextmanager
+def still_running(name: str) -> Iterator[None]:
+    """Say that `name` is still running, once this thread has waited for it for a while."""
+    start, lines = time.perf_counter(), []  # type: ignore[var-annotated]
+    said = 0
+
+    def say() -> None:
+        nonlocal said
+        if (seconds := int(time.perf_counter() - start)) >= max(PATIENCE, said + 1):
+            lines[:] = lines or [console.open()]
+            console.draw(lines[0], f"{name} is still running, after {seconds} s. Interrupt to stop it.")
+            said = seconds
+
+    try:
+        with waiting.ticking(say):
+            yield
+    finally:
+        for line in lines:
+            console.draw(line, "")

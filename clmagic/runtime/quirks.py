@@ -23,11 +23,6 @@ def renames_builtins(device: Device) -> bool:
     return device.platform == "Portable Computing Language"
 
 
-def crashes_on_image_sub_buffers(device: Device) -> bool:
-    """Copying between an image and a sub-buffer takes the process down."""
-    return _pocl_cpu(device)
-
-
 def drops_log_on_cache_hit(device: Device) -> bool:
     """The build log is empty when the driver has seen the very same text before."""
     return _nvidia(device)
@@ -68,6 +63,11 @@ def needs_system_linker(device: Device) -> bool:
     return _pocl_cpu(device)
 
 
+def needs_cache_folder(device: Device) -> bool:
+    """The compiler works in its cache folder, and aborts the process if it cannot write there."""
+    return _pocl_cpu(device)
+
+
 def compiles_at_launch(device: Device) -> bool:
     """Each new local size is compiled between enqueueing a kernel and its start."""
     return _pocl_cpu(device)
@@ -78,9 +78,9 @@ def miscounts_shared_kernels(device: Device) -> bool:
     return _pocl_cpu(device)
 
 
-def runs_at_enqueue(device: Device) -> bool:
-    """Enqueueing a kernel returns only when it has finished."""
-    return _pocl_cpu(device) and device.name.startswith(("basic", "cpu-minimal"))
+def blocks_while_running(device: Device) -> bool:
+    """A kernel runs in the thread that enqueues it or waits for it, which therefore cannot stop it."""
+    return runs_in_waiting_thread(device) or (_pocl_cpu(device) and device.name.startswith(("basic", "cpu-minimal")))
 
 
 def runs_in_waiting_thread(device: Device) -> bool:
@@ -89,7 +89,7 @@ def runs_in_waiting_thread(device: Device) -> bool:
 
 
 def uses_host_pointer(device: Device) -> bool:
-    """Kernels work on a USE_HOST_PTR buffer's own memory: nothing needs mapping, and fences work."""
+    """Kernels work on a USE_HOST_PTR buffer's own memory, so nothing needs mapping."""
     return device.kind == "cpu"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,39 +15,41 @@ from clmagic.display.markers import varying
 from clmagic.errors import DeviceError
 from clmagic.runtime import system
 from clmagic.runtime.devices import KINDS, Device, device_for, devices, loader, platform_words
-from clmagic.runtime.mends import mend
+from clmagic.runtime.mends import for_no_device, mend
+from clmagic.runtime.progress import notice
 from clmagic.runtime.session import Session
-from clmagic.runtime.settings import clock
+from clmagic.runtime.settings import changes
 
 Sessions = tuple[Session, ...]
 
 listeners: list[Callable[[], None]] = []  # called after the current devices change
 _sessions: dict[Device, Session] = {}
-_brought: dict[tuple[Device, cl.Context, cl.CommandQueue | None], Session] = {}
+_brought: weakref.WeakValueDictionary[object, Session] = weakref.WeakValueDictionary()  # on users' contexts
 _chosen: list[Session] = []
+_choices_made = 0
 
 
 @dataclass(frozen=True)
 class Current:
     """The chosen device with its pyopencl context and queue. With several `devices`, those of the first."""
 
-    _sessions: Sessions
+    sessions: Sessions
 
     @property
     def device(self) -> Device:
-        return self._sessions[0].device
+        return self.sessions[0].device
 
     @property
     def devices(self) -> list[Device]:
-        return [session.device for session in self._sessions]
+        return [session.device for session in self.sessions]
 
     @property
     def context(self) -> cl.Context:
-        return self._sessions[0].context
+        return self.sessions[0].context
 
     @property
     def queue(self) -> cl.CommandQueue:
-        return self._sessions[0].queue
+        return self.sessions[0].share_queue()
 
     def __repr__(self) -> str:
         return f"<Current {', '.join(device.label for device in self.devices)}>"
@@ -68,20 +71,33 @@ def current() -> Current:
 
 
 def reset() -> None:
-    """Leave every context behind and open the current devices afresh."""
+    """Stop what is running, leave every context behind, and open the current devices afresh."""
     chosen = [session.device for session in resolve(None)]
     for session in (*_sessions.values(), *_brought.values()):
-        if session.last is not None:  # releasing a context waits for its kernels
-            system.keep_forever(session)
+        if session.unverified and session.watch:
+            notice(session.watch.stop())
+        if session.last is not None and not session.finishes(session.last, 1.0):
+            session.abandon(None)
+            busy = f"A kernel without checks is still running on {session.device.label}, and cannot be stopped"
+            if session.device.kind == "cpu":  # all of a CPU's contexts share its threads
+                raise DeviceError(f"{busy}.\nIf it never ends, save your work and restart the notebook's kernel.")
+            notice(f"{busy}. It shares the device with later launches.")
+            system.keep_forever(session)  # releasing a context waits for its kernels
     _sessions.clear()
     _brought.clear()
     _choose(resolve(chosen))
 
 
+def choices_made() -> int:
+    """How often the user has chosen devices."""
+    return _choices_made
+
+
 def _choose(sessions: Sessions) -> None:
+    global _choices_made
     _chosen[:] = sessions
-    clock.choices += 1
-    clock.replays.clear()
+    _choices_made += 1
+    changes.count += 1
     for listener in list(listeners):
         listener()
 
@@ -96,7 +112,7 @@ def resolve(selector: object) -> Sessions:
     if isinstance(selector, Session):
         return (selector,)
     if isinstance(selector, Current):
-        return selector._sessions
+        return selector.sessions
     if isinstance(selector, cl.CommandQueue):
         return (_session(device_for(selector.device), selector.context, selector),)
     if isinstance(selector, cl.Context):
@@ -110,11 +126,9 @@ def _session(device: Device, context: cl.Context | None = None, queue: cl.Comman
     known = _sessions.get(device)
     if context is None:
         return known or _sessions.setdefault(device, Session(device))
-    if known and known.__dict__.get("context") == context and queue in (None, known.queue):
+    if known and known.is_open_on(context, queue):
         return known
-    if (device, context, queue) not in _brought:
-        _brought[device, context, queue] = Session(device, context, queue)
-    return _brought[device, context, queue]
+    return _brought.get(key := (device, context, queue)) or _brought.setdefault(key, Session(*key))
 
 
 def _match(selector: object) -> list[Device]:
@@ -148,7 +162,7 @@ def _match(selector: object) -> list[Device]:
 def _listing() -> list[Device]:
     if listed := devices():
         return listed
-    raise DeviceError(f"No OpenCL driver was found.\n{mend('driver')}\nThen restart Python; %cl_doctor has more.")
+    raise DeviceError(f"{for_no_device()}\nThen restart Python; %cl_doctor has more.")
 
 
 def _real(listed: Sequence[Device]) -> list[Device]:

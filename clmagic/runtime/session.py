@@ -5,23 +5,23 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import math
 import threading
 import time
 import weakref
-from collections.abc import Callable
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import pyopencl as cl
 
 from clmagic.errors import ClError, DeviceError, LaunchError
-from clmagic.runtime import quirks, system
+from clmagic.runtime import mends, quirks, system, waiting
 from clmagic.runtime.devices import Device, loader
-from clmagic.runtime.mends import mend
-from clmagic.runtime.settings import clock
+from clmagic.runtime.progress import notice
+from clmagic.runtime.settings import changes
 
 T = TypeVar("T")
-BACKLOG = 512
+BACKLOG = 512  # kernels that may be enqueued between two calls of `pace`
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _everyone: weakref.WeakSet[Session] = weakref.WeakSet()
 
@@ -31,24 +31,40 @@ def is_done(event: cl.Event) -> bool:
     return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
 
 
+class Watch(Protocol):
+    """Whoever must look at the `unverified` launches once they have run."""
+
+    def verify(self) -> None:
+        """The device is idle: raise what the launches reported."""
+
+    def stop(self) -> str:
+        """End the launches now, and say what was running."""
+
+
 class Session:
     """A device in use. Nothing is asked of the driver until it is needed.
 
-    All work is finished when the call that enqueued it returns, except kernels on `work`, the latest of
-    which is `last`.
+    All work is finished when the call that enqueued it returns, except kernels, the latest of which is `last`.
+    Hold `lock` to enqueue one. A session is `brought` if its context or queue is the user's.
     """
 
     def __init__(self, device: Device, context: cl.Context | None = None, queue: cl.CommandQueue | None = None) -> None:
         self.device = device
+        self.brought = context is not None
         self.lock = threading.RLock()
         self.last: cl.Event | None = None
-        self.backlog = 0  # kernels enqueued since the last `pace`
+        self.backlog = 0  # kernels since the last `pace`; a long one counts as several
+        self.streak = 0  # repeated launches since anything else happened
+        self.looks = 0  # how often anything has waited for all kernels
+        self.queue_is_shared = queue is not None  # so every kernel must go through it
+        self.unverified: list[Any] = []
+        self.watch: Watch | None = None
         self._checkpoint: cl.Event | None = None
         self._given = context, queue
         self._owned: dict[object, Any] = {}
+        self._is_timing = True
         self._abandoned: cl.Event | None = None
         self._lingering: list[tuple[cl.Event, object]] = []
-        self._waiters: list[SimpleQueue[Any]] = []
         self._can_link = not quirks.needs_system_linker(device)
         _everyone.add(self)
 
@@ -62,18 +78,15 @@ class Session:
             ) from None
 
     @functools.cached_property
-    def queue(self) -> cl.CommandQueue:
-        """The queue that the user's own pyopencl code shares with us."""
+    def _queue(self) -> cl.CommandQueue:
         return self._given[1] or self.new_queue()
 
     @functools.cached_property
-    def work(self) -> cl.CommandQueue:
-        """The queue for launches: `queue`, unless the user gave one that is untimed or out of order."""
-        return self.queue if self.queue.properties == _PROFILING else self.new_queue()
+    def _timed(self) -> cl.CommandQueue:
+        return self._queue if self._queue.properties == _PROFILING else self.new_queue()
 
     @functools.cached_property
-    def untimed(self) -> cl.CommandQueue:
-        """For the middle of a long run of kernels: timing each one can cost as much as launching it."""
+    def _untimed(self) -> cl.CommandQueue:
         return cl.CommandQueue(self.context, self.device.cl)
 
     @functools.cached_property
@@ -84,6 +97,35 @@ class Session:
     def new_queue(self) -> cl.CommandQueue:
         return cl.CommandQueue(self.context, self.device.cl, properties=_PROFILING)
 
+    def share_queue(self) -> cl.CommandQueue:
+        """The queue for the user's own pyopencl code. It is `work`, unless they gave one that cannot be."""
+        self.queue_is_shared = True
+        self.lane(True)
+        return self._queue
+
+    def is_open_on(self, context: cl.Context, queue: cl.CommandQueue | None) -> bool:
+        return self.__dict__.get("context") == context and queue in (None, self._queue)
+
+    @property
+    def work(self) -> cl.CommandQueue:
+        """The queue for commands that are timed. They come after all kernels so far."""
+        self.streak = 0
+        return self.lane(True)
+
+    def lane(self, timed: bool) -> cl.CommandQueue:
+        """One of two queues that act as one. Timing a kernel can cost as much as launching it."""
+        queue = self._timed if timed else self._untimed
+        if timed is not self._is_timing:
+            with waiting.holding(self.lock):
+                other = self._untimed if timed else self._timed
+                cl.enqueue_barrier(queue, wait_for=[cl.enqueue_marker(other)])
+                other.flush()
+                self._is_timing = timed
+        return queue
+
+    def flush(self) -> None:
+        (self._timed if self._is_timing else self._untimed).flush()
+
     def own(self, kind: Callable[[Session], T]) -> T:
         """This session's one `kind`: how the layers above keep pools and caches beside a context."""
         if kind not in self._owned:
@@ -91,61 +133,104 @@ class Session:
         result: T = self._owned[kind]
         return result
 
-    def check_linker(self) -> None:
-        if not self._can_link:
+    def check_compiler(self, linking: bool = True) -> None:
+        """Refuse to compile where the driver would abort the process."""
+        if linking and not self._can_link:
             if missing := system.missing_link_tools():
-                raise DeviceError(f"PoCL needs {missing} to run kernels, and finds none.\n{mend('linker')}")
+                raise DeviceError(f"PoCL needs {missing} to run kernels, and finds none.\n{mends.mend('linker')}")
             self._can_link = True
+        if quirks.needs_cache_folder(self.device) and (problem := mends.cache_problem()):
+            raise DeviceError(problem)
+
+    def is_stuck(self, patience: float = 1.0) -> bool:
+        """A kernel that nobody waits for any more is still running."""
+        if self._abandoned is not None and self.finishes(self._abandoned, patience):
+            self._abandoned = None
+        return self._abandoned is not None
 
     def check(self) -> None:
-        """Refuse work that would hang or abort the process."""
+        """Refuse work that would hang."""
         loader.check()
-        self.check_linker()
-        if self._abandoned is not None:
-            if not self._finishes(self._abandoned, 1.0):
-                raise LaunchError(
-                    f"An interrupted kernel is still running on {self.device.label}, and only the guard can "
-                    "stop one.\nWait for it, or try `%cl_device --reset`. If it never ends, save your work "
-                    "and restart the notebook's kernel; `--guard always` runs kernels until then."
-                )
-            self._abandoned = None
+        if self._abandoned is not None and self.is_stuck():
+            raise LaunchError(
+                f"An interrupted kernel is still running on {self.device.label}, and it has no checks that could "
+                "stop it.\nIf it never ends, save your work and restart the notebook's kernel. Until then, "
+                "launches on NumPy arrays still run under `--guard auto`."
+            )
 
     def wait(self, event: cl.Event, *, brief: bool = False) -> None:
         """Wait for `event`. A `brief` wait saves a thread switch, and cannot be interrupted."""
         if not brief and not is_done(event) and not quirks.runs_in_waiting_thread(self.device):
-            self._await(event)
+            try:
+                self._await(event)
+            except KeyboardInterrupt as interrupt:
+                if self.unverified and self.watch:
+                    interrupt.args = (self.watch.stop(),)
+                raise
         event.wait()
         if self._lingering:
             self._lingering = [entry for entry in self._lingering if not is_done(entry[0])]
 
     def _await(self, event: cl.Event) -> None:
         # Most kernels end sooner than another thread would wake. A CPU device needs this core back early.
-        self.work.flush()
+        self.flush()
         until = time.perf_counter() + (3e-4 if self.device.kind == "cpu" else 3e-3)
         while not is_done(event):
             if time.perf_counter() > until:
-                self._finishes(event, -1)
+                self.finishes(event)
                 return
             if self.device.kind == "cpu":
                 system.relax()
 
+    @staticmethod
+    def finishes(event: cl.Event, timeout: float = math.inf) -> bool:
+        """Wait for at most `timeout` seconds, and say whether `event` is done."""
+        with contextlib.suppress(cl.Error):
+            return is_done(event) or bool(waiting.beside(event.wait, timeout))
+        return True
+
+    def wait_for_queue(self, queue: cl.CommandQueue | None = None) -> None:
+        """Wait for what the user's own pyopencl code has enqueued, by default on the shared queue."""
+        queue = queue or self._queue
+        marker = cl.enqueue_marker(queue)
+        queue.flush()
+        self.wait(marker)
+
     def pace(self) -> None:
         """Call when `backlog` reaches BACKLOG, so that a loop cannot run far ahead of the device."""
-        earlier, self._checkpoint, self.backlog = self._checkpoint, self.last, 0
+        earlier, self._checkpoint, self.backlog, self.streak = self._checkpoint, self.last, 0, 0
         if earlier is not None:
             self.wait(earlier)
+        waiting.tick()
+
+    def catch_up(self) -> None:
+        """`drain`, in the middle of a loop: it does not count as a look."""
+        self.drain()
+        self.looks -= 1
 
     def drain(self) -> None:
-        """Wait for the kernels that launches left running."""
-        if (event := self.last) is not None:
-            self.check()
-            try:
-                self.wait(event)
-            except cl.Error as error:
-                raise self.explain(error) from None
-            finally:
+        """Wait for the kernels that launches left running, and raise what their checks found."""
+        self.streak, self.looks = 0, self.looks + 1
+        if self.unverified and self.watch:
+            with waiting.holding(self.lock):
+                self._drain()
+                self.watch.verify()
+        else:
+            self._drain()
+
+    def _drain(self) -> None:
+        if (event := self.last) is None:
+            return
+        self.check()
+        try:
+            self.wait(event)
+        except cl.Error as error:
+            raise self.explain(error) from None
+        finally:
+            if self.lock.acquire(False):  # else another thread is enqueueing, and `last` is about to change
                 if self.last is event and is_done(event):
                     self.last, self._checkpoint, self.backlog = None, None, 0
+                self.lock.release()
 
     def keep_while_busy(self, thing: object) -> None:
         """Keep memory alive that a running kernel may still be using."""
@@ -157,13 +242,12 @@ class Session:
     def abandon(self, things: object) -> None:
         """Stop waiting for what has been enqueued, and keep `things` alive until it ends."""
         with contextlib.suppress(cl.Error):
-            queues = [self.work, *self.__dict__.get("copy_queues", ())]
-            queues += [self.untimed] if "untimed" in self.__dict__ else []
-            others = [cl.enqueue_marker(queue) for queue in queues[1:]]
-            self.last = self._abandoned = cl.enqueue_marker(self.work, wait_for=others)
+            others: Sequence[cl.CommandQueue] = self.__dict__.get("copy_queues", ())
+            markers = [cl.enqueue_marker(queue) for queue in others]
+            self.last = self._abandoned = cl.enqueue_marker(self.work, wait_for=markers)
             self._lingering.append((self.last, things))
-            clock.replays.clear()
-            for queue in queues:
+            changes.count += 1
+            for queue in (self._timed, *others):
                 queue.flush()
 
     def explain(self, error: cl.Error) -> ClError:
@@ -174,39 +258,23 @@ class Session:
                 "Use smaller arrays, or release ClArrays that you no longer need."
             )
         return DeviceError(
-            f"{self.device.label} failed ({error}).\nA kernel that went out of bounds is the usual cause: "
+            f"{self.device.label} failed ({error}).\nAn unchecked kernel that went out of bounds is the usual cause: "
             "run `%cl_device --reset`, then the launch with `--guard always`."
         )
-
-    def _finishes(self, event: cl.Event, timeout: float) -> bool:
-        # The driver's wait ignores signals, so a thread does it while this one waits for a lock.
-        try:
-            requests = self._waiters.pop()
-        except IndexError:
-            requests = SimpleQueue()
-            threading.Thread(target=_serve_waits, args=(requests,), name="clmagic-wait", daemon=True).start()
-        done = threading.Lock()
-        done.acquire()
-        requests.put((event, done, self._waiters))
-        return done.acquire(timeout=timeout)
-
-
-def _serve_waits(requests: SimpleQueue[Any]) -> None:
-    while True:
-        event, done, idle = requests.get()
-        with contextlib.suppress(cl.Error):
-            event.wait()
-        del event
-        idle.append(requests)
-        done.release()
 
 
 @atexit.register
 def _leave_running_work() -> None:
     for session in list(_everyone):
-        if loader.forked or session._abandoned is not None:
+        if loader.forked or session.is_stuck(0):
             system.keep_forever(session)
         elif session.last is not None:
             # Memory must outlive the kernels that use it, and PoCL may still be compiling one.
             with contextlib.suppress(cl.Error, RuntimeError):
-                session._finishes(session.last, 5.0)
+                try:
+                    if session.finishes(session.last, 5.0):
+                        session.drain()
+                    elif session.unverified and session.watch:
+                        session.watch.stop()
+                except ClError as error:  # nothing read the results, so nothing has raised it
+                    notice(f"{type(error).__name__}: {error}")

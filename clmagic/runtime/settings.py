@@ -1,4 +1,4 @@
-"""Process-wide defaults."""
+"""Process-wide defaults, and a counter of their changes."""
 
 from __future__ import annotations
 
@@ -12,22 +12,17 @@ from clmagic.errors import LaunchError
 GUARD_MODES = ("auto", "always", "never")
 
 
-class Clock:
-    """Tells caches when to look again."""
+class Changes:
+    """`count` rises whenever the device or a setting changes, or a cell starts. Prepared launches are then stale."""
 
-    def __init__(self) -> None:
-        self.choices = 0  # how often the user chose a device
-        self.cells = 0  # how many notebook cells have started
-        # Launches that can be repeated with no checks. Whoever changes what one relies on, such as the
-        # device, a setting or where an array's data lies, clears them all.
-        self.replays: dict[object, Any] = {}
+    count = 0
+    cells = 0  # that have started
 
     def next_cell(self) -> None:
-        self.cells += 1
-        self.replays.clear()
+        self.count, self.cells = self.count + 1, self.cells + 1
 
 
-clock = Clock()
+changes = Changes()
 
 
 def check_guard(mode: object) -> None:
@@ -40,7 +35,7 @@ class Settings:
     """Defaults for every launch. In a notebook, `%config ClMagics` sets them too.
 
     guard: "auto", "always" or "never".
-    guard_limit: the most bytes of arguments that the guard copies to its worker.
+    guard_limit: the most bytes that a launch from Python copies, so that a fault changes no array.
     zero_copy: False makes devices that share host memory copy, as a discrete GPU does.
     """
 
@@ -57,7 +52,7 @@ class Settings:
             kind = "True or False" if name == "zero_copy" else "a number of bytes"
             raise LaunchError(f"The setting `{name}` takes {kind}, not {text.brief(value)}.")
         super().__setattr__(name, value)
-        clock.replays.clear()
+        changes.count += 1
 
 
 settings = Settings()

@@ -9,20 +9,18 @@ import mmap
 import os
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 PAGE = mmap.PAGESIZE
-CAN_FENCE = sys.platform == "linux" and platform.machine() == "x86_64"
-NO_ACCESS, READ, READ_WRITE = 0, 1, 3
+_LEAST_ROOM = 4 << 20  # bytes that a folder must have free, for a compiler's files
 
 _libc = ctypes.CDLL("ucrtbase") if sys.platform == "win32" else ctypes.CDLL(None, use_errno=True)
-_MAP_FIXED, _MAP_NORESERVE, _MAP_POPULATE = 0x10, 0x4000, 0x8000
-_handlers: list[object] = []
 
 
 def family() -> str:
@@ -54,6 +52,41 @@ def after_fork(callback: Callable[[], None]) -> None:
 def keep_forever(thing: object) -> None:
     """Never run `thing`'s destructor, not even at exit: it would wait for a driver that cannot answer."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+
+
+@contextlib.contextmanager
+def shielding_new_threads() -> Iterator[None]:
+    """Threads that start in this block, and the processes that they start, never get an interrupt.
+
+    Jupyter interrupts the whole process group, and PoCL aborts if that kills the linker that it is waiting for.
+    """
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def pocl_cache_folder() -> str:
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.environ.get("POCL_CACHE_DIR") or os.path.join(caches, "pocl")
+
+
+def why_unwritable(folder: str) -> str | None:
+    """Why files cannot be made in a folder, which need not exist yet."""
+    folder = os.path.abspath(folder)
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    try:
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(b"?")
+            probe.truncate(_LEAST_ROOM)  # which meets a limit on the size of files
+        return "it is full" if shutil.disk_usage(folder).free < _LEAST_ROOM else None
+    except OSError as error:
+        return (error.strerror or str(error)).lower()
 
 
 def missing_link_tools() -> str | None:
@@ -89,10 +122,17 @@ class SharedBlock:
     def resize(self, size: int) -> None:
         if isinstance(self.handle, int):
             os.ftruncate(self.handle, size)
+            if size and hasattr(os, "posix_fallocate"):  # an error now, and not a signal at the first touch
+                os.posix_fallocate(self.handle, 0, size)
         else:
             self.handle = f"clmagic-{uuid.uuid4()}"
         self.map = attach(self.handle, size) if size else None
         self.size = size
+
+    @property
+    def mapped(self) -> mmap.mmap:
+        assert self.map is not None
+        return self.map
 
     def close(self) -> None:
         self.map = None
@@ -122,65 +162,6 @@ def prepare_worker() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     if sys.platform == "linux":
         _libc.prctl(1, 9, 0, 0, 0)  # PR_SET_PDEATHSIG, SIGKILL
-
-
-def _map(address: int, size: int, access: int, flags: int, fd: int, offset: int) -> int:
-    _libc.mmap.restype = ctypes.c_ssize_t
-    result: int = _libc.mmap(ctypes.c_void_p(address), ctypes.c_size_t(size), access, flags, fd, ctypes.c_long(offset))
-    if result == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-def map_fenced(fd: int, offset: int, size: int, access: int) -> tuple[int, int]:
-    """Map part of a SharedBlock between two unreadable regions. Returns its address and their width."""
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-    # Wide enough for any int index into floats; narrow where the address space is rationed.
-    width = 1 << 34
-    try:
-        start = _map(0, size + 2 * width, NO_ACCESS, flags, -1, 0)
-    except OSError:
-        width = 1 << 20
-        start = _map(0, size + 2 * width, NO_ACCESS, flags, -1, 0)
-    if size:
-        _map(start + width, size, access, mmap.MAP_SHARED | _MAP_FIXED | _MAP_POPULATE, fd, offset)
-    return start + width, width
-
-
-def unmap(address: int, size: int) -> None:
-    _libc.munmap(ctypes.c_void_p(address), ctypes.c_size_t(size))
-
-
-def allow(address: int, access: int) -> None:
-    """Open the page that holds `address`."""
-    _libc.mprotect(ctypes.c_void_p(address - address % PAGE), ctypes.c_size_t(PAGE), access)
-
-
-class _SigAction(ctypes.Structure):
-    _fields_ = (
-        ("handler", ctypes.c_void_p),
-        ("mask", ctypes.c_ulong * 16),
-        ("flags", ctypes.c_int),
-        ("restorer", ctypes.c_void_p),
-    )
-
-
-def on_bad_access(callback: Callable[[int | None, bool], None]) -> None:
-    """Call `callback(address, is_write)` in the thread that faults; the access is retried if it returns.
-
-    The address is None for a fault that has none. Running Python in a signal handler is not safe in
-    general, so the caller must be a process that can be lost.
-    """
-
-    def handle(_signal: int, info: int, context: int) -> None:
-        address = ctypes.c_size_t.from_address(info + 16).value  # siginfo_t.si_addr
-        error, trap = (ctypes.c_long * 2).from_address(context + 192)  # gregs[REG_ERR], gregs[REG_TRAPNO]
-        callback(address if trap == 14 else None, bool(error & 2))
-
-    if not _handlers:
-        _handlers.append(ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(handle))
-    action = _SigAction(handler=ctypes.cast(_handlers[0], ctypes.c_void_p), flags=4)  # type: ignore[arg-type]
-    _libc.sigaction(11, ctypes.byref(action), None)  # SIGSEGV, with SA_SIGINFO
 
 
 def oclgrind_library() -> str | None:

@@ -17,10 +17,10 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
-from clmagic.tuning.job import Task, Variant
+from clmagic.tuning.job import TuningJob, Variant
 from clmagic.tuning.judge import Outputs
 from clmagic.tuning.outcome import Candidate, Tuning
-from clmagic.tuning.search import Record, Search, finalists, in_order
+from clmagic.tuning.search import SearchProgress, Search, finalists, in_order
 from clmagic.tuning.space import Values
 
 _BATCH = 16
@@ -29,7 +29,7 @@ _UNKNOWN_SIZE = 2
 
 
 @dataclass
-class Parcel:
+class SharedData:
     """Something large, which a worker is sent once. Dask would take a tuple or a dict apart."""
 
     name: str
@@ -38,7 +38,7 @@ class Parcel:
 
 @dataclass
 class Order:
-    """A batch. `needs` names the parcels that it relies on, and `rivals` has the best time on each kind of device.
+    """A batch. `needs` names the payloads that it relies on, and `rivals` has the best time on each kind of device.
 
     A `final` one is for that kind of device alone.
     """
@@ -63,7 +63,7 @@ class _Lane:
     """Room for one batch at a time. Under Dask it is one particular worker."""
 
     executor: Executor
-    post: Callable[[Parcel], Any] = lambda parcel: parcel
+    post: Callable[[SharedData], Any] = lambda payload: payload
     sent: set[str] = field(default_factory=set)
     device: str | None = None
 
@@ -82,7 +82,7 @@ def _lanes(executor: Any, workers: int | None) -> list[_Lane]:
 def _dask_lanes(client: Any, options: dict[str, Any]) -> list[_Lane]:
     def lane(address: str) -> _Lane:
         pinned = client.get_executor(**{**options, "workers": [address], "allow_other_workers": True, "pure": False})
-        return _Lane(pinned, lambda parcel: client.scatter([parcel], workers=[address], hash=False)[0])
+        return _Lane(pinned, lambda payload: client.scatter([payload], workers=[address], hash=False)[0])
 
     if addresses := sorted(client.nthreads(options.get("workers"))):
         return [lane(address) for address in addresses]
@@ -90,14 +90,14 @@ def _dask_lanes(client: Any, options: dict[str, Any]) -> list[_Lane]:
 
 
 class _Dispatcher:
-    def __init__(self, task: Task, variant_of: Callable[[Values], Variant], lanes: list[_Lane], record: Record) -> None:
+    def __init__(self, job: TuningJob, variant_of: Callable[[Values], Variant], lanes: list[_Lane], record: SearchProgress) -> None:
         self.name = ""
         self.candidates: list[Candidate] = []
         self.running: dict[Future[Reply | None], tuple[_Lane, Order]] = {}
         self._id, self._variant_of, self._record = uuid.uuid4().hex, variant_of, record
         self._lanes, self._idle = lanes, list(lanes)
-        self._parcels: dict[str, object] = {"task": task}
-        self._needs_reference = task.expected is None
+        self._payloads: dict[str, object] = {"job": job}
+        self._needs_reference = job.expected is None
 
     def run(self, combinations: Sequence[Values]) -> None:
         queue = deque(in_order(combinations))
@@ -125,18 +125,18 @@ class _Dispatcher:
                 rivals[each.device] = min(rivals.get(each.device, math.inf), each.times.median)
         seconds = math.inf if final else self._record.deadline - time.perf_counter()
         variants = [(values, self._variant_of(values)) for values in batch]
-        return Order(self._id, variants, list(self._parcels), rivals, seconds, final)
+        return Order(self._id, variants, list(self._payloads), rivals, seconds, final)
 
     def _send(self, lane: _Lane, order: Order) -> None:
-        parcels = [lane.post(Parcel(name, self._parcels[name])) for name in order.needs if name not in lane.sent]
+        payloads = [lane.post(SharedData(name, self._payloads[name])) for name in order.needs if name not in lane.sent]
         lane.sent.update(order.needs)
-        self.running[lane.executor.submit(serve, order, *parcels)] = lane, order
+        self.running[lane.executor.submit(serve, order, *payloads)] = lane, order
 
     def _receive(self) -> None:
         done, _ = concurrent.futures.wait(self.running, 0.5, concurrent.futures.FIRST_COMPLETED)
         for future in done:
             lane, order = self.running.pop(future)
-            if (reply := future.result()) is None:  # it went to a worker without the parcels
+            if (reply := future.result()) is None:  # it went to a worker without the payloads
                 lane.sent.clear()
                 self._send(lane, order)
                 continue
@@ -145,20 +145,20 @@ class _Dispatcher:
             again = [each.values for each in reply.candidates] if order.final else []
             self.candidates = [each for each in self.candidates if each.values not in again] + reply.candidates
             if self._needs_reference and reply.reference is not None:
-                self._parcels["reference"], self._needs_reference = reply.reference, False
+                self._payloads["reference"], self._needs_reference = reply.reference, False
         self._record.show(self.candidates)
 
 
 def share(
-    task: Task,
+    job: TuningJob,
     variant_of: Callable[[Values], Variant],
     combinations: Sequence[Values],
-    record: Record,
+    record: SearchProgress,
     executor: object,
     workers: int | None,
 ) -> Tuning:
     """A whole search on the executor's workers. This machine needs no device."""
-    dispatcher, interrupted = _Dispatcher(task, variant_of, _lanes(executor, workers), record), False
+    dispatcher, interrupted = _Dispatcher(job, variant_of, _lanes(executor, workers), record), False
     try:
         with record.progress:
             dispatcher.run(combinations)
@@ -167,7 +167,7 @@ def share(
     finally:
         for future in dispatcher.running:
             future.cancel()
-    return record.conclude(dispatcher.name, dispatcher.candidates, interrupted, task.expected is None)
+    return record.conclude(dispatcher.name, dispatcher.candidates, interrupted, job.expected is None)
 
 
 # The rest runs on the executor's workers.
@@ -175,13 +175,13 @@ _held: dict[str, tuple[dict[str, Any], threading.Timer]] = {}
 _one_at_a_time = threading.Lock()  # the threads of a worker share its device
 
 
-def serve(order: Order, *parcels: Parcel) -> Reply | None:
-    """Run a batch. None asks for it again, with the parcels."""
+def serve(order: Order, *payloads: SharedData) -> Reply | None:
+    """Run a batch. None asks for it again, with the payloads."""
     with _one_at_a_time:
         contents, timer = _held.pop(order.search, ({}, None))
         if timer:
             timer.cancel()
-        contents |= {parcel.name: parcel.contents for parcel in parcels}
+        contents |= {payload.name: payload.contents for payload in payloads}
         try:
             return _run(order, contents) if contents.keys() >= set(order.needs) else None
         finally:
@@ -193,16 +193,16 @@ def serve(order: Order, *parcels: Parcel) -> Reply | None:
 
 def _run(order: Order, contents: dict[str, Any]) -> Reply:
     deadline = time.perf_counter() + order.seconds
-    task: Task = contents["task"]
-    task.args = _writable(task.args)
+    job: TuningJob = contents["job"]
+    job.args = _writable(job.args)
     variants = {tuple(values.values()): each._replace(args=_writable(each.args)) for values, each in order.batch}
-    search = Search(task.problem(lambda values: variants[tuple(values.values())]))
+    search = Search(job.problem(lambda values: variants[tuple(values.values())]))
     device = search.problem.sessions[0].device
     search.device = f"{device.name} ({text.count(device.compute_units, 'unit')}, driver {device.driver})"
     search.judge.reference, search.rival = contents.get("reference"), order.rivals.get(search.device)
     if order.final in (None, search.device):
         search.run([values for values, _ in order.batch], deadline, lambda: None, final=bool(order.final))
-    is_wanted = task.expected is None and "reference" not in order.needs
+    is_wanted = job.expected is None and "reference" not in order.needs
     return Reply(search.name, search.device, search.candidates, search.judge.reference if is_wanted else None)
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clmagic import text
-from clmagic.api.launch import Launch
+from clmagic.api.launch import Launch, bind_arguments
 from clmagic.api.program import Program
-from clmagic.binding.job import Job
+from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError, MismatchError
 from clmagic.lab.expect import expect
@@ -31,7 +31,7 @@ class Variant(NamedTuple):
 
 
 @dataclass
-class Task:
+class TuningJob:
     """What all candidates share. `args` has a place, None, for each one that varies."""
 
     source: Source
@@ -43,18 +43,18 @@ class Task:
     device: object
 
     def problem(self, variant_of: Callable[[Values], Variant]) -> Problem:
-        def bind(values: Values, program: Program) -> Job:
+        def bind(values: Values, program: Program) -> Binding:
             variant = variant_of(values)
             args = self.args | variant.args
             positional = [value for key, value in args.items() if isinstance(key, int)]
             named = {key: value for key, value in args.items() if isinstance(key, str)}
-            return launch_of(program, self.kernel, variant)._prepare(positional, named)
+            return bind_arguments(launch_of(program, self.kernel, variant), positional, named)
 
         source_for = functools.partial(space.source_for, self.source)
         judge = Judge(None if self.expected is None else self._verify, self.tolerances)
         return Problem(source_for, resolve(self.device), bind, judge, self.timeout)
 
-    def _verify(self, _: Values, trial: Job) -> None:
+    def _verify(self, _: Values, trial: Binding) -> None:
         outputs = outputs_of(trial)
         if callable(self.expected):
             return _ask(self.expected, outputs)

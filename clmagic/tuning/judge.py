@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clmagic import text
-from clmagic.binding.job import Job
+from clmagic.binding.request import Binding
 from clmagic.errors import MismatchError, amend
 from clmagic.lab.expect import expect
 from clmagic.measure import copies
@@ -24,37 +24,37 @@ _SAMPLE = 1000
 class Evidence(NamedTuple):
     """The arrays of `trial` hold a candidate's results."""
 
-    trial: Job
+    trial: Binding
     zeroed: list[str]
     doubt: str
 
 
 class Judge:
-    """`verify` raises a MismatchError if the results in a Job's arrays are wrong, and `varies` if it depends on
+    """`verify` raises a MismatchError if the results in a Binding's arrays are wrong, and `varies` if it depends on
     the values too. Without it, results are held against `reference`, the first right candidate's.
     """
 
     def __init__(
-        self, verify: Callable[[Values, Job], None] | None, tolerances: dict[str, Any], varies: bool = False
+        self, verify: Callable[[Values, Binding], None] | None, tolerances: dict[str, Any], varies: bool = False
     ) -> None:
         self.verify, self._tolerances, self._varies = verify, tolerances, varies
         self.reference: Outputs | None = None
         self._one_at_a_time = threading.Lock()  # `verify` runs the user's code
 
-    def try_out(self, job: Job, run: Callable[[Job], None]) -> Evidence:
-        """Have `run` run copies of `job`."""
-        run(trial := copies.on_copies(job))
+    def try_out(self, binding: Binding, run: Callable[[Binding], None]) -> Evidence:
+        """Have `run` run copies of `binding`."""
+        run(trial := copies.on_copies(binding))
         # An output that holds the answer already, from an earlier run, would let through a kernel that skips work.
-        unchanged = self._unchanged(job, trial)
-        stale = [slot for slot in unchanged if not is_read(job.plan, slot)]
+        unchanged = self._unchanged(binding, trial)
+        stale = [slot for slot in unchanged if not is_read(binding.plan, slot)]
         if stale:
-            trial = copies.on_copies(job)
+            trial = copies.on_copies(binding)
             for slot in stale:
-                trial.entries[slot].array[...] = 0
+                copies.arrays_of(trial)[slot].array[...] = 0
             run(trial)
-        doubtful = [job.entries[slot].name for slot in unchanged if slot not in stale]
+        doubtful = [binding.arrays[slot].name for slot in unchanged if slot not in stale]
         doubt = f"It left {text.names(doubtful)} unchanged, as one that skips its work would." if doubtful else ""
-        return Evidence(trial, [job.entries[slot].name for slot in stale], doubt)
+        return Evidence(trial, [binding.arrays[slot].name for slot in stale], doubt)
 
     def check(self, values: Values, evidence: Evidence) -> None:
         """Raise a MismatchError if the results are wrong."""
@@ -65,14 +65,14 @@ class Judge:
                 amend(error, before=f"With {text.names(evidence.zeroed)} zeroed, as it held the result already: ")
             raise
 
-    def _unchanged(self, job: Job, trial: Job) -> list[int]:
+    def _unchanged(self, binding: Binding, trial: Binding) -> list[int]:
         """The outputs that held more than zeros, and that running left much as they were."""
-        slots = [slot for slot in _output_slots(job) if not job.entries[slot].blank]
-        before = copies.on_copies(job).entries if slots else []
+        slots = [slot for slot in _output_slots(binding) if not binding.arrays[slot].blank]
+        before = copies.on_copies(binding).entries if slots else []
         return [
             slot
             for slot in slots
-            if self._alike(trial.entries[slot].array.ravel(), before[slot].array.ravel())
+            if self._alike(copies.arrays_of(trial)[slot].array.ravel(), before[slot].array.ravel())
             and host.as_bytes(before[slot].array).any()
         ]
 
@@ -84,7 +84,7 @@ class Judge:
             return False
         return True
 
-    def _check(self, values: Values, trial: Job) -> None:
+    def _check(self, values: Values, trial: Binding) -> None:
         outputs, reference = outputs_of(trial), self.reference
         if reference is not None and not self._varies and _identical(outputs, reference):
             return
@@ -100,14 +100,14 @@ class Judge:
             self.reference = outputs
 
 
-def _output_slots(job: Job) -> list[int]:
+def _output_slots(binding: Binding) -> list[int]:
     """Of two arrays that are swapped, the second ends with only an older state."""
-    spare = job.plan.swap[1] if job.plan.swap else None
-    return [slot for slot, entry in enumerate(job.entries) if entry.returns and slot != spare]
+    spare = binding.plan.swap[1] if binding.plan.swap else None
+    return [slot for slot, entry in enumerate(binding.arrays) if entry.returns and slot != spare]
 
 
-def outputs_of(trial: Job) -> Outputs:
-    return {trial.entries[slot].name: trial.entries[slot].array for slot in _output_slots(trial)}
+def outputs_of(trial: Binding) -> Outputs:
+    return {trial.arrays[slot].name: copies.arrays_of(trial)[slot].array for slot in _output_slots(trial)}
 
 
 def _identical(one: Outputs, other: Outputs) -> bool:

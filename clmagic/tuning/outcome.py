@@ -72,7 +72,7 @@ class Tuning(Result):
     stopped: str | None
     seconds: float
     _against_first: bool
-    _launch: Callable[[Values], Launch] | None = None
+    make_launch: Callable[[Values], Launch] | None = None
 
     @property
     def winners(self) -> dict[str, Candidate]:
@@ -88,15 +88,15 @@ class Tuning(Result):
                 "`.winners` has the best on each."
             )
         if not winners:
-            raise self._failure()
+            raise self.failure()
         return next(iter(winners.values()))
 
     @property
     def launch(self) -> Launch:
         """The best candidate, built here and ready to be called."""
-        if self._launch is None:
+        if self.make_launch is None:
             raise LaunchError("A cell keeps its winner under the kernel's own name. Use that, with `.over(...)`.")
-        return self._launch(self.best.values)
+        return self.make_launch(self.best.values)
 
     def records(self) -> list[dict[str, Any]]:
         """One for each candidate, with a column for each tuned name."""
@@ -106,7 +106,7 @@ class Tuning(Result):
             records.append({**each.values, **{key + "_" * (key in self.space): value for key, value in fate.items()}})
         return records
 
-    def _failure(self) -> LaunchError:
+    def failure(self) -> LaunchError:
         firsts = {each.status: each for each in reversed(self.candidates)}.values()
         lines = [f"{space.describe(each.values)}: {each.status}. {each.reason}" for each in firsts]
         lines += ["If it is only slow, raise the timeout."] if any(each.status == HUNG for each in firsts) else []
@@ -166,6 +166,11 @@ class Tuning(Result):
             notes.append(
                 "Wrong here means unlike the first candidate that ran, which may itself be the wrong one. "
                 "To be sure, say what to expect."
+            )
+        if any(each.times and each.times.median < (winners[each.device].median or 0) for each in self.candidates):
+            notes.append(
+                "Some rows show less time than the best. They were timed at another moment, and the machine's speed "
+                "has changed since: only the closest were timed side by side. If it is busy, search again later."
             )
         if any(each.clock == "wall" for each in self.candidates):
             notes.append("Some times are by the wall clock, since the device's events proved wrong.")

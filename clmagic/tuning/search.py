@@ -18,10 +18,11 @@ from typing import NamedTuple
 
 from clmagic import text
 from clmagic.api.program import Program
-from clmagic.binding.job import Job
+from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
-from clmagic.guard.faults import UNCHANGED
+from clmagic.guard import faults
+from clmagic.runtime import waiting
 from clmagic.measure.times import Times
 from clmagic.runtime import system
 from clmagic.runtime.progress import Progress
@@ -30,34 +31,34 @@ from clmagic.tuning import outcome, space
 from clmagic.tuning.judge import Judge
 from clmagic.tuning.outcome import Candidate, Tuning
 from clmagic.tuning.space import Values
-from clmagic.tuning.worker import Effort, Hung, Station
+from clmagic.tuning.worker import Effort, TuningWorker
 
 TIMEOUT = 10.0
 _HOPELESS, _LEAST_LIMIT = 20, 2.0  # a kernel is stopped after so many times the best, and so many seconds
 _ROUND = 3.0  # seconds of building between timings
 _BRIEF = 0.05  # seconds of samples
-_STATIONS = 8
+_MOST_WORKERS = 8
 _PATIENCE = 5
-_HOST_MEMORY = 8 << 30  # for all stations' copies of the arrays
+_HOST_MEMORY = 8 << 30  # for all workers' copies of the arrays
 _FINALISTS, _CLOSE, _TURNS = 4, 1.15, 3
 
 
 class Problem(NamedTuple):
-    """`bind` makes a candidate's Job. `timeout` is for one launch."""
+    """`bind` makes a candidate's Binding. `timeout` is for one launch."""
 
     source_for: Callable[[Values], Source]
     sessions: Sessions
-    bind: Callable[[Values, Program], Job]
+    bind: Callable[[Values, Program], Binding]
     judge: Judge
     timeout: float | None
 
 
 class _Ready(NamedTuple):
-    """A candidate that was right, and the station that has it compiled."""
+    """A candidate that was right, and the worker that has it compiled."""
 
     values: Values
-    job: Job
-    station: Station
+    binding: Binding
+    worker: TuningWorker
     doubt: str
 
 
@@ -76,7 +77,7 @@ class Search:
         self.rival: float | None = None
         self.common_error: ClError | None = None  # the one refusal that all candidates so far have met
         self._workers = workers
-        self._stations = [Station(problem.sessions[0])]
+        self._workers_in_use = [TuningWorker(problem.sessions[0])]
         self._contenders: dict[Candidate, _Ready] = {}
         self._user_code = threading.Lock()
         self._nbytes = 0
@@ -94,39 +95,39 @@ class Search:
             if final:
                 self._settle()
         finally:
-            for station in self._stations:
-                station.close()
+            for worker in self._workers_in_use:
+                worker.close()
 
     def _prepare_round(self, queue: deque[Values], deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
         if self.judge.reference is None:  # one at a time, so that it is always the same candidate that comes first
-            found = self._prepare(queue.popleft(), self._stations[0])
+            found = self._prepare(queue.popleft(), self._workers_in_use[0])
             on_progress()
             return [found] if found else []
-        wanted = self._station_count(len(queue))
-        self._stations += [Station(self.problem.sessions[0]) for _ in range(wanted - len(self._stations))]
+        wanted = self._worker_count(len(queue))
+        self._workers_in_use += [TuningWorker(self.problem.sessions[0]) for _ in range(wanted - len(self._workers_in_use))]
         ready: list[_Ready] = []
         end = min(time.perf_counter() + _ROUND, deadline)
 
-        def work(station: Station) -> None:
+        def work(worker: TuningWorker) -> None:
             while not self._stopping:
                 try:
                     values = queue.popleft()
                 except IndexError:
                     return
-                if found := self._prepare(values, station):
+                if found := self._prepare(values, worker):
                     ready.append(found)
                 # Timing takes a while too, and must fit in the budget.
                 if time.perf_counter() + len(ready) * self._cost_of_timing >= end:
                     return
 
-        with ThreadPoolExecutor(len(self._stations), "clmagic-tune") as pool:
+        with ThreadPoolExecutor(len(self._workers_in_use), "clmagic-tune") as pool:
             try:
-                for future in [pool.submit(work, station) for station in self._stations]:
-                    future.result()
+                for future in [pool.submit(work, worker) for worker in self._workers_in_use]:
+                    waiting.result(future)
             except BaseException:
                 self._stopping = True
-                for station in self._stations:
-                    station.abort()
+                for worker in self._workers_in_use:
+                    worker.abort()
                 raise
         return ready
 
@@ -134,10 +135,10 @@ class Search:
     def _cost_of_timing(self) -> float:
         return 3 * (self.rival or 0) + 0.01
 
-    def _station_count(self, left: int) -> int:
+    def _worker_count(self, left: int) -> int:
         copies = 4 * max(self._nbytes, 1)
         room = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY) // copies
-        return min(self._workers or min(system.cores(), _STATIONS, room), (left + 1) // 2)
+        return min(self._workers or min(system.cores(), _MOST_WORKERS, room), (left + 1) // 2)
 
     def _limit(self) -> float:
         """The seconds that one launch may take. Copies count, at a rate that any link exceeds."""
@@ -146,18 +147,18 @@ class Search:
         kernels = TIMEOUT if self.rival is None else max(_HOPELESS * self.rival, _LEAST_LIMIT)
         return kernels + self._nbytes / 2e8
 
-    def _prepare(self, values: Values, station: Station) -> _Ready | None:
+    def _prepare(self, values: Values, worker: TuningWorker) -> _Ready | None:
         try:
             with self._user_code:
                 source = self.problem.source_for(values)
-            program = station.build(source)
+            program = worker.build(source)
             with self._user_code:
-                job = self.problem.bind(values, program)
-            if job.is_empty:
+                binding = self.problem.bind(values, program)
+            if (not binding.plan.running):
                 raise LaunchError("The global size is 0.")
-            self.name = ", ".join(step.kernel for step in job.plan.steps)
-            self._nbytes = sum(slot.nbytes for slot in job.plan.slots)
-            evidence = self.judge.try_out(job, lambda trial: station.run(trial, self._limit()))
+            self.name = ", ".join(step.kernel for step in binding.plan.steps)
+            self._nbytes = sum(slot.nbytes for slot in binding.plan.slots)
+            evidence = self.judge.try_out(binding, lambda trial: worker.run(trial, self._limit()))
         except (BuildError, BindingError, LaunchError, KernelFault) as error:
             self._fail(values, error)
             return None
@@ -166,7 +167,7 @@ class Search:
         except MismatchError as error:
             self._fail(values, error)
             return None
-        return _Ready(values, job, station, evidence.doubt)
+        return _Ready(values, binding, worker, evidence.doubt)
 
     def _fail(self, values: Values, error: ClError) -> None:
         if self._stopping:  # it is our own doing
@@ -186,7 +187,7 @@ class Search:
         """False if it deserves a second look: on a CPU, other work can spoil a brief one."""
         laps = 5 if (self.rival or math.inf) < 0.05 else 3
         try:
-            timed = ready.station.time(ready.job, Effort(laps, 0.02, self.rival), self._limit())
+            timed = ready.worker.time(ready.binding, Effort(laps, 0.02, self.rival), self._limit())
         except (BuildError, LaunchError, KernelFault) as error:
             self._fail(ready.values, error)
             return True
@@ -207,9 +208,9 @@ class Search:
         samples: dict[Candidate, list[float]] = {each: [] for each in self._contenders}
         for _ in range(_TURNS if len(samples) > 1 else 0):
             for each in list(samples):
-                _, job, station, _ = self._contenders[each]
+                _, binding, worker, _ = self._contenders[each]
                 try:
-                    samples[each] += station.time(job, Effort(2, 0.02), self._limit()).samples
+                    samples[each] += worker.time(binding, Effort(2, 0.02), self._limit()).samples
                 except (BuildError, LaunchError, KernelFault) as error:
                     del samples[each]
                     self.candidates.remove(each)
@@ -221,7 +222,7 @@ class Search:
 
 _STATUSES = (
     (BuildError, outcome.NO_BUILD),
-    (Hung, outcome.HUNG),
+    (faults.Timeout, outcome.HUNG),
     (KernelFault, outcome.CRASHED),
     (MismatchError, outcome.WRONG),
 )
@@ -237,7 +238,7 @@ def _reason(error: ClError) -> str:
     found = [each for each in getattr(error, "diagnostics", ()) if each.severity == "error"]
     if found:
         return ": ".join(filter(None, [found[0].place, found[0].message]))
-    lines = [line for line in error.args[0].split("\n") if line != UNCHANGED]
+    lines = [line for line in error.args[0].split("\n") if line != faults.kept()]
     return " ".join(lines[: 2 if isinstance(error, MismatchError | BuildError) else 1])[:300]
 
 
@@ -248,7 +249,7 @@ def in_order(combinations: Sequence[Values]) -> list[Values]:
     return [combinations[0], *random.Random(0).sample(combinations[1:], len(combinations) - 1)]
 
 
-class Record:
+class SearchProgress:
     """Turns a search under way into a progress bar, and at its end into a Tuning."""
 
     def __init__(self, axes: dict[str, list[object]], combinations: Sequence[Values], budget: float | None) -> None:
@@ -271,7 +272,7 @@ class Record:
         seconds = time.perf_counter() - self._began
         tuning = Tuning(name, self._axes, outcome.ranked(candidates), untried, stopped, seconds, against_first)
         if not tuning.winners:
-            raise KeyboardInterrupt if interrupted else tuning._failure()
+            raise KeyboardInterrupt if interrupted else tuning.failure()
         return tuning
 
 
@@ -283,7 +284,7 @@ def search(
     workers: int | None = None,
 ) -> Tuning:
     """A whole search on this machine. An interrupt ends it with the results so far, if there are any."""
-    running, record, interrupted = Search(problem, workers), Record(axes, combinations, budget), False
+    running, record, interrupted = Search(problem, workers), SearchProgress(axes, combinations, budget), False
     try:
         with record.progress:
             running.run(in_order(combinations), record.deadline, lambda: record.show(running.candidates), final=True)

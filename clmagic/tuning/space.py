@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
-from clmagic.compiler.scan import blank_comments
+from clmagic.language.lexing import names_in
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
 
@@ -62,29 +62,21 @@ def combinations(axes: Mapping[str, list[Any]], allows: Callable[[Values], objec
 
 def check_effect(names: Iterable[str], source: Source, elsewhere: Collection[str]) -> None:
     """Refuse a name whose values would all time the same thing. `elsewhere` are those that the launch uses."""
-    code = blank_comments("\n".join(file.text for file in source.files))
-    for name in names:
-        if re.search(rf"(#\s*ifn?def|\bdefined)[\s(]+{name}\b", code):
-            continue
-        if re.search(rf"#\s*define\s+{name}\b", code):
+    found = names_in(source)
+    for name in set(names) - found.tested:
+        if name in found.defined:
             raise LaunchError(
                 f"The source has its own `#define {name}`, which would override every tuned value.\n"
                 f"Remove that line, or put it between `#ifndef {name}` and `#endif`."
             )
-        if re.search(rf"\b(u?(char|short|int|long)|float|double|size_t)\d*[ \t*]+{name}\s*[,;=)]", code):
+        if name in found.variables:
             raise LaunchError(
                 f"`{name}` is a variable in the source, and a tuned name is a macro, which would replace it.\n"
                 f"Tune another name, and pass that:  --tune {name}_VALUE=... -a {name}={name}_VALUE"
             )
-        if name not in elsewhere and not _reaches(name, source):
-            words = [word for word in (*source.scan.words, *elsewhere) if word.isidentifier()]
-            raise LaunchError(
-                f"`{name}` is tuned, but neither the source nor the launch uses it.{text.near(name, words)}"
-            )
-
-
-def _reaches(name: str, source: Source) -> bool:
-    return name in source.scan.words or "##" in source.scan.words or bool(source.search)
+        if name not in elsewhere and not (name in found.used or found.pastes):
+            near = text.near(name, [*found.used, *elsewhere])
+            raise LaunchError(f"`{name}` is tuned, but neither the source nor the launch uses it.{near}")
 
 
 def source_for(source: Source, values: Values) -> Source:
@@ -92,7 +84,8 @@ def source_for(source: Source, values: Values) -> Source:
 
     A name that the source never mentions is left out, so that local sizes share one build.
     """
-    given = {name: value for name, value in values.items() if _reaches(name, source)}
+    found = names_in(source)
+    given = {name: value for name, value in values.items() if name in found.used or found.pastes}
     options = [word for word in source.options if word.partition("=")[0].removeprefix("-D") not in given]
     preamble = [line for line in source.preamble if line.split()[1] not in given]
     return dataclasses.replace(source, options=tuple(options), preamble=tuple(preamble)).with_defines(given)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from clmagic.api.build import Build
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,9 +20,9 @@ from clmagic.lab.expect import check_tolerance, snapshot
 from clmagic.memory.storage import Holder
 from clmagic.tuning import cluster
 from clmagic.tuning import space as spaces
-from clmagic.tuning.job import Arguments, Task, Variant, launch_of
+from clmagic.tuning.job import Arguments, TuningJob, Variant, launch_of
 from clmagic.tuning.outcome import Tuning
-from clmagic.tuning.search import Record, search
+from clmagic.tuning.search import SearchProgress, search
 from clmagic.tuning.space import Values
 
 _OVER = ("local", "offset", "round_up", "repeat", "swap", "counter", "inputs")
@@ -68,25 +69,25 @@ def tune(
     budget, timeout = positive(budget, "budget", "seconds"), positive(timeout, "timeout", "seconds")
     workers = None if workers is None else whole_number(workers, "number of workers", 1)
     if isinstance(source, Kernel):
-        code, kernel = source.program._source, kernel or source.name
-        device = source.program._sessions() if device is None and executor is None else device
+        code, kernel = source.program.build.source, kernel or source.name
+        device = source.program.build.sessions() if device is None and executor is None else device
     else:
         code = load(source)
     sizes, arguments = _Formulas({"global_size": global_size, **over}, axes), _Formulas(_arguments(args), axes)
     allows = _Formulas({"restrict": _restriction(restrict)}, axes)
     spaces.check_effect(axes, code, sizes.names | arguments.names)
     combinations = spaces.combinations(axes, lambda values: allows.at(values)["restrict"])
-    task = Task(code, kernel, arguments.fixed, _expected(expect), {"rtol": rtol, "atol": atol}, timeout, device)
+    job = TuningJob(code, kernel, arguments.fixed, _expected(expect), {"rtol": rtol, "atol": atol}, timeout, device)
 
     def variant_of(values: Values) -> Variant:
         return Variant(sizes.fixed | sizes.at(values), arguments.at(values))
 
     if executor is None:
-        tuning = search(task.problem(variant_of), axes, combinations, budget, workers)
+        tuning = search(job.problem(variant_of), axes, combinations, budget, workers)
     else:
-        _check_portable(task)
-        tuning = cluster.share(task, variant_of, combinations, Record(axes, combinations, budget), executor, workers)
-    tuning._launch = functools.partial(_launch, code, kernel, sizes, device if executor is None else None)
+        _check_portable(job)
+        tuning = cluster.share(job, variant_of, combinations, SearchProgress(axes, combinations, budget), executor, workers)
+    tuning.make_launch = functools.partial(_launch, code, kernel, sizes, device if executor is None else None)
     return tuning
 
 
@@ -107,7 +108,7 @@ class _Formulas:
 
 
 def _launch(code: Source, kernel: str | None, sizes: _Formulas, device: object, values: Values) -> Launch:
-    program = Program(spaces.source_for(code, values), device)
+    program = Program(Build(spaces.source_for(code, values), device))
     return launch_of(program, kernel, Variant(sizes.fixed | sizes.at(values), {}))
 
 
@@ -133,15 +134,15 @@ def _expected(expect: Any) -> Any:
     return {name: snapshot(value) for name, value in expect.items()}
 
 
-def _check_portable(task: Task) -> None:
-    for key, value in task.args.items():
+def _check_portable(job: TuningJob) -> None:
+    for key, value in job.args.items():
         if isinstance(value, Holder) or foreign.is_foreign(value):
             raise BindingError(
                 f"`args[{key!r}]` is a {type(value).__name__}, which belongs to a device of this machine. "
                 "With an executor, pass NumPy arrays."
             )
-    if not isinstance(task.device, str | int | None):
+    if not isinstance(job.device, str | int | None):
         raise LaunchError(
-            f"`device` is {text.brief(task.device)}, which means nothing to another machine. With an executor, "
+            f"`device` is {text.brief(job.device)}, which means nothing to another machine. With an executor, "
             'give a selector such as "gpu".'
         )

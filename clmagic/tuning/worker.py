@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from typing import NamedTuple
 
+from clmagic.api.build import Build
 from clmagic.api.program import Program
-from clmagic.binding.job import Job
-from clmagic.compiler.signature import Description
+from clmagic.binding.arrays import NumpyArgument
+from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
-from clmagic.errors import BuildError, ClError, DeviceError, KernelFault
-from clmagic.guard import faults, guarded, inside
+from clmagic.errors import ClError, DeviceError, KernelFault
+from clmagic.guard import builds, faults, isolated
 from clmagic.measure import copies
 from clmagic.measure.stopwatch import Lap, Stopwatch, read_clocks
 from clmagic.memory import host
@@ -19,14 +21,12 @@ from clmagic.plan.plan import Plan
 from clmagic.runtime.session import Session
 from clmagic.worker import protocol
 from clmagic.worker.process import Lost, Worker, lease
+from clmagic.worker.sharing import SharedLaunch
 
 _BUILD_SECONDS = 300.0
+_COMPILE_SECONDS = 10.0  # for what a driver leaves until the plain build's first launch
 _GLANCE = 0.003  # seconds of laps before any verdict: the first few of a short kernel are slow
 _MOST_LAPS = 200
-
-
-class Hung(KernelFault):
-    """A kernel was stopped at its time limit."""
 
 
 class Effort(NamedTuple):
@@ -43,26 +43,14 @@ class Timed(NamedTuple):
     dropped: bool
 
 
-class _Described(Program):
-    """A Program that a station has built already."""
-
-    def __init__(self, source: Source, session: Session, description: Description) -> None:
-        self._description = description
-        super().__init__(source, session)
-
-    def _describe(self, session: Session) -> Description:
-        self._descriptions.setdefault(session.device, self._description)
-        return super()._describe(session)
-
-
-class Station:
+class TuningWorker:
     """For one thread at a time, except for `abort`."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._lease = contextlib.ExitStack()
         self._leased: Worker | None = None
-        self._loaded: tuple[object, Job] | None = None  # the job keeps alive what its key has the ids of
+        self._loaded: tuple[object, Binding] | None = None  # the binding keeps alive what its key has the ids of
         self._aborted = False
 
     @property
@@ -75,46 +63,32 @@ class Station:
         return self._leased
 
     def build(self, source: Source) -> Program:
-        try:
-            description = self._worker.call(_build, self._session.device._key, source, timeout=_BUILD_SECONDS)
-        except Lost as lost:
-            fate = f"took over {_BUILD_SECONDS:g} s" if lost.reason == "timeout" else "crashed"
-            raise BuildError(f"The compiler {fate}.") from None
-        return _Described(source, self._session, description)
+        describe = functools.partial(builds.describe, get_worker=lambda: self._worker, timeout=_BUILD_SECONDS)
+        return Program(Build(source, self._session, describe))
 
-    def run(self, job: Job, limit: float) -> None:
-        """Run `job` once, between fences."""
-        self._session.check_linker()
-        worker = self._worker
-        operands = [entry.operand() for entry in job.entries]
+    def run(self, binding: Binding, limit: float) -> None:
+        """Run `binding` once, with checks."""
         try:
-            _, commit = guarded.exchange(
-                worker, inside.run, job.plan, operands, job.sessions, time.perf_counter(), limit
-            )
-        except KernelFault:
-            if worker.timed_out:
-                raise Hung(f"It was still running after {limit:.3g} s.") from None
-            raise
-        commit()
-        for operand in operands:
-            operand.finish()
+            isolated.run(self._worker, binding.plan, binding.operands(), binding.sessions, time.perf_counter(), limit)
+        except faults.Timeout:
+            raise faults.Timeout(f"It was still running after {limit:.3g} s.") from None
 
-    def time(self, job: Job, effort: Effort, limit: float) -> Timed:
-        """`limit` is for one launch. The arrays stay in the worker for the next job that has the same."""
-        worker = self._worker
-        key = job.plan.slots, [(e.blank or id(e.value), e.layout and e.layout.recipe) for e in job.entries]
+    def time(self, binding: Binding, effort: Effort, limit: float) -> Timed:
+        """`limit` is for one launch. The arrays stay in the worker for the next binding that has the same."""
+        worker, plan = self._worker, binding.plan
+        recipes = [each.layout.recipe for each in binding.arrays if isinstance(each, NumpyArgument)]
+        key = plan.slots, [each.blank or id(each.value) for each in binding.arrays], recipes
         if self._loaded is None or self._loaded[0] != key:
-            operands = [entry.operand() for entry in copies.on_copies(job).entries]
             self._loaded = None
-            guarded.exchange(worker, _load, job.plan, operands, job.sessions, time.perf_counter(), None)
-            self._loaded = key, job
+            isolated.call(worker, _load, plan, copies.on_copies(binding).operands(), binding.sessions, 0.0, None)
+            self._loaded = key, binding
         try:
-            timed: Timed = worker.call(_time, job.plan, effort, timeout=(effort.laps + 1) * limit + effort.seconds)
+            timed: Timed = worker.call(_time, plan, effort, timeout=(effort.laps + 1) * limit + effort.seconds + _COMPILE_SECONDS)
         except (Lost, DeviceError) as failure:
             worker.stop()
-            if worker.timed_out:
-                raise Hung("It ran once, but did not end when it was timed.") from None
-            ending = faults.ending(failure.value) if isinstance(failure, Lost) else str(failure)
+            if isinstance(failure, Lost) and failure.code is None:
+                raise faults.Timeout("It ran once, but did not end when it was timed.") from None
+            ending = faults.ending(failure.code or 0) if isinstance(failure, Lost) else failure.args[0]
             raise KernelFault(f"It ran once, but crashed when it was timed ({ending}).") from None
         return timed
 
@@ -136,18 +110,13 @@ class Station:
 _watches: list[Stopwatch] = []
 
 
-def _build(key: inside.DeviceKey, source: Source) -> Description:
-    protocol.send("running")
-    return inside.describe(key, source)
-
-
-def _load(request: inside.Request) -> None:
+def _load(shared: SharedLaunch, _timeout: float | None) -> None:
     _unload()
     arrays = []
-    for shared in inside.open_block(request)[1]:  # which the next candidate's trial will write over
-        arrays.append(host.aligned(shared.size))
-        arrays[-1][:] = shared
-    _watches.append(Stopwatch(request.plan, arrays, [inside._session(key) for key in request.devices]))
+    for operand in shared.operands():  # which the next candidate's trial will write over
+        arrays.append(host.aligned(operand.peek().size))
+        arrays[-1][:] = operand.peek()
+    _watches.append(Stopwatch(shared.plan, arrays, shared.sessions()))
 
 
 def _unload() -> None:
@@ -158,7 +127,7 @@ def _time(plan: Plan, effort: Effort) -> Timed:
     laps: list[Lap] = []
     spent = 0.0
     with _watches[0].timing(plan) as lap:
-        protocol.send("running")
+        protocol.report_start()
         while True:
             laps.append(lap())
             spent += laps[-1].wall

@@ -1,7 +1,8 @@
-"""The worker's main loop: `python -m clmagic.worker.main`. It calls the functions that it is sent."""
+"""The worker's main loop: `python -m clmagic.worker.main MODULE...`. It calls the functions that it is sent."""
 
 from __future__ import annotations
 
+import importlib
 import os
 import pickle
 import sys
@@ -28,8 +29,8 @@ def _listen(requests: SimpleQueue[Any]) -> None:
 
 def main() -> None:
     system.prepare_worker()
-    import clmagic.guard.inside  # noqa: F401  (slow, so done while the parent is still busy)
-
+    for module in sys.argv[1:]:  # slow, so done while the parent is still busy
+        importlib.import_module(module)
     requests: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     while True:

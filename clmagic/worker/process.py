@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import math
 import os
 import pickle
 import subprocess
@@ -17,12 +18,13 @@ from typing import IO, Any
 
 from clmagic.compiler.source import STAGE_VARIABLE, stage_folder
 from clmagic.errors import DeviceError
-from clmagic.guard import inside
-from clmagic.runtime import system
+from clmagic.worker import sharing
+from clmagic.runtime import system, waiting
 from clmagic.runtime.devices import loader
 from clmagic.runtime.output import Printed
 from clmagic.worker import protocol
 
+_PRELOADED = ("clmagic.worker.sharing", "clmagic.language.describing")
 _IDLE_WORKERS = 2
 _KEPT_MEMORY = 16 << 20  # more than this is given back after _KEEP_SECONDS without a launch
 _KEEP_SECONDS = 10.0
@@ -30,23 +32,29 @@ _STDERR_LIMIT = 8 << 20
 
 
 class Lost(Exception):
-    """The worker is gone. `reason` is "fault", with what it found, "died", with its exit code, or "timeout"."""
+    """The worker is gone. `code` is how it exited, or None if it was stopped at a timeout."""
 
-    def __init__(self, reason: str, value: Any = None) -> None:
-        super().__init__(reason)
-        self.reason, self.value = reason, value
+    def __init__(self, code: int | None) -> None:
+        super().__init__(code)
+        self.code = code
+
+
+class CannotStart(DeviceError):
+    pass
+
+
+CannotStart.__name__ = DeviceError.__name__  # as users know it
 
 
 class Worker:
-    """One request at a time. `printed`, `stderr` and `step` tell of the latest."""
+    """One request at a time. `printed`, `stderr` and `has_started` tell of the latest."""
 
     def __init__(self, environment: Mapping[str, str | None] | None = None) -> None:
         self.block = system.SharedBlock()
         self.printed = Printed()
         self.stderr = bytearray()
-        self.step: int | None = None
+        self.has_started = False  # on the work that a timeout counts
         self.alive = True
-        self.timed_out = False
         self.timer: threading.Timer | None = None
         self._messages: SimpleQueue[tuple[str, Any]] = SimpleQueue()
         marker = f"\x1e{uuid.uuid4().hex}"
@@ -68,7 +76,7 @@ class Worker:
         process = started.get()
         if isinstance(process, OSError):
             self.block.close()
-            raise DeviceError(
+            raise CannotStart(
                 f"The guard's worker cannot be started ({process}).\n"
                 "To run kernels unguarded:  clmagic.settings.guard = 'never'"
             )
@@ -78,7 +86,7 @@ class Worker:
         pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(
-                [sys.executable, "-m", "clmagic.worker.main"],
+                [sys.executable, "-m", "clmagic.worker.main", *_PRELOADED],
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
@@ -106,45 +114,45 @@ class Worker:
                 self.stderr += data[: max(_STDERR_LIMIT - len(self.stderr), 0)]
 
     def call(self, function: Callable[..., Any], *arguments: object, timeout: float | None = None) -> Any:
-        """`function(*arguments)` in the worker. `timeout` counts only while a kernel runs."""
-        self.printed, self.stderr, self.step = Printed(), bytearray(), None
-        left = timeout
-        since: float | None = None
+        """`function(*arguments)` in the worker. `timeout` counts from when that reports its start."""
+        self.printed, self.stderr, self.has_started = Printed(), bytearray(), False
+        is_stuck = False
         try:
             with contextlib.suppress(OSError):  # its death is on the way as a message
                 assert self.process.stdin is not None
                 self.process.stdin.write(pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
                 self.process.stdin.flush()
             while True:
-                wait = None if left is None or since is None else max(left - (time.perf_counter() - since), 0)
-                try:
-                    kind, value = self._messages.get(timeout=wait and min(wait, threading.TIMEOUT_MAX))
-                except Empty:
-                    self.timed_out = True
-                    raise Lost("timeout") from None
-                if left is not None and since is not None:
-                    left, since = left - (time.perf_counter() - since), None
-                if kind == "step":
-                    self.step = value
-                elif kind == "running":
-                    since = time.perf_counter()
-                elif kind in ("result", "error"):
+                kind, value = self._next_message(timeout if timeout and self.has_started else math.inf)
+                if kind in ("result", "error"):
                     break
-                else:
-                    raise Lost(kind, value)
+                if kind == "died":
+                    raise Lost(value)
+                self.has_started, is_stuck = True, kind == "stuck"
         except BaseException:
             self.stop()
             raise
+        if is_stuck:
+            self.stop()
         if kind == "error":
             raise value
         return value
+
+    def _next_message(self, timeout: float) -> tuple[str, Any]:
+        received = []
+
+        def receive(seconds: float) -> bool:
+            with contextlib.suppress(Empty):
+                received.append(self._messages.get(timeout=seconds))
+            return bool(received)
+
+        return received[0] if waiting.until(receive, timeout) else ("died", None)
 
     def finish(self) -> str:
         """End the worker in good order, and return all that it wrote to stderr."""
         assert self.process.stdin is not None
         self.process.stdin.close()
-        with contextlib.suppress(Empty):
-            self._messages.get(timeout=10)
+        self._next_message(10)
         return self.last_words(None)
 
     def last_words(self, limit: int | None = 2000) -> str:
@@ -202,7 +210,7 @@ def _shrink(worker: Worker) -> None:
     with _lock, contextlib.suppress(Lost):
         if worker in _idle and worker.alive:
             worker.block.resize(0)
-            worker.call(inside.rest)
+            worker.call(sharing.rest)
 
 
 @atexit.register

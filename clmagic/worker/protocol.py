@@ -27,6 +27,11 @@ def send(kind: str, value: object = None) -> None:
             data = data[os.write(1, data) :]
 
 
+def report_start() -> None:
+    """In the worker: the work that a timeout counts begins now."""
+    send("started")
+
+
 def send_last(kind: str, value: object = None) -> None:
     """Send what the kernel printed, then the message that ends a request."""
     system.flush_c_streams()

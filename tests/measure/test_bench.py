@@ -59,7 +59,7 @@ def test_every_sample_starts_from_the_same_state(device):
     # Unless `seen` is put back, the second launch writes to `again`, which is only assigned, and so not put back.
     k = kernel("__global int *seen, __global int *again", "if (seen[i]++ != 5) again[i] = 1;")
     job = k.over(4)._prepare((np.full(4, 5, "i4"), np.zeros(4, "i4")), {})
-    watch = Stopwatch(job.plan, [entry.array.view("u1") for entry in job.entries], job.sessions)
+    watch = Stopwatch(job.plan, [entry.array.view("u1") for entry in job.arrays], job.sessions)
     with watch.timing(job.plan) as lap:
         for _ in range(3):
             lap()

@@ -105,7 +105,7 @@ def test_restrictions_local_arguments_and_one_build_for_all_local_sizes(device):
     )
     assert fates(tuning).keys() == {2, 4} and all(each.times for each in tuning.candidates)
     assert tuning.launch.local_size == (tuning.best.values["L"],)
-    assert tuning.launch.kernel.program._source.options == ()
+    assert tuning.launch.kernel.program.build.source.options == ()
 
 
 def test_an_output_that_holds_the_answer_already_lets_no_idler_through():

@@ -1,14 +1,15 @@
-"""Traffic that overlaps with kernels: uploads and downloads each have a queue of their own."""
+"""Transfers that overlap with kernels: uploads and downloads each have a queue of their own."""
 
 from __future__ import annotations
 
+from clmagic.runtime import waiting
 import concurrent.futures
 from collections.abc import Callable
 
 import numpy as np
 import pyopencl as cl
 
-from clmagic.memory.transfers import Traffic
+from clmagic.memory.transfers import Transfers
 from clmagic.runtime.session import Session
 
 
@@ -16,7 +17,9 @@ def _fetcher(_: Session) -> concurrent.futures.ThreadPoolExecutor:
     return concurrent.futures.ThreadPoolExecutor(1, "clmagic-fetch")
 
 
-class Overlapped(Traffic):
+class Overlapped(Transfers):
+    overlaps = True
+
     def __init__(self) -> None:
         super().__init__()
         self._fetches: list[concurrent.futures.Future[None]] = []
@@ -59,7 +62,7 @@ class Overlapped(Traffic):
 
     def finish(self) -> None:
         for fetch in self._fetches:
-            fetch.result()
+            waiting.result(fetch)
         self._fetches.clear()
         super().finish()
 
@@ -67,3 +70,9 @@ class Overlapped(Traffic):
         for fetch in self._fetches:
             fetch.cancel()
         super().abandon(*things)
+
+    def settle(self) -> None:
+        """After a failure, once the kernels have ended: let no download land later."""
+        waiting.for_all(self._fetches)
+        for session, commands in self._open:
+            session.finishes(commands.events[-1])

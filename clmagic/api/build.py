@@ -1,0 +1,69 @@
+"""A source as it has been built on each device: the state behind a Program."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from cachetools import LRUCache, cached
+
+from clmagic.compiler import driver
+from clmagic.compiler.source import Source
+from clmagic.errors import BuildError, LaunchError
+from clmagic.guard import builds
+from clmagic.language.description import Description, Signature
+from clmagic.runtime.devices import Device
+from clmagic.runtime.selection import Sessions, choices_made, resolve
+from clmagic.runtime.session import Session
+
+Describe = Callable[[Session, Source], Description]
+
+
+@cached(LRUCache(256), key=lambda source: source.digest, lock=threading.Lock())
+def _shared(source: Source) -> tuple[Source, dict[Device, Description]]:
+    """Equal sources share their builds."""
+    return source, {}
+
+
+class Build:
+    """`described` has the devices that it has been built for so far. `describe` does that for the first."""
+
+    def __init__(self, source: Source, device: object = None, describe: Describe = builds.describe) -> None:
+        self.source, self._descriptions = _shared(source)
+        self.described: dict[Device, Description] = {}
+        sessions = resolve(device)
+        self._pinned = None if device is None else (sessions, choices_made())
+        for session in sessions:
+            self.description(session, describe)
+
+    def sessions(self) -> Sessions:
+        """The devices that it was built for, until the user chooses others."""
+        if self._pinned and self._pinned[1] == choices_made():
+            return resolve(list(self._pinned[0]))
+        return resolve(None)
+
+    def unpin(self) -> None:
+        """Follow the current device from now on."""
+        self._pinned = None
+
+    def description(self, session: Session, describe: Describe = builds.describe) -> Description:
+        device = session.device
+        if device not in self._descriptions:
+            try:
+                self._descriptions[device] = describe(session, self.source)
+            except BuildError as error:
+                error.diagnostics = driver.on_device(error.diagnostics, device)
+                raise
+        return self.described.setdefault(device, self._descriptions[device])
+
+    def signatures(self, name: str, sessions: Sessions) -> tuple[Signature, ...]:
+        found: list[Signature] = []
+        for session in sessions:
+            each = self.description(session).kernels.get(name)
+            if each is None or (found and each.params != found[0].params):
+                raise LaunchError(
+                    f"On {session.device.label}, `{name}` is missing or has other parameters: the source "
+                    "depends on the device. Build it for that device, and run it there alone."
+                )
+            found.append(each)
+        return tuple(found)

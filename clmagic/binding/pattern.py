@@ -1,0 +1,106 @@
+"""What a bound launch's arguments looked like, so that others like them need no binding."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clmagic.binding import values
+from clmagic.binding.arrays import ClArrayArgument, NumpyArgument
+from clmagic.binding.request import Binding
+from clmagic.memory.operand import HostOperand, Operand
+from clmagic.memory.storage import Holder, storage_of
+from clmagic.runtime.session import Session
+
+NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
+
+
+class _Array(NamedTuple):
+    index: int
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    written: bool
+    use: object  # its key in a ClArray's `ready_buffers`
+
+
+class Pattern:
+    """For one kernel, whose arguments come in the order of its parameters.
+
+    `numbers` has each scalar's index and what packs it, `uses` each array's index and its key in `ready_buffers`,
+    and `fixed` the arguments that must stay as they were.
+    """
+
+    def __init__(self, binding: Binding) -> None:
+        step, given = binding.plan.steps[0], binding.calls[0].values
+        self.arity = len(step.args)
+        self.numbers: list[tuple[int, Any]] = []
+        self.fixed: list[tuple[int, Any]] = []
+        self._arrays: list[_Array] = []
+        for index, (param, arg) in enumerate(zip(step.known.params, step.args, strict=True)):
+            if arg.kind == "value":
+                self.numbers.append((index, struct.Struct(values.FORMATS[param.ctype.name]).pack))
+            elif arg.kind == "array":
+                bound: Any = binding.arrays[arg.value]
+                self._arrays.append(_Array(index, bound.array.dtype, bound.array.shape, bound.written, object()))
+            else:
+                self.fixed.append((index, given[arg.name]))
+        self.uses = [(array.index, array.use) for array in self._arrays]
+
+    @classmethod
+    def of(cls, binding: Binding) -> Pattern | None:
+        """None unless it is one kernel, run once, on numbers and on distinct arrays that need no conversion."""
+        plan, given = binding.plan, binding.calls[0].values
+        if len(plan.running) != 1 or plan.repeat > 1 or plan.swap or plan.parts or plan.prints or binding.options.check:
+            return None
+        args = plan.steps[0].args
+        simple = [
+            arg.kind in ("array", "null") or (arg.kind in ("value", "local") and type(given[arg.name]) in NUMBERS)
+            for arg in args
+        ]
+        plain = [
+            isinstance(each, NumpyArgument)
+            and (isinstance(each, ClArrayArgument) or type(each.value) is np.ndarray)
+            and (each.layout.as_is and not each.private and each.array.flags.c_contiguous)
+            for each in binding.arrays
+        ]
+        distinct = sum(arg.kind == "array" for arg in args) == len(binding.arrays)
+        return cls(binding) if distinct and all(simple) and all(plain) else None
+
+    def has_fixed(self, args: Sequence[Any]) -> bool:
+        return all([type(args[index]) is type(value) and args[index] == value for index, value in self.fixed])
+
+    def match(self, args: Sequence[Any]) -> list[np.ndarray] | None:
+        """The host memory that the launch writes; None if the arrays are not like the first, or overlap."""
+        seen: list[tuple[np.ndarray, bool]] = []
+        for index, dtype, shape, written, _ in self._arrays:
+            array = args[index]
+            if type(array) is not np.ndarray:
+                if not isinstance(array, Holder) or (storage := storage_of(array)).released or storage.transfers.tasks:
+                    return None
+                array = storage.array
+            flags = array.flags
+            if array.dtype != dtype or array.shape != shape or not flags.c_contiguous or (written and not flags.writeable):
+                return None
+            for other, other_written in seen:
+                if (written or other_written) and np.may_share_memory(array, other):
+                    return None
+            seen.append((array, written))
+        return [array for array, written in seen if written]
+
+    def operands(self, args: Sequence[Any]) -> list[Operand]:
+        """For arguments that `match`."""
+        return [
+            HostOperand(args[index], written)
+            if type(args[index]) is np.ndarray
+            else storage_of(args[index]).operand(written)
+            for index, _, _, written, _ in self._arrays
+        ]
+
+    def mark_ready(self, args: Sequence[Any], session: Session) -> None:
+        """After a launch on `args`: note which ClArrays the next can take as they are."""
+        for index, _, _, written, use in self._arrays:
+            if isinstance(args[index], Holder):
+                storage_of(args[index]).mark_ready(use, session, written)

@@ -1,0 +1,146 @@
+"""One run of a prepared launch on some arrays: copy in, kernels, copy out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from clmagic.errors import ClError
+from clmagic.execute.prepared import Arguments, PreparedLaunch
+from clmagic.execute.run import busy, spans_of
+from clmagic.memory import host
+from clmagic.memory.operand import Operand
+from clmagic.memory.overlap import Overlapped
+from clmagic.memory.pool import BufferPool, give_back
+from clmagic.memory.transfers import Commands, Transfers
+from clmagic.plan.plan import Part
+from clmagic.runtime.session import BACKLOG, Session
+
+# Called once a part's arrays are on their way, with its buffers. Returns the serial of its first checked kernel.
+BeforeKernels = Callable[[Session, Part | None, Sequence[Any]], int]
+
+
+class Execution:
+    """Use it in a `with` block, which after a failure keeps alive whatever the driver may still be touching.
+
+    `operands` match the plan's slots.
+    """
+
+    def __init__(self, launch: PreparedLaunch, operands: Sequence[Operand]) -> None:
+        self._launch, self._plan, self._work = launch, launch.plan, launch.work
+        self._pairs = list(zip(launch.plan.slots, operands, strict=True))
+        self._buffers: dict[Session, list[Any]] = {}
+        self._kernels: list[Commands] = []
+        self.transfers = Overlapped() if launch.plan.parts and launch.plan.pipelined else Transfers()
+
+    def __enter__(self) -> Execution:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _stack: object) -> None:
+        if error is None:
+            return
+        for session in self._launch.kernels:
+            if isinstance(error, ClError | cl.Error):
+                session.keep_while_busy(self)
+            else:
+                session.abandon(self)
+            if isinstance(error, cl.MemoryError):
+                give_back(session)
+        self.transfers.abandon(self)
+        if isinstance(error, cl.Error):
+            raise self._work[0][0].explain(error) from None
+
+    def start(self, values: Arguments = (), before_kernels: BeforeKernels | None = None) -> None:
+        """Copy in, and enqueue the kernels. A pipeline also starts to copy out."""
+        plan, pairs, transfers = self._plan, self._pairs, self.transfers
+        for session in self._launch.kernels:
+            session.check()
+            self._buffers[session] = [operand.buffer(session, slot.align) for slot, operand in pairs]
+        for _, operand in pairs:
+            operand.quiet(None if plan.parts else self._work[0][0])
+        if plan.parts:
+            self._gather()
+        overlapped = transfers if isinstance(transfers, Overlapped) else None
+        started: list[Session] = []
+        for session, part in self._work:
+            for slot, operand in pairs:
+                if slot.stride is not None or session not in started:
+                    transfers.name = slot.name
+                    operand.copy_in(session, *plan.bytes_of(slot, part), transfers)
+            started.append(session)
+            if overlapped:
+                overlapped.before_kernels(session)
+            serial = before_kernels(session, part, self._buffers[session]) if before_kernels else 0
+            for slot, operand in pairs:
+                if slot.written:
+                    operand.mark_written(session, *plan.bytes_of(slot, part))
+            self._kernels += self._launch.enqueue(session, part, self._buffers[session], values, serial)
+            if overlapped:
+                overlapped.after_kernels(session)
+                self._copy_out(session, part)
+            elif part is not None:
+                session.flush()
+
+    def run_again(self, launch: PreparedLaunch, values: Arguments) -> None:
+        """Enqueue another build's kernels on the same buffers. Their times replace the first's."""
+        self._kernels = [
+            commands
+            for session, part in self._work
+            for commands in launch.enqueue(session, part, self._buffers[session], values)
+        ]
+
+    def kernel_seconds(self) -> float:
+        """Once they have ended: the longest that any device's kernels took."""
+        devices = [session.device for session in self._launch.kernels]
+        return busy(spans_of(self._kernels, devices, 0.0))
+
+    def wait(self) -> None:
+        for session in self._launch.kernels:
+            session.drain()
+
+    def finish(self) -> list[Commands]:
+        """Wait, and copy out."""
+        if not self.transfers.overlaps:
+            for session, part in reversed(self._work):
+                self._copy_out(session, part)
+        self.wait()
+        return self._conclude()
+
+    def leave_running(self) -> list[Commands]:
+        """In place of `finish`, for arrays that all stay on one device."""
+        session = self._work[0][0]
+        session.flush()
+        commands = self._conclude()
+        session.backlog += self._plan.weight * len(self._kernels)
+        if session.backlog >= BACKLOG:
+            session.pace()
+        return commands
+
+    def _conclude(self) -> list[Commands]:
+        self.transfers.finish()
+        for _, operand in self._pairs:
+            operand.finish()
+        if not self.transfers.commands:
+            return self._kernels
+        self._work[0][0].own(BufferPool).trim()
+        return sorted([*self.transfers.commands, *self._kernels], key=lambda commands: commands.enqueued)
+
+    def _gather(self) -> None:
+        """Fetch what must cross between devices before any of them is busy, and start those that copy last."""
+        before = Transfers()
+        for session, part in self._work:
+            session.drain()
+            for slot, operand in self._pairs:
+                before.name = slot.name
+                operand.gather(session, *self._plan.bytes_of(slot, part), before)
+        self.transfers.commands += before.commands
+        in_order = self.transfers.overlaps
+        self._work = sorted(self._work, key=lambda work: work[1].start if in_order and work[1] else host.copies(work[0]))
+
+    def _copy_out(self, session: Session, part: Part | None) -> None:
+        for slot, operand in self._pairs:
+            if slot.written:
+                self.transfers.name = slot.name
+                operand.copy_out(session, *self._plan.bytes_of(slot, part), self.transfers, self.transfers.overlaps)

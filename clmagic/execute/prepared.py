@@ -1,0 +1,221 @@
+"""A Plan's kernels, built and ready on their devices. This is the only code that enqueues a user's kernel."""
+
+from __future__ import annotations
+
+import struct
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from clmagic import text
+from clmagic.compiler import driver
+from clmagic.errors import LaunchError
+from clmagic.memory.pool import BufferPool
+from clmagic.memory.transfers import Commands
+from clmagic.plan.plan import Part, Plan, Step
+from clmagic.runtime import opencl, waiting
+from clmagic.runtime.opencl import set_bytes, set_objects
+from clmagic.runtime.session import BACKLOG, Session
+
+Arguments = tuple[Any, ...]  # flat: a parameter's index, its argument, the next index, and so on
+SERIALS = 2**32 - 1  # a checked kernel's serial is from 1 to this
+
+_UNTIMED_FROM = 16  # rounds
+_EXCHANGE_PIECE = 32 << 20
+_REFUSALS = (
+    cl.status_code.INVALID_WORK_GROUP_SIZE,
+    cl.status_code.INVALID_WORK_ITEM_SIZE,
+    cl.status_code.INVALID_GLOBAL_WORK_SIZE,
+    cl.status_code.INVALID_GLOBAL_OFFSET,
+    cl.status_code.OUT_OF_RESOURCES,
+)
+_enqueue = cl.enqueue_nd_range_kernel
+
+
+class PreparedKernel:
+    """One step on one device. `constants` are the arguments that are the same at every launch."""
+
+    def __init__(self, step: Step, session: Session, device: int, report: cl.Buffer | None, images: dict) -> None:
+        self.step, self.session, self.range = step, session, (step.global_size, step.local_size, step.offset)
+        self.kernel = driver.binary(session, step.sources[device]).kernel(step.kernel)
+        self._acquire, self._release = session.lock.acquire, session.lock.release
+        self.constants: Arguments = ()
+        self.values: Arguments = ()
+        self.arrays = [(index, arg.value) for index, arg in enumerate(step.args) if arg.kind == "array"]
+        self.images = [arg.value for arg in step.args if arg.kind == "image"]
+        self._varying = [(index, arg) for index, arg in enumerate(step.args) if arg.kind in ("counter", "limits")]
+        for index, (_, kind, value) in enumerate(step.args):
+            if kind == "value":
+                self.values += index, value
+            elif kind == "local":
+                self.constants += index, cl.LocalMemory(value)
+            elif kind == "sampler":
+                self.constants += index, cl.Sampler(session.context, *value)
+            elif kind == "image":
+                if value not in images:
+                    images[value] = value.format.create(session)
+                self.constants += index, images[value]
+            elif kind in ("null", "report"):
+                self.constants += index, report if kind == "report" else None
+
+    def enqueue(self, objects: Arguments, values: Arguments, timed: bool = True, over: Any = None) -> cl.Event:
+        """Set these arguments, and launch over the step's own range or another."""
+        if not self._acquire(False):  # quicker than `with`
+            waiting.acquire(self.session.lock)
+        try:
+            kernel, session = self.kernel, self.session
+            set_objects(kernel, objects)
+            if values:
+                set_bytes(kernel, values)
+            size, local, offset = over or self.range
+            session.last = event = _enqueue(session.lane(timed), kernel, size, local, offset)
+        finally:
+            self._release()
+        return event
+
+    def varying(self, part: Part | None, turn: int, serial: int) -> Arguments:
+        """The step number, and a checked kernel's limits. `serial` counts from 0."""
+        values: Arguments = ()
+        for index, (_, kind, value) in self._varying:
+            is_counter = kind == "counter"
+            values += index, struct.pack(value, turn) if is_counter else struct.pack("<I", serial % SERIALS + 1) + value[part]
+        return values
+
+    def refusal(self, error: cl.Error) -> Exception:
+        step, device = self.step, self.session.device
+        if error.code not in _REFUSALS or step.local_size is None:
+            return error
+        limit = self.kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.cl)
+        return LaunchError(
+            f"{device.label} cannot run `{step.kernel}` over {text.extent(step.global_size)} with local size "
+            f"{text.extent(step.local_size)} ({error}).\nThe kernel may need too many registers for so large "
+            f"a group: try at most {limit} work-items in a group."
+        )
+
+
+class PreparedLaunch:
+    """Making one builds whatever could be refused, so that a refusal changes no data. It holds no array.
+
+    `reports` has the buffer that checked kernels report to on each session.
+    """
+
+    def __init__(self, plan: Plan, sessions: Sequence[Session], reports: Mapping[Session, cl.Buffer] = {}) -> None:
+        self.plan, self.work = plan, plan.work_on(sessions)
+        self.kernels: dict[Session, list[PreparedKernel]] = {}
+        self._images: dict[Session, dict[Any, cl.Image]] = {}
+        for session in dict(self.work):
+            session.check()
+            session.check_compiler()
+            images = self._images[session] = {}
+            try:
+                self.kernels[session] = [
+                    PreparedKernel(step, session, sessions.index(session), reports.get(session), images)
+                    for step in plan.running
+                ]
+            except cl.Error as error:
+                raise session.explain(error) from None
+
+    def enqueue(
+        self, session: Session, part: Part | None, buffers: Sequence[Any], values: Arguments = (), serial: int = 0
+    ) -> list[Commands]:
+        """All rounds of one part. `values` replace the scalars of a plan that has one step."""
+        plan, kernels, commands = self.plan, self.kernels[session], []
+        with waiting.holding(session.lock):
+            for position, kernel in enumerate(kernels):
+                now = time.perf_counter()
+                try:
+                    event = self._launch(kernel, part, buffers, values, 0, serial + position)
+                except cl.Error as error:
+                    raise kernel.refusal(error) from None
+                commands.append(Commands("kernel", kernel.step.kernel, session.device, now, [event]))
+            if plan.repeat > 1:  # timed apart from the first round, in which a driver may compile between kernels
+                name, now = ", ".join(step.kernel for step in plan.steps), time.perf_counter()
+                events = self._repeat(session, part, buffers, values, serial)
+                commands.append(Commands("kernel", name, session.device, now, events))
+            if plan.swap and plan.swaps % 2:
+                one, other = (buffers[slot] for slot in plan.swap)
+                _exchange(session, one, other, *plan.bytes_of(plan.slots[plan.swap[0]], part))
+            if self._images[session]:
+                session.keep_while_busy(self)
+        return commands
+
+    def _launch(
+        self, kernel: PreparedKernel, part: Any, buffers: Sequence[Any], values: Arguments, turn: int, serial: int
+    ) -> cl.Event:
+        session, objects = kernel.session, kernel.constants
+        for index, slot in kernel.arrays:
+            objects += index, buffers[slot]
+        for image in kernel.images:
+            if not turn or self.plan.slots[image.slot].written:
+                image.format.fill(session.work, self._images[session][image], buffers[image.slot])
+        values = (values or kernel.values) + kernel.varying(part, turn, serial)
+        event = kernel.enqueue(objects, values, True, kernel.step.range_of(part))
+        for image in kernel.images:
+            if image.written:
+                session.last = image.format.empty(session.work, self._images[session][image], buffers[image.slot])
+        return event
+
+    def _repeat(
+        self, session: Session, part: Part | None, buffers: Sequence[Any], values: Arguments, serial: int
+    ) -> list[cl.Event]:
+        """Enqueue the rounds after the first. Returns the first event and the last."""
+        plan, kernels = self.plan, self.kernels[session]
+        sides = [list(buffers), list(buffers)]
+        if plan.swap:
+            a, b = plan.swap
+            sides[1][a], sides[1][b] = buffers[b], buffers[a]
+
+        def whole_round(turn: int) -> list[cl.Event]:
+            numbered = enumerate(kernels, serial + turn * len(kernels))
+            return [self._launch(kernel, part, sides[turn & 1], values, turn, number) for number, kernel in numbered]
+
+        events = whole_round(1)
+        first, turns = events[0], range(2, plan.repeat)
+        # A kernel that no other step shares keeps its arguments, so only those that change need setting.
+        if len(turns) > _UNTIMED_FROM and not plan.images and len({id(k.kernel) for k in kernels}) == len(kernels):
+            self._untimed_rounds(session, part, sides, turns[:-1], serial)
+            turns = turns[-1:]
+        for turn in turns:
+            events = whole_round(turn)
+            _count(session, len(kernels) * plan.weight)
+        return [first, events[-1]]
+
+    def _untimed_rounds(self, session: Session, part: Any, sides: list[list[Any]], turns: range, serial: int) -> None:
+        kernels, swap, weight = self.kernels[session], self.plan.swap or (), self.plan.weight
+        rounds = [
+            [
+                (
+                    kernel.enqueue,
+                    tuple([each for index, slot in kernel.arrays if slot in swap for each in (index, side[slot])]),
+                    kernel.varying if kernel.varying(part, 0, 0) else None,
+                    kernel.step.range_of(part),
+                )
+                for kernel in kernels
+            ]
+            for side in sides
+        ]
+        serial += turns.start * len(kernels)
+        for turn in turns:
+            for enqueue, swapped, varying, over in rounds[turn & 1]:
+                enqueue(swapped, varying(part, turn, serial) if varying else (), False, over)
+                serial += 1
+            _count(session, len(kernels) * weight)
+
+
+def _count(session: Session, weight: int) -> None:
+    session.backlog += weight
+    if session.backlog >= BACKLOG:
+        session.flush()
+        session.pace()
+
+
+def _exchange(session: Session, one: cl.Buffer, other: cl.Buffer, start: int, stop: int) -> None:
+    """After an odd number of swaps, each array's data lies in the other's buffer."""
+    spare = session.own(BufferPool).take(min(stop - start, _EXCHANGE_PIECE))
+    for at in range(start, stop, _EXCHANGE_PIECE):
+        nbytes = min(stop - at, _EXCHANGE_PIECE)
+        for source, target, read_at, write_at in ((one, spare, at, 0), (other, one, at, at), (spare, other, 0, at)):
+            session.last = opencl.copy_buffer(session.work, source, target, nbytes, read_at, write_at)
+    session.keep_while_busy(spare)

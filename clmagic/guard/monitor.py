@@ -1,0 +1,152 @@
+"""The report that a device's checked launches share: reading it once they have run, and stopping them."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic import text
+from clmagic.errors import amend
+from clmagic.execute.prepared import SERIALS
+from clmagic.guard import faults
+from clmagic.guard.policy import Verdict
+from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, Finding, blank_report, status
+from clmagic.memory import host
+from clmagic.plan.plan import Plan, Step
+from clmagic.runtime import opencl, quirks, waiting
+from clmagic.runtime.progress import notice_once
+from clmagic.runtime.session import Session
+
+STOP_SECONDS = 0.8
+_BLANK = np.frombuffer(blank_report(), np.uint8)
+_ONE = np.ones(1, np.uint32).view(np.uint8)
+
+
+class Ticket(NamedTuple):
+    """A checked launch, as the monitor knows it. `device` is the index of this one among its devices.
+
+    A caller that waits for the launch gives a list for its `notes`, and says itself what became of the arrays.
+    """
+
+    plan: Plan
+    device: int
+    kernels: int  # that it enqueues
+    notes: list[str] | None = None
+
+
+class Monitor:
+    """After a fault or a stop, every checked kernel does nothing until the report has been read.
+
+    `stopped` is what the latest `stop` found: the step that was running, and where.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._serial, self._is_blank = session, 0, True
+        self._in_place = quirks.uses_host_pointer(session.device)
+        self._data = host.aligned(REPORT_BYTES)
+        self._data[:] = _BLANK
+        flags = cl.mem_flags.USE_HOST_PTR if self._in_place else cl.mem_flags.COPY_HOST_PTR
+        self.buffer = cl.Buffer(session.context, flags | cl.mem_flags.READ_WRITE, 0, self._data)
+        self._beside = session.new_queue()  # made now, since a driver may not make one while a kernel runs
+        self.stopped: tuple[Step, Finding] | None = None
+        session.watch = self
+
+    def expect(self, ticket: Ticket, verdict: Verdict | None = None) -> int:
+        """Call just before enqueueing, with the session's lock held. Returns the serial of the first kernel."""
+        if not self._is_blank:
+            self._clear()
+        serial = self._serial
+        self._serial += ticket.kernels
+        self._session.unverified.append((serial, ticket, verdict))
+        return serial
+
+    def verify(self) -> None:
+        if not self._session.unverified:
+            return
+        report = self._read()
+        launches = self._take()
+        halted, noted = status(report)
+        if not (halted or noted):
+            for _, _, verdict in launches:
+                if verdict is not None:
+                    verdict.passed = verdict.seen = True
+            return
+        self._is_blank = False
+        if noted:
+            _, ticket, step = _find(launches, noted)
+            note = faults.division(step, step.checks[ticket.device].division(step.kernel, report))
+            notice_once(note) if ticket.notes is None else ticket.notes.append(note)
+        if halted:
+            position, ticket, step = _find(launches, halted)
+            error = faults.explain(ticket.plan, step, _finding(ticket, step, report))
+            if ticket.notes is None:
+                amend(error, faults.queued(step, position, len(launches)), faults.kept(_written(ticket)))
+            raise error
+
+    def stop(self) -> str:
+        """End the launches that have not been verified. Returns what to tell the user."""
+        session = self._session
+        if not session.unverified:
+            return ""
+        with waiting.uninterrupted(), contextlib.suppress(cl.Error):
+            launches, self.stopped, self._is_blank = self._take(), None, False
+            _, ticket, _ = launches[-1]
+            self.stopped = ticket.plan.running[0], Finding("stopped")
+            if self._in_place:
+                self._data[STOP_OFFSET : STOP_OFFSET + 4] = _ONE
+            else:
+                opencl.write_buffer(self._beside, self.buffer, _ONE, STOP_OFFSET, None, True)
+            session.flush()
+            if session.last is not None and not session.finishes(session.last, STOP_SECONDS):
+                session.abandon(self)
+                return f"{text.names(step.kernel for step in ticket.plan.running)} has been told to stop."
+            if halted := status(report := self._read()).halted:
+                _, ticket, step = _find(launches, halted)
+                self.stopped = step, _finding(ticket, step, report)
+        assert self.stopped is not None
+        step, finding = self.stopped
+        said = faults.stopped(step, finding) if finding.kind == "stopped" else faults.explain(ticket.plan, step, finding).args[0]
+        return said if ticket.notes is not None else f"{said}\n{faults.kept(_written(ticket))}"
+
+    def _take(self) -> list[tuple[int, Ticket, Verdict | None]]:
+        launches, self._session.unverified, self._serial = self._session.unverified, [], 0
+        return launches
+
+    def _read(self) -> bytes:
+        if not self._in_place:
+            try:
+                opencl.read_buffer(self._session.work, self.buffer, self._data, 0, None, True)
+            except cl.Error as error:
+                raise self._session.explain(error) from None
+        return self._data.tobytes()
+
+    def _clear(self) -> None:
+        opencl.write_buffer(self._session.work, self.buffer, _BLANK, 0, None, True)
+        self._is_blank = True
+
+
+def _find(launches: list[tuple[int, Ticket, Verdict | None]], serial: int) -> tuple[int, Ticket, Step]:
+    """The position of the launch that a serial belongs to, its ticket, and the step."""
+    position = max(index for index, (first, _, _) in enumerate(launches) if first % SERIALS < serial)
+    first, ticket, _ = launches[position]
+    steps = ticket.plan.running
+    return position, ticket, steps[(serial - 1 - first) % len(steps)]
+
+
+def _finding(ticket: Ticket, step: Step, report: bytes) -> Finding:
+    finding = step.checks[ticket.device].finding(step.kernel, report, step.global_size, step.offset)
+    if finding.parameter and finding.space != "image" and ticket.plan.parts:
+        # The report has the limits of one part's slice, and the user knows the whole array.
+        slot = step.slot_of(finding.parameter)
+        if slot is not None and finding.array == finding.parameter:
+            whole = ticket.plan.slots[slot]
+            return dataclasses.replace(finding, elements=whole.nbytes // whole.itemsize)
+    return finding
+
+
+def _written(ticket: Ticket) -> list[str]:
+    return [ticket.plan.slots[slot].name for slot in sorted(ticket.plan.modified)]

@@ -1,0 +1,77 @@
+"""Copies of what a launch may write, so that a fault changes no array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic import text
+from clmagic.errors import LaunchError
+from clmagic.memory import host
+from clmagic.memory.operand import Operand
+from clmagic.memory.pool import BufferPool
+from clmagic.plan.plan import Part, Plan
+from clmagic.runtime import opencl
+from clmagic.runtime.session import Session
+from clmagic.runtime.settings import settings
+
+
+class Undo:
+    """It saves the buffers that are users' arrays; or `everything` that is written, for running it all again.
+
+    `unsaved` names the arrays that it could not copy, or was told not to by being `off`.
+    """
+
+    def __init__(self, plan: Plan, operands: Sequence[Operand], *, everything: bool = False, off: bool = False) -> None:
+        self._plan, self._operands, self._everything, self._off = plan, operands, everything, off
+        self._modified = sorted(plan.modified)
+        self._on_devices: list[tuple[Session, cl.Buffer, cl.Buffer, int, int]] = []
+        self._on_host: list[tuple[np.ndarray, np.ndarray]] = []
+        self.unsaved: list[str] = []
+
+    def save(self, session: Session, part: Part | None, buffers: Sequence[Any]) -> None:
+        """Call between a part's copy-in and its kernels."""
+        for index in self._modified:
+            slot, operand = self._plan.slots[index], self._operands[index]
+            start, stop = self._plan.bytes_of(slot, part)
+            on_device = self._everything or operand.lasts_on(session)
+            # A pipeline copies out before the last part has been checked.
+            sink = operand.sink if self._plan.pipelined and not slot.new else None
+            if start == stop or not (on_device or sink is not None):
+                continue
+            if self._off or isinstance(buffers[index], cl.Image):
+                self.unsaved.append(slot.name)
+                continue
+            try:
+                if on_device:
+                    spare = session.own(BufferPool).take(stop - start)
+                    session.last = opencl.copy_buffer(session.work, buffers[index], spare, stop - start, start, 0)
+                    self._on_devices.append((session, spare, buffers[index], start, stop))
+                if sink is not None:
+                    piece = host.as_bytes(sink)[start:stop]
+                    self._on_host.append((piece, piece.copy()))
+            except (MemoryError, cl.MemoryError):
+                if slot.nbytes <= settings.guard_limit:
+                    raise no_memory(slot.nbytes) from None
+                self.unsaved.append(slot.name)
+
+    def restore(self, patience: float = 60.0) -> None:
+        """If the kernels do not end within `patience` seconds, the arrays are put back once they do."""
+        for session, spare, buffer, start, stop in self._on_devices:
+            session.last = opencl.copy_buffer(session.work, spare, buffer, stop - start, 0, start)
+        for session in {each[0] for each in self._on_devices}:
+            session.flush()
+            session.keep_while_busy(self)
+            session.finishes(session.last, patience)
+        for piece, saved in self._on_host:
+            host.copy(piece, saved)
+
+
+def no_memory(nbytes: int) -> LaunchError:
+    return LaunchError(
+        f"There is no memory for the guard's copy of {text.size(nbytes)}, so nothing was run.\n"
+        "Free some, use smaller arrays, or lower `clmagic.settings.guard_limit`."
+    )

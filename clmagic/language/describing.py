@@ -1,0 +1,105 @@
+"""Reads a source with the front end, and has the driver build it. Either can crash, so this runs in a worker."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+
+import pyopencl as cl
+
+from clmagic.compiler import driver
+from clmagic.compiler.ctype import CType, builtin
+from clmagic.compiler.source import Source
+from clmagic.language.description import Description, Reading, Signature
+from clmagic.language.facts import KernelFacts, Param
+from clmagic.language.target import Target
+from clmagic.runtime import quirks
+from clmagic.runtime.session import Session
+
+_SPACE, _ACCESS = cl.kernel_arg_address_qualifier, cl.kernel_arg_access_qualifier
+_SPACES = {_SPACE.GLOBAL: "global", _SPACE.CONSTANT: "constant", _SPACE.LOCAL: "local"}
+_ACCESSES = {_ACCESS.READ_ONLY: "read_only", _ACCESS.WRITE_ONLY: "write_only", _ACCESS.READ_WRITE: "read_write"}
+_ARG_INFO = "-cl-kernel-arg-info"
+_NO_WARNINGS = ["-w"]  # a driver counts them aloud on the stderr of whichever process builds
+
+
+def read(source: Source, target: Target) -> Reading:
+    from clmagic.language.analysis import analyse
+    from clmagic.language.checks.rewrite import add_checks
+    from clmagic.language.parsing import Unreadable, parse
+
+    try:
+        parsed = parse(source, target)
+        facts, checks = analyse(parsed), add_checks(parsed)
+    except Unreadable as unreadable:
+        return Reading(None, None, str(unreadable))
+    return Reading(facts, dataclasses.replace(checks, source=checks.source.changed(options=_NO_WARNINGS)))
+
+
+def describe(session: Session, source: Source, reading: Reading) -> Description:
+    """Build `source`, with assertions that the driver reads it as the front end did."""
+    facts, checks, obstacle = reading
+    plain = source.changed(after=f"\n\n{facts.assertions}") if facts and facts.assertions else source
+    built = driver.attempt(session, plain)
+    if facts and (built.program is None or built.names.keys() != facts.kernels.keys()):
+        facts, checks, obstacle = None, None, "the driver reads it differently"
+        plain, built = source, built if plain is source else driver.attempt(session, source)
+    if built.program is None:
+        raise driver.build_error(built, source, session.device)
+    kernels = facts.kernels if facts else _as_the_driver_has_them(session, source, built)
+    plain = plain.changed(options=_NO_WARNINGS) if built.log else plain
+    signatures = {
+        name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)))
+        for name, each in kernels.items()
+    }
+    said = {(each.file, each.line) for each in built.diagnostics}
+    ours = [each for each in (facts.warnings if facts else ()) if (each.file, each.line) not in said]
+    return Description(built.log, [*built.diagnostics, *ours], signatures, facts.types if facts else {})
+
+
+def _as_the_driver_has_them(session: Session, source: Source, built: driver.Binary) -> dict[str, KernelFacts]:
+    """The kernels of a source that the front end cannot read."""
+    bare = [name for name in built.names if not built.kernel(name).num_args]
+    if quirks.arg_info_needs_parameters(session.device):
+        source = source.changed(before=[f"#define {name}(...) {name}(int unused)" for name in bare])
+    informative = driver.binary(session, source.changed(options=[_ARG_INFO]))
+    as_written = functools.partial(driver.as_written, source=source, device=session.device)
+    return {
+        name: KernelFacts.unknown(name, () if name in bare else _params(informative.kernel(name), as_written, {}))
+        for name in built.names
+    }
+
+
+def _params(kernel: cl.Kernel, as_written: Callable[[str], str], types: Mapping[str, CType]) -> tuple[Param, ...]:
+    info = cl.kernel_arg_info
+    params = []
+    for index in range(kernel.num_args):
+        name, declared = (as_written(kernel.get_arg_info(index, what)) for what in (info.NAME, info.TYPE_NAME))
+        space = _SPACES.get(kernel.get_arg_info(index, info.ADDRESS_QUALIFIER), "private")
+        access = _ACCESSES.get(kernel.get_arg_info(index, info.ACCESS_QUALIFIER))
+        const = bool(kernel.get_arg_info(index, info.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST)
+        declared = declared.strip("\0 ").removesuffix("*").strip().replace(" [", "[")
+        declared = declared.removeprefix(f"__{space} ").removeprefix("signed ")
+        ctype = builtin(declared.removeprefix("atomic_")) or types.get(declared) or CType(declared, "opaque")
+        if access:
+            params.append(Param(name, "image", access, declared, access == "read_only", ctype))
+        elif declared == "sampler_t":
+            params.append(Param(name, "sampler", "private", declared, True, ctype))
+        else:
+            kind = {"private": "value", "local": "local"}.get(space, "array")
+            params.append(Param(name, kind, space, declared, const or space in ("constant", "private"), ctype))
+    return tuple(params)
+
+
+def _resources(session: Session, kernel: cl.Kernel) -> tuple[int, tuple[int, ...] | None, int]:
+    """Local memory, the required group size, and the largest."""
+    device, info = session.device, cl.kernel_work_group_info
+    local_bytes = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device.cl)
+    if quirks.pads_local_memory(device):
+        local_bytes = max(local_bytes - 4, 0)
+    required = tuple(kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, device.cl))
+    limit = kernel.get_work_group_info(info.WORK_GROUP_SIZE, device.cl)
+    if quirks.understates_group_size(device):
+        limit = device.max_group_size
+    return local_bytes, required if any(required) else None, limit

@@ -1,0 +1,52 @@
+"""What the front end and a driver found in a program, as plain data: its kernels, their facts and their needs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clmagic.compiler.ctype import CType
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.compiler.source import Source
+from clmagic.language.checks.report import CheckedSource
+from clmagic.language.facts import KernelFacts, Param, ProgramFacts
+
+
+class Reading(NamedTuple):
+    """What the front end made of a source. Where it has no `checks`, or not even `facts`, `obstacle` says why."""
+
+    facts: ProgramFacts | None
+    checks: CheckedSource | None
+    obstacle: str = ""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A kernel on one device. `source` is what that device builds to run it with no checks."""
+
+    facts: KernelFacts
+    source: Source
+    checks: CheckedSource | None
+    obstacle: str  # why there are no checks
+    local_bytes: int  # declared in the body
+    required_local: tuple[int, ...] | None  # reqd_work_group_size
+    max_group_size: int
+
+    @property
+    def name(self) -> str:
+        return self.facts.name
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        return self.facts.params
+
+
+@dataclass(frozen=True)
+class Description:
+    """A program on one device. `diagnostics` are the driver's, then the front end's."""
+
+    log: str
+    diagnostics: list[Diagnostic]
+    kernels: dict[str, Signature]
+    types: Mapping[str, CType]

@@ -1,0 +1,38 @@
+"""What the Python expression in a flag refers to, read from its syntax tree."""
+
+from __future__ import annotations
+
+import ast
+import functools
+
+_DESCRIBE = frozenset({"shape", "size", "ndim", "dtype", "nbytes", "itemsize", "strides"})
+
+
+@functools.lru_cache(maxsize=512)
+def _nodes(expression: str) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(expression.strip(), mode="eval")))
+    except (SyntaxError, ValueError, RecursionError):  # evaluating it will say so
+        return []
+
+
+def free_names(expression: str) -> set[str]:
+    """The variables that it uses, less those that it binds itself."""
+    nodes = _nodes(expression)
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return {name.id for name in names} - bound - {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def contents_read(expression: str) -> set[str]:
+    """The variables that it uses for more than their shape or dtype."""
+    described: list[ast.AST] = []
+    for node in _nodes(expression):
+        if isinstance(node, ast.Attribute) and node.attr in _DESCRIBE:
+            described += ast.walk(node.value)
+        elif isinstance(node, ast.Call):
+            function = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            if function.endswith("_like") or function in ("len", *_DESCRIBE):
+                described += [inner for argument in node.args[:1] for inner in ast.walk(argument)]
+    used = {node.id for node in _nodes(expression) if isinstance(node, ast.Name) and node not in described}
+    return used & free_names(expression)

@@ -1,0 +1,45 @@
+"""The pass that puts checked builds in place of plain ones, and gives them their hidden arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from clmagic.compiler.source import Source
+from clmagic.plan.divide import whole_range
+from clmagic.plan.plan import Arg, Part, Plan, Step
+from clmagic.runtime import quirks
+from clmagic.runtime.devices import Device
+
+_REGISTERS, _MOST_REGISTERS = 1 << 16, 255  # for a group, and for a work-item, where a build must fit them
+
+
+def add_checks(plan: Plan, devices: Sequence[Device]) -> Plan:
+    """Each part may touch only its own slices, which is what proves that a divided launch is right."""
+    return plan._replace(steps=tuple([_checked(plan, step, devices) if step.checks else step for step in plan.steps]))
+
+
+def _checked(plan: Plan, step: Step, devices: Sequence[Device]) -> Step:
+    limits = {part: _limits(plan, step, part) for part in plan.parts or [None]}
+    sources = [_fitted(checks.source, step, device) for checks, device in zip(step.checks, devices, strict=True)]
+    step = step._replace(sources=tuple(sources), args=(*step.args, Arg("", "report", None), Arg("", "limits", limits)))
+    return whole_range(step) if plan.parts else step
+
+
+def _limits(plan: Plan, step: Step, part: Part | None) -> bytes:
+    """The last argument, less the four bytes of the serial that starts it."""
+    checks, bounds = step.checks[part.device if part else 0], {}
+    for name, kind, value in step.args:
+        if kind == "array":
+            bounds[name] = plan.bytes_of(plan.slots[value], part)
+        elif kind in ("local", "null"):
+            bounds[name] = 0, value or 0
+    return checks.limits(step.kernel, [bounds[name] for name in checks.pointers[step.kernel]], 1)[4:]
+
+
+def _fitted(source: Source, step: Step, device: Device) -> Source:
+    """Checks take registers, and must not make a group too large that ran without them."""
+    allowed = _REGISTERS // (-(-math.prod(step.local_size or ()) // 128) * 128) // 8 * 8
+    if allowed < _MOST_REGISTERS and quirks.reports_registers(device):
+        return source.changed(options=[f"-cl-nv-maxrregcount={allowed}"])
+    return source
