@@ -28,7 +28,7 @@ STAGE_VARIABLE = "CLMAGIC_HEADER_STAGE"
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*("[^"\n]*"|<[^>\n]*>|\w)', re.MULTILINE)
 _MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?", re.ASCII)
-_PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
+PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,7 @@ def load(
         if not os.path.isdir(folder):
             raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")
     define_options, preamble = _define([*macros, *(defines or {}).items()])
-    files, computed = _gather(File(name, body), home, [*folders, home, _PYOPENCL_HEADERS])
+    files, computed = _gather(File(name, body), home, [*folders, home, PYOPENCL_HEADERS])
     search = tuple(str(folder.absolute()) for folder in (home, *folders)) if computed else ()
     return Source(files, (*plain, *define_options), tuple(preamble), search)
 

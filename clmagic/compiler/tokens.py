@@ -1,0 +1,108 @@
+"""The tokens of C text before preprocessing. Any text has them, whether or not it would compile."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_KINDS = {
+    "t_CPP_ID": "name",
+    "t_CPP_INTEGER": "number",
+    "t_CPP_STRING": "string",
+    "t_CPP_CHAR": "string",
+    "t_CPP_COMMENT1": "comment",
+    "t_CPP_COMMENT2": "comment",
+    "t_CPP_WS": "space",
+    "t_CPP_LINECONT": "space",
+}
+
+
+class Token(NamedTuple):
+    """`kind` is name, number, string (a character constant too), comment, newline, or symbol for the rest."""
+
+    kind: str
+    text: str
+    start: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+class Directive(NamedTuple):
+    """A preprocessor line. `name` is such as "define", and `words` are the tokens after it, less comments."""
+
+    name: str
+    words: list[Token]
+    start: int
+    end: int
+
+
+@functools.cache
+def _rules() -> re.Pattern[str]:
+    """pcpp's lexical rules. Its own loop over them copies the rest of the text at each unknown character."""
+    from pcpp.parser import default_lexer
+
+    return default_lexer().lexre[0][0]
+
+
+def tokens(text: str) -> Iterator[Token]:
+    """Every token, comments and line ends included. A comment that is never closed runs to the end."""
+    match, closed, size, position = _rules().match, text + "\n*/", len(text), 0
+    unclosed = {'"': 0, "'": 0}  # up to where a quote is known to have no partner
+    while position < size:
+        start, first = position, text[position]
+        found = None if first in unclosed and start < unclosed[first] else match(closed, start)
+        kind, position = (_KINDS.get(found.lastgroup or "", "symbol"), found.end()) if found else ("symbol", start + 1)
+        if kind == "space":
+            if first != "\n":
+                continue
+            kind = "newline"
+        elif kind == "number":
+            position = _end_of_number(closed, position)
+        elif kind == "comment":
+            while closed[start + 1] == "/" and closed[position - 1] == "\\" and position < size:
+                position = closed.index("\n", position + 1)
+        elif kind == "symbol" and first in unclosed and found:
+            unclosed[first] = closed.index("\n", start)
+        elif first.isspace():
+            continue
+        yield Token(kind, text[start:position], start)
+
+
+def _end_of_number(text: str, position: int) -> int:
+    """pcpp stops after the first digits, which would make a name of the `f` in `1.0f`."""
+    while (c := text[position]).isalnum() or c in "._" or (c in "+-" and text[position - 1] in "eEpP"):
+        position += 1
+    return position
+
+
+def code_tokens(text: str) -> list[Token]:
+    """The tokens that are neither comments nor line ends."""
+    return [token for token in tokens(text) if token.kind not in ("comment", "newline")]
+
+
+def with_directives(text: str) -> Iterator[Token | Directive]:
+    """Tokens other than line ends, with each preprocessor line gathered into one Directive."""
+    stream, line_start = tokens(text), True
+    for token in stream:
+        if token.kind == "newline":
+            line_start = True
+        elif line_start and token.text == "#":
+            words, end = [], len(text)
+            for word in stream:
+                if word.kind == "newline":
+                    end = word.start
+                    break
+                if word.kind != "comment":
+                    words.append(word)
+            yield Directive(words[0].text if words else "", words[1:], token.start, end)
+        else:
+            line_start &= token.kind == "comment"
+            yield token
+
+
+def directives(text: str) -> list[Directive]:
+    return [item for item in with_directives(text) if isinstance(item, Directive)] if "#" in text else []

@@ -1,0 +1,1 @@
+"""The front end: OpenCL C parsed by clang, facts about its kernels, and rewriting."""

@@ -1,0 +1,201 @@
+"""A source as one text, with its headers inlined and its own macros expanded by clang's preprocessor.
+
+libclang does not give out preprocessed text. So each file is turned into a script with the same directives, in which
+every piece of text is a string literal that holds the piece's number, and every use of a macro is made a string
+by `#`. Together they are one long literal, whose value says which pieces count and what each use expands to.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.compiler.hints import hint_for
+from clmagic.compiler.source import PYOPENCL_HEADERS, SOURCE_LIMIT, File, Source, read_text
+from clmagic.compiler.tokens import Directive, code_tokens, directives
+from clmagic.errors import BuildError
+from clmagic.language import libclang, prelude
+from clmagic.language.conditions import Conditions, Consulted
+from clmagic.language.libclang import FOLDER, Cursor, clang
+from clmagic.language.pieces import BRANCHES, Macros, Piece, cut, is_function_like, kept_apart
+from clmagic.language.places import OPTIONS, Lines, Origin, Origins, Unreadable
+from clmagic.language.target import Target
+
+_START = """\
+#define __clmagic_quote(...) #__VA_ARGS__
+#define __clmagic_expand(...) __clmagic_quote(__VA_ARGS__)
+__constant char *__constant __clmagic_text = ""
+"""
+_MAIN = f"{FOLDER}/script.cl"
+_ARGUMENTS = ("-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-undef", "-w")
+_EXPANDED_LIMIT = 4 * SOURCE_LIMIT
+
+Step = tuple[Lines, Piece, str]  # a piece that counts, and its expansion if it is a use
+
+
+@dataclass(frozen=True)
+class Expansion:
+    text: str
+    origins: Origins
+    consulted: Consulted
+
+
+def expand(source: Source, target: Target) -> Expansion:
+    defines = [option[2:].partition("=") for option in source.options if option.startswith("-D")]
+    lines = [f"#define {name} {value if equals else 1}" for name, equals, value in defines]
+    files = {f"{FOLDER}/options.h": File(OPTIONS, "\n".join([*lines, *source.preamble]))}
+    files |= {_path(index): file for index, file in enumerate(source.files)}
+    script = _Script(files, source, target)
+    while (steps := script.run()) is None:
+        script = _Script(files := files | script.found, source, target)
+
+    texts, origins, size = [], [], 0
+    conditions = Conditions(prelude.known_macros(target, source.options), prelude.constants(target))
+    for place, piece, expansion in steps:
+        conditions.follow(piece)
+        if piece.kind == "unclosed":
+            message = f"the arguments of the macro '{piece.tokens[0].text}' have no closing parenthesis"
+            raise Unreadable.because([place.place(piece.start).diagnostic("error", message)])
+        if piece.kind in ("text", "use", "blank"):
+            text, is_expanded = _text_of(place.file.text, piece, expansion)
+            origins.append(Origin(size, place, piece.start, piece.end, is_expanded))
+            texts.append(text)
+            if (size := size + len(text)) > _EXPANDED_LIMIT:
+                raise Unreadable("the source is too long once its macros and headers are expanded")
+    return Expansion("".join(texts), Origins(origins), conditions.consulted())
+
+
+def _path(index: int) -> str:
+    return f"{FOLDER}/file{index}.h"
+
+
+def _text_of(text: str, piece: Piece, expansion: str) -> tuple[str, bool]:
+    """What stands for a piece in the expanded text, and whether it differs from a copy."""
+    written = text[piece.start : piece.end]
+    if piece.kind == "text":
+        return written + "\n" * (piece.end == len(text)), False
+    if piece.kind == "blank":
+        return "\n" * written.count("\n") or " ", True
+    if expansion == written:
+        return written, False
+    return f" {expansion} ", True
+
+
+class _Script:
+    """The scripts for a source's files. `found` gains the headers that only a computed #include names."""
+
+    def __init__(self, files: dict[str, File], source: Source, target: Target) -> None:
+        self._source, self._target = source, target
+        self._macros = Macros(itertools.chain.from_iterable(directives(file.text) for file in files.values()))
+        self._lines = {path: Lines(file) for path, file in files.items()}
+        self._pieces = {path: list(cut(file.text, self._macros)) for path, file in files.items()}
+        self._numbered = [(self._lines[path], piece) for path, pieces in self._pieces.items() for piece in pieces]
+        self.found: dict[str, File] = {}
+
+    def run(self) -> list[Step] | None:
+        """The pieces that count, in order; None if more headers were found, and must be made scripts too."""
+        if all(piece.kind in ("text", "blank") for _, piece in self._numbered):
+            return [(lines, piece, "") for lines, piece in self._numbered]
+        if not self._macros.stringifies:
+            return self._run(apart=True)
+        # The spaces that keep tokens apart would show in the user's own strings, so they are used only where needed.
+        exact = self._run(apart=False)
+        try:
+            apart = exact and self._run(apart=True)
+        except Unreadable:  # a header's name was made with `#`
+            return exact
+        if not exact or not apart or len(exact) != len(apart):
+            return exact
+        return [a if a[2] == b[2] or _shape(a[2]) == _shape(b[2]) else b for a, b in zip(exact, apart, strict=True)]
+
+    def _run(self, *, apart: bool) -> list[Step] | None:
+        numbers = itertools.count()
+        scripts = {path: list(self._script(path, numbers, apart)) for path in self._pieces}
+        macros = {name: name for name in prelude.constants(self._target)}
+        macros |= prelude.known_macros(self._target, self._source.options)
+        main = "".join(f"#undef {name}\n" for name in prelude.CLANG_MACROS)
+        main += "".join(f"#define {name} {value}\n" for name, value in macros.items())
+        main += f'{_START}#include "{FOLDER}/options.h"\n#include "{_path(0)}"\n;\n'
+        texts = {_MAIN: main} | {path: "".join(parts) for path, parts in scripts.items()}
+        folders = [*self._source.search, os.fspath(PYOPENCL_HEADERS)] if self._source.search else []
+        with libclang.translation_unit(texts, [*_ARGUMENTS, *(f"-I{folder}" for folder in folders)]) as unit:
+            if not unit:
+                raise Unreadable("clang could not preprocess the source")
+            if folders and (paths := [path for path in libclang.included_paths(unit) if path not in texts]):
+                self.found = {path: _header(path) for path in paths}
+                return None
+            if errors := [message for message in libclang.messages(unit) if message.is_error]:
+                raise Unreadable.because([self._error(message, scripts) for message in errors[:20]])
+            records = _value(unit).split("\n")[1:]
+        return [(*self._numbered[int(number)], rest) for number, _, rest in (each.partition(" ") for each in records)]
+
+    def _script(self, path: str, numbers: Iterator[int], apart: bool) -> Iterator[str]:
+        """The lines that stand for each piece of a file."""
+        lines = self._lines[path]
+        text, name = lines.file.text, json.dumps(lines.file.name.replace("\\", "/"), ensure_ascii=False)
+        includes = {start: _path(index) for start, _, index in lines.file.includes}
+        shift = len(self._source.preamble) if path == _path(0) else 0
+        for piece in self._pieces[path]:
+            mark, written = f'"\\n{next(numbers)} "\n', text[piece.start : piece.end]
+            if piece.kind == "use":
+                if apart:
+                    written = kept_apart(text, piece.start, piece.end, piece.tokens, self._macros.names)
+                yield f"{mark}#line {lines.number(piece.start) + shift} {name}\n__clmagic_expand({written})\n"
+            elif piece.kind != "directive":
+                yield mark
+            else:
+                directive = piece.directives[0]
+                first = directive.words[0] if directive.words else None
+                if directive.name == "include" and first and first.start in includes:
+                    written = f'#include "{includes[first.start]}"'
+                elif directive.name == "define" and apart:
+                    written = kept_apart(text, piece.start, piece.end, directive.words, self._replaced_in(directive))
+                elif directive.name == "line" and first and first.text.isdecimal():
+                    shift = int(first.text) - lines.number(piece.end) - 1
+                # The mark of a branch shows that it was taken, and the mark of #endif closes what was opened.
+                yield f"{written}\n{mark}" if directive.name in (*BRANCHES, "endif") else f"{mark}{written}\n"
+
+    def _replaced_in(self, define: Directive) -> set[str]:
+        words = [word.text for word in define.words]
+        parameters = words[2 : words.index(")")] if is_function_like(define) and ")" in words else []
+        return {word for word in words[1:] if word in self._macros.names} | {*parameters, "__VA_ARGS__"}
+
+    def _error(self, message: libclang.Message, scripts: dict[str, list[str]]) -> Diagnostic:
+        if message.path not in scripts:
+            return Diagnostic("error", None, None, None, message.text)
+        ends = list(itertools.accumulate(len(libclang.encode(part)) for part in scripts[message.path]))
+        piece = self._pieces[message.path][min(bisect.bisect_right(ends, message.offset), len(ends) - 1)]
+        found = self._lines[message.path].place(piece.start).diagnostic("error", message.text)
+        return dataclasses.replace(found, hint=hint_for(found.message, found.code, True))
+
+
+def _header(path: str) -> File:
+    try:
+        return File(os.path.normpath(path), read_text(Path(path)))
+    except BuildError as error:
+        raise Unreadable(str(error)) from None
+
+
+def _shape(expansion: str) -> list[str]:
+    return [token.kind if token.kind == "string" else token.text for token in code_tokens(expansion)]
+
+
+def _value(unit: int) -> str:
+    """The value of the script's one literal."""
+    values = []
+
+    def read(cursor: Cursor, _: Cursor) -> int:
+        values.append(libclang.evaluate(cursor))
+        return libclang.SKIP
+
+    libclang.visit(clang.getTranslationUnitCursor(unit), read)
+    if len(values) != 1 or not isinstance(values[0], str):
+        raise Unreadable("a macro expands to parentheses that do not match")
+    return values[0]
