@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,12 @@ WIDTHS = (2, 3, 4, 8, 16)
 
 @dataclass(frozen=True)
 class CType:
-    """`kind` is scalar, vector, array, struct, union, void, or opaque for what NumPy cannot hold."""
+    """`kind` is scalar, vector, array, struct, union, void, or opaque for what NumPy cannot hold.
+
+    The members of an anonymous struct or union are among the `fields` of what encloses it. `alternatives` has, for
+    each union that is this type or anonymous in it, the fields of each of its members. pyopencl's cfloat_t has one
+    union: `(({"x", "y"}, {"real", "imag"}),)`.
+    """
 
     name: str
     kind: str
@@ -27,6 +32,17 @@ class CType:
     element: CType | None = None  # of a vector or an array
     length: int = 1
     fields: tuple[tuple[str, int, CType], ...] = ()  # name, offset, type
+    alternatives: tuple[tuple[frozenset[str], ...], ...] = ()
+
+    def rivals(self, field: str) -> frozenset[str]:
+        """The fields that cannot be set together with `field`, since they are in another member of a union."""
+        unions = [members for members in self.alternatives if any(field in member for member in members)]
+        return frozenset(name for members in unions for member in members if field not in member for name in member)
+
+    def missing(self, given: Collection[str]) -> list[str]:
+        """The fields that a whole value still needs: those that are neither given nor a rival of one that is."""
+        settled = {*given, *(rival for field in given for rival in self.rivals(field))}
+        return [name for name, _, _ in self.fields if name not in settled]
 
     @functools.cached_property
     def leaf(self) -> CType:
@@ -65,12 +81,13 @@ def builtin(name: str) -> CType | None:
     name = name.replace("unsigned ", "u").removeprefix("signed ")
     if name == "void":
         return CType(name, "void", 1)
-    match = re.fullmatch(r"([a-z]+)(2|3|4|8|16)?", name)
-    if not match or match[1] not in SCALARS:
+    base = name.rstrip("0123456789")
+    width = name.removeprefix(base)
+    if base not in SCALARS or width not in ("", *map(str, WIDTHS)):
         return None
-    size = np.dtype(SCALARS[match[1]]).itemsize
-    scalar = CType(match[1], "scalar", size, size)
-    if not match[2]:
+    size = np.dtype(SCALARS[base]).itemsize
+    scalar = CType(base, "scalar", size, size)
+    if not width:
         return scalar
-    size *= 4 if match[2] == "3" else int(match[2])
-    return CType(name, "vector", size, size, scalar, int(match[2]))
+    size *= 4 if width == "3" else int(width)
+    return CType(name, "vector", size, size, scalar, int(width))

@@ -18,10 +18,12 @@ class Consulted:
 
     `claims` are expressions for #if. Where all are true after the source's last line, the driver took the same
     branches as the front end. A name that the source goes on to define, as an include guard does, is in neither.
+    `own` are the names that the source defines or undefines.
     """
 
     macros: Mapping[str, str | None]
     claims: tuple[str, ...]
+    own: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Conditions:
                 claims.append(question.claim)
             else:
                 claims += [_state(name, macros[name], valued) for name, valued in names.items()]
-        return Consulted(macros, tuple(dict.fromkeys(claims)))
+        return Consulted(macros, tuple(dict.fromkeys(claims)), frozenset(self._own))
 
     def _ask(self, directive: Directive, answer: bool | None) -> None:
         if directive.name in ("else", "endif") or not directive.words:

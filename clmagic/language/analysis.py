@@ -1,0 +1,93 @@
+"""From a parsed program to the facts about it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.language import warnings
+from clmagic.language.assertions import assertions
+from clmagic.language.calls import CallGraph
+from clmagic.language.facts import KernelFacts, ProgramFacts
+from clmagic.language.flow.machine import Machine, TooHard
+from clmagic.language.flow.statements import run_kernel
+from clmagic.language.flow.values import DATA, FIRST_PARAMETER
+from clmagic.language.layouts import Layouts
+from clmagic.language.parsing import Parsed, room_to_recurse
+from clmagic.language.tree import Node
+
+_STEPS, _STEPS_PER_NODE = 50_000, 100  # a kernel that needs more to follow gets the safe-side facts
+
+
+def analyse(parsed: Parsed) -> ProgramFacts:
+    graph, layouts = CallGraph(parsed.functions), Layouts(parsed.tree)
+    indices = [index for function in graph.functions.values() for index in function.comma_indices]
+    found = [*warnings.unset_variables(parsed), *warnings.comma_indices(parsed, indices)]
+    kernels = {}
+    for name, kernel in parsed.kernels.items():
+        reachable = graph.reachable([kernel])
+        facts = _from_declarations(kernel, reachable, graph, layouts)
+        if machine := _run(kernel, reachable, graph):
+            facts = _with_flow(facts, machine, parsed)
+            found += [*facts.divergent_barriers, *warnings.shared_writes(parsed, machine, "local")]
+        kernels[name] = facts
+    params = [param for facts in kernels.values() for param in facts.params]
+    return ProgramFacts(kernels, layouts.types, _in_order(found), assertions(params, layouts.types, parsed.consulted))
+
+
+def _in_order(found: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """One for each place, however many kernels reach it."""
+    by_place = {(each.file or "", each.line or 0, each.column or 0): each for each in found}
+    return tuple(by_place[place] for place in sorted(by_place))
+
+
+def _from_declarations(kernel: Node, reachable: list[Node], graph: CallGraph, layouts: Layouts) -> KernelFacts:
+    """The facts that hold whatever values flow where, and the safe side of the others."""
+    facts = KernelFacts.unknown(kernel.name, map(layouts.param, kernel.parameters))
+    functions = [graph.functions[node] for node in reachable]
+    local = facts.local_arrays | {variable.name for function in functions for variable in function.local}
+    private_bytes, largest = graph.private_arrays(kernel)
+    return dataclasses.replace(
+        facts,
+        builtins=frozenset(name for function in functions for name in function.builtins),
+        uses_local=bool(local),
+        local_arrays=local,
+        recursive=tuple(node.name for node in reachable if graph.is_recursive(node)),
+        private_bytes=private_bytes,
+        largest_private=largest.name if largest else None,
+    )
+
+
+def _run(kernel: Node, reachable: list[Node], graph: CallGraph) -> Machine | None:
+    functions = [graph.functions[node] for node in reachable]
+    in_memory = {variable for function in functions for variable in function.in_memory}
+    budget = _STEPS + _STEPS_PER_NODE * sum(function.size for function in functions)
+    try:
+        with room_to_recurse():
+            return run_kernel(kernel, in_memory, budget)
+    except (TooHard, RecursionError):
+        return None
+
+
+def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFacts:
+    regions = {region.node.name: region for region in machine.memory.regions.values() if region.is_argument}
+    pointers = {name: region for name, region in regions.items() if region.type.kind != "image"}
+    steering = {param.name for n, param in enumerate(facts.params) if machine.steering & FIRST_PARAMETER << n}
+    return dataclasses.replace(
+        facts,
+        reads=facts.reads & {name for name, region in regions.items() if region.read},
+        writes=facts.writes & {name for name, region in regions.items() if region.written},
+        reads_input=facts.reads & {name for name, region in regions.items() if region.input_read},
+        steering=facts.steering & steering,
+        data_steers=bool(machine.steering & DATA),
+        elementwise=frozenset(
+            name for name, each in pointers.items() if (each.read or each.written) and not each.strays
+        ),
+        dimensions=frozenset(machine.dimensions),
+        image_calls={name: frozenset(regions[name].image_calls) for name in facts.image_calls},
+        alignment={name: region.alignment for name, region in pointers.items()},
+        divergent_barriers=_in_order(warnings.divergent_barriers(parsed, machine)),
+        shared_writes=_in_order(warnings.shared_writes(parsed, machine, "global")),
+        bounds_tests=machine.bounds_tests,
+    )

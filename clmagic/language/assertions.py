@@ -1,0 +1,44 @@
+"""OpenCL C that compiles only if the driver reads a source as the front end did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from clmagic.compiler.ctype import CType
+from clmagic.compiler.tokens import code_tokens
+from clmagic.language.conditions import Consulted
+from clmagic.language.facts import Param
+
+MARK = "clmagic_assert"
+
+
+def assertions(params: Iterable[Param], types: Mapping[str, CType], consulted: Consulted) -> str:
+    """Holds the answers to #if, and the layouts of those `types` that the parameters use."""
+    lines = [f"#if !({claim})\n#error {MARK}: expected {claim}\n#endif" for claim in consulted.claims]
+    pending = [name for param in params for name in (param.type.partition("[")[0], param.ctype.leaf.name)]
+    held, done = [], set()
+    for name in pending:  # grows by the structs inside structs
+        ctype = types.get(name)
+        if ctype is None or name in done or not ctype.size or ctype.kind == "void":
+            continue
+        done.add(name)
+        held.append(f"sizeof({name}) == {ctype.size}")
+        for path, offset, inner in _members(ctype, types):
+            held.append(f"__builtin_offsetof({name}, {path}) == {offset}")
+            held[-1] += f" && sizeof((({name} *)0)->{path}) == {inner.size}"
+            pending.append(inner.leaf.name)
+    if consulted.own:  # a macro that is defined after a struct must not replace the name of its field here
+        words = {token.text for token in code_tokens(" ".join(held))}
+        lines += [f"#undef {name}" for name in sorted(words & consulted.own)]
+    lines += [f"typedef char {MARK}_{number}[{claim} ? 1 : -1];" for number, claim in enumerate(held)]
+    return "\n".join(["", "", *lines, ""]) if lines else ""
+
+
+def _members(record: CType, types: Mapping[str, CType]) -> Iterator[tuple[str, int, CType]]:
+    """The path, offset and type of each field, and of the fields of nested structs that have no name of their own."""
+    for name, offset, ctype in record.fields:
+        yield name, offset, ctype
+        while ctype.kind == "array" and ctype.element:
+            name, ctype = f"{name}[0]", ctype.element
+        if ctype.name not in types:
+            yield from ((f"{name}.{path}", offset + at, inner) for path, at, inner in _members(ctype, types))

@@ -1,0 +1,120 @@
+"""Which functions call which, and what each declares."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from clmagic.language.tree import Node, Type
+
+
+@dataclass
+class Function:
+    """What one pass over a function's body finds."""
+
+    size: int = 0  # in nodes
+    callees: dict[Node, None] = field(default_factory=dict)  # in order, each once
+    builtins: set[str] = field(default_factory=set)
+    local: list[Node] = field(default_factory=list)  # variables in __local memory
+    private_arrays: list[Node] = field(default_factory=list)
+    in_memory: set[Node] = field(default_factory=set)  # variables that are pointed to, or assigned in parts
+    comma_indices: list[Node] = field(default_factory=list)  # the `i, j` of each `a[i, j]`
+
+
+class CallGraph:
+    def __init__(self, definitions: Iterable[Node]) -> None:
+        self.functions = {node: _survey(node) for node in definitions}
+        self._stacks: dict[Node, tuple[int, Node | None]] = {}
+        callers, waiting = defaultdict(list), {}
+        for node, function in self.functions.items():
+            waiting[node] = len(function.callees)
+            for callee in function.callees:
+                callers[callee].append(node)
+        ready = [node for node, count in waiting.items() if not count]
+        for node in ready:  # grows, callees before callers; what is left over is in a cycle or calls into one
+            self._stacks[node] = self._stack(node)
+            for caller in callers[node]:
+                waiting[caller] -= 1
+                if not waiting[caller]:
+                    ready.append(caller)
+        self._cyclic = {node for node, count in waiting.items() if count}
+
+    def reachable(self, roots: Iterable[Node]) -> list[Node]:
+        """`roots`, and the functions that they call, directly or not."""
+        found = list(roots)
+        seen = set(found)
+        for node in found:
+            new = [callee for callee in self.functions[node].callees if callee not in seen]
+            found += new
+            seen.update(new)
+        return found
+
+    def is_recursive(self, node: Node) -> bool:
+        return node in self._cyclic and node in self.reachable(self.functions[node].callees)
+
+    def private_arrays(self, kernel: Node) -> tuple[int, Node | None]:
+        """The bytes of private arrays along the chain of calls that has most, and the largest of those arrays."""
+        if kernel not in self._cyclic:
+            return self._stacks[kernel]
+        arrays = [array for node in self.reachable([kernel]) for array in self.functions[node].private_arrays]
+        return sum(map(_size, arrays)), max(arrays, key=_size, default=None)
+
+    def _stack(self, node: Node) -> tuple[int, Node | None]:
+        function = self.functions[node]
+        size, largest = max([self._stacks[each] for each in function.callees], key=lambda s: s[0], default=(0, None))
+        arrays = function.private_arrays
+        return size + sum(map(_size, arrays)), max([*arrays, *filter(None, [largest])], key=_size, default=None)
+
+
+def _size(variable: Node) -> int:
+    return variable.type.size
+
+
+def _survey(definition: Node) -> Function:
+    function = Function()
+    for node in definition.walk():
+        function.size += 1
+        kind = node.kind
+        if kind == "call":
+            if node.declaration and node.declaration.body:
+                function.callees[node.declaration] = None
+            else:
+                function.builtins.add(node.name)
+        elif kind == "variable":
+            if node.type.space == "local":
+                function.local.append(node)
+            elif node.type.space == "private" and _has_array(node.type):
+                function.private_arrays.append(node)
+        elif kind == "subscript" and node.children[1].operator == ",":
+            function.comma_indices.append(node.children[1])
+        elif kind == "member" and node.type.kind == "array":
+            function.in_memory.update(_variable_of(node))
+        elif kind == "assign" or (kind == "unary" and node.operator in ("&", "++", "--", "post++", "post--")):
+            if node.operator == "&" or node.children[0].bare.kind != "name":
+                function.in_memory.update(_variable_of(node.children[0]))
+    return function
+
+
+def _has_array(ctype: Type) -> bool:
+    pending, seen = [ctype], set()
+    for each in pending:
+        if each.kind == "array":
+            return True
+        if id(each.fields) not in seen:
+            seen.add(id(each.fields))
+            pending += [member.type for member in each.fields]
+    return False
+
+
+def is_part(node: Node) -> bool:
+    """The expression is a part of its first child: a field, lanes of a vector, or what is in parentheses."""
+    if node.kind == "subscript":
+        return node.children[0].type.kind == "vector"
+    return node.kind == "paren" or node.operator == "."
+
+
+def _variable_of(node: Node) -> list[Node]:
+    while is_part(node):
+        node = node.children[0]
+    return [node.declaration] if node.kind == "name" and node.declaration else []

@@ -1,0 +1,120 @@
+"""What the front end knows about a program, as plain data. Importing this does not load clang."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from clmagic.compiler.ctype import CType
+from clmagic.compiler.diagnostics import Diagnostic
+
+MAX_ALIGNMENT = 128  # of the widest type, long16
+ALL_DIMENSIONS = frozenset({0, 1, 2})
+_WATCHED_BUILTINS = frozenset({
+    "printf", "barrier", "get_global_id", "get_global_size", "get_global_offset", "get_local_id", "get_local_size",
+    "get_group_id", "get_num_groups",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Param:
+    """A kernel's parameter.
+
+    `kind` is "array", "local", "value", "image" or "sampler". `space` is the address space of a pointer and
+    the access of an image. `type` is the type's name as declared, without the star. `const` says that the
+    kernel cannot write through it.
+    """
+
+    name: str
+    kind: str
+    space: str
+    type: str
+    const: bool
+    ctype: CType = dataclasses.field(repr=False)
+
+    @property
+    def dtype(self) -> np.dtype | None:
+        """The dtype of the value, or of one element; None for images, samplers and `void *`."""
+        return self.ctype.dtype
+
+    def __str__(self) -> str:
+        if self.kind in ("array", "local"):
+            const = "const " if self.const and self.space != "constant" else ""
+            return f"__{self.space} {const}{self.type} *{self.name}"
+        return f"{self.space + ' ' if self.kind == 'image' else ''}{self.type} {self.name}"
+
+
+@dataclass(frozen=True)
+class KernelFacts:
+    """What a kernel may do, with the functions that it calls. Where that is in doubt, a fact takes the safe side.
+
+    A value *steers* if it reaches an index, a pointer, a branch, a loop's bound or an integer divisor. Two launches
+    of the same sizes touch the same addresses if their `steering` parameters are equal and `data_steers` is false.
+    """
+
+    name: str
+    params: tuple[Param, ...]
+    reads: frozenset[str]  # pointers and images
+    writes: frozenset[str]
+    reads_input: frozenset[str]  # those of `reads` whose contents from before the launch may be read
+    steering: frozenset[str]  # by-value parameters
+    data_steers: bool  # an array's or image's contents, an atomic's result, or memory that may be unset
+    elementwise: frozenset[str]  # pointers that are touched, and only at get_global_id(0), while that fits an int
+    builtins: frozenset[str]
+    dimensions: frozenset[int]  # that a work-item function is asked about
+    uses_local: bool
+    local_arrays: frozenset[str]  # __local parameters and variables
+    image_calls: Mapping[str, frozenset[str]]  # the read_image and write_image functions called on each image
+    alignment: Mapping[str, int]  # the widest that each pointer is accessed with
+    recursive: tuple[str, ...]  # functions that call themselves, perhaps through others
+    private_bytes: int  # of private arrays, along the chain of calls that has most
+    largest_private: str | None  # the largest of those arrays
+    divergent_barriers: tuple[Diagnostic, ...]
+    shared_writes: tuple[Diagnostic, ...]  # of all work-items to one global element: harmless if there is only one
+    bounds_tests: bool  # some branch compares a global id with something, by <, <=, > or >=
+
+    @staticmethod
+    def unknown(name: str, params: Iterable[Param]) -> KernelFacts:
+        """The facts of a kernel that might do anything that its parameters allow, casts that drop `const` included."""
+        params = tuple(params)
+        memory = [param for param in params if param.kind in ("array", "local", "image")]
+        reads = frozenset(param.name for param in memory if param.space != "write_only")
+        return KernelFacts(
+            name=name,
+            params=params,
+            reads=reads,
+            writes=frozenset(param.name for param in memory if param.space not in ("constant", "read_only")),
+            reads_input=reads,
+            steering=frozenset(param.name for param in params if param.kind == "value"),
+            data_steers=True,
+            elementwise=frozenset(),
+            builtins=_WATCHED_BUILTINS,
+            dimensions=ALL_DIMENSIONS,
+            uses_local=True,
+            local_arrays=frozenset(param.name for param in params if param.kind == "local"),
+            image_calls={param.name: frozenset() for param in memory if param.kind == "image"},
+            alignment={param.name: MAX_ALIGNMENT for param in memory if param.kind != "image"},
+            recursive=(),
+            private_bytes=0,
+            largest_private=None,
+            divergent_barriers=(),
+            shared_writes=(),
+            bounds_tests=True,
+        )
+
+
+@dataclass(frozen=True)
+class ProgramFacts:
+    """`kernels` are in the order of the source. `types` has each typedef, "struct X", "union X" and "enum X".
+
+    `assertions` is OpenCL C to put after the source in the real build. It fails that build, with `clmagic_assert`
+    in the message, if the driver lays out a parameter's type or takes an #if otherwise than the front end did.
+    """
+
+    kernels: dict[str, KernelFacts]
+    types: Mapping[str, CType]
+    warnings: tuple[Diagnostic, ...]
+    assertions: str

@@ -1,0 +1,1 @@
+"""Runs a kernel on abstract values, to find what its accesses and branches may depend on."""

@@ -1,0 +1,168 @@
+"""The memory that a kernel can reach, what may be in it, and how the kernel uses it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from clmagic.language.facts import MAX_ALIGNMENT
+from clmagic.language.flow.values import (
+    BOUNDED,
+    COMPARED,
+    DATA,
+    NOTHING,
+    PER_ITEM,
+    POSITION,
+    State,
+    Symbols,
+    Value,
+    blurred,
+    doubted,
+)
+from clmagic.language.tree import Node, Type
+
+_TRACKED_BYTES, _TRACKED_ADDRESSES = 4096, 64  # how much of what was surely stored is remembered
+
+
+class Location(NamedTuple):
+    """`size` bytes at an address, or with a size of 0 an unknown number. A store that is not `whole` skips some."""
+
+    address: Value
+    size: int = 0
+    whole: bool = True
+
+
+@dataclass(eq=False)
+class Region:
+    """What a kernel's pointer or image parameter refers to, or a variable that has an address."""
+
+    node: Node
+    type: Type  # of the variable, or of one element of the parameter
+    start: Value
+    is_argument: bool = False
+    is_set: bool = False  # from the start, by an initialiser
+    contents: Value = NOTHING
+    own_element: int | None = None  # the symbol of the address of an argument's element get_global_id(0)
+    read: bool = False
+    written: bool = False
+    input_read: bool = False
+    updated_atomically: bool = False
+    strays: bool = False  # it is touched elsewhere than at `own_element`
+    alignment: int = 1
+    image_calls: set[str] = field(default_factory=set)
+
+    @property
+    def is_private(self) -> bool:
+        return self.type.space in ("private", "generic")
+
+
+class Memory:
+    """Contents are not followed through time: a region holds whatever is stored in it anywhere.
+
+    `stale` says that something was stored in a region after it had been read, so that the kernel must run again.
+    """
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.regions: dict[Node, Region] = {}
+        self.stale = False
+        self._symbols = symbols
+        self._by_bit: list[Region] = []
+        self._loaded = 0
+
+    def start_again(self) -> None:
+        self.stale, self._loaded = False, 0
+
+    def region(self, node: Node, ctype: Type) -> Region:
+        if node not in self.regions:
+            start = Value(0, 1 << len(self._by_bit), self._symbols.fresh())
+            self.regions[node] = Region(node, ctype, start, alignment=ctype.align)
+            self._by_bit.append(self.regions[node])
+        return self.regions[node]
+
+    def declare(self, node: Node, initial: Value | None) -> Region:
+        """A variable comes into being, so that what was stored in an earlier one of it no longer counts."""
+        region = self.region(node, node.type)
+        region.start = region.start._replace(symbol=self._symbols.fresh())
+        if initial is not None:
+            region.is_set = True
+            self._put(region, initial)
+        return region
+
+    def anywhere(self, space: str = "generic") -> int:
+        """The targets of a pointer of which only the address space is known."""
+        return sum(each.start.targets for each in self._by_bit if space in ("generic", each.type.space))
+
+    def targets(self, pointer: Value) -> Iterator[Region]:
+        bits = pointer.targets
+        while bits:
+            yield self._by_bit[(bits & -bits).bit_length() - 1]
+            bits &= bits - 1
+
+    def align(self, pointer: Value, alignment: int) -> None:
+        for region in self.targets(pointer):
+            region.alignment = max(region.alignment, alignment)
+
+    def load(self, location: Location, state: State) -> Value:
+        address = location.address
+        sources, targets = blurred(address.sources), 0
+        self._loaded |= address.targets
+        was_stored = _covers(state, address, location.size)
+        for region in self.targets(address):
+            self._touch(region, location)
+            region.read = True
+            region.input_read |= not was_stored
+            targets |= region.contents.targets
+            if region.is_private:
+                is_set = region.is_set or was_stored or _covers(state, region.start, used_bytes(region.type))
+                sources |= region.contents.sources | (0 if is_set else DATA)
+            else:  # all who read one address get one value
+                is_fixed = region.type.space == "constant" and not region.is_argument
+                sources |= region.contents.sources & ~(PER_ITEM | BOUNDED) | (0 if is_fixed else DATA)
+        return Value(sources & ~(POSITION | COMPARED) | (0 if address.targets else DATA), targets)
+
+    def store(self, location: Location, value: Value, state: State) -> None:
+        address = location.address
+        for region in self.targets(address):
+            self._touch(region, location)
+            region.written = True
+            self._put(region, value.depending_on(address.sources & PER_ITEM))
+            if not region.is_private:
+                self.escape(value)
+        if location.whole and address.symbol and 0 <= address.offset <= _TRACKED_BYTES - location.size:
+            mask = ((1 << location.size) - 1) << address.offset
+            state.stored[address.symbol] = state.stored.pop(address.symbol, 0) | mask
+            if len(state.stored) > _TRACKED_ADDRESSES:
+                del state.stored[next(iter(state.stored))]
+
+    def escape(self, pointer: Value) -> None:
+        """The pointer goes where it cannot be followed, so anything may be done through it."""
+        for region in self.targets(pointer):
+            region.read = region.input_read = region.strays = True
+            region.written |= region.type.space != "constant"
+            region.alignment = MAX_ALIGNMENT
+            self._put(region, Value(DATA))
+
+    def _put(self, region: Region, value: Value) -> None:
+        contents = region.contents.join(Value(doubted(value.sources), value.targets))
+        if contents != region.contents:
+            region.contents = contents
+            self.stale |= bool(self._loaded & region.start.targets)
+
+    @staticmethod
+    def _touch(region: Region, location: Location) -> None:
+        address = location.address
+        within = location.size and 0 <= address.offset <= region.type.size - location.size
+        region.strays |= not within or address.symbol is None or address.symbol != region.own_element
+
+
+def used_bytes(ctype: Type) -> int:
+    """The size of a type, less the padding of a 3-vector."""
+    return ctype.element.size * ctype.length if ctype.kind == "vector" and ctype.element else ctype.size
+
+
+def _covers(state: State, address: Value, size: int) -> bool:
+    if not address.symbol or address.offset < 0 or not 0 < size <= _TRACKED_BYTES:
+        return False
+    mask = (1 << size) - 1
+    return state.stored.get(address.symbol, 0) >> address.offset & mask == mask

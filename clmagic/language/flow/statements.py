@@ -1,0 +1,294 @@
+"""Runs statements and functions along every path at once, and loops until nothing more changes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+
+from clmagic.language.flow.expressions import Expressions
+from clmagic.language.flow.machine import EXITS, Machine, TooHard
+from clmagic.language.flow.values import (
+    DATA,
+    DIVERGENT,
+    FIRST_PARAMETER,
+    NOTHING,
+    State,
+    Value,
+    blurred,
+    control,
+    doubted,
+)
+from clmagic.language.tree import Node
+
+_EXACT_CALLS = 16  # of one function. Later calls forget their arguments' symbols, so that results can be reused.
+
+
+@dataclass
+class _Frame:
+    """One call of a function. `jumps` has the states that left by each exit, or for each label by name."""
+
+    result: Value | None = None
+    jumps: dict[str, State] = field(default_factory=lambda: {"return": State()})
+    taken: Counter[str] = field(default_factory=Counter)  # how often each exit has been run
+    labels_changed: bool = False
+    switch: tuple[State, list[Node]] | None = None  # the state at the current `switch`, and its `default` once seen
+    loop_heads: dict[Node, dict[Node | str, Value]] = field(default_factory=dict)  # what each loop was seen to change
+
+
+def run_kernel(kernel: Node, in_memory: Container[Node], budget: int) -> Machine:
+    """The machine after the kernel has run. Parameter number n is the source FIRST_PARAMETER << n."""
+    machine = Machine(in_memory, budget)
+    global_id = Value(symbol=machine.symbols.of("get_global_id", 0))
+    arguments = []
+    for number, parameter in enumerate(kernel.parameters):
+        ctype = parameter.type
+        if ctype.kind in ("pointer", "image"):
+            # A node of its own, since the parameter itself is a variable, and may have an address too.
+            region = machine.memory.region(Node("argument", 0, 0, name=parameter.name), ctype.element or ctype)
+            region.is_argument = True
+            region.own_element = machine.moved(region.start, global_id, region.type.size).symbol
+            arguments.append(region.start)
+        else:
+            arguments.append(Value(FIRST_PARAMETER << number, 0, machine.symbols.fresh()))
+    while True:
+        machine.memory.start_again()
+        machine.state = State(dict.fromkeys(EXITS, NOTHING), {}, live=True)
+        _Statements(machine).call(kernel, arguments)
+        if not machine.memory.stale:
+            return machine
+
+
+class _Statements:
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self._evaluate = Expressions(machine, self.call).evaluate
+        self._frame = _Frame()
+        self._active: set[Node] = set()
+        self._calls: Counter[Node] = Counter()
+        self._results: dict[tuple[object, ...], Value] = {}
+        self._compound: dict[str, Callable[[Node], None]] = {
+            "block": self._block, "declarations": self._each, "attributed": self._each, "if": self._if,
+            "for": self._loop, "while": self._loop, "do": self._loop, "switch": self._switch, "case": self._case,
+            "default": self._case, "label": self._label,
+        }  # fmt: skip
+
+    def call(self, function: Node, arguments: Sequence[Value]) -> Value:
+        if function in self._active:
+            raise TooHard
+        self._calls[function] += 1
+        if self._calls[function] <= _EXACT_CALLS:
+            return self._enter(function, arguments)
+        arguments = [argument.vague for argument in arguments]
+        key = (function, self._machine.running, *arguments)
+        if key not in self._results:
+            self._results[key] = self._enter(function, arguments).vague
+        return self._results[key]
+
+    def _enter(self, function: Node, arguments: Sequence[Value]) -> Value:
+        machine, caller = self._machine, self._frame
+        outer = machine.control, machine.cause, machine.exit_causes, machine.state
+        self._fold_exits()
+        machine.exit_causes = {}
+        self._frame = frame = _Frame()
+        self._active.add(function)
+        again = True
+        while again:  # more than once only for a `goto` that leads back
+            frame.labels_changed = False
+            machine.state = State(dict.fromkeys(EXITS, NOTHING), outer[3].stored.copy(), live=True)
+            for parameter, argument in zip(function.parameters, arguments, strict=False):
+                self._declare(parameter, argument)
+            self._run(function.children[-1])
+            again = frame.labels_changed
+        if machine.state.live and function.type.kind != "void":  # it can end without a `return`
+            frame.result = (frame.result or NOTHING).join(Value(DATA))
+        machine.state.absorb(frame.jumps["return"])
+        if machine.state.live:
+            outer[3].stored = machine.state.stored
+        self._active.remove(function)
+        machine.control, machine.cause, machine.exit_causes, machine.state = outer
+        self._frame = caller
+        return frame.result or NOTHING
+
+    def _fold_exits(self) -> None:
+        """Count those who have left as excluded by a condition, for a function or loop that has exits of its own."""
+        machine = self._machine
+        if machine.state.live:
+            machine.control, machine.cause = machine.running, machine.divergence()
+
+    def _run(self, node: Node) -> None:
+        machine, kind = self._machine, node.kind
+        machine.spend(1)
+        if kind in self._compound:  # also where it cannot be reached, since a label inside it may be
+            self._compound[kind](node)
+        elif not machine.state.live or kind in ("empty", "typedef", "record", "enum", "function"):
+            pass
+        elif kind == "variable":
+            self._declare(node, None)
+            if node.children:
+                self._declare(node, self._evaluate(node.children[0]))
+        elif kind in (*EXITS, "goto"):
+            self._jump(node)
+        else:
+            self._evaluate(node)
+
+    def _declare(self, variable: Node, initial: Value | None) -> None:
+        machine = self._machine
+        if machine.has_address(variable):
+            is_string = variable.type.kind == "array" and variable.children and variable.children[0].kind == "string"
+            machine.memory.declare(variable, NOTHING if is_string else initial)
+        else:
+            machine.assign(variable, Value(DATA) if initial is None else initial)
+
+    def _each(self, node: Node) -> None:
+        for child in node.children:
+            self._run(child)
+
+    def _block(self, node: Node) -> None:
+        for child in node.children:
+            self._run(child)
+        for child in node.children:
+            if child.kind == "declarations":
+                for variable in child.children:
+                    self._machine.state.variables.pop(variable, None)
+
+    def _jump(self, node: Node) -> None:
+        machine, frame = self._machine, self._frame
+        if node.children:
+            value = self._evaluate(node.children[0]).depending_on(machine.running)
+            frame.result = value if frame.result is None else value.join(frame.result)
+        target = f"{node.name}:" if node.kind == "goto" else node.kind
+        changed = self._merge(frame.jumps.setdefault(target, State()), machine.state)
+        frame.labels_changed |= changed and node.kind == "goto"
+        frame.taken[node.kind] += 1
+        machine.state = State()
+
+    def _label(self, node: Node) -> None:
+        self._merge(self._machine.state, self._frame.jumps.get(f"{node.name}:", State()))
+        self._each(node)
+
+    def _merge(self, into: State, other: State) -> bool:
+        self._machine.spend(len(other.variables) // 8)
+        return into.absorb(other)
+
+    def _test(self, node: Node) -> int:
+        """The sources of a branch's condition."""
+        if not self._machine.state.live or node.kind == "empty":
+            return 0
+        condition = self._evaluate(node)
+        self._machine.branch_on(condition)
+        return condition.sources
+
+    def _guarded(self, node: Node, test: Node, guard: int) -> list[str]:
+        """Run a statement that only some may run. Gives the kinds of exit that were taken in it."""
+        machine, taken = self._machine, self._frame.taken
+        outer, cause, before = machine.control, machine.cause, taken.copy()
+        machine.control, machine.cause = outer | guard, test if guard & DIVERGENT else cause
+        self._run(node)
+        machine.control, machine.cause = outer, cause
+        return [kind for kind, count in taken.items() if count != before[kind]]
+
+    def _thin(self, kinds: Sequence[str], test: Node, remaining: int) -> None:
+        """Note that only the `remaining` work-items go on, as the others may have left by these exits."""
+        machine = self._machine
+        for kind in kinds if machine.state.live and remaining else ():
+            kind, sources = ("return", doubted(remaining)) if kind == "goto" else (kind, remaining)
+            machine.state.variables[kind] = machine.state.variables[kind].depending_on(sources)
+            if sources & DIVERGENT:
+                machine.exit_causes[kind] = test
+
+    def _if(self, node: Node) -> None:
+        machine, (test, *arms) = self._machine, node.children
+        condition = self._test(test)
+        other, exits = machine.state.copy(), []
+        for outcome, arm in zip((True, False), [*arms, None], strict=False):
+            if test.value is not None and bool(test.value) != outcome:
+                machine.state = State()
+            exits.append(self._guarded(arm, test, control(condition, outcome)) if arm else [])
+            machine.state, other = other, machine.state
+        self._merge(machine.state, other)
+        self._thin(exits[0], test, control(condition, False))
+        self._thin(exits[1], test, control(condition, True))
+
+    def _breakable(self, kinds: Sequence[str], run: Callable[[], None]) -> None:
+        """Run a loop or a `switch`, which is where these exits lead."""
+        machine, frame = self._machine, self._frame
+        outer = machine.control, machine.cause
+        saved = [
+            (frame.jumps.get(kind, State()), frame.taken[kind], machine.state.variables.get(kind)) for kind in kinds
+        ]
+        self._fold_exits()
+        for kind in kinds:
+            frame.jumps[kind], machine.state.variables[kind] = State(), NOTHING
+        run()
+        self._merge(machine.state, frame.jumps["break"])
+        for kind, (jumps, count, left) in zip(kinds, saved, strict=True):
+            frame.jumps[kind], frame.taken[kind], machine.state.variables[kind] = jumps, count, left or NOTHING
+        machine.control, machine.cause = outer
+
+    def _loop(self, node: Node) -> None:
+        if node.kind == "for":
+            self._run(node.children[0])
+        self._breakable(("break", "continue"), lambda: self._iterate(node))
+        if node.kind == "for":
+            for variable in node.children[0].children:
+                self._machine.state.variables.pop(variable, None)
+
+    def _iterate(self, node: Node) -> None:
+        machine, frame = self._machine, self._frame
+        test = node.children[0 if node.kind == "while" else 1]
+        body = node.children[0 if node.kind == "do" else -1]
+        entry, head = machine.state.variables, machine.state.copy()
+        for variable, value in frame.loop_heads.get(node, {}).items():  # spares nested loops from starting over
+            if variable in entry:
+                head.variables[variable] = value.join(entry[variable])
+        returns = frame.taken["return"]
+        while True:
+            machine.state = head.copy()
+            if node.kind != "do":
+                after, staying = self._leave_unless(test)
+            self._run(body)
+            self._merge(machine.state, frame.jumps["continue"])
+            frame.jumps["continue"], machine.state.variables["continue"] = State(), NOTHING
+            if node.kind == "for":
+                self._run(node.children[2])
+            elif node.kind == "do":
+                after, staying = self._leave_unless(test)
+            if not self._merge(head, machine.state):
+                break
+        frame.loop_heads[node] = {name: value for name, value in head.variables.items() if entry.get(name) != value}
+        machine.state = after
+        if frame.taken["return"] != returns:
+            self._thin(["return"], test, staying)
+
+    def _leave_unless(self, test: Node) -> tuple[State, int]:
+        """A loop's test. Gives the state of those who leave, and who stays."""
+        machine = self._machine
+        staying = control(self._test(test), True)
+        after = State() if test.kind == "empty" or test.value else machine.state.copy()
+        self._thin(["break"], test, staying)
+        if test.value == 0:
+            machine.state = State()
+        return after, staying
+
+    def _switch(self, node: Node) -> None:
+        machine, frame, (test, body) = self._machine, self._frame, node.children
+        guard, exits = control(blurred(self._test(test)), True), []
+
+        def run() -> None:
+            outer, entry, defaults = frame.switch, machine.state, list[Node]()
+            frame.switch, machine.state = (entry, defaults), State()
+            exits.extend(self._guarded(body, test, guard))
+            if not defaults:
+                self._merge(machine.state, entry)
+            frame.switch = outer
+
+        self._breakable(("break",), run)
+        self._thin([kind for kind in exits if kind != "break"], test, guard)
+
+    def _case(self, node: Node) -> None:
+        if self._frame.switch:
+            entry, defaults = self._frame.switch
+            self._merge(self._machine.state, entry)
+            defaults += [node] * (node.kind == "default")
+        self._run(node.children[-1])

@@ -1,0 +1,95 @@
+"""The front end's own warnings, which are the same on every driver."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.compiler.tokens import tokens
+from clmagic.language.flow.machine import Machine, Store
+from clmagic.language.flow.values import GROUP, ITEM, MAYBE_ITEM
+from clmagic.language.parsing import Parsed
+from clmagic.language.tree import Node
+
+_LOOPS = ("for", "while", "do")
+
+
+def divergent_barriers(parsed: Parsed, machine: Machine) -> Iterator[Diagnostic]:
+    for barrier, test in machine.barriers.items():
+        line, statement = parsed.place(test.start).line, test.parent.kind if test.parent else ""
+        if statement in _LOOPS:
+            reason = f"the loop on line {line} runs more often for some than for others"
+            hint = "Give the loop the same bounds for the whole group, and test each work-item's index inside it."
+        elif _encloses(test.parent, barrier) or not _has_exit(test.parent):
+            reason = f"it depends on the condition on line {line}"
+            hint = "Keep the loads and stores under the condition, and move the barrier out of it."
+        else:
+            reason = f"others leave early, on line {line}"
+            hint = "Let every work-item go on to the barrier, and put only the loads and stores under the condition."
+        message = f"only some work-items of a group reach this barrier: {reason}"
+        yield parsed.place(barrier.start).diagnostic("warning", message, hint)
+
+
+def _encloses(statement: Node | None, node: Node) -> bool:
+    return statement is not None and statement.start <= node.start < statement.end
+
+
+def _has_exit(statement: Node | None) -> bool:
+    return statement is not None and any(node.kind in ("return", "break", "continue") for node in statement.walk())
+
+
+def shared_writes(parsed: Parsed, machine: Machine, space: str) -> Iterator[Diagnostic]:
+    """Plain stores by which every work-item, or for local memory every one of a group, writes the same element."""
+    writers = Counter(region for store in machine.stores.values() for region in store.regions)
+    has_own_output = any(store.spread & (ITEM | MAYBE_ITEM) for store in machine.stores.values())
+    for node, store in machine.stores.items():
+        if len(store.regions) != 1 or store.spread & (ITEM | MAYBE_ITEM):
+            continue
+        region = machine.memory.regions[next(iter(store.regions))]
+        name, place = region.node.name, parsed.place(node.start)
+        if region.type.space != space:
+            continue
+        is_variable = not region.is_argument and region.type.kind != "array"
+        what = f"`{name}`" if is_variable else f"the same element of `{name}`"
+        if space == "local":
+            # Equal stores are harmless in themselves, but PoCL miscompiles a variable that then changes.
+            if _conflicts(store) or (is_variable and (writers[region.node] > 1 or region.updated_atomically)):
+                hint = "Let one of them do it, before a barrier:  if (get_local_id(0) == 0)"
+                if _conflicts(store):
+                    hint = "Use an atomic function such as atomic_add, or an element each:  [get_local_id(0)]"
+                yield place.diagnostic("warning", f"every work-item of a group writes {what}", hint)
+        elif store.value & ITEM if store.spread & GROUP else _conflicts(store) or not has_own_output:
+            who = "every work-item of a group" if store.spread & GROUP else "every work-item"
+            hint = "Give each its own element, by get_global_id(0), or use an atomic function such as atomic_add."
+            yield place.diagnostic("warning", f"{who} writes {what}, without an atomic", hint)
+
+
+def _conflicts(store: Store) -> bool:
+    """The result depends on the order of the work-items."""
+    return store.updates or bool(store.value & ITEM)
+
+
+def unset_variables(parsed: Parsed) -> Iterator[Diagnostic]:
+    for remark in parsed.remarks:
+        if remark.flag == "-Wuninitialized":
+            name = next(tokens(parsed.text[remark.offset : remark.offset + 200])).text
+            hint = f"A variable starts with whatever was in memory. Give it a value where it is declared:  {name} = 0"
+            yield parsed.place(remark.offset).diagnostic("warning", f"`{name}` is read before it is set", hint)
+
+
+def comma_indices(parsed: Parsed, indices: Iterable[Node]) -> Iterator[Diagnostic]:
+    for index in indices:
+        first, last = index.children
+        if index.parent and not any(
+            node.kind == "assign" or node.operator[-2:] in ("++", "--") for node in first.walk()
+        ):
+            array = index.parent.children[0]
+            name, row, column = (" ".join(parsed.text_of(node).split())[:60] for node in (array, first, last))
+            if index.parent.type.kind == "array":
+                hint = f"Give each index its own brackets:  {name}[{row}][{column}]"
+            else:
+                row = f"({row})" if first.kind in ("binary", "conditional") else row
+                hint = f"An array argument is flat. With `width` elements in a row:  {name}[{row} * width + {column}]"
+            message = f"in C, a comma between indices drops the first, so this is `{name}[{column}]`"
+            yield parsed.place(index.start).diagnostic("warning", message, hint)
