@@ -1,0 +1,173 @@
+"""Rewrites calls: the user's functions are handed bounds, and built-ins run only if what they touch is inside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from clmagic.language.checks import builtin_functions
+from clmagic.language.checks.builtin_functions import Touch
+from clmagic.language.checks.frame import Frame, address_of
+from clmagic.language.checks.pointers import Bounded, Pointers
+from clmagic.language.checks.report import Array
+from clmagic.language.checks.syntax import is_pointer, pointee, sequence, variable_named
+from clmagic.language.tree import Node, Type
+
+
+def checked_name(function: Node) -> str:
+    """The name of a function's checked copy. The user's own declaration stays, for `sizeof f(x)` and the like."""
+    return f"clmagic_checked_{function.name}"
+
+
+def limits_type(kernel: Node) -> str:
+    return f"clmagic_limits_{kernel.name}"
+
+
+def pointer_parameters(function: Node) -> list[Node]:
+    return [parameter for parameter in function.parameters if parameter.type.kind == "pointer"]
+
+
+def can_be_helper(function: Node) -> bool:
+    """Whether a checked copy can be made of it, which a kernel's own __local variables rule out."""
+    return not any([node.kind == "variable" and node.type.space in ("local", "constant") for node in function.walk()])
+
+
+class Calls:
+    """`rewritten` says of each function that has been seen whether it has a checked copy, which takes the state."""
+
+    def __init__(
+        self, frame: Frame, value: Callable[[Node], str], pointers: Pointers, rewritten: Mapping[Node, bool]
+    ) -> None:
+        self._frame, self._value, self._pointers, self._rewritten = frame, value, pointers, rewritten
+
+    def user(self, call: Node) -> Bounded:
+        frame, function = self._frame, call.declaration
+        assert function
+        if function not in self._rewritten:
+            frame.gap("recursion", call)
+        if not self._rewritten.get(function, True):
+            return Bounded(self._plain(call), "CLMAGIC_UNCHECKED")
+        if function.is_kernel and not can_be_helper(function):
+            return self._kernel(call, function)
+        setup, arguments, bounds = [], [], []
+        for argument, parameter in zip(call.children, function.parameters, strict=False):
+            if parameter.type.kind != "pointer":
+                arguments.append(self._value(argument))
+                continue
+            pointer = self._pointers.pointer(argument)
+            if not pointer.is_settled:
+                held = frame.hold(pointer.text, argument.type if is_pointer(argument.type) else parameter.type)
+                setup += held.setup
+                pointer = pointer._replace(text=held.text)
+            arguments.append(pointer.text)
+            bounds.append(pointer.bounds)
+        result = frame.bounds() if function.type.kind == "pointer" else ""
+        extra = [frame.state(), *bounds, *([f"&{result}"] if result else [])]
+        text = f"{checked_name(function)}({', '.join([*arguments, *extra])})"
+        return Bounded(sequence(*setup, text) if setup else text, result, is_settled=False)
+
+    def builtin(self, call: Node) -> str:
+        """A call of a function that the source does not define."""
+        touches = builtin_functions.touches(call)
+        if call.declaration and not call.name.startswith("__builtin"):
+            self._frame.gap(f"a call of `{call.name}`, which has no body,", call)
+        elif call.name in ("__builtin_trap", "__builtin_unreachable", "__builtin_debugtrap"):
+            self._frame.gap(f"`{call.name}`", call)
+        elif call.name in builtin_functions.COPIES:
+            return self._copy(call)
+        elif call.name == "wait_group_events":
+            return self._wait(call)
+        elif lengths := builtin_functions.image_lengths(call):
+            return self._pixel(call, lengths)
+        elif touches is None:
+            self._frame.gap(f"a pointer passed to `{call.name}`", call)
+        elif touches := [touch for touch in touches if not _is_plainly_inside(call, touch)]:
+            return self._touching(call, touches)
+        return self._plain(call)
+
+    def _plain(self, call: Node) -> str:
+        return f"{call.name}({', '.join([self._value(argument) for argument in call.children])})"
+
+    def _kernel(self, call: Node, kernel: Node) -> Bounded:
+        """The kernel itself is called, with limits that allow everything."""
+        self._frame.gap(f"a call of the kernel `{kernel.name}`, which has __local or __constant variables,", call)
+        state = self._frame.state()
+        limits = ", ".join([f"{state}->serial", "0", *["1ul << 63, ULONG_MAX"] * len(pointer_parameters(kernel))])
+        arguments = [*map(self._value, call.children), f"{state}->report", f"({limits_type(kernel)}){{{limits}}}"]
+        return Bounded(f"{kernel.name}({', '.join(arguments)})", "")
+
+    def _arguments(self, call: Node) -> tuple[list[str], list[str], dict[int, str]]:
+        """Evaluates each argument once. Gives the setup, the arguments, and the bounds of those that are pointers."""
+        setup, arguments, bounds = [], [], {}
+        for position, argument in enumerate(call.children):
+            if is_pointer(argument.type):
+                pointer = self._pointers.pointer(argument)
+                text, bounds[position] = pointer.text, pointer.bounds
+            else:
+                text = self._value(argument)
+            if argument.value is None and argument.bare.kind != "name" and argument.type.kind != "image":
+                held = self._frame.hold(text, argument.type)
+                setup += held.setup
+                text = held.text
+            arguments.append(text)
+        return setup, arguments, bounds
+
+    def _touching(self, call: Node, touches: list[Touch]) -> str:
+        frame = self._frame
+        setup, arguments, bounds = self._arguments(call)
+        conditions = []
+        for touch in touches:
+            space, start = pointee(call.children[touch.pointer].converted).space, arguments[touch.pointer]
+            index = None if touch.offset is None else call.children[touch.offset]
+            if touch.offset is not None:
+                start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride}"
+            site = frame.catalogue.site(call, "write" if touch.writes else "read", space=space, index=index)
+            where = f"{bounds.get(touch.pointer, 'CLMAGIC_NULL')}, {address_of(start, space)}, {touch.nbytes}"
+            conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {touch.writes:d}, {site})")
+        condition = f"({' & '.join(conditions)})"
+        return sequence(*setup, frame.either(condition, f"{call.name}({', '.join(arguments)})", call.type))
+
+    def _copy(self, call: Node) -> str:
+        """The whole group makes the call in any case, but a stray copy moves no elements."""
+        frame = self._frame
+        setup, arguments, bounds = self._arguments(call)
+        count = frame.variable(Type("scalar", "size_t"))
+        setup.append(f"{count} = {arguments[2]}")
+        for position, kind in ((1, "read"), (0, "write")):
+            pointer, space = arguments[position], pointee(call.children[position].converted).space
+            stride = arguments[3] if len(arguments) == 5 and space != "local" else "1"
+            where = f"{bounds.get(position, 'CLMAGIC_NULL')}, {address_of(pointer, space)}, {count}, {stride}"
+            site = frame.catalogue.site(call, kind, space=space)
+            size = pointee(call.children[position].converted).size
+            setup.append(f"{count} = clmagic_copied({frame.state('bounds')}, {where}, {size}, {1 - position}, {site})")
+        return sequence(*setup, f"{call.name}({', '.join([*arguments[:2], count, *arguments[3:]])})")
+
+    def _wait(self, call: Node) -> str:
+        setup, (count, events), bounds = self._arguments(call)
+        space = pointee(call.children[1].converted).space
+        site = self._frame.catalogue.site(call, "read", space=space)
+        where = f"{bounds.get(1, 'CLMAGIC_NULL')}, {address_of(events, space)}, {count}, 1, sizeof(event_t)"
+        count = f"(int)clmagic_copied({self._frame.state('bounds')}, {where}, 0, {site})"
+        return sequence(*setup, f"wait_group_events({count}, {events})")
+
+    def _pixel(self, call: Node, lengths: list[str]) -> str:
+        frame, (image, coordinates, *_) = self._frame, call.children
+        setup, arguments, _ = self._arguments(call)
+        name = frame.catalogue.name_of(image)
+        array = Array(name, "image", parameter=name if frame.survey.function.is_kernel else None)
+        kind = "write" if call.name.startswith("write") else "read"
+        conditions = []
+        for axis, length in enumerate(lengths):
+            index = f"({arguments[1]}).s{axis}" if coordinates.type.kind == "vector" else arguments[1]
+            site = frame.catalogue.site(call, kind, space="image", array=array, axis=axis)
+            conditions.append(f"clmagic_pixel({frame.state('bounds')}, {index}, {length}({arguments[0]}), {site})")
+        condition = f"({' & '.join(conditions)})"
+        return sequence(*setup, frame.either(condition, f"{call.name}({', '.join(arguments)})", call.type))
+
+
+def _is_plainly_inside(call: Node, touch: Touch) -> bool:
+    """Whether the pointer is `&variable`, and no more than that variable is touched."""
+    pointer = call.children[touch.pointer].bare
+    if touch.offset is not None or pointer.kind != "unary" or pointer.operator != "&":
+        return False
+    variable = variable_named(pointer.children[0])
+    return variable is not None and variable.type.size >= touch.nbytes

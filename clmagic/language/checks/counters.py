@@ -1,0 +1,167 @@
+"""Loops that count: how often they can run, and which values their counters take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from clmagic.language.checks.builtin_functions import GEOMETRY
+from clmagic.language.checks.syntax import ancestors, body_of, changed_variable, value_range, variable_named
+from clmagic.language.tree import Node
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_PURE_CALLS = (*GEOMETRY, "min", "max", "clamp", "abs", "mul24", "mad24")
+_UNIT_STEPS = {"++": "+=", "post++": "+=", "--": "-=", "post--": "-="}
+
+
+class Counter(NamedTuple):
+    """A loop of the form `for (...; counter comparison end; counter operator step)`, whose body leaves the counter be.
+
+    `use` is the counter in the comparison. `step` is None for `++` and `--`. `first` is its first value, if that is
+    a constant. `unsteady` has every variable that may differ from one iteration to the next.
+    """
+
+    variable: Node
+    use: Node
+    comparison: str
+    end: Node
+    operator: str
+    step: Node | None
+    first: int | None
+    unsteady: Set[Node]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it goes toward a fixed end in equal steps."""
+        toward = self.operator == ("+=" if self.comparison in ("<", "<=") else "-=")
+        return toward and all([is_steady(part, self.unsteady) for part in (self.end, self.step) if part])
+
+    @property
+    def values(self) -> range | None:
+        """The counter's values in the body, if they are constants."""
+        step, end = self.step.value if self.step else 1, self.end.value
+        if self.first is None or end is None or step is None or step <= 0 or not self.is_linear:
+            return None
+        end += {"<=": 1, ">=": -1}.get(self.comparison, 0)
+        step = step if self.operator == "+=" else -step
+        trips = max(-((self.first - end) // step), 0)
+        extremes = (self.first, self.first + trips * step)
+        types = (self.variable.type, self.use.converted)
+        if trips >> 31 or not all([value in value_range(ctype) for value in extremes for ctype in types]):
+            return None
+        return range(self.first, end, step) if self.end.value in value_range(self.use.converted) else None
+
+    @property
+    def most_trips(self) -> int | None:
+        """A constant that the number of iterations cannot exceed."""
+        if (values := self.values) is not None:
+            return len(values)
+        bits, step, end = 8 * self.variable.type.size, self.step and self.step.value, self.end.bare
+        if (self.operator == ">>=" and step in range(1, 8)) or (self.operator == "/=" and step in range(2, 128)):
+            ends_at_zero = end.value is not None and end.value >= {">": 0, ">=": 1}.get(self.comparison, 1 << 64)
+            return bits if ends_at_zero and self.variable.type.name == self.use.converted.name else None
+        if (self.operator, step) in (("<<=", 1), ("*=", 2)) and self.comparison in ("<", "<=") and bits >= 32:
+            is_small = end.value in range(1 << 29) if end.value is not None else end.name == "get_local_size"
+            is_builtin = end.value is not None or (end.kind == "call" and not end.declaration)
+            return bits if is_small and is_builtin and self.first and self.first > 0 else None
+        return None
+
+
+def find_counter(loop: Node, addressed: Set[Node]) -> Counter | None:
+    if loop.kind != "for":
+        return None
+    start, condition, step, body = (child.bare for child in loop.children)
+    variable = changed_variable(step)
+    if not variable or condition.kind != "binary" or condition.operator not in _MIRRORED:
+        return None
+    (use, end), comparison = condition.children, condition.operator
+    if variable_named(use) is not variable:
+        use, end, comparison = end, use, _MIRRORED[comparison]
+    if variable_named(use) is not variable or not _is_private_integer(variable) or not _is_integer(end):
+        return None
+    inside = [*condition.walk(), *body.walk(), *(step.children[1].walk() if step.kind == "assign" else ())]
+    if any([node.kind == "label" or _is_entry(node, loop) for node in inside]):
+        return None
+    unsteady = {changed_variable(node) or node for node in inside if node.kind == "variable" or changed_variable(node)}
+    if variable in unsteady or variable in addressed:
+        return None
+    operator, amount = (
+        (step.operator, step.children[1]) if step.kind == "assign" else (_UNIT_STEPS[step.operator], None)
+    )
+    if amount and not _is_integer(amount):
+        return None
+    return Counter(
+        variable, use, comparison, end, operator, amount, _first(start, variable), {variable, *unsteady, *addressed}
+    )
+
+
+def is_steady(node: Node, unsteady: Set[Node]) -> bool:
+    """Whether an integer expression is the same in each iteration, and can do no harm when evaluated early."""
+    if node.value is not None:
+        return True
+    if not _is_integer(node):
+        return False
+    if node.kind == "name":
+        return bool(node.declaration and _is_private_integer(node.declaration) and node.declaration not in unsteady)
+    if node.kind == "binary":
+        harmless = node.operator not in ("/", "%") or (node.children[1].value or 0) > 0
+    elif node.kind == "call":
+        harmless = node.name in _PURE_CALLS and not node.declaration
+    else:
+        harmless = node.kind in ("paren", "cast", "conditional") or node.operator in ("+", "-", "~", "!")
+    return harmless and all([is_steady(child, unsteady) for child in node.children])
+
+
+def interval(node: Node, counters: Mapping[Node, Counter]) -> tuple[int, int] | None:
+    """The least and greatest value of an integer expression, from constants, masks and the loops around it."""
+    found = None
+    if node.value is not None:
+        found = node.value, node.value
+    elif node.kind == "paren":
+        found = interval(node.children[0], counters)
+    elif node.kind == "name":
+        found = _counted_interval(node, counters)
+    elif node.kind == "binary" and node.operator == "&":
+        mask = node.children[1].value
+        found = (0, mask) if mask is not None and mask >= 0 else None
+    elif node.kind == "binary" and node.operator in ("+", "-", "*"):
+        left, right = (interval(child, counters) for child in node.children)
+        if left and right:
+            results = [{"+": a + b, "-": a - b, "*": a * b}[node.operator] for a in left for b in right]
+            found = min(results), max(results)
+    if found is None or not _is_integer(node) or node.converted.kind != "scalar" or not node.converted.is_integer:
+        return None
+    fits = all([value in value_range(ctype) for value in found for ctype in (node.type, node.converted)])
+    return found if fits else None
+
+
+def _counted_interval(name: Node, counters: Mapping[Node, Counter]) -> tuple[int, int] | None:
+    inner = name
+    for outer in ancestors(name):
+        counter = counters.get(outer)
+        if counter and counter.variable is name.declaration and inner is body_of(outer) and (values := counter.values):
+            return min(values[0], values[-1]), max(values[0], values[-1])
+        inner = outer
+    return None
+
+
+def _first(start: Node, variable: Node) -> int | None:
+    if start.kind == "assign" and start.operator == "=" and changed_variable(start) is variable:
+        return start.children[1].value
+    return variable.children[0].value if start.children == [variable] and variable.children else None
+
+
+def _is_entry(node: Node, loop: Node) -> bool:
+    """Whether a `switch` outside the loop can jump to this node."""
+    if node.kind not in ("case", "default"):
+        return False
+    return next(outer for outer in ancestors(node) if outer.kind == "switch" or outer is loop) is loop
+
+
+def _is_integer(node: Node) -> bool:
+    return node.type.kind == "scalar" and node.type.is_integer
+
+
+def _is_private_integer(variable: Node) -> bool:
+    ctype = variable.type
+    return _is_integer(variable) and ctype.space == "private" and not ctype.volatile and ctype.name != "bool"

@@ -1,0 +1,124 @@
+"""The variables that checks add to one function, and what they could not cover in it."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+from clmagic.language.checks.catalogue import Catalogue
+from clmagic.language.checks.survey import Survey
+from clmagic.language.checks.syntax import innermost, pointee
+from clmagic.language.parsing import Parsed
+from clmagic.language.tree import Node, Type
+
+
+class Held(NamedTuple):
+    """A value that is evaluated once, by the expressions of `setup`, and can then be mentioned freely as `text`."""
+
+    setup: list[str]
+    text: str
+
+
+def address_of(pointer: str, space: str) -> str:
+    """C for a pointer as a number."""
+    return f"CLMAGIC_{'CONSTANT_' * (space == 'constant')}ADDRESS({pointer})"
+
+
+def can_name(ctype: Type) -> bool:
+    """Whether a cast can name the type."""
+    while ctype.kind in ("pointer", "array"):
+        ctype = pointee(ctype)
+    return bool(ctype.name)
+
+
+def unqualified(ctype: Type, space: str = "private") -> Type:
+    return dataclasses.replace(ctype, space=space, const=False, volatile=False)
+
+
+class Frame:
+    """One function as it is rewritten. `declarations` go at its top, where only built-in types are sure to exist."""
+
+    def __init__(self, parsed: Parsed, catalogue: Catalogue, survey: Survey) -> None:
+        self.parsed, self.catalogue, self.survey = parsed, catalogue, survey
+        self.addressed = survey.addressed
+        self.declarations: list[str] = []
+        self.gaps: list[str] = []
+        self.uses_state = False
+        self.has_unknown_pointers = False
+        self.divides = False
+        self._shadows: dict[Node, str] = {}
+
+    def state(self, piece: str = "state") -> str:
+        """C for the work-item's state, to be passed to this piece of the runtime."""
+        self.uses_state = True
+        self.catalogue.pieces.add(piece)
+        return "clmagic"
+
+    def gap(self, what: str, node: Node) -> None:
+        place = self.parsed.place(node.start)
+        file = "" if place.file == self.parsed.source.files[0].name else f" of {place.file}"
+        self.gaps.append(f"{what} on line {place.line}{file}")
+
+    def follows(self, variable: Node) -> bool:
+        """Whether this is a pointer variable whose every change can be seen, so that it has a shadow."""
+        ctype = variable.type
+        return ctype.kind == "pointer" and ctype.space == "private" and variable not in self.addressed
+
+    def shadow(self, variable: Node) -> str:
+        """The variable that holds the bounds of a pointer variable. A parameter's is declared with the function."""
+        if variable.kind == "parameter":
+            return f"clmagic_of_{self.survey.function.parameters.index(variable)}"
+        if variable not in self._shadows:
+            self._shadows[variable] = self.bounds()
+        return self._shadows[variable]
+
+    def bounds(self) -> str:
+        self.catalogue.pieces.add("bounds")
+        return self.declare("clmagic_array {} = CLMAGIC_NULL;")
+
+    def declare(self, declaration: str) -> str:
+        """A new variable's name, which takes the place of `{}`."""
+        name = f"clmagic_{len(self.declarations)}"
+        self.declarations.append(declaration.format(name))
+        return name
+
+    def variable(self, ctype: Type) -> str:
+        """C for a new variable of any type that has a name."""
+        plain = unqualified(ctype)
+        if ctype.kind in ("scalar", "vector", "opaque"):
+            return self.declare(plain.declare("{}") + ";")
+        storage = self.declare(f"uchar {{}}[{ctype.size}] __attribute__((aligned({ctype.align})));")
+        return f"(*({Type('pointer', element=plain).declare()}){storage})"
+
+    def hold(self, text: str, ctype: Type) -> Held:
+        """Evaluates `text` once, as a value of this type."""
+        if ctype.kind not in ("pointer", "array"):
+            variable = self.variable(ctype)
+            return Held([f"{variable} = {text}"], variable)
+        element = pointee(ctype)
+        setup, variable = self.hold_untyped(text, element.space)
+        inner = innermost(element)
+        is_loosely_aligned = inner.kind in ("scalar", "vector") and inner.align < inner.size
+        if can_name(element) and not is_loosely_aligned:
+            return Held(setup, f"(({Type('pointer', element=element).declare()}){variable})")
+        return Held(setup, f"((__typeof__(&*({text}))){variable})")
+
+    def hold_untyped(self, pointer: str, space: str) -> Held:
+        """Evaluates a pointer once, as a pointer to void, which C converts back without a cast."""
+        untyped = Type("pointer", element=Type("void", "void", space=space))
+        variable = self.declare(untyped.declare("{}") + ";")
+        return Held([f"{variable} = ({untyped.declare()})({pointer})"], variable)
+
+    def zero(self, ctype: Type) -> str:
+        """C for what a stray read gives."""
+        if ctype.kind == "void":
+            return "(void)0"
+        if ctype.kind in ("struct", "union"):
+            self.catalogue.largest_struct = max(self.catalogue.largest_struct, ctype.size)
+            return f"*({unqualified(ctype, 'constant').declare('*')})clmagic_zeros"
+        return f"({ctype.name})(0)" if ctype.kind == "vector" else "0"
+
+    def either(self, condition: str, expression: str, ctype: Type) -> str:
+        """C that evaluates `expression` only under `condition`, and otherwise gives zero."""
+        choice = f"({condition} ? {expression} : {self.zero(ctype)})"
+        return f"(({ctype.name}){choice})" if ctype.kind == "scalar" and ctype.size < 4 else choice

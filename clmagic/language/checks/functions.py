@@ -1,0 +1,124 @@
+"""Writes a checked function: its extra parameters, and what a kernel does first and last."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from clmagic.compiler.tokens import tokens
+from clmagic.language.checks.calls import checked_name, limits_type, pointer_parameters
+from clmagic.language.checks.frame import Frame, address_of, unqualified
+from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS, Statements
+from clmagic.language.checks.syntax import innermost, pointee
+from clmagic.language.tree import Node
+
+
+def limits_definition(kernel: Node) -> str:
+    """The type of a kernel's last parameter, as `CheckedSource.limits` packs it."""
+    spans = [f"ulong start{number}, size{number}; " for number in range(len(pointer_parameters(kernel)))]
+    return f"typedef struct {{ uint serial, unused; {''.join(spans)}}} {limits_type(kernel)};"
+
+
+def kernel_header(text: str, declaration: Node, end: int) -> str:
+    """A kernel's declaration up to the offset `end`, with the two hidden parameters."""
+    hidden = ["__global clmagic_report *clmagic_shared", f"{limits_type(declaration)} clmagic_limits"]
+    opening, closing = _parameter_list(text, declaration)
+    return f"{text[declaration.start : opening]}{_parameters(text, declaration, hidden)}{text[closing:end]}"
+
+
+def helper_header(text: str, function: Node) -> str:
+    """The header of a function's checked copy. It is static, since an `inline` one alone need not be defined."""
+    assert function.body
+    extra = ["clmagic_state *clmagic"]
+    extra += [f"clmagic_array clmagic_of_{function.parameters.index(each)}" for each in pointer_parameters(function)]
+    extra += [f"clmagic_array *{RESULT_BOUNDS}"] if function.type.kind == "pointer" else []
+    parameters = _parameters(text, function, extra)
+    if function.is_kernel:
+        return f"static void {checked_name(function)}{parameters}"
+    opening, closing = _parameter_list(text, function)
+    words = [token.text for token in tokens(text[function.start : function.name_start])]
+    before = " ".join([word for word in words if word not in ("static", "extern")])
+    between, after = text[function.name_start + len(function.name) : opening], text[closing : function.body.start]
+    return f"static {before} {checked_name(function)}{between}{parameters}{after}"
+
+
+def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
+    function, statements = frame.survey.function, Statements(frame, rewritten, as_kernel=False)
+    assert function.body
+    body = statements.statement(function.body)
+    first = last = ""
+    if statements.ends_once and function.type.kind != "void":
+        first = f"{unqualified(function.type).declare(RESULT)} = {frame.zero(function.type)};"
+        last = f"{statements.ending()} return {RESULT};"
+    elif statements.ends_once:
+        last = statements.ending()
+    return "\n".join(["{", first, *frame.declarations, body[1:-1], last, "}"])
+
+
+class KernelBody:
+    """Rewrites a kernel's statements at once. `text` then needs to know what its callees do."""
+
+    def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
+        self._frame, self._kernel = frame, frame.survey.function
+        self._statements = Statements(frame, rewritten, as_kernel=True)
+        assert self._kernel.body
+        self._body = self._statements.statement(self._kernel.body)
+
+    def text(self, *, has_unknown_pointers: bool, divides: bool) -> str:
+        frame, pointers = self._frame, pointer_parameters(self._kernel)
+        first = ["clmagic_state clmagic_own, *clmagic = &clmagic_own;", *frame.declarations]
+        first += [self._bounds(parameter, number) for number, parameter in enumerate(pointers)]
+        first.append("clmagic_begin(clmagic, clmagic_shared, clmagic_limits.serial);")
+        if has_unknown_pointers:
+            first += self._known_arrays(pointers)
+        if frame.survey.has_barrier:
+            skips = f"clmagic_group_skips({frame.state('groups')}, &clmagic_last_vote)"
+            first += ["volatile __local uint clmagic_last_vote;", f"if ({skips}) goto {LEAVE};"]
+        else:
+            first.append(f"if (clmagic_skips(clmagic)) goto {LEAVE};")
+        limits = [
+            f"if (CLMAGIC_ARRAY(clmagic->tag) == {frame.catalogue.parameter(parameter)}) "
+            f"clmagic_start = clmagic_limits.start{number}, clmagic_size = clmagic_limits.size{number};"
+            for number, parameter in enumerate(pointers)
+        ]
+        last = [self._statements.ending(), "clmagic_before_report();", "clmagic_note_division(clmagic);" * divides]
+        last += ["if (CLMAGIC_RARELY(clmagic->tag)) {", "ulong clmagic_start = 0, clmagic_size = 0;", *limits]
+        last += ["clmagic_end(clmagic, clmagic_start, clmagic_start + clmagic_size);", "}"]
+        return "\n".join(["{", *first, self._body[1:-1], *last, "}"])
+
+    def _bounds(self, parameter: Node, number: int) -> str:
+        catalogue, element = self._frame.catalogue, innermost(pointee(parameter.type))
+        catalogue.pieces.add("bounds")
+        address = address_of(parameter.name, element.space) if parameter.name else "0"
+        span = f"clmagic_limits.start{number}, clmagic_limits.size{number}"
+        bounds = f"clmagic_array_at({address}, {span}, {catalogue.parameter(parameter)}, {not element.const:d})"
+        return f"clmagic_array {self._frame.shadow(parameter)} = {bounds};"
+
+    def _known_arrays(self, pointers: list[Node]) -> list[str]:
+        """Statements that list the arrays outside the body. Those inside are listed as they are declared."""
+        frame, hidden = self._frame, {parameter.name for parameter in self._kernel.parameters}
+        tables = [
+            node
+            for node in frame.parsed.tree.children
+            if node.kind == "variable" and node.end <= self._kernel.start and node.name not in hidden
+            if node.type.size and node.type.kind != "sampler"
+        ]
+        known = [*map(frame.shadow, pointers), *map(self._statements.expressions.pointers.whole, tables)]
+        taken = len(self._statements.shared_variables)
+        frame.catalogue.known_arrays = max(frame.catalogue.known_arrays, taken + len(known), 1)
+        return [f"CLMAGIC_KNOW({number}, {bounds});" for number, bounds in enumerate(known, taken)]
+
+
+def _parameter_list(text: str, function: Node) -> tuple[int, int]:
+    """The offsets of the opening parenthesis, and after the closing one."""
+    opening = position = text.index("(", function.name_start)
+    depth = 1
+    while depth:
+        position += 1
+        depth += {"(": 1, ")": -1}.get(text[position], 0)
+    return opening, position + 1
+
+
+def _parameters(text: str, function: Node, extra: list[str]) -> str:
+    opening, closing = _parameter_list(text, function)
+    own = [text[opening + 1 : closing - 1]] if function.parameters else []
+    return f"({', '.join([*own, *extra])})"

@@ -1,0 +1,203 @@
+"""A checked source, the hidden arguments that its kernels take, and what their report means.
+
+This is plain data that crosses between processes, so it imports no parser.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from clmagic.compiler.source import Source
+
+_REPORT = struct.Struct("<5I4xQ12Q")  # clmagic_report, in runtime/state.h
+_NOWHERE = 0xFFFFFFFF
+_ITEMS = 1 << 48  # work-items are numbered modulo this
+
+REPORT_BYTES = _REPORT.size
+STOP_OFFSET = 0  # of a uint32 that the host sets to 1
+
+
+class Status(NamedTuple):
+    """Serials of launches, or 0: the first that faulted or was stopped, and the first that divided by zero."""
+
+    halted: int
+    noted: int
+
+
+def blank_report() -> bytes:
+    return _REPORT.pack(0, 0, 0, _NOWHERE, _NOWHERE, 0, *[2**64 - 1] * 12)
+
+
+def status(report: bytes) -> Status:
+    return Status(*struct.unpack_from("<2I", report, 4))
+
+
+@dataclass(frozen=True)
+class Array:
+    """Something that accesses are held against. Only a parameter's size is unknown until the launch."""
+
+    name: str | None
+    space: str | None = None
+    element_bytes: int = 1
+    nbytes: int = 0
+    parameter: str | None = None
+    const: bool = False
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in the user's source where something is checked.
+
+    `kind` is "read", "write", "stopped" for a loop, or "division". A check of one subscript or coordinate has
+    its `array` here, and reports an index. A check of an address reports an array and a byte offset.
+    """
+
+    kind: str
+    file: str
+    line: int
+    column: int
+    length: int
+    code: str
+    space: str | None = None
+    index_is_int32: bool = False
+    array: Array | None = None
+    axis: int | None = None  # of an image
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What a launch reported.
+
+    `kind` is "read", "write", "const" (a write to a const parameter), "stopped" or "division". `line` and
+    `column` count from 1, and `length` characters of `code` are to be underlined; a launch that was stopped
+    outside any loop has no place.
+
+    `array` is the user's name for what was overrun: a parameter, a variable, a field, or a row such as
+    `tile[y]`. It is None for a pointer into no array, such as a null pointer. Indices from `first` up to
+    `elements` were allowed, and `index` was used. For an image, `space` is "image", and these are coordinates
+    along `axis`. `work_item` is the lowest of the `count` work-items that faulted.
+    """
+
+    kind: str
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+    length: int = 0
+    code: str = ""
+    array: str | None = None
+    parameter: str | None = None
+    space: str | None = None
+    index: int | None = None
+    first: int = 0
+    elements: int | None = None
+    axis: int | None = None
+    work_item: tuple[int, ...] | None = None
+    count: int = 0
+    index_is_int32: bool = False
+
+
+@dataclass(frozen=True)
+class CheckedSource:
+    """A source whose kernels each take two more arguments: the report buffer, and the bytes of `limits`.
+
+    `gaps` says, for each kernel, what could not be checked. `local_bytes` is the local memory that the checks
+    add to each, and `pointers` names the parameters that `limits` needs bounds for.
+    """
+
+    source: Source
+    gaps: Mapping[str, tuple[str, ...]]
+    local_bytes: Mapping[str, int]
+    pointers: Mapping[str, tuple[str, ...]]
+    sites: tuple[Site, ...]
+    arrays: tuple[Array, ...]
+
+    def limits(self, kernel: str, bounds: Sequence[tuple[int, int]], serial: int) -> bytes:
+        """The last argument. `bounds` has the byte offsets (start, stop) that each pointer parameter may touch.
+
+        The first four bytes are `serial`, which names the launch, and must not be 0.
+        """
+        names = self.pointers[kernel]
+        if len(bounds) != len(names) or not all([0 <= start <= stop for start, stop in bounds]):
+            raise ValueError(f"`{kernel}` needs one (start, stop) for each of {names}, not {bounds}.")
+        if not serial:
+            raise ValueError("A launch's serial must not be 0.")
+        spans = [number for start, stop in bounds for number in (start, stop - start)]
+        return struct.pack(f"<I4x{len(spans)}Q", serial, *spans)
+
+    def finding(
+        self, kernel: str, report: bytes, global_size: Sequence[int], offset: Sequence[int] | None = None
+    ) -> Finding:
+        """What the launch that `status` names has found: its fault, else its stop, else its division by zero.
+
+        Parts of a launch may share a serial if they differ only in the last dimension.
+        """
+        _, halted, noted, _, loop, count, *words = _REPORT.unpack_from(report)
+        if count:
+            work_item = _work_item(words[0] >> 16, global_size, offset or [0] * len(global_size))
+            fault = b"".join([struct.pack("<H", word & 0xFFFF) for word in words])
+            return dataclasses.replace(self._fault(*struct.unpack("<q2Q", fault)), work_item=work_item, count=count)
+        if halted:
+            return Finding("stopped") if loop == _NOWHERE else _at(self._site(loop))
+        if noted:
+            return self.division(kernel, report)
+        raise ValueError(f"`{kernel}` has reported nothing.")
+
+    def division(self, kernel: str, report: bytes) -> Finding:
+        """Where the launch that `status` calls `noted` divided by zero."""
+        site = _REPORT.unpack_from(report)[3]
+        if site == _NOWHERE:
+            raise ValueError(f"`{kernel}` has reported no division by zero.")
+        return _at(self._site(site))
+
+    def _site(self, tag: int) -> Site:
+        return self.sites[(tag >> array_bits(len(self.arrays))) - 1]
+
+    def _fault(self, offset: int, low: int, high: int) -> Finding:
+        tag, start, stop = (high & 0xFFFF) << 16 | low & 0xFFFF, low >> 16, high >> 16
+        site = self._site(tag)
+        array = site.array or self.arrays[tag % (1 << array_bits(len(self.arrays)))]
+        found = dataclasses.replace(
+            _at(site), array=array.name, parameter=array.parameter, space=array.space or site.space, axis=site.axis
+        )
+        if site.axis is not None:
+            index, length = struct.unpack("<iI", struct.pack("<q", offset))
+            return dataclasses.replace(found, index=index, elements=length)
+        size = array.element_bytes
+        if site.array:
+            return dataclasses.replace(found, index=offset, elements=array.nbytes // size)
+        if array.name is None:
+            return found
+        if not array.parameter:
+            start, stop = 0, array.nbytes
+        if site.kind == "write" and array.const:
+            found = dataclasses.replace(found, kind="const")
+        elif offset >= start:
+            offset = max(offset, stop)
+        return dataclasses.replace(found, index=offset // size, first=start // size, elements=stop // size)
+
+
+def array_bits(arrays: int) -> int:
+    """A tag is a site's number, counted from 1, above this many bits for an array's."""
+    return arrays.bit_length()
+
+
+def _at(site: Site) -> Finding:
+    return Finding(
+        site.kind, site.file, site.line, site.column, site.length, site.code, index_is_int32=site.index_is_int32
+    )
+
+
+def _work_item(number: int, global_size: Sequence[int], offset: Sequence[int]) -> tuple[int, ...]:
+    """The global id that `clmagic_end` gave this number."""
+    origin = 0
+    for size, start in zip(reversed(global_size), reversed(offset), strict=True):
+        origin = origin * size + start
+    rest, ids = (number - origin) % _ITEMS, []
+    for size, start in zip(global_size[:-1], offset, strict=False):
+        rest, within = divmod(rest, size)
+        ids.append(start + within)
+    return (*ids, offset[-1] + rest)

@@ -1,0 +1,135 @@
+"""Makes the checked build of a program.
+
+Kernels keep their names. A function that touches memory or loops gets a checked copy, which takes the work-item's
+state and the bounds of each pointer. In front of it all go those pieces of the runtime folder that are needed.
+"""
+
+from __future__ import annotations
+
+import functools
+from importlib import resources
+
+from clmagic.compiler.source import File, Source
+from clmagic.language.checks import functions
+from clmagic.language.checks.calls import can_be_helper, pointer_parameters
+from clmagic.language.checks.catalogue import Catalogue
+from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.report import CheckedSource, array_bits
+from clmagic.language.checks.survey import Survey, callee, callees_first
+from clmagic.language.checks.syntax import splice
+from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
+from clmagic.language.tree import Node
+
+_PIECES = ("state", "bounds", "loops", "groups", "division")  # each may use those before it
+_VOTE_BYTES = 4
+
+
+def add_checks(parsed: Parsed) -> CheckedSource:
+    """The checked build. Its compiler's warnings are turned off: the plain build gives the user's own."""
+    program = _Program(parsed)
+    with room_to_recurse(frames_per_level=10):
+        text = program.text()
+    catalogue, kernels = program.catalogue, parsed.kernels
+    preamble = [*_runtime(catalogue), *map(functions.limits_definition, kernels.values())]
+    # Static functions, which the runtime has, came with OpenCL C 1.2.
+    options = [option for option in parsed.options if option.upper() not in ("-CL-STD=CL1.0", "-CL-STD=CL1.1")]
+    return CheckedSource(
+        Source((File(parsed.source.files[0].name, text),), (*options, "-w"), tuple(preamble)),
+        gaps={name: program.gaps(kernel) for name, kernel in kernels.items()},
+        local_bytes={name: _VOTE_BYTES * program.surveys[kernel].has_barrier for name, kernel in kernels.items()},
+        pointers={name: tuple(each.name for each in pointer_parameters(kernel)) for name, kernel in kernels.items()},
+        sites=tuple(catalogue.sites),
+        arrays=tuple(catalogue.arrays),
+    )
+
+
+class _Program:
+    def __init__(self, parsed: Parsed) -> None:
+        self._parsed = parsed
+        self.catalogue = Catalogue(parsed)
+        self.surveys: dict[Node, Survey] = {}
+        self._frames: dict[Node, Frame] = {}
+        self._rewritten: dict[Node, bool] = {}  # whether each function that has been seen has a checked copy
+        self._reached: dict[Node, list[Frame]] = {}  # for each kernel, its own frame and its callees'
+
+    def text(self) -> str:
+        parsed = self._parsed
+        order = callees_first(parsed.kernels.values())
+        for function in order:
+            self.surveys[function] = Survey(function, self.surveys)
+        called = {callee(call) for survey in self.surveys.values() for call in survey.calls}
+        recursive = self._called_back(order)
+        bodies = {}
+        for function in order:
+            if not function.is_kernel or (function in called and can_be_helper(function)):
+                frame = self._frames[function] = Frame(parsed, self.catalogue, self.surveys[function])
+                bodies[function] = functions.helper_body(frame, self._rewritten)
+                has_pointers = bool(pointer_parameters(function)) or function.type.kind == "pointer"
+                if has_pointers:
+                    self.catalogue.pieces.add("bounds")
+                self._rewritten[function] = frame.uses_state or has_pointers or function in recursive
+            self._rewritten[function] = function.is_kernel or self._rewritten[function]
+        declarations = [node for node in parsed.tree.children if node.kind == "function"]
+        edits = [(node.start, node.end, self._declaration(node, bodies.get(node))) for node in declarations]
+        return splice(parsed.text, 0, len(parsed.text), edits)
+
+    def gaps(self, kernel: Node) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(gap for frame in self._reached[kernel] for gap in frame.gaps))
+
+    def _called_back(self, order: list[Node]) -> set[Node]:
+        """The functions that are called before they have been rewritten, as only recursion does."""
+        ranks = {function: rank for rank, function in enumerate(order)}
+        calls = [(function, callee(call)) for function in order for call in self.surveys[function].calls]
+        return {called for function, called in calls if called and ranks[called] >= ranks[function]}
+
+    def _declaration(self, function: Node, helper_body: str | None) -> str:
+        """What takes the place of a function's definition or prototype."""
+        text, body = self._parsed.text, function.body
+        if body is None:
+            if function.name in self._parsed.kernels:
+                return functions.kernel_header(text, function, function.end)
+            return text[function.start : function.end]
+        header = text[function.start : body.start]
+        if function not in self.surveys:
+            return f"{header};"
+        later = {called: None for call in self.surveys[function].calls if (called := callee(call))}
+        parts = [
+            f"{functions.helper_header(text, called)};"
+            for called in later
+            if called.start > function.start and self._rewritten[called] and called in self._frames
+        ]
+        if not function.is_kernel:
+            parts.append(f"{header};" if self._rewritten[function] else f"{header}{helper_body}")
+        if helper_body and self._rewritten[function]:
+            parts.append(f"{functions.helper_header(text, function)}{helper_body}")
+        if function.is_kernel:
+            parts.append(f"{functions.kernel_header(text, function, body.start)}{self._kernel_body(function)}")
+        return "\n".join(parts)
+
+    def _kernel_body(self, kernel: Node) -> str:
+        frame = Frame(self._parsed, self.catalogue, self.surveys[kernel])
+        body = functions.KernelBody(frame, self._rewritten)
+        helpers = [self._frames[each] for each in callees_first([kernel]) if each in self._frames]
+        frames = self._reached[kernel] = [frame, *helpers]
+        return body.text(
+            has_unknown_pointers=any([each.has_unknown_pointers for each in frames]),
+            divides=any([each.divides for each in frames]),
+        )
+
+
+def _runtime(catalogue: Catalogue) -> list[str]:
+    bits = array_bits(len(catalogue.arrays))
+    if (len(catalogue.sites) + 2) << bits >> 32:
+        raise Unreadable("it has too many arrays and accesses to check")
+    lines = [f"#define CLMAGIC_ARRAY_BITS {bits}"]
+    if catalogue.known_arrays:
+        lines.append(f"#define CLMAGIC_KNOWN_ARRAYS {catalogue.known_arrays}")
+    if catalogue.largest_struct:
+        lines.append(f"#define CLMAGIC_LARGEST_STRUCT {catalogue.largest_struct}")
+    lines += [line for piece in _PIECES if piece in catalogue.pieces for line in _piece(piece)]
+    return lines + [f"CLMAGIC_{'VECTOR_' * vector}DIVISOR({name})" for name, vector in sorted(catalogue.divisors)]
+
+
+@functools.cache
+def _piece(name: str) -> list[str]:
+    return (resources.files(__package__) / "runtime" / f"{name}.h").read_text(encoding="utf-8").splitlines()

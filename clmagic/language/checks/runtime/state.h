@@ -1,0 +1,172 @@
+/* What every checked kernel needs: the report that the host reads, and each work-item's own state.
+ *
+ * A work-item keeps its first fault in private variables, and writes it to the report once, as it ends. So a
+ * check is a comparison and a few moves, and a kernel has one copy of the code that reports.
+ */
+
+#if defined(cl_khr_int64_base_atomics) && defined(cl_khr_int64_extended_atomics)
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+#define CLMAGIC_WIDE_ATOMICS
+#endif
+
+#define CLMAGIC_INLINE static inline __attribute__((always_inline))
+#define CLMAGIC_RARELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Where generic pointers exist, one place may have two numbers: take the generic one. */
+#if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
+#define CLMAGIC_ADDRESS(pointer) ((size_t)(const volatile void *)(pointer))
+#else
+#define CLMAGIC_ADDRESS(pointer) ((size_t)(pointer))
+#endif
+#define CLMAGIC_CONSTANT_ADDRESS(pointer) ((size_t)(pointer))
+
+/* PoCL runs a group as loops over its work-items, from one barrier to the next. Where a path that skipped a barrier
+ * joins one that did not, it copies the rest of the kernel for each edge into the join, and sends the whole group
+ * along the first work-item's edge. CLMAGIC_GATHER keeps branches from reaching such a join separately. And a
+ * barrier before the report keeps its atomics out of the loop that PoCL would otherwise vectorise. */
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define CLMAGIC_GATHER __asm__ volatile("")
+#define CLMAGIC_BEFORE_REPORT barrier(CLK_LOCAL_MEM_FENCE)
+#else
+#define CLMAGIC_GATHER
+#define CLMAGIC_BEFORE_REPORT
+#endif
+
+/* report.py has the same layout. */
+typedef struct {
+    uint stop;       /* set by the host */
+    uint halted;     /* the serial of the first launch that faulted or was stopped */
+    uint noted;      /* the serial of the first launch that divided by zero */
+    uint division;   /* the site of that division */
+    uint loop;       /* the site of a loop that was stopped */
+    uint unused;
+    ulong count;     /* of work-items that faulted */
+    ulong fault[12]; /* each holds a work-item's number, above 16 bits of its fault */
+} clmagic_report;
+
+/* The bytes that may be touched are those from `base + start` up to `base + start + size`. */
+typedef struct {
+    size_t base;
+    ulong start, size;
+    uint number;     /* in the host's table of arrays */
+    bool writable;
+} clmagic_array;
+
+/* A tag has a site's number, counted from 1, above an array's. */
+#define CLMAGIC_SITE(number) ((uint)(number) << CLMAGIC_ARRAY_BITS)
+#define CLMAGIC_ARRAY(tag) ((tag) & (CLMAGIC_SITE(1) - 1))
+#define CLMAGIC_STOPPED 1u /* as a tag; `offset` is then the loop's site */
+#define CLMAGIC_NOWHERE 0xffffffffu
+
+typedef struct {
+    __global clmagic_report *report;
+    uint serial;     /* of this launch */
+    uint tag;        /* 0, or the site and the array of the first fault */
+    long offset;     /* of that fault, from the array's base */
+    uint division;   /* the site of the first division by zero, or CLMAGIC_NOWHERE */
+    int fuel;        /* iterations until the next look at the stop flag */
+    int overdue;     /* such looks since a fault */
+    bool leaving;
+    uint votes;      /* that this work-item has taken part in */
+    volatile __local uint *last_vote;
+#ifdef CLMAGIC_KNOWN_ARRAYS
+    clmagic_array known[CLMAGIC_KNOWN_ARRAYS];
+#endif
+} clmagic_state;
+
+#define CLMAGIC_FUEL 1024
+
+/* Lists an array among those that a pointer of unknown origin may point into. */
+#ifdef CLMAGIC_KNOWN_ARRAYS
+#define CLMAGIC_KNOW(number, array) if (number < CLMAGIC_KNOWN_ARRAYS) clmagic->known[number] = array
+#else
+#define CLMAGIC_KNOW(number, array)
+#endif
+
+/* What a stray read of a struct gives. */
+#ifdef CLMAGIC_LARGEST_STRUCT
+__constant uchar clmagic_zeros[CLMAGIC_LARGEST_STRUCT] __attribute__((aligned(128))) = {0};
+#endif
+
+CLMAGIC_INLINE void clmagic_begin(clmagic_state *state, __global clmagic_report *report, uint serial) {
+    state->report = report;
+    state->serial = serial;
+    state->tag = 0;
+    state->offset = 0;
+    state->division = CLMAGIC_NOWHERE;
+    state->fuel = CLMAGIC_FUEL;
+    state->overdue = 0;
+    state->leaving = false;
+    state->votes = 0;
+#ifdef CLMAGIC_KNOWN_ARRAYS
+    clmagic_array nothing = {0, 0, 0, 0, false};
+    for (int number = 0; number < CLMAGIC_KNOWN_ARRAYS; number++) state->known[number] = nothing;
+#endif
+}
+
+CLMAGIC_INLINE void clmagic_before_report(void) {
+    CLMAGIC_BEFORE_REPORT;
+}
+
+/* Keeps the first fault, and returns `fine`. */
+CLMAGIC_INLINE bool clmagic_expect(clmagic_state *state, bool fine, uint tag, long offset) {
+    if (CLMAGIC_RARELY(!fine) && !state->tag) {
+        state->tag = tag;
+        state->offset = offset;
+    }
+    return fine;
+}
+
+/* Whether the launch must do nothing. These loads may come from a cache: uncached, they would cost a GPU more
+ * than a short kernel does. */
+CLMAGIC_INLINE bool clmagic_skips(clmagic_state *state) {
+    uint stop = state->report->stop, halted = state->report->halted;
+    bool runs = (stop == 0) & ((halted == 0) | (halted == state->serial));
+    return !clmagic_expect(state, runs, CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
+}
+
+/* Whether `serial` is the first launch to ask for `owner`. */
+CLMAGIC_INLINE bool clmagic_claims(volatile __global uint *owner, uint serial) {
+    uint first = *owner;
+    if (!first) first = atomic_cmpxchg(owner, 0u, serial);
+    return !first || first == serial;
+}
+
+/* The least value of each word is the lowest work-item's, so its fault comes out whole with no lock. Without
+ * 64-bit atomics, the first work-item to get here is reported instead. */
+static __attribute__((noinline)) void clmagic_record(
+    volatile __global clmagic_report *report, uint serial, ulong item, uint tag, ulong offset, ulong start, ulong stop
+) {
+    if (!clmagic_claims(&report->halted, serial)) return;
+    if (tag == CLMAGIC_STOPPED) {
+        if ((uint)offset < report->loop) atomic_min(&report->loop, (uint)offset);
+        return;
+    }
+#ifdef CLMAGIC_WIDE_ATOMICS
+    atom_inc(&report->count);
+    if (item << 16 > report->fault[0]) return;
+#else
+    if (atomic_inc((volatile __global uint *)&report->count)) return;
+#endif
+    ulong first = offset, second = start << 16 | (tag & 0xffff), third = stop << 16 | tag >> 16;
+#pragma unroll 1
+    for (int word = 0; word < 12; word++) {
+        ulong value = item << 16 | (first & 0xffff);
+        first = first >> 16 | second << 48;
+        second = second >> 16 | third << 48;
+        third >>= 16;
+#ifdef CLMAGIC_WIDE_ATOMICS
+        atom_min(&report->fault[word], value);
+#else
+        report->fault[word] = value;
+#endif
+    }
+}
+
+/* `start` and `stop` are the limits of the parameter that the fault concerns, if any. */
+CLMAGIC_INLINE void clmagic_end(clmagic_state *state, ulong start, ulong stop) {
+    ulong row = get_global_id(1) + (ulong)get_global_size(1) * get_global_id(2);
+    ulong item = get_global_id(0) + get_global_size(0) * row;
+    clmagic_record(state->report, state->serial, item, state->tag, state->offset, start, stop);
+}

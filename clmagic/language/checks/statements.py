@@ -1,0 +1,219 @@
+"""Rewrites statements so that every loop can be left, and so that leaving never splits a group at a barrier.
+
+In a function without barriers, a work-item that must leave returns. In one with barriers it only breaks out of its
+loop, after which its variables mean nothing. So before the next barrier, or anything that decides whether one is
+reached, the group votes, and leaves together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from clmagic.language.checks.expressions import Expressions
+from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.hoisting import Hoisting
+from clmagic.language.checks.syntax import LOOPS, body_of, pointee, splice, statement_end
+from clmagic.language.tree import Node
+
+RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # labels at the end of a function, if it `ends_once`
+RESULT, RESULT_BOUNDS = "clmagic_result", "clmagic_result_bounds"
+GATHER = "CLMAGIC_GATHER;"
+_LABELLED = ("label", "case", "default")
+_PATIENCE = 64  # looks at the stop flag, from a fault until a counted loop is left
+
+
+class Statements:
+    """Rewrites the body of one function."""
+
+    def __init__(self, frame: Frame, rewritten: Mapping[Node, bool], *, as_kernel: bool) -> None:
+        self._frame, self._survey, self._text = frame, frame.survey, frame.parsed.text
+        self.ends_once = as_kernel or frame.survey.has_barrier
+        self._gather = GATHER if frame.survey.has_barrier else ""
+        self.expressions = Expressions(frame, self.statement, rewritten)
+        self._value = self.expressions.value
+        self._may_differ = False  # whether some work-items may have broken out of a loop since the last vote
+        self._votes: set[Node] = set()  # the user's barriers that are to be votes as well
+        self.shared_variables: list[Node] = []  # __local and __constant ones, which unknown pointers may point into
+
+    def statement(self, node: Node) -> str:
+        """C for the statement, with its semicolon."""
+        survey, parent = self._survey, node.parent
+        if parent not in survey.with_barrier or (node.kind in ("block", *_LABELLED) and node in survey.with_barrier):
+            return self._rewritten(node)
+        if self._is_barrier(node) and (self._may_differ or node in self._votes):
+            return self._vote(self._value(node.children[0]))
+        vote = self._vote() if self._may_differ and node in survey.steering else ""
+        if node.kind in _LABELLED:  # nothing can reach a vote in front of a label that is only jumped to
+            vote = ""
+        text = self._rewritten(node)
+        is_followed = node in survey.with_barrier and node.kind in ("if", "attributed", *LOOPS)
+        self._may_differ |= node in survey.breakable and not is_followed
+        return text if not vote else f"{vote}\n{text}" if parent.kind == "block" else f"{{ {vote}\n{text} }}"
+
+    def ending(self) -> str:
+        """What follows the last statement of a function that `ends_once`."""
+        return f"{self._gather} {RETURN}: {self._gather} {LEAVE}:;"
+
+    def leave(self) -> str:
+        if self.ends_once:
+            return f"goto {LEAVE};"
+        result = self._survey.function.type
+        return "return;" if result.kind == "void" else f"return {self._frame.zero(result)};"
+
+    def _rewritten(self, node: Node) -> str:
+        kind, children = node.kind, node.children
+        if kind == "block":
+            return self._with(node, [], children)
+        if kind in _LABELLED:
+            return self._with(node, [], children[-1:])
+        if kind == "switch":
+            return self._with(node, children[:1], children[1:])
+        if kind == "if":
+            return self._if(node)
+        if kind in LOOPS or kind == "attributed":
+            return self._loop(node)
+        if kind == "declarations":
+            return self._declarations(node)
+        if kind == "return":
+            return self._return(node)
+        if kind == "goto" and node in self._survey.watched:
+            return self._backward_goto(node)
+        if kind in ("break", "continue", "goto") and node in self._survey.steering:
+            return f"{{ {GATHER} {self._with(node, [], [])} }}"
+        if kind in ("break", "continue", "goto", "empty"):
+            return self._with(node, [], [])
+        return f"{self._value(node)};"
+
+    def _with(self, node: Node, expressions: list[Node], statements: list[Node]) -> str:
+        edits = [(child.start, child.end, self._value(child)) for child in expressions]
+        edits += [(child.start, statement_end(self._text, child), self.statement(child)) for child in statements]
+        return splice(self._text, node.start, statement_end(self._text, node), edits)
+
+    def _if(self, node: Node) -> str:
+        condition, *branches = node.children
+        edits = [(condition.start, condition.end, self._value(condition))]
+        before = after = self._may_differ or condition in self._survey.breakable
+        for branch in branches:
+            self._may_differ = before
+            text = self.statement(branch)
+            text = f"{{\n{text} {GATHER} }}" if branch in self._survey.with_barrier else text
+            edits.append((branch.start, statement_end(self._text, branch), text))
+            after |= self._may_differ
+        self._may_differ = after
+        return splice(self._text, node.start, statement_end(self._text, node), edits)
+
+    def _declarations(self, node: Node) -> str:
+        frame, pointers, edits, after = self._frame, self.expressions.pointers, [], ""
+        for variable in [child for child in node.children if child.kind == "variable"]:
+            if variable.type.space in ("local", "constant"):
+                after += f" CLMAGIC_KNOW({len(self.shared_variables)}, {pointers.whole(variable)});"
+                self.shared_variables.append(variable)
+            elif variable.children and variable.type.space == "private":
+                source = variable.children[0]
+                if frame.follows(variable):
+                    source = source.children[0] if source.kind == "list" else source
+                    text = pointers.passed(source, pointee(variable.type).space, frame.shadow(variable))
+                else:
+                    text = self._value(source)
+                edits.append((source.start, source.end, text))
+        return splice(self._text, node.start, node.end, edits) + after
+
+    def _return(self, node: Node) -> str:
+        result, text = self._survey.function.type, ""
+        if node.children and result.kind == "pointer":
+            text = self.expressions.pointers.passed(node.children[0], pointee(result).space, f"*{RESULT_BOUNDS}")
+        elif node.children:
+            text = self._value(node.children[0])
+        if not self.ends_once:
+            return f"return {text};"
+        text = f"{RESULT} = ({text})" if text and result.kind != "void" else text
+        return f"{{ {text}; {self._gather} goto {RETURN}; }}"
+
+    def _is_barrier(self, node: Node) -> bool:
+        return node.kind == "call" and node.name == "barrier" and not node.declaration
+
+    def _vote(self, flags: str = "0") -> str:
+        self._may_differ = False
+        return f"{{ if (clmagic_group_leaves({self._frame.state('groups')}, {flags})) {self.leave()} }}"
+
+    def _looks(self, node: Node, cost: int) -> str:
+        """C that says whether this work-item should leave, at a loop or a goto."""
+        frame, counter = self._frame, self._survey.counters.get(node)
+        if node in self._survey.with_sub_group and not self._survey.repeats_barrier(node):
+            frame.gap("a loop with a sub-group function, which cannot be stopped,", node)
+            return "false"
+        end = {"goto": node.end, "do": node.start + 2}.get(node.kind)
+        site = frame.catalogue.site(node, "stopped", end=end or self._text.rindex(")", 0, body_of(node).start) + 1)
+        patience = _PATIENCE if counter and counter.is_linear and self._survey.has_barrier else 0
+        return f"clmagic_leaves({frame.state('loops')}, {cost}, {patience}, {site})"
+
+    def _backward_goto(self, node: Node) -> str:
+        looks, jump = self._looks(node, 1), f"goto {node.name};"
+        if not self._survey.has_barrier:
+            return f"{{ if ({looks}) {self.leave()} {jump} }}"
+        if not self._survey.repeats_barrier(node):
+            return f"{{ if (!{looks}) {jump} }}"
+        return f"{{ {looks}; {self._vote()} {jump} }}"
+
+    def _loop(self, statement: Node) -> str:
+        loop = statement
+        while loop.kind == "attributed":
+            loop = loop.children[-1]
+        if loop.kind not in LOOPS:
+            return self._with(statement, [], statement.children[-1:])
+        hint = f"\n{self._text[statement.start : loop.start]}"
+        if loop.kind == "do":
+            body = self._body(loop)
+            return f"{hint}do {body} while ({self._value(loop.children[1])});"
+        if loop.kind == "while":
+            return f"{hint}while ({self._value(loop.children[0])}) {self._body(loop)}"
+        start, *others, _ = loop.children
+        first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
+        rest = "; ".join([self._value(part) for part in others])
+        hoisting = self._hoisting(loop)
+        if not hoisting:
+            return f"{hint}for ({first} {rest}) {self._body(loop)}"
+        return self._twice(loop, hoisting, first, f"{hint}for (; {rest})")
+
+    def _body(self, loop: Node) -> str:
+        survey, body = self._survey, body_of(loop)
+        looks = self._looks(loop, survey.iteration_cost(loop)) if loop in survey.watched else ""
+        if loop not in survey.with_barrier:
+            leave = "break;" if survey.has_barrier else self.leave()
+            return f"{{ {f'if ({looks}) {leave}' if looks else ''}\n{self.statement(body)} }}"
+        before = f"{looks};" if looks else ""
+        if looks:
+            barriers = [child for child in body.children if body.kind == "block" and self._is_barrier(child)]
+            if barriers and not any([node.kind in ("continue", "goto") for node in body.walk()]):
+                self._votes.add(barriers[0])
+            else:
+                before += self._vote()
+        text = self.statement(body)
+        return f"{{ {before}\n{text} {self._vote() if self._may_differ else ''} {GATHER} }}"
+
+    def _hoisting(self, loop: Node) -> Hoisting | None:
+        """For an innermost counted loop, in which work-items need not keep together."""
+        survey, body = self._survey, body_of(loop)
+        counter = survey.counters.get(loop)
+        if not counter or not counter.is_linear or loop in survey.with_barrier or loop in survey.with_sub_group:
+            return None
+        if body in survey.breakable or any([node.kind in ("for", "while") for node in body.walk()]):
+            return None
+        hoisting = Hoisting(self._frame, counter, body, self.expressions.needs_check)
+        return hoisting if hoisting.accesses else None
+
+    def _twice(self, loop: Node, hoisting: Hoisting, start: str, head: str) -> str:
+        """The loop without its hoisted checks if their test passes, and otherwise with every check."""
+        self._frame.catalogue.pieces |= {"bounds", "loops"}
+        cost = self._survey.iteration_cost(loop)
+        declarations, condition = hoisting.test(cost)
+        slow = self._body(loop)
+        self.expressions.proven = hoisting.accesses
+        fast = f"{head} {{ {self.statement(body_of(loop))} }}"
+        self.expressions.proven = set()
+        if loop in self._survey.watched:
+            # Once the fuel is spent, the slow loop looks at the stop flag, unless a loop around it does so first.
+            state = self._frame.state("loops")
+            fast = f"clmagic_spend({state}, clmagic_count * {cost}); {fast}"
+            condition += f" && clmagic_may_run({state})"
+        return f"{{ {start} {declarations}\nif ({condition}) {{ {fast} }} else {{ {head} {slow} }} }}"
