@@ -9,8 +9,8 @@ LESSONS ?= $(sort $(wildcard notebooks/[0-9]*.ipynb))
 lab: .venv/.lab
 	$(BIN)/jupyter lab --allow-root notebooks/01_first_kernel.ipynb
 
-test: .venv/.dev
-	$(BIN)/python -m pytest
+test: .venv/.dev .venv/intel
+	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -21,6 +21,12 @@ lint: .venv/.dev
 # Runs the lessons again, and stores their outputs.
 lessons: .venv/.dev
 	$(BIN)/python notebooks/_store.py $(LESSONS)
+
+# Intel's CPU runtime, a second driver for the tests of faults. It has a folder of its own, where only they find it.
+.venv/intel: | .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-deps --ignore-installed --prefix $@.part \
+		intel-opencl-rt intel-cmplr-lib-rt intel-cmplr-lic-rt tbb tcmlib
+	mv $@.part $@
 
 .venv/.%: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,8 +1,12 @@
-"""What the guard costs, with a warm worker: on a small launch, on a large one, and to get out of a loop."""
+"""What the guard costs: on first launches, on repeats, in a loop, after an edit, and to stop."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import io
 import os
+import random
 import signal
 import statistics
 import sys
@@ -10,11 +14,31 @@ import threading
 import time
 
 import numpy as np
+import pyopencl as cl
+import pyopencl.array
 from harness import ADD, arguments, choose, race, show, verdict
+from IPython.core.interactiveshell import InteractiveShell
 
 import clmagic
+from clmagic import ClArray
 
 ENDLESS = "__kernel void spin(volatile __global float *x) { while (*x == 0); }"
+BITONIC = """__kernel void exchange(__global float *x, int j, int k) {
+    int i = get_global_id(0), other = i ^ j;
+    if (other > i) {
+        float a = x[i], b = x[other];
+        if ((a > b) == !(i & k)) {
+            x[i] = b;
+            x[other] = a;
+        }
+    }
+}"""
+EDITED = """typedef float real;
+typedef struct { real at, speed; } particle;
+__kernel void drift(__global particle *x) {
+    size_t i = get_global_id(0);
+    x[i].at += x[i].speed + EDIT;
+}"""
 
 
 def added_time(n: int) -> tuple[float, float]:
@@ -34,6 +58,80 @@ def added_time(n: int) -> tuple[float, float]:
     return times["guard always"] - times["guard never"], times["one copy each way"]
 
 
+def repeats() -> float:
+    """A launch that has passed, over the same with no guard."""
+    a, b, c = (ClArray(row, fast=True) for row in np.random.default_rng(0).random((3, 1024), dtype=np.float32))
+    add = clmagic.build(ADD).kernels["add"]
+
+    def loop(mode: str) -> float:
+        launch = add.over(1024, guard=mode)
+        for _ in range(1000):
+            run = launch(a, b, c)
+        return run.wall
+
+    times = race({f"1,000 repeats, guard {mode}": functools.partial(loop, mode) for mode in ("never", "auto")})
+    assert np.array_equal(c, a + b)
+    show(times)
+    never, auto = times.values()
+    return auto / never
+
+
+def sorting() -> float:
+    """A bitonic sort as a Python loop, whose data steers it, so that every launch is checked. Over pyopencl's."""
+    start = np.random.default_rng(0).random(1 << 16, dtype=np.float32)
+    stages = [(1 << j, 1 << k) for k in range(1, 17) for j in reversed(range(k))]
+    queue = cl.CommandQueue(clmagic.current().context)
+    raw, theirs = cl.Program(queue.context, BITONIC).build().exchange, pyopencl.array.to_device(queue, start)
+    exchange, ours = clmagic.build(BITONIC).kernels["exchange"], ClArray(start, fast=True)
+    results = {}
+
+    def with_pyopencl() -> None:
+        theirs.set(start)
+        for j, k in stages:
+            raw(queue, start.shape, None, theirs.data, np.int32(j), np.int32(k))
+        results["pyopencl"] = theirs.get()
+
+    def with_clmagic() -> None:
+        ours[:] = start
+        for j, k in stages:
+            exchange.over(start.size)(ours, j, k)
+        results["clmagic"] = ours.get()
+
+    times = race({f"{len(stages)} launches, pyopencl": with_pyopencl, "clmagic": with_clmagic}, seconds=4)
+    assert all(np.array_equal(result, np.sort(start)) for result in results.values())
+    show(times)
+    peer, mine = times.values()
+    return mine / peer
+
+
+def editing() -> list[float]:
+    """From a source that no cache knows to its result, over pyopencl's build and launch: in Python, and in a cell."""
+    shell = InteractiveShell.instance()
+    shell.run_cell("%load_ext clmagic").raise_error()
+    x = shell.user_ns["x"] = np.zeros((1024, 2), np.float32).view([("at", "f4"), ("speed", "f4")]).ravel()
+    queue = cl.CommandQueue(clmagic.current().context)
+
+    def edit() -> str:
+        return EDITED.replace("EDIT", f"{random.random()}f")
+
+    def with_pyopencl() -> None:
+        theirs = pyopencl.array.to_device(queue, x.view("f4"))
+        cl.Program(queue.context, edit()).build(cache_dir=False).drift(queue, x.shape, None, theirs.data)
+        theirs.get()
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        contenders = {
+            "an edit, pyopencl": with_pyopencl,
+            "clmagic.build and a launch": lambda: clmagic.build(edit()).kernels["drift"].over(x.size)(x),
+            "a %%cl cell": lambda: shell.run_cell_magic("cl", "-g x.size", edit()),
+        }
+        times = race(contenders, seconds=5, least=9)
+    assert (x["at"] > 0).all()
+    show(times)
+    peer, *mine = times.values()
+    return [each / peer for each in mine]
+
+
 def interrupt_delay() -> float:
     spin = clmagic.build(ENDLESS).kernels["spin"].over(1, guard="always")
     spin(np.ones(1, np.float32))
@@ -51,7 +149,12 @@ def main() -> int:
     met = [verdict("milliseconds added to a small launch", added_time(1024)[0] * 1e3, at_most=5)]
     added, copies = added_time(1 << 25)
     met.append(verdict("time added to a large launch, over one copy each way", added / copies, at_most=1))
-    if device.kind == "cpu":  # a GPU may be shared, or drive a screen
+    on_cpu = device.kind == "cpu"
+    met.append(verdict("a repeat of a launch that passed, over no guard", repeats(), at_most=1.05))
+    met.append(verdict("a bitonic sort, over pyopencl", sorting(), at_most=2.5 if on_cpu else 1.5))
+    for way, ratio in zip(("from Python", "in a cell"), editing(), strict=True):
+        met.append(verdict(f"from an edit to its result {way}, over pyopencl", ratio, at_most=1.5 if on_cpu else 1.25))
+    if on_cpu:  # a GPU may be shared, or drive a screen
         delay = statistics.median(interrupt_delay() for _ in range(3))
         met.append(verdict("milliseconds from an interrupt to the prompt", delay * 1e3, at_most=1000))
     return not all(met)

@@ -45,12 +45,37 @@ def main() -> int:
     def repeat() -> float:
         return advance.over(N, repeat=STEPS, swap=("old", "next"))(*repeated).wall
 
-    times = race({"pyopencl": with_pyopencl, "a Python loop": loop, "repeat and swap": repeat}, seconds=10)
-    assert np.array_equal(theirs[0].get(), looped[0]) and np.array_equal(looped[0], repeated[0])
+    def pyopencl_with_temporaries() -> None:
+        for _ in range(STEPS // 2):
+            temporary = pyopencl.array.zeros(queue, N, np.float32)
+            raw(queue, (N,), None, their_state.data, temporary.data)
+            raw(queue, (N,), None, temporary.data, their_state.data)
+        queue.finish()
+
+    def loop_with_temporaries() -> float:
+        step = advance.over(N)
+        for _ in range(STEPS // 2):
+            temporary = ClArray.zeros(N)
+            step(state, temporary)
+            run = step(temporary, state)
+        return run.wall
+
+    their_state, state = pyopencl.array.to_device(queue, start), ClArray(start, fast=True)
+    contenders = {
+        "pyopencl": with_pyopencl,
+        "a Python loop": loop,
+        "repeat and swap": repeat,
+        "pyopencl, with temporaries": pyopencl_with_temporaries,
+        "a Python loop, with temporaries": loop_with_temporaries,
+    }
+    times = race(contenders, seconds=8)
+    assert all(np.array_equal(theirs[0].get(), each.get()) for each in (looped[0], repeated[0], state, their_state))
     show(times)
+    raw_time, looped_time, repeated_time, raw_temporaries, temporaries = times.values()
     met = [
-        verdict("a Python loop over pyopencl", times["a Python loop"] / times["pyopencl"], at_most=2),
-        verdict("repeat and swap over pyopencl", times["repeat and swap"] / times["pyopencl"], at_most=1.1),
+        verdict("a Python loop over pyopencl", looped_time / raw_time, at_most=1.5),
+        verdict("the same, with temporaries", temporaries / raw_temporaries, at_most=1.5),
+        verdict("repeat and swap over pyopencl", repeated_time / raw_time, at_most=1.1),
     ]
     return not all(met)
 

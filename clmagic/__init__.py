@@ -82,7 +82,6 @@ if TYPE_CHECKING:
     from clmagic.api.program import Kernel, Program, build, build_async
     from clmagic.array import ClArray
     from clmagic.compiler.diagnostics import Diagnostic
-    from clmagic.language.facts import Param
     from clmagic.errors import (
         BindingError,
         BuildError,
@@ -98,6 +97,7 @@ if TYPE_CHECKING:
     from clmagic.lab.inspection import Inspection, inspect
     from clmagic.lab.sweep import Sweep, sweep
     from clmagic.lab.timings import Timings, timings
+    from clmagic.language.facts import Param
     from clmagic.measure.benchmark import Benchmark
     from clmagic.plots import plot
     from clmagic.runtime.devices import Device, devices

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from clmagic import text
 from clmagic.api.chain import compute
 from clmagic.api.program import Kernel
-from clmagic.binding import layouts
+from clmagic.binding import exchange, layouts
 from clmagic.binding.geometry import whole_number
 from clmagic.display import blocks
 from clmagic.display.document import as_html
@@ -25,7 +24,6 @@ from clmagic.execute.run import Run
 from clmagic.memory import pending, views
 from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
 from clmagic.runtime.selection import resolve
-from clmagic.binding import exchange
 
 Self = TypeVar("Self", bound="ClArray")
 Events = Sequence[cl.Event] | None

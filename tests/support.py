@@ -2,9 +2,12 @@
 
 import os
 import re
+import sys
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
+import psutil
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 from jupyter_client.manager import start_new_kernel
@@ -17,6 +20,20 @@ ADD = """__kernel void add(__global const float *a, __global const float *b, __g
     c[i] = a[i] + b[i];
 }"""
 SETUP = "%load_ext clmagic\nimport numpy as np, clmagic"
+
+
+def intel_environment():
+    """The variables that make Intel's CPU runtime the device. `make test` installs it."""
+    home = Path(sys.prefix, "intel")
+    library, vendors = home / "lib" / "libintelocl.so", home / "vendors"
+    assert library.exists(), "These tests need Intel's CPU runtime:  make .venv/intel"
+    vendors.mkdir(exist_ok=True)
+    (vendors / "intel.icd").write_text(f"{library}\n")
+    return {
+        "OCL_ICD_VENDORS": str(vendors),
+        "LD_LIBRARY_PATH": str(library.parent),
+        "CLMAGIC_DEVICE": "intel(r) corporation",
+    }
 
 
 def kernel(params, body, before="", **build):
@@ -88,6 +105,9 @@ class Notebook:
     def __exit__(self, *_):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
+
+    def process(self):
+        return psutil.Process(self.manager.provisioner.pid)
 
     def start(self, cell):
         return self.client.execute(cell, stop_on_error=False)

@@ -57,9 +57,9 @@ def test_it_shares_memory_until_it_is_fast(device, guard, bump):
 def test_a_fast_array_moves_only_when_stale(device, bump):
     x, launch = ClArray(numbers(1000), fast=True), bump.over(1000, guard="never")
     copies = device.kind == "gpu" or not clmagic.settings.zero_copy
-    assert "on the host›" in repr(x)
+    assert "on the host>" in repr(x)
     assert [launch(x).bytes_in for _ in range(3)] == [4000 * copies, 0, 0]
-    assert "on the device›" in repr(x)
+    assert "on the device>" in repr(x)
     x[10:20] = 0
     assert launch(x).bytes_in == 40 * copies
     assert (x[9], x[10]) == (13, 1)
@@ -211,3 +211,48 @@ def test_pyopencl_works_on_a_fast_array_with_no_copy(device, guard, bump):
     del x
     gc.collect()
     assert theirs.get()[0] == 102
+
+
+def test_an_operator_on_a_row_of_a_fast_array_reaches_the_array(device, bump):
+    x = ClArray.zeros((2, 4), np.int32)
+    row = x[0]
+    bump.over(8)(x)
+    before = x.get()
+    row += 5
+    assert np.array_equal(x, before + np.array([[5], [0]])) and np.array_equal(row, x[0])
+    picked = x[[1]]
+    picked += 1  # a copy, in NumPy too
+    assert np.array_equal(x[1], before[1])
+    part = x[0][1:]
+    with pytest.raises(ValueError, match="read-only"):
+        part += 1
+    with pytest.raises(BindingError, match="Pass the whole ClArray") as caught:
+        bump.over(4)(x[1])
+    assert ".copy()" not in str(caught.value)
+
+
+def test_a_slice_that_outlives_its_host_block_is_still_the_array(device):
+    x, inc = ClArray.zeros(4, np.int32), kernel("__global int *x", "x[i] += 1;").over(4)
+    with x.host() as values:
+        kept = np.asarray(values)[2:]
+    for turn in range(1, 5):
+        inc(x)
+        kept += 10
+        assert kept.tolist() == [11 * turn] * 2
+    del kept
+    inc(x)
+    assert x.get().tolist() == [5, 5, 45, 45]
+    assert [inc(x).bytes_out for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_copy_keeps_the_devices_values(device, clone, fast):
+    x = ClArray(np.zeros(4, np.int32), fast=fast, copy_in=False, copy_out=False)
+    inc = kernel("__global int *x", "x[i] += 1;").over(4)
+    inc(x)
+    inc(twin := clone(x))
+    assert twin.get().tolist() == [2 * fast] * 4
+    for each in (x, twin):
+        each.download()
+    assert (x.get().tolist(), twin.get().tolist()) == ([1] * 4, [2] * 4)

@@ -10,8 +10,6 @@ import clmagic
 from clmagic import text
 from clmagic.compiler.source import SOURCE_LIMIT
 from clmagic.execute.run import HISTORY_LIMIT
-from clmagic.guard.fences import ZONE
-from clmagic.guard.policy import BUDGET
 from clmagic.notebook.flags import FLAGS
 from clmagic.runtime.output import PRINTF_LIMIT
 from clmagic.runtime.settings import Settings
@@ -88,8 +86,6 @@ def test_the_architecture_names_files_that_exist():
         ("docs/api.md", f"the latest {HISTORY_LIMIT:,}"),
         ("docs/debugging.md", f"is cut at {text.size(PRINTF_LIMIT)}"),
         ("docs/debugging.md", f"more than {text.size(Settings.guard_limit)} in all"),
-        ("docs/debugging.md", f"at most {BUDGET} guarded launches"),
-        ("docs/debugging.md", f"{text.size(ZONE)} of known bytes"),
     ],
 )
 def test_stated_limits_are_the_real_ones(page, words):

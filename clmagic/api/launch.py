@@ -56,7 +56,9 @@ class Launch:
 
     def __call__(self, /, *args: Any, **named: Any) -> Run:
         if named:
-            args = tuple(binder.by_name(self.kernel.name, self.kernel.params, args, named, self._options.counter).values())
+            args = tuple(
+                binder.by_name(self.kernel.name, self.kernel.params, args, named, self._options.counter).values()
+            )
         for prepared in self._prepared:
             if (run := prepared.again(args)) is not None:
                 _record(run)
@@ -107,7 +109,9 @@ def calls_of(launch: Launch, sessions: Sessions | None = None) -> Request:
 
 def bind_values(request: Request, values: Sequence[Mapping[str, Any]]) -> Binding:
     """`values` has each step's arguments by name."""
-    return bind(request._replace(calls=[call._replace(values=each) for call, each in zip(request.calls, values, strict=True)]))
+    return bind(
+        request._replace(calls=[call._replace(values=each) for call, each in zip(request.calls, values, strict=True)])
+    )
 
 
 def bind_arguments(
@@ -116,14 +120,17 @@ def bind_arguments(
     """Bind a Python call's arguments to a launch of one kernel."""
     request = calls_of(launch, sessions)
     signature = request.calls[0].signature
-    return bind_values(request, [binder.by_name(signature.name, signature.params, args, named or {}, request.options.counter)])
+    return bind_values(
+        request, [binder.by_name(signature.name, signature.params, args, named or {}, request.options.counter)]
+    )
 
 
 def start(prepared: GuardedLaunch, binding: Binding, began: float) -> Run:
     """Run for a Python caller, and enter the Run in the history."""
     held = [each.storage for each in binding.arrays if isinstance(each, ClArrayArgument)]
     stays = len(held) == len(binding.arrays) and all(
-        storage.fast or not each.written or not storage.copy_out for storage, each in zip(held, binding.arrays, strict=True)
+        storage.fast or not each.written or not storage.copy_out
+        for storage, each in zip(held, binding.arrays, strict=True)
     )
     if stays and any(storage.transfers.held for storage in held):  # waiting here would keep the user from releasing it
         work = PendingWork([storage.transfers for storage in held], lambda: prepared.call(binding, began))

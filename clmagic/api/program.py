@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from clmagic.compiler.ctype import builtin
 import concurrent.futures
 import functools
 import os
@@ -16,6 +15,7 @@ from clmagic.api.build import Build
 from clmagic.api.launch import Launch
 from clmagic.binding import geometry, options
 from clmagic.compiler import driver
+from clmagic.compiler.ctype import builtin
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.source import load
 from clmagic.errors import BindingError, LaunchError
@@ -126,7 +126,10 @@ class Kernel:
                 f"`over` takes one size, not {1 + len(extra)}. Write `over((w, h))` for two dimensions, and "
                 "`over(n, local=64)` for a local size."
             )
-        sizes, chosen = (global_size, local, offset, round_up), (repeat, swap, counter, pipeline, guard, timeout, check, inputs, label)
+        sizes, chosen = (
+            (global_size, local, offset, round_up),
+            (repeat, swap, counter, pipeline, guard, timeout, check, inputs, label),
+        )
         if device is not None:
             resolve(device)
             return self._launch(device, *sizes, *chosen)

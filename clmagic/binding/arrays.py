@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from clmagic.binding import foreign
+from clmagic.binding import exchange, foreign, layouts
 from clmagic.binding.layouts import Layout
-from clmagic.language.facts import Param
 from clmagic.errors import BindingError
+from clmagic.language.facts import Param
 from clmagic.memory import host
-from clmagic.binding import exchange, layouts
 from clmagic.memory.operand import BufferOperand, HostOperand, Operand
-from clmagic.memory.views import Excerpt
-from clmagic.runtime.session import Session
 from clmagic.memory.storage import Holder, storage_of
+from clmagic.memory.views import Excerpt
 from clmagic.plan.plan import Slot
+from clmagic.runtime.session import Session
 
 
 @dataclass
@@ -180,7 +179,13 @@ def _as_numpy(value: Any, param: Param, taker: str, returns: bool) -> np.ndarray
             f"`{name}` is a {kind} that NumPy cannot make an array of ({error}). Give a NumPy array."
         ) from None
     leaf = param.ctype.leaf
-    if is_buffer and array.itemsize == 1 and not hasattr(value, "buffer_info") and leaf.size > 1 and leaf.dtype is not None:
+    if (
+        is_buffer
+        and array.itemsize == 1
+        and not hasattr(value, "buffer_info")
+        and leaf.size > 1
+        and leaf.dtype is not None
+    ):
         raise BindingError(
             f"`{name}` is {kind}, whose bytes could mean any numbers, but {taker}.\n"
             f"Say what they hold:  {name} = np.frombuffer({name}, {layouts.dtype_code(leaf.dtype)})"

@@ -15,10 +15,10 @@ from clmagic.binding.arrays import ArrayArgument, NewArray, NumpyArgument, Pyope
 from clmagic.binding.geometry import Geometry
 from clmagic.binding.layouts import Layout
 from clmagic.binding.options import Options
-from clmagic.language.description import Signature
-from clmagic.language.facts import KernelFacts, Param
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError
+from clmagic.language.description import Signature
+from clmagic.language.facts import KernelFacts, Param
 from clmagic.memory.storage import normalized_of
 from clmagic.plan.plan import Arg, ImageArg, Step
 from clmagic.runtime.session import Session
@@ -68,7 +68,10 @@ class Binder:
         obstacle = max([each.obstacle for each in signatures])
         given = sum([arg.value for arg in args if arg.kind == "local"])
         for each, session in zip(signatures, self.sessions, strict=True):
-            if each.checks and given + each.local_bytes + each.checks.local_bytes[facts.name] > session.device.local_memory:
+            if (
+                each.checks
+                and given + each.local_bytes + each.checks.local_bytes[facts.name] > session.device.local_memory
+            ):
                 obstacle = "it leaves the checks no local memory"
         sources = tuple([each.source for each in signatures])
         return Step(sources, facts.name, *call.geometry[:3], args, facts, () if obstacle else checks, obstacle)

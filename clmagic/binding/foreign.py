@@ -9,8 +9,8 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.binding import layouts
-from clmagic.language.facts import Param
 from clmagic.errors import BindingError
+from clmagic.language.facts import Param
 from clmagic.runtime.session import Session
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from clmagic.plan.divide import largest_divisor
 import math
 import numbers
 from typing import NamedTuple
@@ -10,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from clmagic import text
-from clmagic.language.description import Signature
 from clmagic.display.markers import varying
 from clmagic.errors import ClError, LaunchError
+from clmagic.language.description import Signature
+from clmagic.plan.divide import largest_divisor
 from clmagic.plan.plan import Size
 from clmagic.runtime.devices import Device
 

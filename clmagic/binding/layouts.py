@@ -190,7 +190,7 @@ def _refuse_raw(view: np.ndarray, ctype: CType, name: str, taker: str) -> None:
         fields = [[each[:2] for each in (dtype.fields or {}).values()] for dtype in (have, want)]
         fits = unnamed and have.itemsize == want.itemsize and fields[0] == fields[1]
     else:
-        leaves = {mine.dtype for mine, _ in _leaves(*[np.empty(0, want)] * 2, ctype)}
+        leaves = {mine.dtype for mine, _ in _leaves(np.empty(0, want), np.empty(0, want), ctype)}
         fits = (have.itemsize == 1 or have.kind == "V" or leaves == {have}) and not view.nbytes % want.itemsize
     if fits:
         flat = ".ravel()" if view.ndim > 1 and not have.names else ""

@@ -107,12 +107,17 @@ def _per_item_advice(plan: Plan, slot: int, array: NumpyArgument, alone: str) ->
     """The line to type is offered only where the front end has seen that it would be true."""
     uses = [(step, arg.name) for step in plan.steps for arg in step.args if arg.slot == slot]
     if all(name in step.known.elementwise and len(step.global_size) == 1 for step, name in uses):
-        each = max(plan.slots[slot].itemsize // array.array.itemsize, 1) if array.layout.as_is else math.prod(array.array.shape[1:])
+        each = (
+            max(plan.slots[slot].itemsize // array.array.itemsize, 1)
+            if array.layout.as_is
+            else math.prod(array.array.shape[1:])
+        )
         return (
-            f"Each keeps to its own element, so say that:  {array.name} = clmagic.ClArray({array.name}, per_item={each})\n"
+            "Each keeps to its own element, so say that:  "
+            f"{array.name} = clmagic.ClArray({array.name}, per_item={each})\n"
             "An `-o` array of the default shape needs nothing, and neither does a `const` one."
         )
     return (
-        f"A kernel that reaches other work-items' elements of it, as a stencil or a scatter does, cannot be {what}. "
+        f"A kernel that reaches other work-items' elements of it, as a stencil or a scatter does, cannot be divided. "
         f"{alone}\nOnly if work-item i keeps to the elements [i*k, (i+1)*k) may it be a ClArray with `per_item=k`."
     )

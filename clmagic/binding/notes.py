@@ -25,7 +25,7 @@ def about(plan: Plan, calls: Sequence[Call], options: Options) -> list[str]:
                 f"The global size was rounded up to {text.extent(size)}, which is what `get_global_size` now returns. "
                 f"If `{step.kernel}` needs {text.extent(asked)}, pass that as an argument."
             )
-        if not _unasked(step) and (note := _shape_note(plan, call, step)):
+        if note := _shape_note(plan, call, step):
             notes.append(note)
     if plan.repeat > 1 and not options.swap and not options.counter and not _feeds_back(plan):
         notes.append(
@@ -46,10 +46,11 @@ def warnings(plan: Plan) -> list[Diagnostic]:
             axis, times = unasked[0], math.prod([step.global_size[axis] for axis in unasked])
             message = (
                 f"the range {step.global_size} has {text.count(len(step.global_size), 'dimension')}, but "
-                f"`{step.kernel}` never asks for get_global_id({axis}), so {times:,} work-items at a time do the same work"
+                f"`{step.kernel}` never asks for get_global_id({axis}), "
+                f"so {times:,} work-items at a time do the same work"
             )
             hint = "Give the range one dimension, such as an array's `.size`, or use every id in the kernel."
-            found.append(step.known.warning(message, hint))
+            found.append(Diagnostic("warning", None, None, None, message, hint=hint))
     return list(dict.fromkeys(found))
 
 
@@ -84,7 +85,9 @@ def _shape_note(plan: Plan, call: Call, step: Step) -> str:
     asked = call.geometry.asked
     if len(asked) == 1:
         return ""
-    pairs = [(p, plan.slots[arg.slot]) for p, arg in zip(step.known.params, step.args, strict=True) if arg.slot is not None]
+    pairs = [
+        (p, plan.slots[arg.slot]) for p, arg in zip(step.known.params, step.args, strict=True) if arg.slot is not None
+    ]
     given = [(param, slot.shape) for param, slot in pairs if slot.shape and not slot.new]
     for param, shape in given:
         if shape == asked and param.ctype.kind == "vector" and shape[-1] == param.ctype.length:
@@ -93,7 +96,7 @@ def _shape_note(plan: Plan, call: Call, step: Step) -> str:
                 f"element. For a work-item each, use `{param.name}.shape[-2::-1]`."
             )
     models = [param.name for param, shape in given if shape[: len(asked)] == asked]
-    if _unasked(step) or not models or any(shape[: len(asked)] == asked[::-1] for _, shape in given):
+    if not models or any(shape[: len(asked)] == asked[::-1] for _, shape in given):
         return ""
     note = (
         f"The global size {asked} is the shape of `{models[0]}`, so get_global_id(0) counts its rows. "

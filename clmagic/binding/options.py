@@ -10,8 +10,8 @@ import numpy as np
 
 from clmagic import text
 from clmagic.binding.geometry import whole_number
-from clmagic.language.description import Signature
 from clmagic.errors import LaunchError
+from clmagic.language.description import Signature
 from clmagic.runtime.settings import check_guard
 
 MAX_CHUNKS = 1024

@@ -19,7 +19,7 @@ NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "bBhHiI
 
 
 class _Array(NamedTuple):
-    index: int
+    position: int
     dtype: np.dtype
     shape: tuple[int, ...]
     written: bool
@@ -47,7 +47,7 @@ class Pattern:
                 self._arrays.append(_Array(index, bound.array.dtype, bound.array.shape, bound.written, object()))
             else:
                 self.fixed.append((index, given[arg.name]))
-        self.uses = [(array.index, array.use) for array in self._arrays]
+        self.uses = [(array.position, array.use) for array in self._arrays]
 
     @classmethod
     def of(cls, binding: Binding) -> Pattern | None:
@@ -82,7 +82,12 @@ class Pattern:
                     return None
                 array = storage.array
             flags = array.flags
-            if array.dtype != dtype or array.shape != shape or not flags.c_contiguous or (written and not flags.writeable):
+            if (
+                array.dtype != dtype
+                or array.shape != shape
+                or not flags.c_contiguous
+                or (written and not flags.writeable)
+            ):
                 return None
             for other, other_written in seen:
                 if (written or other_written) and np.may_share_memory(array, other):

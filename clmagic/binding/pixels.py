@@ -6,9 +6,8 @@ import numpy as np
 
 from clmagic.binding import layouts
 from clmagic.binding.layouts import Layout
-from clmagic.language.facts import KernelFacts
-from clmagic.language.facts import Param
 from clmagic.errors import BindingError
+from clmagic.language.facts import KernelFacts, Param
 from clmagic.memory.images import CHANNEL_TYPES, NORMALIZED_TYPES, ImageFormat
 from clmagic.runtime.devices import Device
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import threading
 import re
+import threading
 from dataclasses import dataclass, field
 
 import pyopencl as cl
@@ -14,13 +14,13 @@ from cachetools import LRUCache
 from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.source import Source
+from clmagic.compiler.tokens import code_tokens
 from clmagic.display.markers import varying
 from clmagic.errors import BuildError
 from clmagic.runtime import opencl, quirks, waiting
 from clmagic.runtime.devices import Device
 from clmagic.runtime.mends import mend_for_output
 from clmagic.runtime.session import Session
-
 
 _lock = threading.Lock()
 
@@ -67,7 +67,8 @@ def as_written(words: str, source: Source, device: Device) -> str:
     """The driver's text, with the user's names as the user wrote them."""
     if quirks.RENAMED not in words or not quirks.renames_builtins(device):
         return words
-    return re.sub(rf"\b{quirks.RENAMED}(\w+)", lambda match: match[match[0] not in words_of(source)], words)
+    own = {token.text for file in source.files for token in code_tokens(file.text)}
+    return re.sub(rf"\b{quirks.RENAMED}(\w+)", lambda match: match[match[0] not in own], words)
 
 
 def _programs(_: Session) -> LRUCache[str, Binary]:

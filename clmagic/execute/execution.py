@@ -137,7 +137,9 @@ class Execution:
                 operand.gather(session, *self._plan.bytes_of(slot, part), before)
         self.transfers.commands += before.commands
         in_order = self.transfers.overlaps
-        self._work = sorted(self._work, key=lambda work: work[1].start if in_order and work[1] else host.copies(work[0]))
+        self._work = sorted(
+            self._work, key=lambda work: work[1].start if in_order and work[1] else host.copies(work[0])
+        )
 
     def _copy_out(self, session: Session, part: Part | None) -> None:
         for slot, operand in self._pairs:

@@ -80,7 +80,10 @@ class PreparedKernel:
         values: Arguments = ()
         for index, (_, kind, value) in self._varying:
             is_counter = kind == "counter"
-            values += index, struct.pack(value, turn) if is_counter else struct.pack("<I", serial % SERIALS + 1) + value[part]
+            values += (
+                index,
+                struct.pack(value, turn) if is_counter else struct.pack("<I", serial % SERIALS + 1) + value[part],
+            )
         return values
 
     def refusal(self, error: cl.Error) -> Exception:

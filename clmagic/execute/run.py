@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import functools
 import time
-import numpy as np
-from clmagic.language.facts import Param
-from clmagic.runtime import waiting
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
 from clmagic import text
 from clmagic.compiler.source import Source
+from clmagic.language.facts import Param
 from clmagic.memory.transfers import Commands
+from clmagic.runtime import waiting
 from clmagic.runtime.devices import Device
 from clmagic.runtime.session import Session, is_done
 

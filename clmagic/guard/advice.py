@@ -45,12 +45,16 @@ def _cause(step: Step, found: Finding) -> str:
         return f"Pass an array, or test `if ({found.array})` first."
     if found.index_is_int32 and (index < -(2**30) or (index < 0 and max(items, elements) >= 2**31)):
         return "The index is an `int`, which wraps round past 2**31 - 1: compute it as a `size_t` or a `long`."
-    if found.array in facts.indexed_by_data:
+    if found.array in getattr(facts, "indexed_by_data", ()):
         return f"That index comes from an array's contents: check the data, or test the index against 0 and {elements}."
     if found.space == "local" and step.local_size is None:
         return f"The driver chose the size of a group. Give one that suits `{found.array}`, with `-l` or `local=`."
     if found.space in ("local", "private"):
-        against = f"the local size {text.extent(step.local_size)}" if found.space == "local" and step.local_size else "its loops"
+        against = (
+            f"the local size {text.extent(step.local_size)}"
+            if found.space == "local" and step.local_size
+            else "its loops"
+        )
         return f"Check the size of `{found.array}` against {against}, and any offset in the index."
     if index < 0:
         if any(map(int.__eq__, item, starts)) and found.count < max(items, 2):
@@ -59,7 +63,9 @@ def _cause(step: Step, found: Finding) -> str:
         is_the_tail = len(size) > 1 or item[0] - starts[0] + found.count == items
         if items > elements and found.count < items and is_the_tail:
             if facts.bounds_tests:
-                return f"The global size is {text.extent(size)}. The kernel tests its id, so check the bound in that test."
+                return (
+                    f"The global size is {text.extent(size)}. The kernel tests its id, so check the bound in that test."
+                )
             around = " around the access, and leave each `barrier` outside it" if "barrier" in facts.builtins else ""
             return f"The global size is {text.extent(size)}: add `if ({_BOUNDS_TESTS[len(size) - 1]})`{around}."
         if index == elements:
@@ -70,7 +76,8 @@ def _cause(step: Step, found: Finding) -> str:
 def on_barriers(steps: Sequence[Step]) -> list[str]:
     """On a CPU, a barrier that only some work-items reach can look like any other fault."""
     return [
-        f"The likely cause is the `barrier` on {barrier.place}, which only some work-items of a group reach. {barrier.hint}"
+        f"The likely cause is the `barrier` on {barrier.place}, which only some work-items of a group reach. "
+        f"{barrier.hint}"
         for step in steps
         for barrier in step.known.divergent_barriers[:1]
     ]

@@ -40,7 +40,9 @@ _vetted: LRUCache[Hashable, Future[str]] = LRUCache(256)
 _lock = threading.Lock()
 
 
-def describe(session: Session, source: Source, get_worker: Callable[[], Worker] | None = None, timeout: float | None = None) -> Description:
+def describe(
+    session: Session, source: Source, get_worker: Callable[[], Worker] | None = None, timeout: float | None = None
+) -> Description:
     """Read and build `source`. Unless the caller has a worker of its own, another builds the checks meanwhile."""
     device = session.device
     session.check_compiler(linking=False)

@@ -39,7 +39,9 @@ def queued(step: Step, position: int, launches: int) -> str:
     later = launches - position - 1
     which = f"number {position + 1:,} of the {launches:,} that were still queued" if launches > 1 else "still queued"
     skipped = f" The {later:,} after it did not run." if later else ""
-    return varying(f"This is from an earlier launch of `{step.kernel}` over {text.extent(step.global_size)}, {which}.{skipped}")
+    return varying(
+        f"This is from an earlier launch of `{step.kernel}` over {text.extent(step.global_size)}, {which}.{skipped}"
+    )
 
 
 def explain(plan: Plan, step: Step, found: Finding) -> ClError:
@@ -58,7 +60,9 @@ def explain(plan: Plan, step: Step, found: Finding) -> ClError:
         did = f"wrote {element}, but `{found.array}` is `const`"
     elif found.axis is not None:
         size = ("wide", "high", "deep")[found.axis]
-        did = f"{verb} `{found.array}` at {'xyz'[found.axis]} = {found.index}, but that image is {found.elements} {size}"
+        did = (
+            f"{verb} `{found.array}` at {'xyz'[found.axis]} = {found.index}, but that image is {found.elements} {size}"
+        )
     elif any(arg.name == found.parameter and arg.kind == "null" for arg in step.args):
         did = f"{verb} {element}, but `{found.array}` is None"
     else:
@@ -103,7 +107,8 @@ def _excerpt(found: Finding) -> str:
 
 def division(step: Step, found: Finding) -> str:
     place = _diagnostic(found, "note", "").place
-    return f"`{step.kernel}` divided an integer by zero on {place}, which gives an arbitrary value:  `{found.code.strip()[:80]}`"
+    line = found.code.strip()[:80]
+    return f"`{step.kernel}` divided an integer by zero on {place}, which gives an arbitrary value:  `{line}`"
 
 
 def stopped(step: Step, found: Finding) -> str:
@@ -138,7 +143,9 @@ def not_the_kernels_fault(exit_code: int, last_words: str) -> DeviceError | None
 
 def crash(exit_code: int, last_words: str, steps: Sequence[Step]) -> ClError:
     said = f", and the driver said: {last_words}" if last_words else ""
-    return not_the_kernels_fault(exit_code, last_words) or _crashed(f"its process ended with {ending(exit_code)}{said}", steps)
+    return not_the_kernels_fault(exit_code, last_words) or _crashed(
+        f"its process ended with {ending(exit_code)}{said}", steps
+    )
 
 
 def device_failure(error: DeviceError, steps: Sequence[Step]) -> KernelFault:

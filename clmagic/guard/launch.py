@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import struct
 import sys
@@ -69,7 +68,7 @@ class GuardedLaunch:
         except KernelFault as fault:
             sys.stdout.write(fault.printed)
             raise
-        for note in (*map(str, binding.warnings), *run.notes):
+        for note in run.notes:
             notice_once(note, self._info.kernels)
         sys.stdout.write(run.printed)
         return run
@@ -109,7 +108,11 @@ class GuardedLaunch:
         key = record.key(values)
         verdict = record.verdicts.get(key)
         try:
-            if self._queues_plain and not session.unverified and (self._mode == "never" or (verdict and verdict.passed)):
+            if (
+                self._queues_plain
+                and not session.unverified
+                and (self._mode == "never" or (verdict and verdict.passed))
+            ):
                 kernel, twin = self._kernel, self._timed.get(key)
                 session.streak += 1
                 if session.streak > SAMPLED_FROM and twin and twin.is_brief and not session.queue_is_shared:
@@ -164,7 +167,9 @@ class GuardedLaunch:
             notice_once(note, self._info.kernels)
         return run
 
-    def _run(self, make_operands: Any, written: list[np.ndarray], values: Arguments, began: float, in_cell: bool) -> Run:
+    def _run(
+        self, make_operands: Any, written: list[np.ndarray], values: Arguments, began: float, in_cell: bool
+    ) -> Run:
         try:
             if written:
                 claims.claim(written)
@@ -208,8 +213,10 @@ class GuardedLaunch:
             raise
         result.printed = str(printed)
 
-    def _run_here(self, result: Run, operands: list[Operand], values: Arguments, verdict: Verdict, in_cell: bool) -> None:
-        plan, record = self._plan, self._record
+    def _run_here(
+        self, result: Run, operands: list[Operand], values: Arguments, verdict: Verdict, in_cell: bool
+    ) -> None:
+        plan = self._plan
         single = values if len(plan.steps) == 1 else ()
         stays = not (in_cell or plan.parts or plan.prints) and all([operand.resident for operand in operands])
         if self._is_plain(verdict):
@@ -230,16 +237,22 @@ class GuardedLaunch:
             operands, single, undo, timeout=self._options.timeout, plain=(lambda: self._plain) if for_time else None
         )
         self._protected, self._looks = self._protected * in_a_row + 1, self._session.looks
-        result.conclude(outcome.commands, notes=[*self._gaps, *outcome.notes], guarded=is_new, instrumented=outcome.instrumented)
+        result.conclude(
+            outcome.commands, notes=[*self._gaps, *outcome.notes], guarded=is_new, instrumented=outcome.instrumented
+        )
         self._learn(verdict, outcome.seconds, not outcome.notes)
 
-    def _run_in_worker(self, result: Run, operands: list[Operand], values: Arguments, began: float, verdict: Verdict) -> None:
+    def _run_in_worker(
+        self, result: Run, operands: list[Operand], values: Arguments, began: float, verdict: Verdict
+    ) -> None:
         for session in self._sessions:
             if session.unverified:
                 session.drain()
         plan = self._vetted.with_values(values)
         with lease() as worker:
-            spans, notes, result.printed = isolated.run(worker, plan, operands, self._sessions, began, self._options.timeout)
+            spans, notes, result.printed = isolated.run(
+                worker, plan, operands, self._sessions, began, self._options.timeout
+            )
         is_checked = any(step.checks for step in plan.steps)
         result.conclude(spans=spans, notes=[*self._gaps, *notes], guarded=True, instrumented=is_checked, isolated=True)
         self._learn(verdict, result.kernel, not notes)
@@ -302,7 +315,7 @@ def info_of(binding: Binding) -> LaunchInfo:
         tuple([session.device for session in binding.sessions]),
         plan.shares(len(binding.sessions)),
         weakref.ref(binding.sessions[0]),
-        tuple(binding.notes),
+        (*binding.notes, *map(str, binding.warnings)),
         binding.options.label,
         binding.options.check,
         (largest, len(large & plan.touched("reads_input")), len(large & plan.modified)),

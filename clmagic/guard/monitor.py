@@ -109,7 +109,11 @@ class Monitor:
                 self.stopped = step, _finding(ticket, step, report)
         assert self.stopped is not None
         step, finding = self.stopped
-        said = faults.stopped(step, finding) if finding.kind == "stopped" else faults.explain(ticket.plan, step, finding).args[0]
+        said = (
+            faults.stopped(step, finding)
+            if finding.kind == "stopped"
+            else faults.explain(ticket.plan, step, finding).args[0]
+        )
         return said if ticket.notes is not None else f"{said}\n{faults.kept(_written(ticket))}"
 
     def _take(self) -> list[tuple[int, Ticket, Verdict | None]]:

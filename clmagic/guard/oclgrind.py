@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from clmagic.memory.pool import BufferPool
 import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pyopencl as cl
 
 from clmagic import text
 from clmagic.compiler import diagnostics
@@ -22,6 +20,7 @@ from clmagic.execute.run import Span, spans_of
 from clmagic.guard import faults, isolated
 from clmagic.guard import oclgrind_reports as reports
 from clmagic.memory.operand import HostOperand, Operand
+from clmagic.memory.pool import BufferPool
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
 from clmagic.runtime.devices import Device, devices
@@ -159,7 +158,9 @@ def _simulate(shared: SharedLaunch, _timeout: float | None) -> tuple[list[Span],
     sessions = resolve("simulator")
     sessions[0].own(BufferPool).limit = -1  # a pooled buffer is larger than its array, which would hide an overrun
     operands = shared.operands()
-    step = Step((load(_LOCATE, "-cl-opt-disable"),), "locate", (1,), (1,), None, (Arg("p", "array", 0), Arg("out", "array", 1)))
+    step = Step(
+        (load(_LOCATE, "-cl-opt-disable"),), "locate", (1,), (1,), None, (Arg("p", "array", 0), Arg("out", "array", 1))
+    )
     locate = PreparedLaunch(Plan((Slot("p", 0, 1, 1, False), Slot("out", 8, 8, 8, True)), (step,)), sessions)
     addresses = {}
     for index, operand in enumerate(operands):

@@ -46,7 +46,12 @@ class Record:
         self.seconds = 0.0  # the longest that one round has taken
         self.has_survived = False
         # Where contents steer, any integer may have become one.
-        positions = [at for at, step, param in plan.scalars if param.name in step.known.steering or (self.data_steers and param.ctype.leaf.name not in ("half", "float", "double"))]
+        positions = [
+            at
+            for at, step, param in plan.scalars
+            if param.name in step.known.steering
+            or (self.data_steers and param.ctype.leaf.name not in ("half", "float", "double"))
+        ]
         self.key: Callable[[Sequence[Any]], Hashable] = operator.itemgetter(*positions) if positions else len
 
     def verdict(self, key: Hashable) -> Verdict:
@@ -85,10 +90,14 @@ def gaps(plan: Plan) -> list[str]:
     """A note for each kernel that is not checked in full."""
     found = []
     for step in plan.running:
-        missing = [step.obstacle] if not step.checks else [gap for each in step.checks for gap in each.gaps[step.kernel]]
+        missing = (
+            [step.obstacle] if not step.checks else [gap for each in step.checks for gap in each.gaps[step.kernel]]
+        )
         if missing:
             what = "not checked in full" if step.checks else "not checked"
-            found.append(f"`{step.kernel}` is {what}, so it runs in a worker process: {'; '.join(dict.fromkeys(missing))}.")
+            found.append(
+                f"`{step.kernel}` is {what}, so it runs in a worker process: {'; '.join(dict.fromkeys(missing))}."
+            )
     return list(dict.fromkeys(found))
 
 

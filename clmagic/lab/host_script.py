@@ -15,8 +15,8 @@ from clmagic.binding.arrays import NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import SCALARS
-from clmagic.language.facts import Param
 from clmagic.compiler.source import File, Source
+from clmagic.language.facts import Param
 from clmagic.measure import copies
 from clmagic.plan.plan import Arg, Step
 
@@ -39,7 +39,9 @@ class _Writer:
         self._taken = set(_OWN.split())
         self.arrays = [self._name(entry.name) for entry in binding.arrays]
         self.buffers = [self._name(f"{name}_buffer") for name in self.arrays]
-        self.kernels = {name: self._name(f"{name}_kernel") for name in dict.fromkeys(s.kernel for s in binding.plan.steps)}
+        self.kernels = {
+            name: self._name(f"{name}_kernel") for name in dict.fromkeys(s.kernel for s in binding.plan.steps)
+        }
         shapes = (arg.value[:2] for step in binding.plan.steps for arg in step.args if arg.kind == "image")
         self.images = {key: self._name(f"{self.arrays[key[0]]}_image") for key in dict.fromkeys(shapes)}
 
@@ -55,7 +57,15 @@ class _Writer:
         inputs = [(name, entry) for name, entry in entries if not entry.blank]
         results = [name for name, entry in entries if entry.returns]
         call = f"run({', '.join(name for name, _ in inputs)})"
-        body = [*self._check_shapes(inputs), *self._build(), "", *self._copy_in(), *self._launch(), "", *self._copy_out(results)]
+        body = [
+            *self._check_shapes(inputs),
+            *self._build(),
+            "",
+            *self._copy_in(),
+            *self._launch(),
+            "",
+            *self._copy_out(results),
+        ]
         main = [line for name, entry in inputs for line in _example(name, entry.array)]
         main += [f"{', '.join(results)} = {call}" if results else call, *(f'print("{n} =", {n})' for n in results)]
         code = "\n".join([f"def {call}:", *_indented(body), "", "", 'if __name__ == "__main__":', *_indented(main)])
@@ -73,8 +83,11 @@ class _Writer:
     @staticmethod
     def _check_shapes(inputs: list[tuple[str, NumpyArgument]]) -> Iterator[str]:
         if inputs:
-            yield "# The ranges, scalars and outputs below are the cell's, and so suit only arrays of the cell's shapes."
-            names, shapes = ", ".join(f"np.shape({name})" for name, _ in inputs), [each.array.shape for _, each in inputs]
+            yield "# The ranges, scalars and outputs below suit only arrays of the cell's shapes."
+            names, shapes = (
+                ", ".join(f"np.shape({name})" for name, _ in inputs),
+                [each.array.shape for _, each in inputs],
+            )
             yield f"if [{names}] != {shapes}:"
             yield f'    raise ValueError(f"run needs the shapes {shapes}, not {{[{names}]}}. Edit its sizes first.")'
             yield ""

@@ -13,12 +13,12 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.api.program import Kernel
 from clmagic.compiler import driver
-from clmagic.language.description import Signature
 from clmagic.compiler.source import Source
 from clmagic.display.blocks import Block, fold, line, results_table
 from clmagic.display.code import scrolling
 from clmagic.display.document import Result
 from clmagic.errors import LaunchError
+from clmagic.language.description import Signature
 from clmagic.plan.plan import Step
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device

@@ -214,7 +214,7 @@ def _time_kernel(
     launch = launcher.over(size) if isinstance(launcher, Kernel) else launcher(size)
     if not isinstance(launch, Launch):
         raise LaunchError(f"Its function gave {text.brief(launch)}. Return a Launch, such as `kernel.over(n)`.")
-    run = benchmark.measure(bind_arguments(launch, positional, named, session and (session,)), wanted)
+    run = benchmark.measure(bind_arguments(launch, positional, named, (session,) if session else None), wanted)
     result = run.benchmark
     where = " + ".join(device.label for device in run.devices)
     return Point(result.samples, size, where, result.with_transfers, result.clock)

@@ -29,8 +29,9 @@ _DIFF_LINES = 120
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Version(Times):
-    """The kernel times of one source, range, device, label and set of steering scalars. `benchmark` is the latest, if there was one.
+    """The kernel times of one source, range, device, label and set of steering scalars.
 
+    `benchmark` is the latest, if there was one.
     `first` is the earliest version that did the same work, and None for that version itself.
     """
 
@@ -125,7 +126,9 @@ class Timings(Result):
     def _report(self) -> tuple[str, list[Block]]:
         shown = self.shown_versions()
         baselines = sum(version.first is None for version in shown)
-        sizes, scalars = ({repr(what(version.info)) for version in shown} for what in (lambda i: i.workload[0], lambda i: i.scalars))
+        sizes, scalars = (
+            {repr(what(version.info)) for version in shown} for what in (lambda i: i.workload[0], lambda i: i.scalars)
+        )
         columns = {
             "#": [str(version.number) for version in shown],
             "version": [version.label or version.name for version in shown],
@@ -144,7 +147,7 @@ class Timings(Result):
         if baselines > 1:
             notes.append("Only versions that do the same work are compared: the same largest array, steps and scalars.")
         if any(version.info.instrumented for version in shown):
-            notes.append("A checked build is slower, so its time is never compared with a plain one. Run it again, or add `--bench`.")
+            notes.append("A checked build is slower, so its time is never compared with a plain one. Add `--bench`.")
         if any(len(version.samples) < FEW for version in shown):
             notes.append("A run or two give a rough time and no spread: add `--bench` for both.")
         if any(version.benchmark and version.benchmark.clock == "wall" for version in shown):
@@ -206,7 +209,8 @@ def timed(runs: Iterable[Run | Benchmark]) -> list[Run | Benchmark]:
     found = [
         run if isinstance(run, Benchmark) else run.benchmark or run
         for run in runs
-        if isinstance(run, Benchmark) or not (run.mismatched or run.sampled or (isinstance(run, DeferredRun) and not run.has_run))
+        if isinstance(run, Benchmark)
+        or not (run.mismatched or run.sampled or (isinstance(run, DeferredRun) and not run.has_run))
     ]
     return [each for each in found if not each.info.simulated and each.info.repeat and 0 not in each.info.global_size]
 

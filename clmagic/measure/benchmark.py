@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clmagic.binding.request import Binding
+from clmagic.binding.arrays import NumpyArgument
 from clmagic.binding.options import positive
+from clmagic.binding.request import Binding
 from clmagic.display.blocks import Block, line, results_table
 from clmagic.display.document import Result
 from clmagic.errors import LaunchError
 from clmagic.execute.run import LaunchInfo, Run
-from clmagic.binding.arrays import NumpyArgument
 from clmagic.guard.launch import GuardedLaunch
 from clmagic.measure import ceilings, copies
 from clmagic.measure.ceilings import Ceilings

@@ -12,12 +12,12 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic import text
-from clmagic.runtime import opencl
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.execute.run import busy, spans_of
 from clmagic.memory.mirror import Mirror
 from clmagic.memory.pool import BufferPool
 from clmagic.plan.plan import Plan
+from clmagic.runtime import opencl
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from clmagic.runtime import opencl
 import itertools
 import math
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.errors import BindingError
+from clmagic.runtime import opencl
 from clmagic.runtime.session import Session
 
 CHANNEL_TYPES = {

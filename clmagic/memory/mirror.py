@@ -15,7 +15,6 @@ from clmagic.memory.transfers import Transfers
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
-from clmagic.runtime.settings import changes
 
 _READY_LIMIT = 256
 _KEPT_REPLICAS = 3

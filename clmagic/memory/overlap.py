@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from clmagic.runtime import waiting
 import concurrent.futures
 from collections.abc import Callable
 
@@ -10,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.memory.transfers import Transfers
+from clmagic.runtime import waiting
 from clmagic.runtime.session import Session
 
 

@@ -6,7 +6,6 @@ every other array, and pyopencl deadlocks when the event of such a copy is dropp
 
 from __future__ import annotations
 
-from clmagic.runtime import waiting
 import concurrent.futures
 import contextlib
 import threading
@@ -17,6 +16,7 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.errors import BindingError, LaunchError
+from clmagic.runtime import waiting
 from clmagic.runtime.progress import notice
 from clmagic.runtime.session import is_done
 from clmagic.runtime.settings import changes
@@ -109,7 +109,9 @@ class TransferQueue:
             task.future.result()
 
 
-def transfer(queue: TransferQueue, work: Callable[[], None], context: cl.Context, blocking: bool, wait_for: object) -> cl.Event:
+def transfer(
+    queue: TransferQueue, work: Callable[[], None], context: cl.Context, blocking: bool, wait_for: object
+) -> cl.Event:
     """Do `work` in its turn. The event completes when it is done."""
     gates, event = check_events(wait_for), cl.UserEvent(context)
     if blocking and not gates:

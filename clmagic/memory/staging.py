@@ -5,8 +5,6 @@ A driver does the same for pageable memory, but with one thread, at a fifth of t
 
 from __future__ import annotations
 
-from clmagic.runtime import waiting
-from clmagic.runtime import opencl
 import concurrent.futures
 import threading
 from collections.abc import Callable, Iterator
@@ -15,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.memory import host
-from clmagic.runtime import system
+from clmagic.runtime import opencl, system, waiting
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session
 

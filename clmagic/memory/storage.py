@@ -18,9 +18,9 @@ from clmagic.memory.mirror import Mirror
 from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.pending import TransferQueue
 from clmagic.memory.pool import give_back
+from clmagic.runtime import waiting
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
-from clmagic.runtime import waiting
 
 
 class Holder:
@@ -157,11 +157,13 @@ class Storage:
         return operand
 
     def mark_ready(self, use: object, session: Session, written: bool) -> None:
-        """After a launch: let the next one of its kind take the buffer from `ready_buffers`, if that is all it needs."""
+        """After a launch: let the next one of its kind use `ready_buffers`, if it needs nothing else."""
         if self.unified:
             stays = True
         else:
-            stays = self.primed and not self.copy_in and (not written or (self.behind if self.fast else not self.copy_out))
+            stays = (
+                self.primed and not self.copy_in and (not written or (self.behind if self.fast else not self.copy_out))
+            )
         if stays and not (self.lent or self.open_views or self._kept_views or self.transfers.tasks):
             self.mirror.mark_ready(use, session, written)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from clmagic.runtime import opencl
 import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import pyopencl as cl
 
 from clmagic.memory import host
 from clmagic.memory.staging import STAGE_FROM, Stager
+from clmagic.runtime import opencl
 from clmagic.runtime.devices import Device, loader
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session

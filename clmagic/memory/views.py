@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from clmagic.errors import BindingError
-from clmagic.memory.storage import Storage
 from clmagic.memory import host
+from clmagic.memory.storage import Storage
 
 
 class Excerpt(np.ndarray):
@@ -109,7 +109,7 @@ def put_flat(storage: Storage, start: int, stop: int, values: np.ndarray) -> Non
 def opened(storage: Storage) -> Iterator[np.ndarray]:
     _writable(storage)
     array = storage.begin_write()
-    # Every view that is taken of this one has `root` as its base, so the storage can tell whether any outlive the block.
+    # Every view of this one has `root` as its base, so the storage can tell whether any outlive the block.
     root = np.frombuffer(host.as_bytes(array).data, np.uint8) if storage.fast and array.size else None
     view = array.view() if root is None else root.view(array.dtype).reshape(array.shape)
     storage.mirror.ready.clear()

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.api.launch import Launch, bind_values, calls_of
 from clmagic.api.program import Kernel, Program
 from clmagic.binding import geometry, options
 from clmagic.binding.arrays import NewArray
 from clmagic.binding.binder import Call
-from clmagic.api.launch import Launch, bind_values, calls_of
 from clmagic.binding.request import Binding
-from clmagic.language.facts import Param
 from clmagic.compiler.source import CELL, Source, load
 from clmagic.errors import BindingError, LaunchError
+from clmagic.language.facts import Param
 from clmagic.notebook import expressions, grammar, outputs
 from clmagic.notebook.grammar import Parsed
 from clmagic.notebook.scope import Scope
@@ -108,8 +108,9 @@ def _refuse_counter(flags: Parsed, counter: str | None) -> None:
         for target, expression in (pair for value in flags.all(name) for pair in grammar.assignments(value)):
             if counter in expressions.free_names(expression) and target != counter:
                 raise LaunchError(
-                    f"`{expression[:80]}` in `{flag}` uses `{counter}`, but flags are evaluated once, and only the kernel "
-                    f"sees `--counter {counter}`.\nPass the whole array and index it by `{counter}` in the kernel, or loop in Python."
+                    f"`{expression[:80]}` in `{flag}` uses `{counter}`, but flags are evaluated once, and only the "
+                    f"kernel sees `--counter {counter}`.\n"
+                    f"Pass the whole array and index it by `{counter}` in the kernel, or loop in Python."
                 )
 
 
@@ -207,16 +208,21 @@ class _Arguments:
         earlier = self._calls[: next(index for index, each in enumerate(self._calls) if each is call)]
         written = {outputs.variable_for(each) for other in earlier for each in other.facts.writes}
         for used in sorted(expressions.contents_read(expression)):
-            array = scope[used] if used in scope else None
-            if array is value or (isinstance(value, np.ndarray) and isinstance(array, np.ndarray) and np.may_share_memory(array, value)):
+            array = scope.get(used)
+            if array is value or (
+                isinstance(value, np.ndarray) and isinstance(array, np.ndarray) and np.may_share_memory(array, value)
+            ):
                 continue  # a view, through which the kernel sees the results
-            fix = f"Have `{call.signature.name}` take the array `{used}` as a parameter and read it there, or use two cells."
+            fix = f"Give `{call.signature.name}` the array `{used}` as a parameter, or use two cells."
             if outputs.parameter_for(used) in self.fresh.keys() - {name}:
                 raise BindingError(
-                    f"`-a {name}={expression[:80]}` reads `{used}` before any kernel has run, when that new array holds only zeros.\n{fix}"
+                    f"`-a {name}={expression[:80]}` reads `{used}` before any kernel has run, "
+                    f"when that new array holds only zeros.\n{fix}"
                 )
             if used in written:
-                self.notes.append(f"`-a {name}={expression[:80]}` read `{used}` as it was before the run. For its new values: {fix}")
+                self.notes.append(
+                    f"`-a {name}={expression[:80]}` read `{used}` as it was before the run. For its new values: {fix}"
+                )
 
     def of(self, call: Call) -> dict[str, Any]:
         return {

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from clmagic.errors import amend
 import keyword
 import sys
 import time
@@ -12,26 +11,24 @@ from typing import Any
 from IPython.display import display
 
 from clmagic import plots, text
+from clmagic.api.build import Build
 from clmagic.api.program import Kernel, Program, publish
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.display import blocks, code
 from clmagic.display.blocks import Block
 from clmagic.display.document import block_of
-from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError, keep_to_headline
+from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError, amend, keep_to_headline
 from clmagic.execute.run import Run, history
-from clmagic.api.build import Build
 from clmagic.guard.launch import GuardedLaunch
-from clmagic.measure import benchmark
-from clmagic.runtime.progress import still_running
 from clmagic.lab import expect, host_script
+from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
-from clmagic.notebook import arguments
-from clmagic.notebook import grammar, logs, measuring, report
+from clmagic.notebook import arguments, grammar, logs, measuring, report
 from clmagic.notebook.flags import NEED_A_RANGE, NEED_ANOTHER
 from clmagic.notebook.scope import Scope
 from clmagic.notebook.showing import show
-from clmagic.runtime.settings import settings
+from clmagic.runtime.progress import still_running
 from clmagic.tuning import space
 from clmagic.tuning.outcome import Tuning
 from clmagic.worker.process import warm_up
@@ -151,7 +148,8 @@ class Cell:
         self._printed = run.printed
         if not self.quiet:
             self.page.append(report.ran(binding, run))
-        self.page += [blocks.remark("note", note) for note in run.notes]
+        drawn = set(map(str, binding.warnings))
+        self.page += [blocks.remark("note", note) for note in run.notes if note not in drawn]
         return run
 
     def _after(self, ran: Binding, binding: Binding, made: dict[str, Any], expression: str) -> Scope:

@@ -30,8 +30,8 @@ def _devices() -> list[str]:
 
 def _kernels(magic: str, rest: str, cell: str) -> list[str]:
     """Read off the text, since the source may not build yet."""
-    from clmagic.language.lexing import kernel_names
     from clmagic.compiler.source import read_text
+    from clmagic.language.lexing import kernel_names
 
     try:
         # The last flag has no value yet, and `parse` wants one.

@@ -27,7 +27,7 @@ def _calm_interrupts() -> Iterator[None]:
         yield
     except KeyboardInterrupt as interrupt:
         interrupt.args = interrupt.args or ("The cell was stopped.",)
-        interrupt._render_traceback_ = functools.partial(short_traceback, interrupt, interrupt.args[0])  # type: ignore[attr-defined]  # noqa: SLF001
+        interrupt._render_traceback_ = functools.partial(short_traceback, interrupt, interrupt.args[0])  # type: ignore[attr-defined]
         raise
 
 
@@ -88,8 +88,7 @@ class ClMagics(Magics):
         %cl_device --list     a table of the devices
         %cl_device --reset    leave a lost or busy context behind, and start afresh
         """
-        from clmagic.notebook import arguments
-        from clmagic.notebook import picker
+        from clmagic.notebook import arguments, picker
         from clmagic.runtime import selection
 
         words = line.strip()

@@ -13,8 +13,8 @@ from clmagic import plots, text
 from clmagic.api.program import Program
 from clmagic.array import ClArray
 from clmagic.binding.arrays import NewArray, NumpyArgument
-from clmagic.binding.request import Binding
 from clmagic.binding.options import positive
+from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.display import blocks, markers
 from clmagic.display.blocks import Block
@@ -24,8 +24,7 @@ from clmagic.lab import expect, inspection
 from clmagic.lab.timings import timings
 from clmagic.measure import benchmark, copies
 from clmagic.memory import host
-from clmagic.notebook import arguments
-from clmagic.notebook import grammar, outputs
+from clmagic.notebook import arguments, grammar, outputs
 from clmagic.notebook.grammar import Parsed
 from clmagic.notebook.scope import Scope
 from clmagic.notebook.showing import show
@@ -54,7 +53,7 @@ def _names_in(expressions: Iterable[str]) -> set[str]:
 
 
 def as_if_run(scope: Scope, binding: Binding, expression: str) -> Scope:
-    """The variables of `expression` as they would be had `binding`, which ran on copies, run on the arrays themselves."""
+    """The variables of `expression` as they would be had `binding` run on the arrays, and not on copies."""
     given = (pair for call in binding.calls for pair in call.values.items())
     scope = scope.with_names({outputs.variable_for(name): v.array for name, v in given if isinstance(v, NewArray)})
     written = [entry for entry in copies.arrays_of(binding) if entry.returns]

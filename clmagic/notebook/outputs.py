@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from clmagic.binding import layouts
-from clmagic.memory.storage import normalized_of
 import keyword
 import math
 import re
@@ -13,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
-from clmagic.binding import pixels
+from clmagic.binding import layouts, pixels
 from clmagic.binding.arrays import NewArray
 from clmagic.binding.binder import Call
 from clmagic.binding.geometry import whole_number
 from clmagic.binding.limits import too_large
-from clmagic.language.facts import Param
 from clmagic.errors import BindingError
+from clmagic.language.facts import Param
 from clmagic.memory import host
+from clmagic.memory.storage import normalized_of
 from clmagic.notebook import grammar
 from clmagic.runtime.selection import Sessions
 
@@ -62,11 +61,7 @@ def create(call: Call, param: Param, given: Any, sessions: Sessions) -> NewArray
         sizes = given if isinstance(given, tuple | list) else [given]
         shape = tuple(whole_number(size, f"size in `-o {param.name}[...]`", 0) for size in sizes)
     if param.kind == "image":
-        dtype = (
-            np.dtype(lender.dtype)
-            if hasattr(lender, "dtype")
-            else pixels.default_dtype(call.facts, param)
-        )
+        dtype = np.dtype(lender.dtype) if hasattr(lender, "dtype") else pixels.default_dtype(call.facts, param)
         return NewArray(_zeros(param.name, shape, dtype, sessions), normalized=bool(normalized_of(lender)))
     element = param.ctype.field_dtype
     if element is not None and element.names and np.iscomplexobj(lender):

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from clmagic import text
 from clmagic.api.program import Program
 from clmagic.binding import foreign, layouts
 from clmagic.binding.arrays import ClArrayArgument, NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.compiler import diagnostics
-from clmagic.language.facts import Param
 from clmagic.display import blocks, code, markers
 from clmagic.display.blocks import Block
 from clmagic.execute.run import Run, value_text
+from clmagic.language.facts import Param
 from clmagic.notebook import logs
 from clmagic.plan.plan import Arg
 
@@ -28,7 +26,10 @@ def built(program: Program, quiet: bool, binding: Binding | None = None) -> list
     said = logs.as_block(found, {device.label: log for device, log in program.logs.items() if device in devices})
     if quiet:  # an empty output holds the place of another driver's warnings
         return [blocks.varying(said)] if said.html or markers.in_kernel() else []
-    names = ", ".join(dict.fromkeys(step.kernel for step in binding.plan.steps) if binding else program.kernels) or "No kernels"
+    names = (
+        ", ".join(dict.fromkeys(step.kernel for step in binding.plan.steps) if binding else program.kernels)
+        or "No kernels"
+    )
     state = f"{' + '.join(device.label for device in devices)}, {diagnostics.summarise(found) or 'no warnings'}"
     return [blocks.status(names, "built for", state, said)]
 
@@ -92,7 +93,7 @@ def ran(binding: Binding, run: Run) -> Block:
     if len(set(ranges)) > 1:
         ranges = [f"{call.signature.name}: {words}" for call, words in zip(binding.calls, ranges, strict=True)]
     what = "; ".join(dict.fromkeys(ranges)) + (f", {run.repeat:,} steps" if run.repeat > 1 else "")
-    if (not binding.plan.running):
+    if not binding.plan.running:
         return Block()
     if run.checked:
         return blocks.line(what)

@@ -24,7 +24,7 @@ def _compiled(expression: str) -> CodeType:
 
 
 class Scope:
-    """`extra` are names that hide the notebook's, such as `local_size`. So do the `local` ones of a calling function."""
+    """`extra` are names that hide the notebook's, such as `local_size`. So do a calling function's `local` ones."""
 
     def __init__(
         self,
@@ -56,6 +56,9 @@ class Scope:
 
     def __getitem__(self, name: str) -> Any:
         return self._extra[name] if name in self._extra else self.variables[name]
+
+    def get(self, name: str) -> Any:
+        return self._extra.get(name, self.variables.get(name))
 
     def names(self) -> list[str]:
         return [name for name in (*self._extra, *self.variables) if isinstance(name, str) and name in self]

@@ -12,7 +12,12 @@ from clmagic.plan.plan import Part, Plan, Size, Step
 from clmagic.runtime.session import Session
 
 _ASK_THE_RANGE = {"get_group_id", "get_num_groups", "get_global_size", "get_global_offset", "get_global_linear_id"}
-_ASK_THE_GROUP = _ASK_THE_RANGE - {"get_global_size"} | {"get_local_id", "get_local_size", "barrier", "work_group_barrier"}
+_ASK_THE_GROUP = _ASK_THE_RANGE - {"get_global_size"} | {
+    "get_local_id",
+    "get_local_size",
+    "barrier",
+    "work_group_barrier",
+}
 _GROUP = 256
 
 

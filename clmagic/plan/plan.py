@@ -74,7 +74,9 @@ class Step(NamedTuple):
     @property
     def takes_pyopencl_images(self) -> bool:
         """Such an image cannot go to another process."""
-        return any([(p.kind, arg.kind) == ("image", "array") for p, arg in zip(self.known.params, self.args, strict=False)])
+        return any(
+            [(p.kind, arg.kind) == ("image", "array") for p, arg in zip(self.known.params, self.args, strict=False)]
+        )
 
     def slot_of(self, parameter: str) -> int | None:
         return next((arg.slot for arg in self.args if arg.name == parameter), None)
@@ -156,7 +158,9 @@ class Plan(NamedTuple):
     @property
     def values(self) -> tuple[Any, ...]:
         """The scalars of all steps, flat: a parameter's index, its bytes, the next index, and so on."""
-        pairs = [(index, arg.value) for step in self.steps for index, arg in enumerate(step.args) if arg.kind == "value"]
+        pairs = [
+            (index, arg.value) for step in self.steps for index, arg in enumerate(step.args) if arg.kind == "value"
+        ]
         return tuple([each for pair in pairs for each in pair])
 
     @property

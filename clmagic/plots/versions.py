@@ -39,7 +39,10 @@ def draw(timings: Timings) -> style.Picture:
     axes.set_ylim(len(versions) - 0.5, -0.5)
     axes.set_yticks(range(len(versions)), [f"#{v.number} {style.plain(v.label or v.name, 28)}" for v in versions])
     right = axes.secondary_yaxis("right")
-    right.set_yticks(range(len(versions)), [f"{text.seconds(v.median)}{' checked' * v.info.instrumented}, {v.verdict()}" for v in versions])
+    right.set_yticks(
+        range(len(versions)),
+        [f"{text.seconds(v.median)}{' checked' * v.info.instrumented}, {v.verdict()}" for v in versions],
+    )
     right.spines["right"].set_visible(False)
     for side in (axes, right):
         side.tick_params(axis="y", length=0, colors=style.INK, labelsize=9)

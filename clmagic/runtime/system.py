@@ -7,7 +7,6 @@ import ctypes
 import glob
 import mmap
 import os
-import platform
 import shutil
 import signal
 import subprocess

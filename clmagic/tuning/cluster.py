@@ -20,7 +20,7 @@ from clmagic.errors import LaunchError
 from clmagic.tuning.job import TuningJob, Variant
 from clmagic.tuning.judge import Outputs
 from clmagic.tuning.outcome import Candidate, Tuning
-from clmagic.tuning.search import SearchProgress, Search, finalists, in_order
+from clmagic.tuning.search import Search, SearchProgress, finalists, in_order
 from clmagic.tuning.space import Values
 
 _BATCH = 16
@@ -90,7 +90,9 @@ def _dask_lanes(client: Any, options: dict[str, Any]) -> list[_Lane]:
 
 
 class _Dispatcher:
-    def __init__(self, job: TuningJob, variant_of: Callable[[Values], Variant], lanes: list[_Lane], record: SearchProgress) -> None:
+    def __init__(
+        self, job: TuningJob, variant_of: Callable[[Values], Variant], lanes: list[_Lane], record: SearchProgress
+    ) -> None:
         self.name = ""
         self.candidates: list[Candidate] = []
         self.running: dict[Future[Reply | None], tuple[_Lane, Order]] = {}

@@ -68,7 +68,7 @@ class Judge:
     def _unchanged(self, binding: Binding, trial: Binding) -> list[int]:
         """The outputs that held more than zeros, and that running left much as they were."""
         slots = [slot for slot in _output_slots(binding) if not binding.arrays[slot].blank]
-        before = copies.on_copies(binding).entries if slots else []
+        before = copies.arrays_of(copies.on_copies(binding)) if slots else []
         return [
             slot
             for slot in slots

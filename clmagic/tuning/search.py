@@ -22,9 +22,8 @@ from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
 from clmagic.guard import faults
-from clmagic.runtime import waiting
 from clmagic.measure.times import Times
-from clmagic.runtime import system
+from clmagic.runtime import system, waiting
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.selection import Sessions
 from clmagic.tuning import outcome, space
@@ -104,7 +103,9 @@ class Search:
             on_progress()
             return [found] if found else []
         wanted = self._worker_count(len(queue))
-        self._workers_in_use += [TuningWorker(self.problem.sessions[0]) for _ in range(wanted - len(self._workers_in_use))]
+        self._workers_in_use += [
+            TuningWorker(self.problem.sessions[0]) for _ in range(wanted - len(self._workers_in_use))
+        ]
         ready: list[_Ready] = []
         end = min(time.perf_counter() + _ROUND, deadline)
 
@@ -154,7 +155,7 @@ class Search:
             program = worker.build(source)
             with self._user_code:
                 binding = self.problem.bind(values, program)
-            if (not binding.plan.running):
+            if not binding.plan.running:
                 raise LaunchError("The global size is 0.")
             self.name = ", ".join(step.kernel for step in binding.plan.steps)
             self._nbytes = sum(slot.nbytes for slot in binding.plan.slots)

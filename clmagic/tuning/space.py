@@ -7,16 +7,15 @@ import inspect
 import itertools
 import keyword
 import math
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from clmagic import text
-from clmagic.language.lexing import names_in
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
+from clmagic.language.lexing import names_in
 
 Values = dict[str, Any]  # one for each tuned name
 LIMIT = 100_000

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from clmagic.api.build import Build
 import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from clmagic import text
+from clmagic.api.build import Build
 from clmagic.api.launch import Launch
 from clmagic.api.program import Kernel, Program
 from clmagic.binding import foreign
@@ -86,7 +86,9 @@ def tune(
         tuning = search(job.problem(variant_of), axes, combinations, budget, workers)
     else:
         _check_portable(job)
-        tuning = cluster.share(job, variant_of, combinations, SearchProgress(axes, combinations, budget), executor, workers)
+        tuning = cluster.share(
+            job, variant_of, combinations, SearchProgress(axes, combinations, budget), executor, workers
+        )
     tuning.make_launch = functools.partial(_launch, code, kernel, sizes, device if executor is None else None)
     return tuning
 

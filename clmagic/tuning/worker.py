@@ -83,7 +83,9 @@ class TuningWorker:
             isolated.call(worker, _load, plan, copies.on_copies(binding).operands(), binding.sessions, 0.0, None)
             self._loaded = key, binding
         try:
-            timed: Timed = worker.call(_time, plan, effort, timeout=(effort.laps + 1) * limit + effort.seconds + _COMPILE_SECONDS)
+            timed: Timed = worker.call(
+                _time, plan, effort, timeout=(effort.laps + 1) * limit + effort.seconds + _COMPILE_SECONDS
+            )
         except (Lost, DeviceError) as failure:
             worker.stop()
             if isinstance(failure, Lost) and failure.code is None:

@@ -10,7 +10,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from queue import Empty, SimpleQueue
@@ -18,11 +17,10 @@ from typing import IO, Any
 
 from clmagic.compiler.source import STAGE_VARIABLE, stage_folder
 from clmagic.errors import DeviceError
-from clmagic.worker import sharing
 from clmagic.runtime import system, waiting
 from clmagic.runtime.devices import loader
 from clmagic.runtime.output import Printed
-from clmagic.worker import protocol
+from clmagic.worker import protocol, sharing
 
 _PRELOADED = ("clmagic.worker.sharing", "clmagic.language.describing")
 _IDLE_WORKERS = 2

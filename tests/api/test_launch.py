@@ -5,12 +5,17 @@ import gc
 import weakref
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from support import ADD, kernel
 
 import clmagic
 from clmagic import ClArray, LaunchError
+from clmagic.api.launch import bind_arguments
+from clmagic.measure.stopwatch import is_read
 from clmagic.runtime.output import PRINTF_LIMIT
+from clmagic.runtime.selection import resolve
+from clmagic.runtime.session import is_done
 
 
 def test_entry_d_of_the_range_is_get_global_id_d(device, guard):
@@ -37,7 +42,7 @@ def test_entry_d_of_the_range_is_get_global_id_d(device, guard):
         (8, {"local": 0}, "at least 1"),
         (8, {"round_up": True}, "needs a local size"),
         ((512, 512), {"local": (512, 512)}, "groups of 262144.*\nLocal size \\(\\d+, \\d+\\) would work"),
-        (8, {"repeat": 0}, "repeat count is 0"),
+        (8, {"repeat": -1}, "repeat count is -1"),
         (8, {"swap": "x,y"}, "names `y`"),
         (8, {"swap": ("x", "x")}, "two different"),
         (8, {"counter": "x"}, "scalar parameters"),
@@ -209,3 +214,80 @@ def test_threads_can_share_a_kernel(device):
 def test_calling_a_kernel_without_a_range_says_how():
     with pytest.raises(LaunchError, match="k.over\\(n\\)\\(x\\)"):
         kernel("__global float *x", "")(1)
+
+
+def test_no_steps_run_nothing(device):
+    a, b = np.float32([[1], [2]])
+    run = kernel("__global const float *a, __global float *b, uint t", "b[i] = a[i] + t;").over(
+        1, repeat=0, swap="a,b", counter="t"
+    )(a, b)
+    assert (a[0], b[0], run.kernel) == (1, 2, 0) and "did not run" in run.notes[0]
+
+
+SPELLINGS = """
+#define AT(j) x[j]
+void put(__global float *to, int j, float v) { to[j] = v; }
+#define K(name, body) __kernel void name(__global float *out, __global float *in) { int i = get_global_id(0); body; }
+K(pointer, *(out + i) = in[i] + 1)
+K(helper, put(out, i, in[i] + 1))
+K(stored, if (!i) vstore4(vload4(0, in) + 1, 0, out))
+K(added, out[i] = 1; out[i] += in[i])
+__kernel void macro(__global float *x) { int i = get_global_id(0); x[i] = AT(i) + 1; }
+"""
+
+
+@pytest.mark.parametrize("name", ["pointer", "helper", "stored", "added"])
+@pytest.mark.parametrize("order", [("out", "in"), ("in", "out")])
+def test_a_swap_finds_the_output_however_it_is_written(name, order):
+    arrays = {"out": np.zeros(4, "f4"), "in": np.zeros(4, "f4")}
+    clmagic.build(SPELLINGS).kernels[name].over(4, repeat=10, swap=order)(**arrays)
+    assert (arrays[order[0]].tolist(), arrays[order[1]].tolist()) == ([10] * 4, [9] * 4)
+
+
+def test_a_read_inside_a_macro_counts():
+    launch, x = clmagic.build(SPELLINGS).kernels["macro"].over(4, repeat=3), np.zeros(4, "f4")
+    assert not launch(x).notes and x[0] == 3
+    assert is_read(bind_arguments(launch, [x]).plan, 0)  # so a benchmark puts it back
+
+
+@pytest.mark.parametrize("mode", ["auto", "always", "never"])
+def test_threads_can_each_fill_a_part_of_one_array(device, mode):
+    k = kernel("__global volatile int *x, int n", "for (int j = 0; j < n; j++) x[i] += 1;")
+    for n in range(20, 25):
+        x = np.zeros(1 << 16, np.int32)
+        launches = [k.over(1 << 14, offset=part << 14, guard=mode) for part in range(4)]
+        with concurrent.futures.ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda launch, x=x, n=n: launch(x, n), launches))
+        assert (x == n).all()
+
+
+def test_a_temporary_array_costs_a_loop_no_binding(device, monkeypatch):
+    add, (a, b) = clmagic.build(ADD).kernels["add"].over(8), (ClArray(np.ones(8, "f4"), fast=True) for _ in range(2))
+    add(a, b, ClArray.zeros(8))
+    monkeypatch.setattr("clmagic.api.launch.bind", None)
+    for _ in range(50):
+        add(a, b, temporary := ClArray.zeros(8))
+        add(temporary, b, a)
+        del temporary
+    assert a.get().tolist() == [101] * 8
+
+
+def test_a_long_loop_times_some_launches_and_says_which(cpus):
+    fresh = cl.Context([cpus[0].cl])  # on which no queue has been handed out
+    step, x = kernel("__global int *x", "x[i] += 1;").over(1, device=fresh), ClArray.zeros(1, np.int32)
+    runs = [step(x) for _ in range(3000)]
+    assert x[0] == 3000
+    assert not any(run.sampled for run in runs[:16]) and any(run.sampled for run in runs)
+    assert all(0 < run.kernel <= run.wall for run in runs)
+
+
+def test_launches_keep_their_order_with_the_users_own_commands(device):
+    step, x, queue = (
+        kernel("__global int *x", "x[i] += 1;").over(1),
+        ClArray.zeros(1, np.int32),
+        clmagic.current().queue,
+    )
+    runs = [step(x) for _ in range(600)]
+    queue.finish()
+    assert not any(run.sampled for run in runs)
+    assert is_done(resolve(None)[0].last)

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 import pyopencl as cl
 import pyopencl.array
 import pytest
+import xarray
 from pyopencl import cltypes
 from support import ADD, kernel
 
@@ -147,7 +149,7 @@ def test_inputs_are_converted_with_a_note(ctype, given, capsys):
         ("float", [[1], [1, 2]], "cannot make an array"),
         ("float", np.ma.array([1.0], mask=[True]), "mask"),
         ("float", 1.0, "without the `\\*`"),
-        ("float", None, "NumPy array"),
+        ("float", {}, "NumPy array"),
         ("float", np.zeros(1, cltypes.float4), "float32x4"),
     ],
 )
@@ -163,7 +165,8 @@ def test_a_written_array_of_another_dtype_is_refused(add):
     assert str(caught.value) == (
         "`c` is float64, but `add` writes it as `__global float *c` (float32).\n"
         "Convert it first:  c = c.astype(np.float32)\n"
-        "If the kernel only reads it, declare it `const` and it is converted for you."
+        "If the kernel only reads it, declare it `const`, or give `-i c` (`inputs=` in Python), "
+        "and it is converted for you."
     )
     assert (c == 1).all()
 
@@ -312,11 +315,12 @@ def test_pyopencl_objects_pass_through(device, add):
     b = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=host)
     c = pyopencl.array.zeros(queue, 1024, np.float32)
     run = add.over(512)(a[512:], b, c[256:768])
-    assert (run.bytes_in, run.bytes_out, run.guarded) == (0, 0, False)
-    assert "Not guarded" in run.notes[0]
-    assert np.array_equal(c.get(), np.r_[np.zeros(256), host[512:] + host[:512], np.zeros(256)])
-    with pytest.raises(clmagic.LaunchError, match="cannot be guarded"):
-        add.over(512, guard="always")(a, b, c)
+    assert (run.bytes_in, run.bytes_out, run.notes) == (0, 0, ())
+    expected = np.r_[np.zeros(256), host[512:] + host[:512], np.zeros(256)]
+    assert np.array_equal(c.get(), expected)
+    with pytest.raises(clmagic.KernelFault, match=r"read `a\[512\]`"):
+        add.over(513)(a[512:], b, c)
+    assert np.array_equal(c.get(), expected)
     for bad, words in ((a.astype(np.int32), "int32"), (a[::2], "contiguous"), (a[1:], "4 bytes into")):
         with pytest.raises(BindingError, match=words):
             add.over(8)(bad, b, c)
@@ -349,3 +353,123 @@ def test_views_whose_overlap_is_too_hard_to_decide_are_refused():
         np.shares_memory(a, c, max_work=100_000)
     with pytest.raises(BindingError, match="overlap"):
         kernel("__global const char *a, __global char *c", "").over(1)(a, c)
+
+
+def test_none_is_a_null_pointer(device, guard):
+    k, out = kernel("__global const float *w, __global float *out", "out[i] = w ? w[i] : 7;"), np.zeros(2, "f4")
+    for given, expected in ((None, [7, 7]), (None, [7, 7]), (np.float32([1, 2]), [1, 2]), (None, [7, 7])):
+        k.over(2)(given, out)
+        assert out.tolist() == expected
+
+
+def test_using_a_null_pointer_is_a_fault():
+    with pytest.raises(clmagic.KernelFault, match=r"read `a\[0\]`, but `a` is None"):
+        copier("float").over(1)(None, np.zeros(1, "f4"))
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+def test_bytes_are_not_taken_for_wider_numbers(kind):
+    raw, out = kind(np.float32([1.5, 2.5]).tobytes()), np.zeros(2, "f4")
+    with pytest.raises(BindingError, match=r"a = np.frombuffer\(a, np.float32\)"):
+        copier("float").over(2)(raw, out)
+    copier("uchar").over(8)(raw, out.view("u1"))
+    assert out.tolist() == [1.5, 2.5]
+
+
+PAIR = "typedef struct { float x, y; } pair;"
+
+
+@pytest.mark.parametrize(
+    ("ctype", "b"),
+    [
+        ("pair", np.zeros(4, "f4")),
+        ("pair", np.zeros((2, 2), "f4")),
+        ("pair", np.zeros(16, "u1")),
+        ("pair", np.zeros(2, "f4,f4")),
+        ("char", np.zeros(2, "u1")),
+        ("float", np.zeros(2, "f4").view("u1")),
+    ],
+)
+def test_the_right_bytes_under_another_dtype_get_the_view_to_type(ctype, b):
+    launch = kernel(f"__global {ctype} *b", "((__global char *)b)[0] = 9;", PAIR).over(1)
+    with pytest.raises(BindingError) as caught:
+        launch(b)
+    assert "astype" not in str(caught.value)
+    names = {"b": b, "np": np}
+    exec(str(caught.value).rpartition(":  ")[2], names)
+    launch(names["b"])
+    assert b.view("u1").flat[0] == 9
+
+
+def test_a_view_of_floats_as_bytes_is_not_converted_byte_by_byte():
+    with pytest.raises(BindingError, match=r"a.view\(np.float32\)"):
+        copier("float").over(2)(np.ones(2, "f4").view("u1"), np.zeros(2, "f4"))
+
+
+@pytest.mark.parametrize("a", [np.zeros(2), np.broadcast_to(np.float32(0), 2)], ids=["float64", "read-only"])
+def test_an_input_without_const_is_told_of_dash_i_and_of_no_write(a):
+    k = kernel("__global float *a, __global float *b", "b[i] = a[i] + 1;")
+    with pytest.raises(BindingError, match=r"(?s)`k` takes it as.*`-i a`"):
+        k.over(2)(a, b := np.zeros(2, "f4"))
+    k.over(2, inputs="a")(a, b)
+    assert b.tolist() == [1, 1]
+
+
+def test_complex_numbers_suit_cfloat_t_and_float2(shell):
+    shell.set(z=np.complex64([1 + 2j, 3 - 1j]), by=2j)
+    shell.run(
+        "%%cl -g 2 -o w[z] --expect w=z*by\n#include <pyopencl-complex.h>\n"
+        "__kernel void k(__global const cfloat_t *z, __global cfloat_t *w, cfloat_t by) {"
+        " w[get_global_id(0)] = cfloat_mul(z[get_global_id(0)], by); }"
+    )
+    assert shell["w"].dtype == np.complex64
+    cell = "%%cl -g 2 -o w[z] --expect w={}\n__kernel void k(__global const float2 *z, __global float2 *w) {{ {} }}"
+    body = "w[get_global_id(0)] = z[get_global_id(0)];"
+    shell.run(cell.format("z", body))
+    assert (shell["w"].dtype, shell["w"].shape) == (np.float32, (2, 2))
+    with pytest.raises(clmagic.MismatchError, match="differs in 2 of 2"):
+        shell.run(cell.format("z.conj()", body))
+
+
+class Tensor:
+    """All that a library must offer to speak DLPack."""
+
+    def __init__(self, array):
+        self.shape, self.__dlpack__, self.__dlpack_device__ = array.shape, array.__dlpack__, array.__dlpack_device__
+
+
+def test_other_libraries_arrays_are_inputs_outputs_and_scalars(device):
+    scale = kernel("__global const uchar *a, __global float *b, float by", "b[i] = a[i] * by;").over(4)
+    pixels = np.uint8([[1, 2], [3, 4]])
+    labelled = xarray.DataArray(np.zeros(4, "f4"))
+    scale(PIL.Image.fromarray(pixels), labelled, xarray.DataArray(2.0))
+    assert labelled.values.tolist() == [2, 4, 6, 8]
+    out = np.zeros(4, "f4")
+    scale(Tensor(pixels), Tensor(out), Tensor(np.array(3.0)))
+    assert out.tolist() == [3, 6, 9, 12]
+
+
+def test_an_array_that_lends_only_a_copy_cannot_be_an_output():
+    class Copying:
+        def __array__(self, dtype=None, copy=None):
+            return np.zeros(2, "f4")
+
+    with pytest.raises(BindingError, match="cannot receive results"):
+        copier("float").over(2)(np.ones(2, "f4"), Copying())
+
+
+def test_a_clarray_speaks_dlpack_both_ways():
+    base = np.zeros(2, "f4")
+    shared, fast = clmagic.ClArray(Tensor(base)), clmagic.ClArray.zeros(2)
+    for x in (shared, fast):
+        copier("float").over(2)(np.float32([1, 2]), x)
+        assert np.from_dlpack(x).tolist() == [1, 2]
+    assert np.shares_memory(np.from_dlpack(shared), base)
+
+
+def test_a_range_with_a_dimension_that_the_kernel_ignores_gets_a_warning(shell):
+    shell.set(m=np.zeros((8, 8), "f4"))
+    cell = "%%cl -g {}\n__kernel void k(__global float *m) {{ m[get_global_id(0)] = 1; }}"
+    assert "line 2: warning: the range (8, 8) has 2 dimensions" in shell.run(cell.format("m.shape")).text
+    assert "never asks" in shell["k"].over((8, 8))(shell["m"]).notes[0]
+    assert "no warnings" in shell.run(cell.format("m.size")).text + shell.run(cell.format("8,1")).text

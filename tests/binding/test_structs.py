@@ -81,3 +81,16 @@ def test_structs_by_value(device, guard):
 def test_a_dtype_that_differs_from_the_struct_is_refused(dtype, words):
     with pytest.raises(BindingError, match=words):
         mover().over(1)(np.zeros(1, dtype))
+
+
+def test_pasted_field_names_and_anonymous_unions(device):
+    before = """#define PAIR(n) float n##_lo, n##_hi;
+        typedef struct { PAIR(x) union { int count; float weight; }; } S;"""
+    launch, out = (
+        kernel("S s, __global float *out", "*out = s.x_lo + s.x_hi + s.weight;", before).over(1),
+        np.zeros(1, "f4"),
+    )
+    launch({"x_lo": 1, "x_hi": 2, "weight": 4}, out)
+    assert out[0] == 7
+    with pytest.raises(BindingError, match="`weight` and `count` in one union"):
+        launch({"x_lo": 1, "x_hi": 2, "weight": 4, "count": 1}, out)

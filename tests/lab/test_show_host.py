@@ -142,3 +142,12 @@ def test_large_arrays_get_stand_ins_and_run_takes_the_real_ones(shell, on_pocl):
     exec(script, module)
     assert 10 <= module["index"].min() <= module["index"].max() < 5000
     assert np.array_equal(module["run"](table, index), shell["y"])
+
+
+def test_the_script_refuses_arrays_of_another_shape(shell):
+    shell.set(x=np.ones(8, "f4"))
+    source = "__kernel void k(__global float *x) { x[get_global_id(0)] *= 2; }"
+    names = {"__name__": "script"}
+    exec(shell.run(f"%%cl -g x.size --show-host\n{source}").bundles[-1]["text/plain"], names)
+    with pytest.raises(ValueError, match=r"needs the shapes \[\(8,\)\], not \[\(4,\)\]"):
+        names["run"](np.ones(4, "f4"))

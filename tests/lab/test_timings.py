@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyopencl as cl
 import pytest
+from support import kernel
 
 import clmagic
 from clmagic import LaunchError, MismatchError
@@ -113,3 +114,25 @@ def test_plot_of_runs_is_a_comparison_unless_they_were_split(shell, run, cpus):
     assert clmagic.plot(clmagic.history).get_label() == "kernel times by version"
     split = shell["spin"].over(64, local=8, device=cpus)
     assert clmagic.plot([split(clmagic.ClArray(shell["x"], per_item=1))]).get_label() == "shares of spin"
+
+
+def test_other_work_is_not_compared(shell):
+    clmagic.history.clear()
+    shell.set(x=np.zeros(64, "f4"))
+    work = """__kernel void work(__global float *x, int iters, float by) {
+        for (int j = 0; j < iters; j++) x[get_global_id(0)] += by; }"""
+    shell.run("%%cl -g 64\n__kernel void fill(__global float *x) { x[get_global_id(0)] = 1; }")
+    for values, edit in (("iters=500, by=1", ""), ("iters=5, by=1", " // edited"), ("iters=5, by=2", " // again")):
+        shell.run(f"%%cl -g 64 -a {values}\n{work}{edit}")
+    assert [record["baseline"] for record in clmagic.timings().records()] == [1, 2, 3, 3]
+    assert "iters=500" in repr(clmagic.timings())
+
+
+def test_checked_times_are_never_compared_with_plain_ones():
+    clmagic.history.clear()
+    k, x = kernel("__global float *x", "x[i] += 2;"), np.zeros(64, "f4")
+    for mode in ("always", "never"):
+        k.over(64, guard=mode, label=mode)(x)
+    found = clmagic.timings()
+    assert [version.first for version in found.versions] == [None, None]
+    assert repr(found).count(", checked") == 1

@@ -11,6 +11,7 @@ from support import ADD, kernel
 
 import clmagic
 from clmagic import BindingError, ClArray, KernelFault, LaunchError, MismatchError
+from clmagic.api.launch import bind_arguments
 from clmagic.measure.stopwatch import Lap, Stopwatch, read_clocks
 from clmagic.measure.times import Times, within_noise
 
@@ -58,14 +59,14 @@ def test_arguments_do_not_change(device, twice, holder):
 def test_every_sample_starts_from_the_same_state(device):
     # Unless `seen` is put back, the second launch writes to `again`, which is only assigned, and so not put back.
     k = kernel("__global int *seen, __global int *again", "if (seen[i]++ != 5) again[i] = 1;")
-    job = k.over(4)._prepare((np.full(4, 5, "i4"), np.zeros(4, "i4")), {})
+    job = bind_arguments(k.over(4), (np.full(4, 5, "i4"), np.zeros(4, "i4")))
     watch = Stopwatch(job.plan, [entry.array.view("u1") for entry in job.arrays], job.sessions)
     with watch.timing(job.plan) as lap:
         for _ in range(3):
             lap()
     seen, again = np.empty((2, 4), "i4")
     for array, buffer in zip((seen, again), watch._buffers[job.sessions[0]], strict=True):
-        cl.enqueue_copy(job.sessions[0].queue, array, buffer)
+        cl.enqueue_copy(job.sessions[0].work, array, buffer)
     assert (seen.tolist(), again.tolist()) == ([6] * 4, [0] * 4)
 
 

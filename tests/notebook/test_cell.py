@@ -248,3 +248,45 @@ def test_anyones_notebook_passes_strict_nbval_on_another_device(tmp_path):
 def test_errors_come_without_clmagics_stack(notebook):
     shown = notebook.run("%%cl -g 8\n" + ADD)
     assert shown.traceback.startswith("BindingError: ") and "clmagic" not in shown.traceback
+
+
+CHAIN = """__kernel void biggest(__global const float *x, __global float *m) { if (!get_global_id(0)) *m = x[3]; }
+__kernel void norm(__global float *x, float by) { x[get_global_id(0)] /= by; }"""
+
+
+@pytest.mark.parametrize("expression", ["m[0]", "float(m.max()) + 0", "2 * m[:1].sum()"])
+def test_a_flag_cannot_read_a_new_array_before_the_run(shell, expression):
+    shell.set(x=np.float32([1, 2, 3, 4]))
+    with pytest.raises(BindingError, match=r"(?s)reads `m` before any kernel has run.*as a parameter"):
+        shell.run(f"%%cl -g 4 -k biggest,norm -o m[1] -a norm.by={expression}\n{CHAIN}")
+    shell.run(f"%%cl -g 4 -k biggest,norm -o m[1] -a norm.by=m.size + len(m)\n{CHAIN}")
+    assert shell["x"].tolist() == [0.5, 1, 1.5, 2]
+    assert "as it was before the run" in shell.run(f"%%cl -g 4 -k biggest,norm -a norm.by={expression}\n{CHAIN}").text
+
+
+def test_a_flag_cannot_use_the_counter(shell):
+    shell.set(x=np.zeros(1, "f4"), dts=[1, 2, 3], t=0)
+    cell = "%%cl -g 1 -r 3 --counter t -a dt={}\n__kernel void k(__global float *x, float dt, int t) {{ *x += dt; }}"
+    with pytest.raises(LaunchError, match="flags are evaluated once"):
+        shell.run(cell.format("dts[t]"))
+    shell.run(cell.format("sum(t for t in dts)"))
+    assert shell["x"][0] == 18
+
+
+def test_a_magic_in_a_function_sees_its_locals(shell, tmp_path):
+    (path := tmp_path / "inc.cl").write_text("__kernel void inc(__global int *x) { x[get_global_id(0)] += BY; }")
+    shell.set(path=path, x=np.zeros(2, "i4"))
+    function = "def f(by):\n    x = np.zeros(3, 'i4')\n    %cl $path -D BY=$by -g x.size {}\n    return x\nmine = f(5)"
+    shell.run(function.format(""))
+    assert (shell["mine"].tolist(), shell["x"].tolist()) == ([5, 5, 5], [0, 0])
+    with pytest.raises(LaunchError, match="the function's own `x`"):
+        shell.run(function.format("-o x"))
+
+
+@pytest.mark.parametrize("taps", ["{3,5,7}", "{3.0f,5.0f,7.0f}"])
+def test_braces_in_a_define_get_a_hint(shell, taps):
+    cell = "%%cl -g 1 -o y -D TAPS=@\n__kernel void k(__global int *y) { const int t[] = TAPS; *y = t[1]; }"
+    with pytest.raises(clmagic.ClError, match=r"double them:  -D TAPS=\{\{"):
+        shell.run(cell.replace("@", taps))
+    shell.run(cell.replace("@", "{" + taps + "}"))
+    assert shell["y"][0] == 5

@@ -97,7 +97,7 @@ REPORT_PIECES = [
     "\nOCLGRIND FATAL ERROR",
 ]
 SOURCE = load("__kernel void k(__global int *x) { /* é */ f(); }")
-PLAN = Plan((Slot("x", 16, 4, 4, True),), (Step(SOURCE, "k", (4,), None, None, (Arg("x", "array", 0),)),))
+PLAN = Plan((Slot("x", 16, 4, 4, True),), (Step((SOURCE,), "k", (4,), None, None, (Arg("x", "array", 0),)),))
 
 
 def read_flags(line):

@@ -1,5 +1,7 @@
 """Split and pipelined launches equal the single-device result, or are refused with the reason."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
 from support import ADD, kernel
@@ -81,7 +83,7 @@ def test_a_written_array_needs_per_item(divided):
     ("body", "words"),
     [("b[63 - i] = a[i];", "writes elements of `b`"), ("b[i] = a[max(i - 1, 0)];", "reads elements of `a`")],
 )
-def test_the_guard_refuses_a_broken_promise(divided, body, words):
+def test_a_broken_promise_is_refused(divided, guard, body, words):
     k = kernel("__global const float *a, __global float *b", body)
     a, b = np.arange(1, 65, dtype="f4"), np.zeros(64, "f4")
     with pytest.raises(LaunchError, match=words):
@@ -89,7 +91,73 @@ def test_the_guard_refuses_a_broken_promise(divided, body, words):
     assert not b.any()
 
 
-def test_printf_is_not_doubled_by_the_rehearsal(cpus):
+@pytest.mark.parametrize("flags", ["--pipeline 4", "-d all"])
+def test_diffusion_is_refused_with_no_advice_to_promise_what_is_false(shell, device, flags):
+    cell = f"""%%cl -g 256 -o v -r 1000 --swap u,v {flags}
+    __kernel void diffuse(__global const float *u, __global float *v) {{
+        int i = get_global_id(0), n = get_global_size(0);
+        v[i] = 0.5f * u[i] + 0.25f * (u[(i + 1) % n] + u[(i + n - 1) % n]);
+    }}"""
+    shell.set(u=(u := np.float32(np.arange(256) == 128)))
+    with pytest.raises(LaunchError, match="as a stencil or a scatter does") as caught:
+        shell.run(cell)
+    assert "per_item=1" not in str(caught.value)
+    shell.set(u=sliced(u))
+    with pytest.raises(LaunchError, match="reads elements of `u` that belong to other work-items"):
+        shell.run(cell)
+    assert u[128] == u.sum() == 1
+
+
+def test_a_promise_that_dash_o_made_is_held_on_every_run(shell, device, guard):
+    cell = """%%cl -g 400 -o y --pipeline 4
+    __kernel void k(__global const int *x, __global int *y) {
+        int i = get_global_id(0); if (x[i] > 0) y[i + x[i] - 1] = x[i]; }"""
+    shell.set(x=np.ones(400, "i4"))
+    shell.run(cell)
+    shell["x"][150] = 101
+    with pytest.raises(LaunchError, match="writes elements of `y`"):
+        shell.run(cell)
+    assert (shell["y"] == 1).all()
+
+
+MOVES = """
+#define K(name, body) \\
+    __kernel void name(__global const int *at, __global const int *a, __global int *b, int d, int n) \\
+    { int i = get_global_id(0); body; }
+K(stencil, b[i] = a[i] + a[clamp(i + d, 0, n - 1)])
+K(gather, b[i] = a[at[i]] + 1)
+K(scatter, b[at[i]] = a[i] + 1)
+"""
+
+
+def test_stencils_gathers_and_scatters_are_right_or_refused(device, cpus):
+    kernels, rng, fates = clmagic.build(MOVES).kernels, np.random.default_rng(7), Counter()
+    ways = [{"pipeline": 2}, {"pipeline": 4}, {"device": [device, cpus[1]]}]
+    for _ in range(150):
+        name, n, divided = rng.choice(list(kernels)), 64, ways[rng.integers(3)]
+        at = np.arange(n, dtype="i4")
+        for _ in range(rng.integers(3)):  # a few exchanges, near or far
+            one = rng.integers(n)
+            other = (one + rng.choice([1, 3, 40])) % n
+            at[[one, other]] = at[[other, one]]
+        a, b = rng.integers(1, 99, (2, n), dtype="i4")
+        distance, fast, swap = int(rng.choice([0, 0, -1, 1, 20])), bool(rng.integers(2)), bool(rng.integers(2))
+        options = {"local": 4, "guard": rng.choice(["auto", "never"]), **({"repeat": 3, "swap": "a,b"} if swap else {})}
+        whole, parts = [a.copy(), b.copy()], [sliced(a.copy(), fast=fast), sliced(b.copy(), fast=fast)]
+        if not swap and rng.integers(2):
+            parts[0].per_item = None
+        kernels[name].over(n, **options)(at, *whole, distance, n)
+        try:
+            kernels[name].over(n, **options, **divided)(at, *parts, distance, n)
+        except LaunchError as error:
+            assert "belong to other work-items" in str(error)
+            whole = [a, b]
+        fates[name, whole[0] is a] += 1
+        assert np.array_equal(parts, whole), (name, at, distance, options, divided)
+    assert len(fates) == 6
+
+
+def test_each_work_item_prints_once(cpus):
     run = kernel("__global int *x", 'printf("%d\\n", i);').over(4, local=1, device=cpus)(sliced(np.zeros(4, "i4")))
     assert run.guarded
     assert sorted(run.printed.split()) == ["0", "1", "2", "3"]

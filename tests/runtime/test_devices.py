@@ -1,15 +1,19 @@
+import gc
 import multiprocessing
 import os
 import shutil
 import subprocess
 import sys
+import threading
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from support import kernel
 
 import clmagic
 from clmagic import DeviceError
+from clmagic.runtime.session import Session
 
 LAUNCH = """
 import clmagic, numpy as np
@@ -84,11 +88,54 @@ def test_the_environment_chooses_the_default(environment, expected):
 
 def test_no_driver_gets_the_mend(tmp_path):
     done = python(NO_DRIVER + LAUNCH, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=None)
+    assert "DeviceError: PoCL is installed" in done.stderr and "OCL_ICD_VENDORS is set" in done.stderr
+    absent = "import sys; sys.modules['pocl_binary_distribution'] = None\n"
+    done = python(NO_DRIVER + absent + LAUNCH, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=None)
     assert "DeviceError: No OpenCL driver was found.\nInstall one:" in done.stderr
     doctor = "import sys; from clmagic.__main__ import main; sys.argv[1:] = ['doctor']; sys.exit(main())"
     done = python(NO_DRIVER + doctor, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=None)
     assert done.returncode == 1
-    assert "apt install pocl-opencl-icd" in done.stdout
+    assert "apt install pocl-opencl-icd" in done.stdout and "pip install pocl" not in done.stdout
+
+
+def test_a_cache_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    done = python(LAUNCH, POCL_CACHE_DIR=str(tmp_path / "file" / "cache"), CLMAGIC_DEVICE="cpu")
+    assert "DeviceError: PoCL cannot write to its cache folder" in done.stderr
+
+
+def test_a_cache_folder_that_fills_up_is_named_and_aborts_nothing(tmp_path):
+    code = """
+import resource
+k = clmagic.build("__kernel void k(__global int *x) { x[get_global_id(0)] = 1; }").kernels["k"]
+k.over(1)(x)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, resource.RLIM_INFINITY))
+for attempt in (lambda: k.over(3, guard="never")(np.zeros(3, np.int32)), lambda: clmagic.build("// new")):
+    try:
+        attempt()
+    except clmagic.DeviceError as error:
+        print(error)
+"""
+    done = python(LAUNCH + code, POCL_CACHE_DIR=str(tmp_path), CLMAGIC_DEVICE="cpu")
+    assert (done.returncode, done.stdout.count("cannot write to its cache folder")) == (0, 2)
+
+
+def test_queues_and_resets_leave_nothing_behind(cpus, shell):
+    def count():
+        gc.collect()
+        return sum(isinstance(each, Session) for each in gc.get_objects()), threading.active_count()
+
+    k = kernel("__global volatile int *x", "for (int j = 0; j < 999999; j++) x[i] += 1;")
+    x, context = clmagic.ClArray.zeros(1, np.int32), clmagic.current().context
+    for turn in range(16):
+        if turn == 4:
+            before = count()
+        k.over(1, device=cl.CommandQueue(context), guard="never")(x)
+    assert x[0] == 16 * 999999 and count()[0] <= before[0]
+    for _ in range(5):
+        shell.run("%cl_device --reset")
+        k.over(1, guard="never")(np.zeros(1, np.int32))
+    assert all(map(int.__le__, count(), (before[0] + 1, before[1] + 1)))
 
 
 @pytest.mark.parametrize("mode", ["auto", "never"])

@@ -170,3 +170,15 @@ def test_bad_input(change, message):
 def test_a_default_under_ifndef_can_be_tuned():
     source = f"#ifndef F\n#define F 9\n#endif\n{SCALE}"
     assert clmagic.tune(source, {"F": [2]}, args=(np.ones(8, "f4"),), global_size=8, expect={"x": 2}).best.times
+
+
+def test_a_winner_that_shows_more_time_than_another_row_is_explained():
+    def report(seconds):
+        tried = [
+            Candidate({"T": 1}, "d", "ok", Times((2.0,) * 3), finalist=True),
+            Candidate({"T": 2}, "d", "ok", Times((seconds,) * 3)),
+        ]
+        return repr(clmagic.Tuning("k", {"T": [1, 2]}, ranked(tried), [], None, 1.0, False))
+
+    assert "timed at another moment" in report(1.0)
+    assert "timed at another moment" not in report(3.0)

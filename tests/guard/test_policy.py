@@ -1,0 +1,152 @@
+"""Which launches are checked, which are waited for, and which go to a worker."""
+
+import uuid
+
+import numpy as np
+import pytest
+from support import ADD, kernel
+
+import clmagic
+from clmagic import ClArray, KernelFault
+from clmagic.guard import policy
+from clmagic.guard.launch import LOOP
+
+
+def new_kernel(params, body, before=""):
+    """One that no other test has launched. The driver's cache knows it all the same."""
+    return kernel(params, body, f"{before} // {uuid.uuid4()}")
+
+
+def test_a_launch_is_checked_unless_it_must_touch_what_one_that_passed_did(device):
+    k = new_kernel("__global float *x, int n, int add, float scale", "if (i < n) x[(int)(i * scale)] += add;")
+    x = np.zeros(8, np.float32)
+
+    def checked(size, *args):
+        return k.over(size)(*args).instrumented
+
+    assert [checked(4, x, 4, 1, 1) for _ in range(3)] == [True, False, False]
+    assert not checked(4, x.copy(), 4, 100, 1)
+    assert checked(4, x, 3, 1, 1) and checked(8, x, 4, 1, 1) and checked(4, x[:4], 4, 1, 1)
+    assert k.over(4, timeout=60)(x, 4, 1, 1).instrumented and not k.over(5, guard="never")(x, 4, 1, 1).instrumented
+    assert x[0] == 8
+    with pytest.raises(KernelFault):
+        checked(4, x, 4, 1, 3.0)
+
+
+def test_there_is_no_budget(device):
+    k, x = new_kernel("__global float *x, int n", "x[n] += 1;"), np.zeros(50, np.float32)
+    with pytest.raises(KernelFault, match="No array was changed"):
+        for n in range(100):
+            k.over(1)(x, n)
+    assert n == 50 and (x == 1).all()
+
+
+def test_a_launch_that_faulted_stays_guarded():
+    launch = kernel("__global float *x", "x[i] = 2;").over(9)
+    for _ in range(5):
+        with pytest.raises(KernelFault):
+            launch(np.zeros(8, np.float32))
+
+
+def test_past_the_limit_on_copies_a_launch_is_still_checked(shell):
+    clmagic.settings.guard_limit = 1024
+    shell.set(x=(x := np.zeros(512, np.float32)))
+    with pytest.raises(KernelFault, match="No array was changed"):
+        shell.run("%%cl -g 513\n__kernel void k(__global float *x) { x[get_global_id(0)] = 3; }")
+    assert not x.any()
+    for mode in ("auto", "always"):
+        with pytest.raises(KernelFault, match="`x` holds partial results"):
+            kernel("__global float *x", "x[i] = 3;").over(513, guard=mode)(x)
+
+
+@pytest.mark.parametrize("look", ["read", "time", "launch"])
+def test_a_fault_in_a_loop_is_raised_at_the_next_look_and_stops_what_follows(device, look):
+    program = clmagic.build(f"""// {uuid.uuid4()}
+        __kernel void count(__global int *at, __global int *bins) {{ bins[(*at)++] = 1; }}
+        __kernel void tick(__global int *ticks) {{ *ticks += 1; }}""")
+    count, tick = (each.over(1) for each in program.kernels.values())
+    at, bins, ticks = (ClArray.zeros(n, np.int32) for n in (1, 20, 1))
+    for _ in range(30):
+        count(at, bins)
+        run = tick(ticks)
+    looks = {"read": bins.get, "time": lambda: run.kernel, "launch": lambda: tick(np.zeros(1, np.int32))}
+    with pytest.raises(KernelFault, match=r"(?s)`count` wrote `bins\[20\]`.*earlier launch of `count`") as caught:
+        looks[look]()
+    assert "The 19 after it did not run.\n`at`, `bins` hold partial results." in str(caught.value)
+    assert (at[0], ticks[0], bins.sum()) == (21, 20, 20)
+    tick(ticks)
+    assert ticks[0] == 21
+
+
+def test_a_loop_over_new_indices_waits_only_at_its_start(device):
+    launch, x = new_kernel("__global int *x, int t", "x[t] = t;").over(1), ClArray.zeros(2000, np.int32)
+    runs = [launch(x, t) for t in range(2000)]
+    assert [run.guarded for run in runs] == [True] * LOOP + [False] * (2000 - LOOP)
+    assert np.array_equal(x, np.arange(2000))
+    with pytest.raises(KernelFault, match="No array was changed"):  # after that look, it is a launch by itself
+        launch(x, 2000)
+    assert not launch(x, 1500).instrumented
+
+
+def test_a_long_kernel_stays_checked_so_that_it_can_be_stopped(monkeypatch):
+    monkeypatch.setattr(policy, "LONG", 0.0)
+    launch, x = new_kernel("__global int *x", "x[i] += 1;").over(1), ClArray.zeros(1, np.int32)
+    assert all(launch(x).instrumented for _ in range(4))
+
+
+def test_a_short_cell_shows_the_plain_time_and_has_each_effect_once(shell, device):
+    shell.set(x=(x := np.zeros(8, "i4")), bins=(bins := ClArray.zeros(2, "i4")))
+    source = "__kernel void k(__global int *x, __global int *bins) { atomic_inc(bins + x[get_global_id(0)]++); SAY }"
+    assert "with checks" not in shell.run(f"%%cl -g 8 -D SAY=;\n{source}").text
+    assert clmagic.history[-1].guarded and not clmagic.history[-1].instrumented
+    shown = shell.run(f'%%cl -g 8 -D SAY=printf("!");\n{source}').text
+    assert "with checks" in shown and shown.count("!") == 8
+    assert (x.tolist(), bins.get().tolist()) == ([2] * 8, [8, 8])
+
+
+def test_the_largest_group_runs_with_checks_on_a_kernel_of_many_registers(device):
+    sums = " ".join(f"s[{n}] += x[i + {n} + j] * s[{(n + 1) % 40}];" for n in range(40))
+    k = kernel(
+        "__global const float *x, __global float *y, int n",
+        f"float s[40] = {{1}}; for (int j = 0; j < n; j++) {{ {sums} }} y[i] = s[0] + s[39];",
+    )
+    size = min(device.max_group_size, 1024)
+    x, y = np.zeros(size + 50, "f4"), np.zeros(size, "f4")
+    assert k.over(size, local=size, guard="always")(x, y, 3).instrumented and (y == 1).all()
+
+
+UNREADABLE = """typedef struct { int add; float scale; } S;
+__kernel void k(__global float *x, S s) { __asm__ volatile(""); x[get_global_id(0)] = s.add * s.scale; }"""
+
+
+def test_a_source_that_only_the_driver_can_read_binds_and_runs_in_a_worker(device):
+    launch, x = clmagic.build(UNREADABLE).kernels["k"].over(2), np.zeros(2, "f4")
+    for add in (1, 2):
+        run = launch(x, {"add": add, "scale": 0.5})
+        assert run.guarded and "worker process" in run.notes[0] and "line 2" in run.notes[0]
+    assert x.tolist() == [1, 1]
+
+
+def test_a_source_that_the_driver_reads_otherwise_is_not_checked_in_silence(shell):
+    source = """#ifdef POCL_DEVICE_ADDRESS_BITS
+        #define VALUE 1
+        #else
+        #define VALUE 2
+        #endif
+        __kernel void k(__global int *x) { *x = VALUE; }"""
+    x, y = np.zeros((2, 1), "i4")
+    k = clmagic.build(source).kernels["k"]
+    k.over(1, guard="always")(x)
+    k.over(1, guard="never")(y)
+    assert x[0] == y[0] == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["x[0] = " + "(" * 100_000 + "1" + ")" * 100_000 + ";", "x[0] = " + "-!" * 100_000 + "1;"],
+    ids=["brackets", "operators"],
+)
+def test_very_deep_nesting_costs_only_its_build(body):
+    with pytest.raises(clmagic.BuildError):
+        kernel("__global int *x", body)
+    assert clmagic.build(ADD).kernels["add"].over(1)(*np.zeros((3, 1), "f4")).kernel > 0
