@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,6 +13,8 @@ from dataclasses import dataclass
 from clmagic import text
 from clmagic.compiler.hints import hint_for
 from clmagic.compiler.source import CELL, Source
+from clmagic.compiler.tokens import code_tokens
+from clmagic.runtime import quirks
 
 SHOWN = 20  # diagnostics in a message or a cell; the log has the rest
 
@@ -19,7 +23,13 @@ _PLACE = r"(.{1,1000}?):(\d{1,9}):(\d{1,9})"
 _LEVEL_FIRST = re.compile(rf"{_LEVEL}: {_PLACE}(?: <Spelling=[^>]{{0,1000}}>)?: (.*)")  # PoCL
 _PLACE_FIRST = re.compile(rf"{_PLACE}: {_LEVEL}: (.*)")  # NVIDIA, Intel, and clang in general
 _PLACELESS = re.compile(rf"(?:ptxas +|<[\w -]{{1,30}}>: )?(fatal|{_LEVEL}) *: (.*)")
-_UNDEFINED = re.compile(r"Cannot find symbol (\w+)|Unresolved extern function '(\w+)'")
+_UNDEFINED = re.compile(
+    r"Cannot find symbol (\w+)"  # PoCL
+    r"|Unresolved extern function '(\w+)'"  # NVIDIA
+    r"|Symbols not found: \[ ([\w, ]+) \]"  # Intel
+    r'|Unresolved external reference to "(\w+)"'  # rusticl
+)
+_MANGLED = re.compile(r"_Z(\d{1,4})(\w+)")
 _MAIN_FILE = re.compile(r"<kernel>|<source>|<stdin>|\d+|input\.cl|program_source|.*\.cl")
 _TEMPORARY = re.compile(r"(?<![^\s=])(?:[A-Z]:)?[/\\][^:\n]{0,300}[/\\]tempfile[\w-]{0,40}\.cl|<kernel>")
 _NOISE = re.compile(
@@ -99,23 +109,45 @@ class Places:
         if line < 1:
             return Diagnostic(severity, None, None, None, f"in a -D option: {message}")
         lines = self._lines[index]
-        code = lines[line - 1] if line <= len(lines) else ""
+        if line >= len(lines) and not "".join(lines[line - 1 :]).strip():  # at the end of the text, as for a missing }
+            written = self._source.files[index].text.rstrip().split("\n")
+            line, column = len(written), len(written[-1].encode(errors="replace")) + 1
+        code = lines[line - 1]
         if column and not code.isascii():  # compilers count bytes
             column = len(code[:column].encode(errors="replace")[: column - 1].decode(errors="ignore")) + 1
         return Diagnostic(severity, self._source.files[index].name, line, column or None, message, code=code)
 
     def first_call(self, name: str, message: str) -> Diagnostic:
-        call = re.compile(rf"\b{name}\s*\(")
-        for number, code in enumerate(self._lines[0], 1):
-            if match := call.search(code):
-                file = self._source.files[0].name
-                return Diagnostic("error", file, number, match.start() + 1, message, code=code)
-        return Diagnostic("error", None, None, None, message)
+        if name not in self._calls:
+            return Diagnostic("error", None, None, None, message)
+        index, offset = self._calls[name]
+        file = self._source.files[index]
+        line, column = file.text.count("\n", 0, offset) + 1, offset - file.text.rfind("\n", 0, offset)
+        return Diagnostic("error", file.name, line, column, message, code=self._lines[index][line - 1])
+
+    @functools.cached_property
+    def _calls(self) -> dict[str, tuple[int, int]]:
+        """The file and offset where each name is first called: in a function if it is, and not in its prototype."""
+        inside: dict[str, tuple[int, int]] = {}
+        outside: dict[str, tuple[int, int]] = {}
+        for index, file in enumerate(self._source.files):
+            depth = 0
+            for word, after in itertools.pairwise(code_tokens(file.text)):
+                depth += (word.text == "{") - (word.text == "}")
+                if word.kind == "name" and after.text == "(":
+                    (inside if depth > 0 else outside).setdefault(word.text, (index, word.start))
+        return outside | inside
 
     def tidy(self, line: str) -> str:
         for path, index in self._headers.items():
             line = line.replace(path, self._source.files[index].name)
         return _TEMPORARY.sub(lambda _: self._source.files[0].name, line)
+
+
+def _unmangled(symbol: str) -> str:
+    """The name in a linker's symbol for an overloaded function, such as _Z3maxff."""
+    match = _MANGLED.fullmatch(symbol)
+    return match[2][: int(match[1])].removeprefix(quirks.RENAMED) if match else symbol
 
 
 def parse(log: str, source: Source, *, has_double: bool = True) -> tuple[str, list[Diagnostic]]:
@@ -132,9 +164,11 @@ def parse(log: str, source: Source, *, has_double: bool = True) -> tuple[str, li
             found = places.diagnostic(match[1], match[2], int(match[3]), int(match[4]), places.tidy(match[5]))
         elif match := _PLACE_FIRST.fullmatch(line):
             found = places.diagnostic(match[4], match[1], int(match[2]), int(match[3]), places.tidy(match[5]))
-        elif (match := _UNDEFINED.search(line)) and (undefined := undefined + 1) <= SHOWN:
-            name = match[1] or match[2]
-            found = places.first_call(name, f"function '{name}' is used but never defined")
+        elif match := _UNDEFINED.search(line):
+            for symbol in match[match.lastindex or 0].split(", ")[: max(SHOWN - undefined, 0)]:
+                name, undefined = _unmangled(symbol), undefined + 1
+                groups.append([places.first_call(name, f"function '{name}' is used but never defined")])
+            continue
         elif match := _PLACELESS.fullmatch(line):
             found = Diagnostic(match[2] or "error", None, None, None, places.tidy(match[3]))
         else:

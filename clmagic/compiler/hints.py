@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from clmagic.compiler.scan import blank_comments
+from clmagic.compiler.tokens import Token, code_tokens
 
 _FROM_CUDA = {
     "threadIdx": "get_local_id(0); for blockIdx.x * blockDim.x + threadIdx.x, get_global_id(0)",
@@ -29,6 +29,7 @@ _LOOKALIKES = {
     "×": "an asterisk (*)",
     "…": "three full stops",
 }
+_MISSING = "(function|identifier) '{}'"
 _BY_MESSAGE = {
     r"pointer arguments to kernel|kernel parameter.*(private|address space)": (
         "Say where the array lives: `__global float *x`, or `__global const float *x` for an input."
@@ -49,27 +50,57 @@ _BY_MESSAGE = {
     ),
     r"kernel must have void return": "A kernel returns nothing: write its results to a `__global` array.",
     r"(read-only variable|const-qualified type)": "Remove `const` from a parameter that the kernel writes.",
+    r"expected '}'|function definition is not allowed here": (
+        "A `{` before this is never closed. Check that each block ends with its `}`."
+    ),
+    _MISSING.format("(s?rand|s?random|[dl]rand48)"): (
+        "OpenCL C has no random numbers. Make them with NumPy and pass the array, or use the generator in "
+        "<pyopencl-random123/philox.cl>."
+    ),
+    _MISSING.format(r"(work|sub)_group_\w+"): (
+        "This function needs OpenCL C 2.0 or later (-cl-std=CL3.0), and a device that has it; many do not. "
+        "A `__local` array and barrier(CLK_LOCAL_MEM_FENCE) do the same on every device."
+    ),
+    r"is used but never defined": "Check the spelling, or give the function a body: there is no library to link with.",
 }
+_AFTER_COMMA = re.compile("comma operator|result unused|incompatible|not assignable|invalid operands|expected ']'")
 _C_MATH = re.compile(r"'(sqrt|exp|log|sin|cos|tan|pow|fabs|floor|ceil|fmin|fmax|tanh|rsqrt)f'")
 
 
 def hint_for(message: str, code: str, has_double: bool) -> str:
     """Advice for the compiler's `message` about the line `code`, or nothing."""
-    message, code = message[:1000], blank_comments(code[:1000])
-    for character in re.sub(r'"[^"]*"', "", code):
+    message, words = message[:1000], [word for word in code_tokens(code[:1000]) if word.text[0] != '"']
+    names = [word.text for word in words if word.kind == "name"]
+    for character in "".join(word.text for word in words):
         if character in _LOOKALIKES:
             return (
                 f"This line has a {unicodedata.name(character).lower()} (U+{ord(character):04X}), as text "
                 f"pasted from slides does. Replace it with {_LOOKALIKES[character]}."
             )
-    for where in (message, code):
-        for word in re.findall(r"\w+", where):
-            if word in _FROM_CUDA:
-                return f"`{word}` is CUDA. In OpenCL, write {_FROM_CUDA[word]}."
-    if "cl_khr_fp64" in message or (not has_double and re.search(r"\bdouble", message + " " + code)):
+    mentioned = [*re.findall(r"\w+", message), *names]
+    for name in mentioned:
+        if name in _FROM_CUDA:
+            return f"`{name}` is CUDA. In OpenCL, write {_FROM_CUDA[name]}."
+    if "cl_khr_fp64" in message or (not has_double and any(name.startswith("double") for name in mentioned)):
         if has_double:
             return "Start the source with: #pragma OPENCL EXTENSION cl_khr_fp64 : enable"
         return "This device has no `double`. Use `float` and literals like 0.5f, or choose another device."
     if match := _C_MATH.search(message):
         return f"OpenCL's maths functions take every type: write `{match[1]}`."
+    if _AFTER_COMMA.search(message) and _has_comma_in_brackets(words):
+        return (
+            "C has no `a[i, j]`. Write `a[i * width + j]`, or `a[i][j]` for an array that is declared with two sizes."
+        )
     return next((hint for pattern, hint in _BY_MESSAGE.items() if re.search(pattern, message)), "")
+
+
+def _has_comma_in_brackets(words: list[Token]) -> bool:
+    opened = [""]
+    for word in words:
+        if word.text in ("(", "[", "{"):
+            opened.append(word.text)
+        elif word.text in (")", "]", "}") and len(opened) > 1:
+            opened.pop()
+        elif word.text == "," and opened[-1] == "[":
+            return True
+    return False

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import codecs
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import os
-import re
 import shlex
+import string
 import tempfile
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,15 +19,15 @@ import numpy as np
 import pyopencl
 
 from clmagic import text
-from clmagic.compiler.scan import Scan, blank_comments
+from clmagic.compiler.scan import Scan
+from clmagic.compiler.tokens import directives
 from clmagic.errors import BuildError
 
 SOURCE_LIMIT = 8 << 20
 CELL = "<cell>"
 STAGE_VARIABLE = "CLMAGIC_HEADER_STAGE"
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*("[^"\n]*"|<[^>\n]*>|\w)', re.MULTILINE)
-_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w, .]*\))?", re.ASCII)
+_PLAIN_IN_OPTIONS = frozenset(string.ascii_letters + string.digits + "_.+-")
 PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
 
 
@@ -92,11 +92,9 @@ class Source:
         texts = [self._relinked(file) for file in self.files]
         for index, header in enumerate(texts[1:], 1):
             path = self.staged_path(index)
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                draft = path.with_suffix(f".{uuid.uuid4().hex}")
-                draft.write_text(header + "\n", encoding="utf-8", errors="replace")
-                draft.replace(path)
+            with _staging(stage_folder()):
+                if not path.exists():
+                    _write_whole(path, header + "\n")
         options = [*self.options, *(f"-I{_without_spaces(folder)}" for folder in self.search)]
         return "\n".join([*self.preamble, texts[0], ""]), options
 
@@ -115,16 +113,41 @@ def _own_stage() -> tempfile.TemporaryDirectory[str]:
 
 def stage_folder() -> str:
     """Where headers are copied. Workers share their parent's, so that the driver's cache serves both."""
-    folder = os.environ.get(STAGE_VARIABLE) or _own_stage().name
-    os.makedirs(folder, mode=0o700, exist_ok=True)  # a notebook can outlive the cleaning of temporary files
+    with _staging(tempfile.tempdir or os.environ.get("TMPDIR") or "the temporary folder"):
+        folder = os.environ.get(STAGE_VARIABLE) or _own_stage().name
+    with _staging(folder):
+        os.makedirs(folder, mode=0o700, exist_ok=True)  # a notebook can outlive the cleaning of temporary files
     return folder
 
 
+@contextlib.contextmanager
+def _staging(folder: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BuildError(
+            f"Headers are copied for the driver to {folder}, which cannot be written: {error.strerror or error}.\n"
+            f"Make room there, or set {STAGE_VARIABLE} to another folder and restart Python."
+        ) from None
+
+
+def _write_whole(path: Path, body: str) -> None:
+    """Other processes see the whole file or none of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(f".{uuid.uuid4().hex}")
+    try:
+        draft.write_text(body, encoding="utf-8", errors="replace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def _without_spaces(folder: str) -> str:
-    if not re.search(r"""[\s"']""", folder):
+    if not any(character.isspace() or character in "\"'" for character in folder):
         return folder
     link = Path(stage_folder(), f"folder-{uuid.uuid4().hex}")
-    link.symlink_to(folder, target_is_directory=True)
+    with _staging(str(link.parent)):
+        link.symlink_to(folder, target_is_directory=True)
     return str(link)
 
 
@@ -140,7 +163,7 @@ def load(
     if isinstance(source, os.PathLike):
         name, home, body = os.fspath(source), Path(source).parent, read_text(Path(source))
     elif isinstance(source, str):
-        if re.fullmatch(r"[^\n;{}#]{1,300}\.cl", source) and "//" not in source:
+        if source.endswith(".cl") and len(source) < 300 and not any(mark in source for mark in (*"\n;{}#", "//")):
             raise BuildError(f"{source!r} is taken as source text. For a file, pass Path({source!r}).")
         _check_size(len(source), "The source")
         home, body = Path(), _plain_lines(source, "The source")
@@ -170,12 +193,15 @@ def read_text(path: Path) -> str:
         similar = text.near(path.name, os.listdir(path.parent)) if os.path.isdir(path.parent) else ""
         reason = getattr(error, "strerror", error)
         raise BuildError(f"{str(path)!r} cannot be read: {reason}.{similar}") from None
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return _plain_lines(data.decode("utf-16", errors="replace"), str(path))
-    try:
-        return _plain_lines(data.decode(), str(path))
-    except UnicodeDecodeError:
-        return _plain_lines(data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace"), str(path))
+    if not data.strip(
+        b"\xef\xbb\xbf\xfe\xff"
+    ):  # empty but for a byte-order mark, which the library takes for a failure
+        return ""
+    from bs4 import UnicodeDammit
+
+    # Latin-1 has the five bytes that Windows-1252 lacks, so the library never has to guess.
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"]).unicode_markup
+    return _plain_lines(decoded or "", str(path))
 
 
 def _plain_lines(body: str, what: str) -> str:
@@ -199,10 +225,10 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
     total = len(main.text)
     for position, file in enumerate(files):  # grows as headers are found
         includes = []
-        for match in _INCLUDE.finditer(blank_comments(file.text) if "include" in file.text else ""):
-            computed |= match[1][0] not in '"<'
-            wanted = match[1][1:-1].replace("\\", "/")
-            places = [homes[position], *folders] if match[1][0] == '"' else folders
+        for start, end in _header_names(file.text):
+            computed |= file.text[start] not in '"<'
+            wanted = file.text[start + 1 : end - 1].replace("\\", "/")
+            places = {'"': [homes[position], *folders], "<": folders}.get(file.text[start], [])
             path = next((place / wanted for place in places if os.path.isfile(place / wanted)), None)
             if path is None:  # the compiler complains, if the line counts at all
                 continue
@@ -212,9 +238,20 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
                 homes.append(path.parent)
                 total += len(files[-1].text)
                 _check_size(total, "The source with its headers")
-            includes.append((*match.span(1), indices[path.resolve()]))
+            includes.append((start, end, indices[path.resolve()]))
         files[position] = dataclasses.replace(file, includes=tuple(includes))
     return tuple(files), computed
+
+
+def _header_names(body: str) -> Iterator[tuple[int, int]]:
+    """Where each #include names its header: in quotes, in angle brackets, or by a macro."""
+    for line in directives(body) if "include" in body else ():
+        if line.name == "include" and line.words:
+            first = line.words[0]
+            if first.kind == "name" or (first.kind == "string" and first.text[0] == '"'):
+                yield first.start, first.end
+            elif first.text == "<" and (closing := body.find(">", first.start, line.end)) > 0:
+                yield first.start, closing + 1
 
 
 def _split_options(options: str | Sequence[str]) -> tuple[list[str], list[tuple[str, object]], list[Path]]:
@@ -248,10 +285,17 @@ def _define(macros: Iterable[tuple[str, object]]) -> tuple[list[str], list[str]]
     options, lines = [], []
     for name, value in dict(macros).items():
         body = "1" if value is None else str(int(value) if isinstance(value, bool | np.bool_) else value)
-        if not isinstance(name, str) or not _MACRO.fullmatch(name) or "\n" in body or body.endswith("\\"):
+        if not isinstance(name, str) or not _is_macro_name(name) or "\n" in body or body.endswith("\\"):
             raise BuildError(f"Cannot define {name!r} as {text.brief(body)}: use a C name and one line.")
-        if name.isidentifier() and re.fullmatch(r"[\w.+-]+", body, re.ASCII):
+        if name.isidentifier() and body and _PLAIN_IN_OPTIONS.issuperset(body):
             options.append(f"-D{name}={body}")
         else:
             lines.append(f"#define {name} {body}")
     return options, lines
+
+
+def _is_macro_name(name: str) -> bool:
+    """A C name, perhaps with parameters: `N` or `AT(x, y)`."""
+    head, opening, rest = name.partition("(")
+    has_parameters = rest.endswith(")") and (_PLAIN_IN_OPTIONS - set("+-") | set(", ")).issuperset(rest[:-1])
+    return head.isascii() and head.isidentifier() and (has_parameters or not opening)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +18,8 @@ _KINDS = {
     "t_CPP_WS": "space",
     "t_CPP_LINECONT": "space",
 }
+_ALONE = frozenset(" ()[]{},;")
+_CACHED_LENGTH = 1 << 17
 
 
 class Token(NamedTuple):
@@ -54,6 +57,11 @@ def tokens(text: str) -> Iterator[Token]:
     unclosed = {'"': 0, "'": 0}  # up to where a quote is known to have no partner
     while position < size:
         start, first = position, text[position]
+        if first in _ALONE:  # half of all tokens, and the rules are slow to find that out
+            position += 1
+            if first != " ":
+                yield Token("symbol", first, start)
+            continue
         found = None if first in unclosed and start < unclosed[first] else match(closed, start)
         kind, position = (_KINDS.get(found.lastgroup or "", "symbol"), found.end()) if found else ("symbol", start + 1)
         if kind == "space":
@@ -67,7 +75,7 @@ def tokens(text: str) -> Iterator[Token]:
                 position = closed.index("\n", position + 1)
         elif kind == "symbol" and first in unclosed and found:
             unclosed[first] = closed.index("\n", start)
-        elif first.isspace():
+        elif first in "\f\v\r":
             continue
         yield Token(kind, text[start:position], start)
 
@@ -86,6 +94,16 @@ def code_tokens(text: str) -> list[Token]:
 
 def with_directives(text: str) -> Iterator[Token | Directive]:
     """Tokens other than line ends, with each preprocessor line gathered into one Directive."""
+    return iter(_remembered(text)) if len(text) <= _CACHED_LENGTH else _gathered(text)
+
+
+@functools.lru_cache(maxsize=16)
+def _remembered(text: str) -> tuple[Token | Directive, ...]:
+    """A file is read for its headers, for its macros and for their uses, and a header again after every edit."""
+    return tuple(_gathered(text))
+
+
+def _gathered(text: str) -> Iterator[Token | Directive]:
     stream, line_start = tokens(text), True
     for token in stream:
         if token.kind == "newline":
@@ -105,4 +123,6 @@ def with_directives(text: str) -> Iterator[Token | Directive]:
 
 
 def directives(text: str) -> list[Directive]:
-    return [item for item in with_directives(text) if isinstance(item, Directive)] if "#" in text else []
+    last = text.rfind("#")
+    items = itertools.takewhile(lambda item: item.start <= last, with_directives(text)) if last >= 0 else ()
+    return [item for item in items if isinstance(item, Directive)]

@@ -25,7 +25,7 @@ def assertions(params: Iterable[Param], types: Mapping[str, CType], consulted: C
         held.append(f"sizeof({name}) == {ctype.size}")
         for path, offset, inner in _members(ctype, types):
             held.append(f"__builtin_offsetof({name}, {path}) == {offset}")
-            held[-1] += f" && sizeof((({name} *)0)->{path}) == {inner.size}"
+            held.append(f"sizeof((({name} *)0)->{path}) == {inner.size}")
             pending.append(inner.leaf.name)
     if consulted.own:  # a macro that is defined after a struct must not replace the name of its field here
         words = {token.text for token in code_tokens(" ".join(held))}

@@ -90,9 +90,8 @@ def _survey(definition: Node) -> Function:
             function.comma_indices.append(node.children[1])
         elif kind == "member" and node.type.kind == "array":
             function.in_memory.update(_variable_of(node))
-        elif kind == "assign" or (kind == "unary" and node.operator in ("&", "++", "--", "post++", "post--")):
-            if node.operator == "&" or node.children[0].bare.kind != "name":
-                function.in_memory.update(_variable_of(node.children[0]))
+        elif (kind, node.operator) == ("unary", "&") or (assigns(node) and node.children[0].bare.kind != "name"):
+            function.in_memory.update(_variable_of(node.children[0]))
     return function
 
 
@@ -105,6 +104,10 @@ def _has_array(ctype: Type) -> bool:
             seen.add(id(each.fields))
             pending += [member.type for member in each.fields]
     return False
+
+
+def assigns(node: Node) -> bool:
+    return node.kind == "assign" or node.operator.endswith(("++", "--"))
 
 
 def is_part(node: Node) -> bool:

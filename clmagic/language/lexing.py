@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -32,12 +33,12 @@ def kernel_names(text: str) -> list[str]:
     """The names that follow `__kernel` and `void`, in order."""
     words = _without_attributes(code_tokens(text))
     found, is_kernel = [], False
-    for word, after in zip(words, [*words[1:], None], strict=False):
+    for word, after in itertools.pairwise(words):
         if word.text in ("kernel", "__kernel"):
             is_kernel = True
         elif word.kind != "name":
             is_kernel = False
-        elif is_kernel and after and after.text == "(":
+        elif is_kernel and after.text == "(":
             found.append(word.text)
     return list(dict.fromkeys(found))
 
@@ -84,13 +85,13 @@ def _tested(line: Directive) -> Iterator[str]:
     words = [word.text for word in line.words if word.text != "("]
     if line.name in ("ifdef", "ifndef"):
         yield from words[:1]
-    yield from (name for before, name in zip(words, words[1:], strict=False) if before == "defined")
+    yield from (name for before, name in itertools.pairwise(words) if before == "defined")
 
 
 def _variables(words: Sequence[Token]) -> Iterator[str]:
     """The names that stand between a built-in type and what may follow a declarator."""
     after_type = False
-    for word, after in zip(words, words[1:], strict=False):
+    for word, after in itertools.pairwise(words):
         if word.text in _TYPE_WORDS or (word.kind == "name" and builtin(word.text)):
             after_type = True
         elif word.text not in _BETWEEN_TYPE_AND_NAME:

@@ -123,8 +123,8 @@ def room_to_recurse(frames_per_level: int = 5) -> Iterator[None]:
 
 
 def _arguments(source: Source, target: Target) -> list[str]:
-    language = target.language_for(source.options)
-    supported = ",".join(f"+{name}" for name in (*target.extensions, *(target.features if language >= 300 else ())))
+    language, features = min(target.language_for(source.options), 300), target.features_for(source.options)
+    supported = ",".join(f"+{name}" for name in (*target.extensions, *features))
     return [
         *("-x", "cl", f"-cl-std=CL{language // 100}.{language // 10 % 10}"),
         *("-target", "spir64" if target.address_bits == 64 else "spir"),

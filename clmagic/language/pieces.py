@@ -77,7 +77,8 @@ def _special(stream: Iterator[Token | Directive], macros: Macros) -> Iterator[Pi
             elif first in _EXPANDED_PRAGMAS:
                 yield from _special(iter(item.words[1:]), macros)
         elif item.kind == "comment":
-            yield Piece("blank", item.start, item.end)
+            if item.text.startswith("//") or item.text.endswith("*/", 2):  # else it is left for clang to report
+                yield Piece("blank", item.start, item.end)
         elif item.text in macros.names:
             use = Piece("use", item.start, item.end, [item])
             while item.text in macros.may_take_arguments and _take_arguments(use, ahead, stream):

@@ -15,7 +15,7 @@ _LIMITS = {
     "INT_MAX": "2147483647", "INT_MIN": "(-2147483647 - 1)", "UINT_MAX": "0xffffffff",
     "LONG_MAX": "0x7fffffffffffffffL", "LONG_MIN": "(-0x7fffffffffffffffL - 1)", "ULONG_MAX": "0xffffffffffffffffUL",
     "CL_VERSION_1_0": "100", "CL_VERSION_1_1": "110", "CL_VERSION_1_2": "120", "CL_VERSION_2_0": "200",
-    "CL_VERSION_3_0": "300",
+    "CL_VERSION_3_0": "300", "__STDC__": "1", "__STDC_VERSION__": "199901L", "__STDC_HOSTED__": "1",
 }  # fmt: skip
 _FLOAT_LIMITS = ("DIG", "MANT_DIG", "MAX_10_EXP", "MAX_EXP", "MIN_10_EXP", "MIN_EXP", "RADIX")
 _FLOATS = {  # the extension, the suffixes of literals and of M_PI, and the values of _FLOAT_LIMITS
@@ -47,6 +47,8 @@ _CHANNEL_TYPES = (
 # What clang defines in spite of -undef, and a driver may not.
 CLANG_MACROS = ("__OPENCL_C_VERSION__", "__ENDIAN_LITTLE__", "__IMAGE_SUPPORT__", "__STDC_UTF_16__", "__STDC_UTF_32__")
 
+_WIDE_ATOMICS = ("add", "sub", "inc", "dec", "cmpxchg", "min", "max", "and", "or", "xor")
+
 _TYPES = """\
 typedef unsigned char uchar; typedef unsigned short ushort; typedef unsigned int uint; typedef unsigned long ulong;
 typedef __typeof__(sizeof(int)) size_t; typedef size_t uintptr_t;
@@ -76,7 +78,7 @@ def known_macros(target: Target, options: Sequence[str]) -> dict[str, str]:
         "__IMAGE_SUPPORT__": target.images,
         "__FAST_RELAXED_MATH__": "-cl-fast-relaxed-math" in options,
         **dict.fromkeys(target.extensions, True),
-        **dict.fromkeys(target.features, language >= 300),
+        **dict.fromkeys(target.features_for(options), True),
     }
     return macros | {name: "1" for name, on in switches.items() if on and name.isidentifier()} | dict(target.macros)
 
@@ -104,11 +106,18 @@ def constants(target: Target) -> dict[str, str]:
 def header(text: str, target: Target, options: Sequence[str]) -> str:
     """The declarations that `text` needs. What it cannot be naming is left out, which halves the time to parse."""
     macros = known_macros(target, options)
+    # Clang declares some built-ins only if its own header has defined these.
+    if "__opencl_c_generic_address_space" not in target.features_for(options):
+        macros["__opencl_c_named_address_space_builtins"] = "1"
+    if macros.keys() & {"cl_khr_subgroups", "cl_intel_subgroups", "__opencl_c_subgroups"}:
+        macros["__opencl_subgroup_builtins"] = "1"
+    if target.wide_atomics:
+        macros |= {f"atomic_{name}": f"atom_{name}" for name in _WIDE_ATOMICS if f"atomic_{name}" in text}
     macros |= {name: value for name, value in constants(target).items() if name in text}
     lines = [f"#undef {name}\n#define {name} {value}" for name, value in macros.items()]
     needs = {"double": "cl_khr_fp64", "half": "cl_khr_fp16"}
     scalars = [name for name in SCALARS if name != "bool" and (name not in needs or needs[name] in target.extensions)]
-    lines += [_TYPES, _ATOMICS if target.language_for(options) >= 200 or "cl_khr_subgroups" in macros else ""]
+    lines += [_TYPES, _ATOMICS if target.language_for(options) >= 200 else ""]
     if "half" in scalars:
         lines.append("#pragma OPENCL EXTENSION cl_khr_fp16 : enable")
     sizes = {name: ctype.size for name in scalars if (ctype := builtin(name))}

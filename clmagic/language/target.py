@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import platform
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +12,21 @@ import pyopencl as cl
 
 from clmagic.runtime.devices import Device
 
-_STANDARDS = {"CL1.0": 100, "CL1.1": 110, "CL1.2": 120, "CL2.0": 200, "CL3.0": 300}
+_STANDARDS = {"CL1.0": 100, "CL1.1": 110, "CL1.2": 120, "CL2.0": 200, "CL3.0": 300, "CL3.1": 310}
+_FEATURES_OF_2_0 = tuple(
+    f"__opencl_c_{name}"
+    for name in (
+        "atomic_order_acq_rel", "atomic_order_seq_cst", "atomic_scope_all_devices", "atomic_scope_device",
+        "generic_address_space", "images", "program_scope_global_variables", "read_write_images",
+        "work_group_collective_functions",
+    )
+)  # fmt: skip
+_POCL = "Portable Computing Language"
+_BY_SYSTEM = {"Linux": ("__linux__", "__unix__"), "Darwin": ("__APPLE__",), "Windows": ("_WIN32", "_WIN64")}
+_BY_PROCESSOR = {
+    **dict.fromkeys(("x86_64", "amd64"), ("__x86_64__", "__x86_64", "__amd64__", "__SSE__", "__SSE2__")),
+    **dict.fromkeys(("aarch64", "arm64"), ("__aarch64__",)),
+}
 
 
 class Target(NamedTuple):
@@ -19,6 +34,7 @@ class Target(NamedTuple):
 
     Versions are written as OpenCL's macros write them: 120 for 1.2. `language` is the version of OpenCL C that a
     build gets without -cl-std, and `version` is the device's own. `macros` are those that only this vendor defines.
+    With `wide_atomics`, atomic_add and its kin also take 64-bit integers.
     """
 
     extensions: tuple[str, ...] = (
@@ -36,6 +52,7 @@ class Target(NamedTuple):
     address_bits: int = 64
     little_endian: bool = True
     macros: tuple[tuple[str, str], ...] = ()
+    wide_atomics: bool = False
 
     @staticmethod
     def of(device: Device) -> Target:
@@ -46,11 +63,16 @@ class Target(NamedTuple):
         asked = [option.removeprefix("-cl-std=").upper() for option in options if option.startswith("-cl-std=")]
         return _STANDARDS.get(asked[-1], self.language) if asked else self.language
 
+    def features_for(self, options: Sequence[str]) -> tuple[str, ...]:
+        """The optional features of OpenCL C that such a build has. Version 2.0 has them all, and 1.2 has none."""
+        language = self.language_for(options)
+        return self.features if language >= 300 else _FEATURES_OF_2_0 if language == 200 else ()
+
 
 @functools.cache
 def _target_of(device: Device) -> Target:
     handle = device.cl
-    version = _version(handle.version)
+    version, is_pocl = _version(handle.version), device.platform == _POCL
     try:
         features = tuple(sorted(feature.name for feature in handle.opencl_c_features)) if version >= 300 else ()
     except (cl.Error, AttributeError):
@@ -59,12 +81,35 @@ def _target_of(device: Device) -> Target:
         extensions=tuple(sorted(set(handle.extensions.split()))),
         features=features,
         images=device.has_images,
-        language=min(_version(handle.opencl_c_version), 120),
+        language=version if is_pocl and version >= 300 else min(_version(handle.opencl_c_version), 120),
         version=version,
         address_bits=handle.address_bits,
         little_endian=bool(handle.endian_little),
-        macros=(("__clang__", "1"),),
+        macros=tuple(_vendor_macros(device, features).items()),
+        wide_atomics=is_pocl,
     )
+
+
+def _vendor_macros(device: Device, features: Sequence[str]) -> dict[str, str]:
+    """The macros that published kernels test to tell drivers apart. A wrong one fails the build's assertions."""
+    bits = device.cl.address_bits
+    names = ["__clang__", "__llvm__", *["__LP64__", "_LP64"] * (bits == 64)]
+    names += ["__LITTLE_ENDIAN__"] * bool(device.cl.endian_little)
+    values = {}
+    if device.platform == _POCL:
+        values["POCL_DEVICE_ADDRESS_BITS"] = str(bits)
+        names += ["cl_khr_int64", *features]
+        if device.kind == "cpu":  # it compiles for the host
+            names += [*_BY_SYSTEM.get(platform.system(), ()), *_BY_PROCESSOR.get(platform.machine().lower(), ())]
+    elif device.platform == "NVIDIA CUDA":
+        values["__NV_CL_C_VERSION"] = "120"
+    elif device.platform.startswith("Intel"):
+        names += ["__SPIR__", f"__SPIR{bits}__", "__opencl_c_int64"]
+    elif device.platform.startswith("AMD") and device.kind == "gpu":
+        names += ["__AMD__", "__AMDGCN__", "__AMDGPU__", "FP_FAST_FMA"]
+    elif device.platform == "Apple":
+        names += ["__APPLE__"]
+    return dict.fromkeys(names, "1") | values
 
 
 def _version(description: str) -> int:

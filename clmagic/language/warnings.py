@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.tokens import tokens
+from clmagic.language.calls import assigns
 from clmagic.language.flow.machine import Machine, Store
 from clmagic.language.flow.values import GROUP, ITEM, MAYBE_ITEM
 from clmagic.language.parsing import Parsed
@@ -81,9 +82,7 @@ def unset_variables(parsed: Parsed) -> Iterator[Diagnostic]:
 def comma_indices(parsed: Parsed, indices: Iterable[Node]) -> Iterator[Diagnostic]:
     for index in indices:
         first, last = index.children
-        if index.parent and not any(
-            node.kind == "assign" or node.operator[-2:] in ("++", "--") for node in first.walk()
-        ):
+        if index.parent and not any(map(assigns, first.walk())):
             array = index.parent.children[0]
             name, row, column = (" ".join(parsed.text_of(node).split())[:60] for node in (array, first, last))
             if index.parent.type.kind == "array":

@@ -11,10 +11,12 @@ from clmagic.language.flow.values import (
     BOUNDED,
     DATA,
     GROUP,
+    GROUP_SIZE,
     ITEM,
     MAYBE_ITEM,
     PER_ITEM,
     POSITION,
+    ROUNDED,
     Value,
     blurred,
     doubted,
@@ -23,8 +25,8 @@ from clmagic.language.tree import VOID, Node
 
 _BY_DIMENSION = {
     "get_global_id": ITEM | GROUP | POSITION, "get_local_id": ITEM, "get_group_id": GROUP | POSITION,
-    "get_global_size": 0, "get_local_size": 0, "get_num_groups": 0, "get_global_offset": 0,
-    "get_enqueued_local_size": 0,
+    "get_global_size": ROUNDED, "get_local_size": GROUP_SIZE, "get_num_groups": 0, "get_global_offset": 0,
+    "get_enqueued_local_size": GROUP_SIZE,
 }  # fmt: skip
 _OVER_ALL_DIMENSIONS = {
     "get_global_linear_id": ITEM | GROUP | POSITION, "get_local_linear_id": ITEM, "get_sub_group_local_id": ITEM,

@@ -42,7 +42,7 @@ class Store:
 class Machine:
     """`control` has the sources of the conditions around the current statement, as `values.control` gives them.
 
-    `cause` is the innermost of those conditions that splits a group, and `exit_causes` has the latest under which
+    `cause` is the innermost of those conditions that splits a group, and `exit_causes` has the first under which
     some work-items left by each kind of exit. `effects` counts what it would matter to skip.
     """
 

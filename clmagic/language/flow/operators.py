@@ -8,10 +8,13 @@ from clmagic.language.flow.values import (
     BELOW,
     COMPARED,
     DATA,
+    GROUP,
+    GROUP_SIZE,
     ITEM,
     MAYBE_ITEM,
     PER_ITEM,
     POSITION,
+    ROUNDED,
     Value,
     blurred,
     doubted,
@@ -29,6 +32,8 @@ def unary(machine: Machine, operator: str, operand: Value, result: Type) -> Valu
 
 
 def binary(machine: Machine, operator: str, left: Value, right: Value, left_type: Type, right_type: Type) -> Value:
+    if left.targets and right.targets and (left.targets | right.targets).bit_count() > 1:
+        left = left.depending_on(DATA)  # how two arrays lie in memory differs from launch to launch
     if operator in _ORDERINGS:
         return Value(_ordering(left, right) if operator[0] == "<" else _ordering(right, left))
     if operator in ("+", "-") and (left_type.kind == "pointer") != (right_type.kind == "pointer"):
@@ -42,6 +47,8 @@ def binary(machine: Machine, operator: str, left: Value, right: Value, left_type
         return Value(sources)
     if operator in ("/", "%") and right_type.is_integer and (right.sources or right.symbol != 0 or right.offset <= 0):
         machine.steer(right)
+    if operator in ("&", "*") and sources & GROUP_SIZE:
+        sources |= ROUNDED
     drops_low_bits = operator in ("/", ">>") or (operator == "&" and not (right.symbol == 0 and right.offset & 1))
     if (drops_low_bits and not right.sources & ITEM) or (operator == "-" and left.sources & right.sources & ITEM):
         sources = doubted(sources)
@@ -50,13 +57,15 @@ def binary(machine: Machine, operator: str, left: Value, right: Value, left_type
 
 def _ordering(low: Value, high: Value) -> int:
     """The sources of `low < high`."""
-    sources = blurred(low.sources | high.sources)
+    sources = blurred(low.sources | high.sources) & ~ROUNDED
     for position, bound, side in ((low, high, BELOW), (high, low, ABOVE)):
+        if not bound.sources & PER_ITEM:
+            sources |= bound.sources & ROUNDED
         if position.sources & POSITION and position.sources & (ITEM | MAYBE_ITEM):
             sources |= COMPARED
             admits_many = not bound.sources & PER_ITEM and (bound.symbol != 0 or bound.offset > 1)
             if position.sources & PER_ITEM == ITEM and admits_many:
-                sources = sources & ~ITEM | side
+                sources = sources & ~(ITEM | GROUP) | side | bound.sources & GROUP
     return sources & ~POSITION
 
 

@@ -13,6 +13,7 @@ from clmagic.language.flow.values import (
     DIVERGENT,
     FIRST_PARAMETER,
     NOTHING,
+    ROUNDED,
     State,
     Value,
     blurred,
@@ -82,7 +83,10 @@ class _Statements:
         arguments = [argument.vague for argument in arguments]
         key = (function, self._machine.running, *arguments)
         if key not in self._results:
+            state = self._machine.state
+            stored, state.stored = state.stored, {}
             self._results[key] = self._enter(function, arguments).vague
+            state.stored = stored
         return self._results[key]
 
     def _enter(self, function: Node, arguments: Sequence[Value]) -> Value:
@@ -193,9 +197,9 @@ class _Statements:
         machine = self._machine
         for kind in kinds if machine.state.live and remaining else ():
             kind, sources = ("return", doubted(remaining)) if kind == "goto" else (kind, remaining)
-            machine.state.variables[kind] = machine.state.variables[kind].depending_on(sources)
-            if sources & DIVERGENT:
+            if sources & DIVERGENT and not machine.state.variables[kind].sources & DIVERGENT:
                 machine.exit_causes[kind] = test
+            machine.state.variables[kind] = machine.state.variables[kind].depending_on(sources)
 
     def _if(self, node: Node) -> None:
         machine, (test, *arms) = self._machine, node.children
@@ -264,7 +268,8 @@ class _Statements:
     def _leave_unless(self, test: Node) -> tuple[State, int]:
         """A loop's test. Gives the state of those who leave, and who stays."""
         machine = self._machine
-        staying = control(self._test(test), True)
+        condition = self._test(test)
+        staying = control(doubted(condition) if condition & ROUNDED or _strides_evenly(test) else condition, True)
         after = State() if test.kind == "empty" or test.value else machine.state.copy()
         self._thin(["break"], test, staying)
         if test.value == 0:
@@ -292,3 +297,14 @@ class _Statements:
             self._merge(self._machine.state, entry)
             defaults += [node] * (node.kind == "default")
         self._run(node.children[-1])
+
+
+def _strides_evenly(test: Node) -> bool:
+    """A loop like `for (i = lid; i < 256; i += 64)`, which may well run as often for every work-item."""
+    if not test.parent or test.parent.kind != "for" or test.operator != "<":
+        return False
+    bound, step = test.children[1].value, test.parent.children[2]
+    if bound is None or step.operator != "+=":
+        return False
+    stride = step.children[1].value
+    return stride is None or (stride > 1 and bound % stride == 0)

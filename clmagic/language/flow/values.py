@@ -18,7 +18,9 @@ COMPARED = 32  # it says whether such a position is less or greater than somethi
 BELOW = 64  # it is true for all work-items up to some bound, as `i < n` is
 ABOVE = 128  # it is false for those
 BOUNDED = 256  # it was set by all work-items up to some bound, and only by those
-FIRST_PARAMETER = 512
+GROUP_SIZE = 512  # it is computed from the size of a group
+ROUNDED = 1024  # it may be a multiple of that size
+FIRST_PARAMETER = 2048
 
 PER_ITEM = ITEM | MAYBE_ITEM | BELOW | ABOVE
 DIVERGENT = ITEM | BOUNDED  # of a condition under which code runs: some of a group skip that code
