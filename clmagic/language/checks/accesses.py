@@ -5,18 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from clmagic.language.checks.syntax import STEPS, pointee
-from clmagic.language.tree import Node
+from clmagic.language.tree import Node, Type
 
 
 @dataclass(frozen=True)
 class Step:
-    """One field, swizzle or subscript, applied to `operand`.
+    """One field, swizzle or subscript, applied to `operand`, which gives a value of type `result`.
 
     A subscript has an `index`, which must stay below `limit`, unless that is None. The others have a `name`.
     `in_vector` steps pick lanes, which have no address.
     """
 
     operand: Node
+    result: Type
     name: str = ""
     index: Node | None = None
     limit: int | None = None
@@ -40,6 +41,10 @@ class Access:
     @property
     def space(self) -> str:
         return pointee(self.root.type).space if self.through_pointer else self.root.type.space
+
+    @property
+    def kind(self) -> str:
+        return "write" if self.writes else "read"
 
     @property
     def writes(self) -> bool:
@@ -81,11 +86,11 @@ def find_access(node: Node) -> Access:
             if operand.type.kind == "pointer":
                 index, through_pointer = subscript, True
             else:
-                steps.append(Step(operand, "", subscript, _limit(operand), operand.type.kind == "vector"))
+                steps.append(Step(operand, inner.type, "", subscript, _limit(operand), operand.type.kind == "vector"))
         else:
             through_pointer = inner.operator != "."
             if inner.kind != "unary":
-                steps.append(Step(operand, inner.name, in_vector=inner.kind == "swizzle"))
+                steps.append(Step(operand, inner.type, inner.name, in_vector=inner.kind == "swizzle"))
         inner = operand.bare
     return Access(node, inner, through_pointer, index, tuple(reversed(steps)))
 

@@ -91,7 +91,9 @@ class Calls:
         """The kernel itself is called, with limits that allow everything."""
         self._frame.gap(f"a call of the kernel `{kernel.name}`, which has __local or __constant variables,", call)
         state = self._frame.state()
-        limits = ", ".join([f"{state}->serial", "0", *["1ul << 63, ULONG_MAX"] * len(pointer_parameters(kernel))])
+        limits = ", ".join(
+            [f"{state}->serial", "0", *["1ul << 63, ULONG_MAX, 1u << 31, UINT_MAX"] * len(pointer_parameters(kernel))]
+        )
         arguments = [*map(self._value, call.children), f"{state}->report", f"({limits_type(kernel)}){{{limits}}}"]
         return Bounded(f"{kernel.name}({', '.join(arguments)})", "")
 

@@ -30,6 +30,8 @@ class Catalogue:
         index: Node | None = None,
         array: Array | None = None,
         axis: int | None = None,
+        stride: int = 1,
+        is_narrow: bool = False,
         end: int | None = None,
     ) -> str:
         """C for the tag of a check at `node`. It is underlined up to the offset `end`, by default its own."""
@@ -38,7 +40,8 @@ class Catalogue:
         stop = last.column if on_one_line else len(first.code.rstrip()) + 1
         is_int32 = index is not None and index.type.name == "int"
         length = max(stop - first.column, 1)
-        site = Site(kind, first.file, first.line, first.column, length, first.code, space, is_int32, array, axis)
+        where = (first.file, first.line, first.column, length, first.code)
+        site = Site(kind, *where, space, is_int32, array, axis, stride, is_narrow)
         return f"CLMAGIC_SITE({self.sites.setdefault(site, len(self.sites) + 1)})"
 
     def array(self, node: Node) -> int:

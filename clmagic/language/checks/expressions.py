@@ -7,27 +7,15 @@ compiler fuses a product and a sum only within one expression.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
-from clmagic.language.checks.accesses import Access, Step, find_access, is_selection
+from clmagic.language.checks.accesses import is_selection
 from clmagic.language.checks.calls import Calls
-from clmagic.language.checks.counters import interval
-from clmagic.language.checks.frame import Frame, Held, address_of, can_name
+from clmagic.language.checks.frame import Frame, Held
+from clmagic.language.checks.guards import Guards
 from clmagic.language.checks.pointers import Bounded, Pointers
-from clmagic.language.checks.report import Array
 from clmagic.language.checks.survey import callee
 from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, sequence, splice, variable_named
-from clmagic.language.tree import Node, Type
-
-_LONG = Type("scalar", "long", 8, 8)
-
-
-class Guarded(NamedTuple):
-    """After `setup`, `place` is the accessed object, which may be touched if `condition` holds."""
-
-    setup: list[str]
-    condition: str
-    place: str
+from clmagic.language.tree import Node
 
 
 class Expressions:
@@ -37,7 +25,7 @@ class Expressions:
         self._frame, self._statement, self._text = frame, statement, frame.parsed.text
         self.pointers = Pointers(frame, self.value, self._call)
         self._calls = Calls(frame, self.value, self.pointers, rewritten)
-        self.proven: set[Node] = set()  # accesses that a test before their loop has covered
+        self.guards = Guards(frame, self.value, self.pointers)
 
     def value(self, node: Node) -> str:
         kind, operator, children = node.kind, node.operator, node.children
@@ -62,11 +50,6 @@ class Expressions:
             return self._with(node, f"({self.value(children[0])})")
         return self._with(node, *[self.value(child) for child in children])
 
-    def needs_check(self, access: Access) -> bool:
-        if access.node in self.proven:
-            return False
-        return access.through_pointer or any([self._may_overrun(step) for step in access.steps])
-
     def _call(self, node: Node) -> Bounded:
         return self._calls.user(node)
 
@@ -83,61 +66,13 @@ class Expressions:
         pairs = zip(node.children, is_whole, strict=True)
         return self._with(node, *[self._unchecked(child) if whole else self.value(child) for child, whole in pairs])
 
-    def _may_overrun(self, step: Step) -> bool:
-        if step.index is None or step.limit is None:
-            return False
-        known = interval(step.index, self._frame.survey.counters)
-        return not known or known[0] < 0 or known[1] >= step.limit
-
-    def _guard(self, node: Node) -> Guarded | None:
-        """How to check an access, or None if it needs no check or can have none."""
-        access, frame = find_access(node), self._frame
-        if not self.needs_check(access):
-            return None
-        if not can_name(node.type) or node.type.kind in ("image", "sampler"):
-            frame.gap("an access to a value whose type has no name", node)
-            return None
-        setup: list[str] = []
-        conditions: list[str] = []
-        kind = "write" if access.writes else "read"
-
-        def index(expression: Node) -> str:
-            held = self._held(expression, _LONG)
-            setup.extend(held.setup)
-            return held.text
-
-        if access.through_pointer:
-            pointer = self.pointers.pointer(access.root)
-            held = Held([], pointer.text) if access.root.kind == "name" else frame.hold(pointer.text, access.root.type)
-            setup += held.setup
-            place = f"{held.text}[{index(access.index) if access.index else 0}]"
-        else:
-            place = f"({self.value(access.root)})"
-        addressable = place
-        for step in access.steps:
-            subscript = index(step.index) if step.index else ""
-            place += f"[{subscript}]" if step.index else f".{step.name}"
-            addressable = addressable if step.in_vector else place
-            if self._may_overrun(step):
-                array = Array(frame.catalogue.name_of(step.operand), access.space, 1, step.limit or 0)
-                site = frame.catalogue.site(node, kind, space=access.space, index=step.index, array=array)
-                conditions.append(f"clmagic_below({frame.state('bounds')}, {subscript}, {step.limit}, {site})")
-        if access.through_pointer:
-            site = frame.catalogue.site(node, kind, space=access.space, index=access.index)
-            where = f"{pointer.bounds}, {address_of(f'&{addressable}', access.space)}, sizeof {addressable}"
-            conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {access.writes:d}, {site})")
-        return Guarded(setup, f"({' & '.join(conditions)})", place)
-
-    def _held(self, node: Node, ctype: Type) -> Held:
-        if node.value is not None or (node.bare.kind == "name" and node.type.space == "private"):
-            return Held([], self.value(node))
-        return self._frame.hold(self.value(node), ctype)
-
     def _read(self, node: Node, form: str = "{}") -> str:
         """A read, or with a `form` such as `++{}` a step."""
-        guarded = self._guard(node)
+        guarded = self.guards.guard(node)
         if guarded is None:
             return form.format(f"({self._unchecked(node)})" if form != "{}" else self._unchecked(node))
+        if form == "{}":
+            return sequence(*guarded.setup, self.guards.load(guarded, node.type))
         return sequence(*guarded.setup, self._frame.either(guarded.condition, form.format(guarded.place), node.type))
 
     def _assignment(self, node: Node) -> str:
@@ -145,22 +80,23 @@ class Expressions:
         variable = variable_named(target)
         if variable and operator == "=" and frame.follows(variable):
             return self.pointers.pointer(node).text
-        guarded = self._guard(target.bare) if is_selection(target.bare) else None
+        guarded = self.guards.guard(target.bare) if is_selection(target.bare) else None
         if guarded is None:
             return self._with(node, self._unchecked(target), self._divisor(node, self.value(source)))
         result = frame.variable(target.type)
         if operator == "=":
-            store = f"{guarded.condition} ? (void)({guarded.place} = {result}) : (void)0"
+            store = self.guards.store(guarded, result)
             return sequence(f"{result} = {self.value(source)}", *guarded.setup, store, result)
         early, operand = self._early(source)
         fine = frame.declare("bool {};")
+        checked = guarded._replace(condition=fine)
         return sequence(
             *early,
             *guarded.setup,
             f"{fine} = {guarded.condition}",
-            f"{result} = {frame.either(fine, guarded.place, target.type)}",
+            f"{result} = {self.guards.load(checked, target.type)}",
             f"{result} {operator} {self._divisor(node, operand)}",
-            f"{fine} ? (void)({guarded.place} = {result}) : (void)0",
+            self.guards.store(checked, result),
             result,
         )
 

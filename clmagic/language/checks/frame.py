@@ -35,11 +35,17 @@ def unqualified(ctype: Type, space: str = "private") -> Type:
     return dataclasses.replace(ctype, space=space, const=False, volatile=False)
 
 
+def pointer_to(element: Type) -> str:
+    """C for the type of a pointer. NVIDIA's compiler takes one with no address space to be generic, even in 1.2."""
+    is_private = element.space == "private" and innermost(element).kind != "pointer"
+    return "__private " * is_private + Type("pointer", element=element).declare()
+
+
 class Frame:
     """One function as it is rewritten. `declarations` go at its top, where only built-in types are sure to exist."""
 
-    def __init__(self, parsed: Parsed, catalogue: Catalogue, survey: Survey) -> None:
-        self.parsed, self.catalogue, self.survey = parsed, catalogue, survey
+    def __init__(self, parsed: Parsed, catalogue: Catalogue, survey: Survey, *, as_kernel: bool = False) -> None:
+        self.parsed, self.catalogue, self.survey, self.as_kernel = parsed, catalogue, survey, as_kernel
         self.addressed = survey.addressed
         self.declarations: list[str] = []
         self.gaps: list[str] = []
@@ -100,14 +106,14 @@ class Frame:
         inner = innermost(element)
         is_loosely_aligned = inner.kind in ("scalar", "vector") and inner.align < inner.size
         if can_name(element) and not is_loosely_aligned:
-            return Held(setup, f"(({Type('pointer', element=element).declare()}){variable})")
+            return Held(setup, f"(({pointer_to(element)}){variable})")
         return Held(setup, f"((__typeof__(&*({text}))){variable})")
 
     def hold_untyped(self, pointer: str, space: str) -> Held:
         """Evaluates a pointer once, as a pointer to void, which C converts back without a cast."""
-        untyped = Type("pointer", element=Type("void", "void", space=space))
-        variable = self.declare(untyped.declare("{}") + ";")
-        return Held([f"{variable} = ({untyped.declare()})({pointer})"], variable)
+        untyped = pointer_to(Type("void", "void", space=space))
+        variable = self.declare(untyped + "{};")
+        return Held([f"{variable} = ({untyped})({pointer})"], variable)
 
     def zero(self, ctype: Type) -> str:
         """C for what a stray read gives."""

@@ -14,7 +14,7 @@ from clmagic.language.tree import Node
 
 def limits_definition(kernel: Node) -> str:
     """The type of a kernel's last parameter, as `CheckedSource.limits` packs it."""
-    spans = [f"ulong start{number}, size{number}; " for number in range(len(pointer_parameters(kernel)))]
+    spans = [f"ulong start{n}, size{n}; uint first{n}, count{n}; " for n in range(len(pointer_parameters(kernel)))]
     return f"typedef struct {{ uint serial, unused; {''.join(spans)}}} {limits_type(kernel)};"
 
 
@@ -42,7 +42,7 @@ def helper_header(text: str, function: Node) -> str:
 
 
 def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
-    function, statements = frame.survey.function, Statements(frame, rewritten, as_kernel=False)
+    function, statements = frame.survey.function, Statements(frame, rewritten)
     assert function.body
     body = statements.statement(function.body)
     first = last = ""
@@ -59,7 +59,7 @@ class KernelBody:
 
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._kernel = frame, frame.survey.function
-        self._statements = Statements(frame, rewritten, as_kernel=True)
+        self._statements = Statements(frame, rewritten)
         assert self._kernel.body
         self._body = self._statements.statement(self._kernel.body)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from clmagic.compiler.source import Source
 
-_REPORT = struct.Struct("<5I4xQ12Q")  # clmagic_report, in runtime/state.h
+_REPORT = struct.Struct("<5I4xQ12Q256x")  # clmagic_report, in runtime/state.h
 _NOWHERE = 0xFFFFFFFF
 _ITEMS = 1 << 48  # work-items are numbered modulo this
 
@@ -53,7 +53,8 @@ class Site:
     """A place in the user's source where something is checked.
 
     `kind` is "read", "write", "stopped" for a loop, or "division". A check of one subscript or coordinate has
-    its `array` here, and reports an index. A check of an address reports an array and a byte offset.
+    its `array` here, and reports an index. A check of an address reports an array and an offset, in units of
+    `stride` bytes. Either is a 32-bit number if the site `is_narrow`.
     """
 
     kind: str
@@ -66,6 +67,8 @@ class Site:
     index_is_int32: bool = False
     array: Array | None = None
     axis: int | None = None  # of an image
+    stride: int = 1
+    is_narrow: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,13 +108,13 @@ class CheckedSource:
     """A source whose kernels each take two more arguments: the report buffer, and the bytes of `limits`.
 
     `gaps` says, for each kernel, what could not be checked. `local_bytes` is the local memory that the checks
-    add to each, and `pointers` names the parameters that `limits` needs bounds for.
+    add to each, and `pointers` has the size of what each of its pointer parameters points to.
     """
 
     source: Source
     gaps: Mapping[str, tuple[str, ...]]
     local_bytes: Mapping[str, int]
-    pointers: Mapping[str, tuple[str, ...]]
+    pointers: Mapping[str, tuple[int, ...]]
     sites: tuple[Site, ...]
     arrays: tuple[Array, ...]
 
@@ -120,13 +123,16 @@ class CheckedSource:
 
         The first four bytes are `serial`, which names the launch, and must not be 0.
         """
-        names = self.pointers[kernel]
-        if len(bounds) != len(names) or not all([0 <= start <= stop for start, stop in bounds]):
-            raise ValueError(f"`{kernel}` needs one (start, stop) for each of {names}, not {bounds}.")
+        sizes = self.pointers[kernel]
+        if len(bounds) != len(sizes) or not all([0 <= start <= stop for start, stop in bounds]):
+            raise ValueError(f"`{kernel}` needs one (start, stop) for each of its {len(sizes)} pointers, not {bounds}.")
         if not serial:
             raise ValueError("A launch's serial must not be 0.")
-        spans = [number for start, stop in bounds for number in (start, stop - start)]
-        return struct.pack(f"<I4x{len(spans)}Q", serial, *spans)
+        parts = [struct.pack("<I4x", serial)]
+        for (start, stop), size in zip(bounds, sizes, strict=True):
+            first, last = min(-(-start // size), 1 << 31), min(stop // size, 1 << 31)  # as far as an int reaches
+            parts.append(struct.pack("<2Q2I", start, stop - start, first, max(last - first, 0)))
+        return b"".join(parts)
 
     def finding(
         self, kernel: str, report: bytes, global_size: Sequence[int], offset: Sequence[int] | None = None
@@ -166,6 +172,7 @@ class CheckedSource:
         if site.axis is not None:
             index, length = struct.unpack("<iI", struct.pack("<q", offset))
             return dataclasses.replace(found, index=index, elements=length)
+        offset = ((offset + 2**31) % 2**32 - 2**31 if site.is_narrow else offset) * site.stride
         size = array.element_bytes
         if site.array:
             return dataclasses.replace(found, index=offset, elements=array.nbytes // size)

@@ -16,7 +16,7 @@ from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.report import CheckedSource, array_bits
 from clmagic.language.checks.survey import Survey, callee, callees_first
-from clmagic.language.checks.syntax import splice
+from clmagic.language.checks.syntax import pointee, splice
 from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
 from clmagic.language.tree import Node
 
@@ -37,7 +37,10 @@ def add_checks(parsed: Parsed) -> CheckedSource:
         Source((File(parsed.source.files[0].name, text),), (*options, "-w"), tuple(preamble)),
         gaps={name: program.gaps(kernel) for name, kernel in kernels.items()},
         local_bytes={name: _VOTE_BYTES * program.surveys[kernel].has_barrier for name, kernel in kernels.items()},
-        pointers={name: tuple(each.name for each in pointer_parameters(kernel)) for name, kernel in kernels.items()},
+        pointers={
+            name: tuple(pointee(each.type).size or 1 for each in pointer_parameters(kernel))
+            for name, kernel in kernels.items()
+        },
         sites=tuple(catalogue.sites),
         arrays=tuple(catalogue.arrays),
     )
@@ -107,7 +110,7 @@ class _Program:
         return "\n".join(parts)
 
     def _kernel_body(self, kernel: Node) -> str:
-        frame = Frame(self._parsed, self.catalogue, self.surveys[kernel])
+        frame = Frame(self._parsed, self.catalogue, self.surveys[kernel], as_kernel=True)
         body = functions.KernelBody(frame, self._rewritten)
         helpers = [self._frames[each] for each in callees_first([kernel]) if each in self._frames]
         frames = self._reached[kernel] = [frame, *helpers]

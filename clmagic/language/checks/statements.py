@@ -25,9 +25,9 @@ _PATIENCE = 64  # looks at the stop flag, from a fault until a counted loop is l
 class Statements:
     """Rewrites the body of one function."""
 
-    def __init__(self, frame: Frame, rewritten: Mapping[Node, bool], *, as_kernel: bool) -> None:
+    def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._survey, self._text = frame, frame.survey, frame.parsed.text
-        self.ends_once = as_kernel or frame.survey.has_barrier
+        self.ends_once = frame.as_kernel or frame.survey.has_barrier
         self._gather = GATHER if frame.survey.has_barrier else ""
         self.expressions = Expressions(frame, self.statement, rewritten)
         self._value = self.expressions.value
@@ -199,7 +199,7 @@ class Statements:
             return None
         if body in survey.breakable or any([node.kind in ("for", "while") for node in body.walk()]):
             return None
-        hoisting = Hoisting(self._frame, counter, body, self.expressions.needs_check)
+        hoisting = Hoisting(self._frame, counter, body, self.expressions.guards.needs_check)
         return hoisting if hoisting.accesses else None
 
     def _twice(self, loop: Node, hoisting: Hoisting, start: str, head: str) -> str:
@@ -208,9 +208,9 @@ class Statements:
         cost = self._survey.iteration_cost(loop)
         declarations, condition = hoisting.test(cost)
         slow = self._body(loop)
-        self.expressions.proven = hoisting.accesses
+        self.expressions.guards.proven = hoisting.accesses
         fast = f"{head} {{ {self.statement(body_of(loop))} }}"
-        self.expressions.proven = set()
+        self.expressions.guards.proven = set()
         if loop in self._survey.watched:
             # Once the fuel is spent, the slow loop looks at the stop flag, unless a loop around it does so first.
             state = self._frame.state("loops")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from clmagic.language.checks.builtin_functions import needs_group, needs_sub_group
 from clmagic.language.checks.counters import Counter, find_counter
-from clmagic.language.checks.syntax import LOOPS, addressed_variables, ancestors, body_of
+from clmagic.language.checks.syntax import LOOPS, addressed_variables, ancestors, body_of, changed_variable
 from clmagic.language.tree import Node
 
 _MOST_UNWATCHED = 4096  # iterations of loops with constant bounds, which need not look at the stop flag
@@ -45,6 +45,7 @@ class Survey:
         self.function, self._earlier = function, earlier
         nodes = list(function.walk())
         self.addressed = addressed_variables(function)
+        self.changed = {changed_variable(node) for node in nodes} | self.addressed
         self.calls = [node for node in nodes if callee(node)]
         self.labels = {node.name: node for node in nodes if node.kind == "label"}
         self.counters: dict[Node, Counter] = {}

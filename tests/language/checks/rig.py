@@ -48,10 +48,11 @@ class Report:
 
 
 class Rig:
-    def __init__(self, device, text, options="", before=()):
+    def __init__(self, device, text, options="", before=(), extensions=()):
         self.session, self.text, self._before = session_of(device), text, before
         self.source = source.load(text, options)
-        self.parsed = parse(self.source, Target.of(device))
+        target = Target.of(device)
+        self.parsed = parse(self.source, target._replace(extensions=(*target.extensions, *extensions)))
         self.checked = add_checks(self.parsed)
 
     @functools.cached_property

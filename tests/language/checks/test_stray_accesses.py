@@ -120,9 +120,12 @@ def arguments(way, k):
     return [*ints, np.arange(10, dtype=np.float32), np.zeros(2, np.int32), cl.LocalMemory(32), way, k]
 
 
-@pytest.fixture(scope="module", params=["", "-cl-std=CL3.0 -Werror"])
+@pytest.fixture(scope="module", params=["plain", "strict"])
 def rig(chip, request):
-    return Rig(chip, TEXT, request.param)
+    """The strict build also takes the form that is meant for NVIDIA's compiler."""
+    if request.param == "plain":
+        return Rig(chip, TEXT)
+    return Rig(chip, TEXT, "-cl-std=CL3.0 -Werror", extensions=["cl_nv_compiler_options"])
 
 
 @pytest.mark.parametrize("way", range(len(WAYS)), ids=[row[0] for row in WAYS])

@@ -26,12 +26,21 @@ CLMAGIC_INLINE bool clmagic_inside(
         for (int other = 0; other < CLMAGIC_KNOWN_ARRAYS; other++)
             fine |= clmagic_holds(state->known[other], address, bytes, writes);
 #endif
-    return clmagic_expect(state, fine, site | array.number, (ptrdiff_t)(address - array.base));
+    return clmagic_expect_long(state, fine, site | array.number, (ptrdiff_t)(address - array.base));
+}
+
+/* The commonest check, in 32 bits: an int subscript of a kernel's own parameter. The host gives the range. */
+CLMAGIC_INLINE bool clmagic_among(clmagic_state *state, int index, uint first, uint count, uint tag) {
+    return clmagic_expect(state, (uint)index - first < count, tag, index);
 }
 
 /* For a subscript of an array whose length is part of its type. */
 CLMAGIC_INLINE bool clmagic_below(clmagic_state *state, long index, ulong length, uint site) {
-    return clmagic_expect(state, (ulong)index < length, site, index);
+    return clmagic_expect_long(state, (ulong)index < length, site, index);
+}
+
+CLMAGIC_INLINE bool clmagic_int_below(clmagic_state *state, int index, uint length, uint site) {
+    return clmagic_expect(state, (uint)index < length, site, index);
 }
 
 /* The bounds of a struct's array field. If the field itself lies outside `whole`, that is the fault to report. */
@@ -42,7 +51,7 @@ CLMAGIC_INLINE clmagic_array clmagic_field(clmagic_array whole, size_t address, 
 
 /* For an image, whose length the host does not know. */
 CLMAGIC_INLINE bool clmagic_pixel(clmagic_state *state, int index, uint length, uint site) {
-    return clmagic_expect(state, (uint)index < length, site, (long)((ulong)length << 32 | (uint)index));
+    return clmagic_expect_long(state, (uint)index < length, site, (long)((ulong)length << 32 | (uint)index));
 }
 
 /* How many elements an asynchronous copy may move: all of them, or none. */

@@ -43,6 +43,8 @@ typedef struct {
     uint unused;
     ulong count;     /* of work-items that faulted */
     ulong fault[12]; /* each holds a work-item's number, above 16 bits of its fault */
+    ulong zeros[16]; /* where a stray read may be sent */
+    ulong waste[16]; /* and a stray write */
 } clmagic_report;
 
 /* The bytes that may be touched are those from `base + start` up to `base + start + size`. */
@@ -56,14 +58,14 @@ typedef struct {
 /* A tag has a site's number, counted from 1, above an array's. */
 #define CLMAGIC_SITE(number) ((uint)(number) << CLMAGIC_ARRAY_BITS)
 #define CLMAGIC_ARRAY(tag) ((tag) & (CLMAGIC_SITE(1) - 1))
-#define CLMAGIC_STOPPED 1u /* as a tag; `offset` is then the loop's site */
+#define CLMAGIC_STOPPED 1u /* as a tag; `low` is then the loop's site */
 #define CLMAGIC_NOWHERE 0xffffffffu
 
 typedef struct {
     __global clmagic_report *report;
     uint serial;     /* of this launch */
     uint tag;        /* 0, or the site and the array of the first fault */
-    long offset;     /* of that fault, from the array's base */
+    uint low, high;  /* the halves of that fault's index, or of its offset from the array's base */
     uint division;   /* the site of the first division by zero, or CLMAGIC_NOWHERE */
     int fuel;        /* iterations until the next look at the stop flag */
     int overdue;     /* such looks since a fault */
@@ -93,7 +95,7 @@ CLMAGIC_INLINE void clmagic_begin(clmagic_state *state, __global clmagic_report 
     state->report = report;
     state->serial = serial;
     state->tag = 0;
-    state->offset = 0;
+    state->low = state->high = 0;
     state->division = CLMAGIC_NOWHERE;
     state->fuel = CLMAGIC_FUEL;
     state->overdue = 0;
@@ -110,12 +112,16 @@ CLMAGIC_INLINE void clmagic_before_report(void) {
 }
 
 /* Keeps the first fault, and returns `fine`. */
-CLMAGIC_INLINE bool clmagic_expect(clmagic_state *state, bool fine, uint tag, long offset) {
-    if (CLMAGIC_RARELY(!fine) && !state->tag) {
-        state->tag = tag;
-        state->offset = offset;
-    }
+CLMAGIC_INLINE bool clmagic_expect(clmagic_state *state, bool fine, uint tag, uint low) {
+    bool is_first = !fine & !state->tag;
+    state->tag = is_first ? tag : state->tag;
+    state->low = is_first ? low : state->low;
     return fine;
+}
+
+CLMAGIC_INLINE bool clmagic_expect_long(clmagic_state *state, bool fine, uint tag, ulong offset) {
+    state->high = !fine & !state->tag ? (uint)(offset >> 32) : state->high;
+    return clmagic_expect(state, fine, tag, (uint)offset);
 }
 
 /* Whether the launch must do nothing. These loads may come from a cache: uncached, they would cost a GPU more
@@ -168,5 +174,6 @@ static __attribute__((noinline)) void clmagic_record(
 CLMAGIC_INLINE void clmagic_end(clmagic_state *state, ulong start, ulong stop) {
     ulong row = get_global_id(1) + (ulong)get_global_size(1) * get_global_id(2);
     ulong item = get_global_id(0) + get_global_size(0) * row;
-    clmagic_record(state->report, state->serial, item, state->tag, state->offset, start, stop);
+    ulong offset = (ulong)state->high << 32 | state->low;
+    clmagic_record(state->report, state->serial, item, state->tag, offset, start, stop);
 }

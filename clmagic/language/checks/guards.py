@@ -1,0 +1,146 @@
+"""The check of one access, and the load or store that it guards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from clmagic.language.checks.accesses import Access, Step, find_access
+from clmagic.language.checks.calls import pointer_parameters
+from clmagic.language.checks.counters import interval
+from clmagic.language.checks.frame import Frame, Held, address_of, can_name, pointer_to
+from clmagic.language.checks.pointers import Pointers
+from clmagic.language.checks.report import Array
+from clmagic.language.checks.syntax import pointee, value_range
+from clmagic.language.tree import Node, Type
+
+_INT, _LONG = Type("scalar", "int", 4, 4), Type("scalar", "long", 8, 8)
+
+
+class Guarded(NamedTuple):
+    """After `setup`, the object `whole`, of type `ctype`, may be touched if `condition` holds.
+
+    The access is to its `lanes`, such as ".xy", if it is a vector and they are not empty.
+    """
+
+    setup: list[str]
+    condition: str
+    whole: str
+    ctype: Type
+    lanes: str
+
+    @property
+    def place(self) -> str:
+        return self.whole + self.lanes
+
+
+class Guards:
+    """`value` rewrites an index. `proven` are the accesses that a test before their loop has covered."""
+
+    def __init__(self, frame: Frame, value: Callable[[Node], str], pointers: Pointers) -> None:
+        self._frame, self._value, self._pointers = frame, value, pointers
+        self.proven: set[Node] = set()
+        # NVIDIA's compiler picks which products to fuse with sums only after it has cut the code at each branch.
+        self._avoids_branches = "cl_nv_compiler_options" in frame.parsed.target.extensions
+
+    def needs_check(self, access: Access) -> bool:
+        if access.node in self.proven:
+            return False
+        return access.through_pointer or any([self._may_overrun(step) for step in access.steps])
+
+    def guard(self, node: Node) -> Guarded | None:
+        """How to check an access, or None if it needs no check or can have none."""
+        access = find_access(node)
+        if not self.needs_check(access):
+            return None
+        if not can_name(node.type) or node.type.kind in ("image", "sampler"):
+            self._frame.gap("an access to a value whose type has no name", node)
+            return None
+        setup: list[str] = []
+        if access.through_pointer:
+            pointer = self._pointers.pointer(access.root)
+            is_name = access.root.kind == "name"
+            held = Held([], pointer.text) if is_name else self._frame.hold(pointer.text, access.root.type)
+            setup += held.setup
+            element = self._index(access.index, setup) if access.index else "0"
+            whole, ctype = f"{held.text}[{element}]", pointee(access.root.type)
+        else:
+            whole, ctype = f"({self._value(access.root)})", access.root.type
+        conditions, lanes = [], ""
+        for step in access.steps:
+            index = self._index(step.index, setup) if step.index else ""
+            selector = f"[{index}]" if step.index else f".{step.name}"
+            if step.in_vector:
+                lanes += selector
+            else:
+                whole, ctype = whole + selector, step.result
+            if self._may_overrun(step):
+                conditions.append(self._subscript_check(access, step, index))
+        if access.through_pointer:
+            conditions.append(self._parameter_check(access, element) or self._check(access, pointer.bounds, whole))
+        return Guarded(setup, f"({' & '.join(conditions)})", whole, ctype, lanes)
+
+    def load(self, guarded: Guarded, ctype: Type) -> str:
+        return self._diverted(guarded, "zeros") or self._frame.either(guarded.condition, guarded.place, ctype)
+
+    def store(self, guarded: Guarded, value: str) -> str:
+        if diverted := self._diverted(guarded, "waste"):
+            return f"{diverted} = {value}"
+        return f"{guarded.condition} ? (void)({guarded.place} = {value}) : (void)0"
+
+    def _diverted(self, guarded: Guarded, spare: str) -> str | None:
+        """The place, or else a spare part of the report, chosen with no branch."""
+        ctype = guarded.ctype
+        is_plain = ctype.kind in ("scalar", "vector") and ctype.align == ctype.size and "[" not in guarded.lanes
+        if not self._avoids_branches or not is_plain or ctype.space != "global":
+            return None
+        instead = f"({pointer_to(ctype)}){self._frame.state()}->report->{spare}"
+        return f"(*({guarded.condition} ? &{guarded.whole} : {instead})){guarded.lanes}"
+
+    def _may_overrun(self, step: Step) -> bool:
+        if step.index is None or step.limit is None:
+            return False
+        known = interval(step.index, self._frame.survey.counters)
+        return not known or known[0] < 0 or known[1] >= step.limit
+
+    def _index(self, node: Node, setup: list[str]) -> str:
+        if node.value is not None or (node.bare.kind == "name" and node.type.space == "private"):
+            return self._value(node)
+        held = self._frame.hold(self._value(node), _INT if _fits_int(node) else _LONG)
+        setup += held.setup
+        return held.text
+
+    def _subscript_check(self, access: Access, step: Step, index: str) -> str:
+        assert step.index and step.limit
+        frame, is_narrow = self._frame, _fits_int(step.index) and step.limit < 1 << 31
+        array = Array(frame.catalogue.name_of(step.operand), access.space, 1, step.limit)
+        site = frame.catalogue.site(
+            access.node, access.kind, space=access.space, index=step.index, array=array, is_narrow=is_narrow
+        )
+        return f"clmagic_{'int_' * is_narrow}below({frame.state('bounds')}, {index}, {step.limit}, {site})"
+
+    def _parameter_check(self, access: Access, index: str) -> str | None:
+        """The cheaper check, where it applies: of a whole element of a kernel's parameter, by an int."""
+        frame, parameter = self._frame, access.root.declaration
+        if not frame.as_kernel or access.root.kind != "name" or not parameter or parameter.kind != "parameter":
+            return None
+        if parameter in frame.survey.changed or not all([step.in_vector for step in access.steps]):
+            return None
+        if access.index and not _fits_int(access.index):
+            return None
+        number, stride = pointer_parameters(frame.survey.function).index(parameter), pointee(parameter.type).size
+        site = frame.catalogue.site(
+            access.node, access.kind, space=access.space, index=access.index, stride=stride, is_narrow=True
+        )
+        allowed = f"clmagic_limits.first{number}, clmagic_limits.count{number}"
+        tag = f"{site} | {frame.catalogue.parameter(parameter)}"
+        return f"clmagic_among({frame.state('bounds')}, {index}, {allowed}, {tag})"
+
+    def _check(self, access: Access, bounds: str, whole: str) -> str:
+        site = self._frame.catalogue.site(access.node, access.kind, space=access.space, index=access.index)
+        where = f"{bounds}, {address_of(f'&{whole}', access.space)}, sizeof {whole}"
+        return f"clmagic_inside({self._frame.state('bounds')}, {where}, {access.writes:d}, {site})"
+
+
+def _fits_int(index: Node) -> bool:
+    return value_range(index.type).stop <= 1 << 31
