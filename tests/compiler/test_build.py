@@ -120,7 +120,9 @@ def test_building_for_several_devices_and_in_the_background(cpus):
 def test_unchanged_source_is_not_compiled_again(monkeypatch):
     clmagic.settings.guard = "never"
     first = kernel("__global int *x", f"*x = 1; // {uuid.uuid4()}\n")
+    value_of(first)
     monkeypatch.delattr("clmagic.compiler.driver.compile_once")
+    monkeypatch.delattr("clmagic.guard.builds.lease")
     assert value_of(clmagic.build(first.program.source).kernels["k"]) == 1
 
 

@@ -144,7 +144,7 @@ def test_images_are_timed_unless_they_are_pyopencls():
     ],
 )
 def test_events_are_held_against_the_wall_clock(twice, kernel_time, rate, duration, trusted):
-    plan, wall = twice.over(64)._prepare((np.ones(64, "f4"),), {}).plan, kernel_time + 5e-5
+    plan, wall = bind_arguments(twice.over(64), [np.ones(64, "f4")]).plan, kernel_time + 5e-5
     laps = [Lap(kernel_time * duration, wall, 77 + rate * (n * wall + 2e-5), n * wall) for n in range(20)]
     samples, doubt = read_clocks(laps, plan)
     assert set(samples) == {kernel_time if trusted else wall}
