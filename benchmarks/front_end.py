@@ -74,7 +74,7 @@ def main() -> int:
     context = clmagic.current().context
     with_macros = "#define N 4\ntypedef struct { float v[N]; } row;\n" + ADD
     times = race({
-        "driver's build": lambda: cl.Program(context, f"{ADD}\n__constant long e = {next(edits)};").build(cache_dir=False),
+        "driver's build": lambda: cl.Program(context, f"{ADD}\n__constant long e = {next(edits)};").build(),
         "front end": functools.partial(read, ADD, target),
         "front end, with a macro and a struct": functools.partial(read, with_macros, target),
     })  # fmt: skip

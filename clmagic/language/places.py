@@ -31,7 +31,8 @@ class Unreadable(Exception):
     @classmethod
     def because(cls, errors: Sequence[Diagnostic]) -> Unreadable:
         first = errors[0]
-        return cls(f"{first.place}: {first.message}" if first.place else first.message, errors)
+        message = first.message.partition("\n")[0][:300]
+        return cls(f"{first.place}: {message}" if first.place else message, errors)
 
 
 class Place(NamedTuple):

@@ -151,9 +151,10 @@ class _Reader:
             node.written = string(clang.getTypeSpelling(ctype))
             node.type = self._types.decayed(node.type) if node.type.kind == "array" else node.type
         node.converted = node.type
+        while parent.kind == "record" and parent.parent:
+            parent = parent.parent  # C gives a nested struct the scope around it
         if kind in ("record", "enum") and parent.kind not in ("program", "declarations"):
-            while parent.parent and parent.kind not in ("program", "declarations"):
-                parent = parent.parent  # C gives a nested struct the scope around it
+            return SKIP  # it is defined inside an expression or a list of parameters
         self._add(node, cursor, cursor.declaration, parent, depth)
         return ENTER if kind in ("function", "variable", "record") else SKIP
 

@@ -17,6 +17,7 @@ _SCALARS = {
 _VOID, _POINTER, _RECORD, _ENUM, _SAMPLER, _ATOMIC = 2, 101, 105, 106, 157, 177
 _ARRAYS, _VECTORS, _IMAGES = (112, 114), (113, 176), range(121, 157)
 _UNION_DECLARATION = 3
+_MAX_NESTING = 64  # of pointers and arrays
 _SPACES = {1: "global", 2: "local", 3: "constant", 5: "generic"}
 _ACCESSES = ("read_only", "write_only", "read_write")  # twelve kinds of image each
 
@@ -26,6 +27,7 @@ class TypeReader:
 
     def __init__(self, pointer_size: int) -> None:
         self._pointer_size = pointer_size
+        self._depth = 0
         self._known: dict[int | None, Type] = {}
         self._decayed: dict[Type, Type] = {}
         self._unfilled: list[tuple[ClangType, list[Field]]] = []
@@ -33,10 +35,14 @@ class TypeReader:
     def read(self, written: ClangType) -> Type:
         if (known := self._known.get(written.identity)) is None:
             canonical = clang.getCanonicalType(written)
+            if (depth := self._depth) > _MAX_NESTING:
+                raise RecursionError  # Python's own could arise inside ctypes, which hides it
+            self._depth += 1
             known = self._known.get(canonical.identity) or self._qualified(canonical)
-            if canonical.kind == written.kind or known.kind not in ("array", "opaque"):
-                self._known[canonical.identity] = known
-            if written.kind and (align := clang.Type_getAlignOf(written)) > 0 and align != known.align:
+            self._depth = depth
+            self._known[canonical.identity] = known
+            # libclang crashes if it is asked to align what has no size, such as the type of __builtin_expect.
+            if known.size and (align := clang.Type_getAlignOf(written)) > 0 and align != known.align:
                 known = dataclasses.replace(known, align=align)  # a typedef with an `aligned` attribute
             self._known[written.identity] = known
         return known

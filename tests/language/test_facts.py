@@ -125,7 +125,8 @@ def test_functions_and_dimensions_are_those_of_the_kernel_itself():
 def test_images_local_memory_and_alignment():
     before = "uint4 peek(read_only image2d_t p, int j) { return read_imageui(p, (int2)(j, 0)); }"
     params = "read_only image2d_t a, write_only image2d_t b, __local int *l, __global char *c, __global float *x, int n"
-    body = "__local int t[2]; write_imagef(b, (int2)(i), convert_float4(peek(a, n)) + ((__global float4 *)c)[i] + vload4(i, x));"
+    body = "__local int t[2]; write_imagef(b, (int2)(i), convert_float4(peek(a, n)));"
+    body += "float4 v = ((__global float4 *)c)[i] + vload4(i, x);"
     found = facts(params, body, before)
     assert found.image_calls == {"a": {"read_imageui"}, "b": {"write_imagef"}}
     assert (found.reads, found.writes, found.steering) == (names("a c x"), {"b"}, {"n"})

@@ -54,7 +54,8 @@ def test_layouts_are_the_drivers_own(device):
     assert dict(zip(questions, answers.tolist(), strict=True)) == questions
 
 
-TYPES = "typedef float real; typedef struct { int a; } S; struct P { char c; }; enum E { A }; typedef __global short *shorts;"
+TYPES = "typedef float real; typedef struct { int a; } S; struct P { char c; }; enum E { A };"
+TYPES += "typedef __global short *shorts;"
 DECLARED = {
     "__global const real *restrict a": "__global const real *a",
     "__constant S *b": "__constant S *b",
@@ -89,7 +90,8 @@ def test_parameters_are_named_as_declared():
 
 
 def test_pasted_names_and_anonymous_members():
-    text = "#define PAIR(n) float n##_lo, n##_hi;\ntypedef struct { PAIR(x) union { int whole; struct { short a, b; }; }; } S;"
+    text = "#define PAIR(n) float n##_lo, n##_hi;\n"
+    text += "typedef struct { PAIR(x) union { int whole; struct { short a, b; }; }; } S;"
     ctype = program(text).types["S"]
     assert [field[:2] for field in ctype.fields] == [("x_lo", 0), ("x_hi", 4), ("whole", 8), ("a", 8), ("b", 10)]
     assert ctype.alternatives == (({"whole"}, {"a", "b"}),)

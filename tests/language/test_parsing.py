@@ -110,8 +110,8 @@ MACROS = r"""
 """
 USES = [
     "1.5f * 2", "1e2", "-NEG", "MINUS(-3)", "MINUS(NEG)", "CALL(4)", "(ID(unsigned)int)5", "CAT(1, 2)", "SUM(1, 2, 3)",
-    'sizeof(QUOTE(a-f "\\n"))', "HERE", "ID(\n__LINE__\n)", "PICKED", "ID(\n#ifdef e\n7\n#else\n8\n#endif\n)", "')' + ID(')')",
-    "\n#line 500\nHERE",
+    'sizeof(QUOTE(a-f "\\n"))', "HERE", "ID(\n__LINE__\n)", "PICKED", "ID(\n#ifdef e\n7\n#else\n8\n#endif\n)",
+    "')' + ID(')')", "\n#line 500\nHERE",
 ]  # fmt: skip
 
 
@@ -178,3 +178,25 @@ def test_facts_and_names_do_not_load_clang():
     assert not {"clang", "pcpp", "bs4", "clmagic.language.libclang"} & set(loaded)
     target = Target.of(clmagic.current().device)
     assert pickle.loads(pickle.dumps(target)) == target
+
+
+def test_a_type_that_is_nested_too_deeply_is_refused():
+    with pytest.raises(Unreadable, match="nested too deeply"):
+        parsed("typedef int " + "*" * 2000 + "p;")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x[0] = __builtin_expect(n, 0);",
+        "atomic_fetch_add_explicit((__global atomic_int *)x, 1, memory_order_relaxed, memory_scope_device);",
+        "float c; x[0] = sincos(1.0f, &c); work_group_barrier(CLK_LOCAL_MEM_FENCE, memory_scope_work_group);",
+        "atomic_add((__global long *)x, 1L);",
+        "x[0] = ({ int a = n; a + (struct in { int b; }){1}.b; });",
+    ],
+)
+def test_what_pocl_builds_is_read(body):
+    text = kernel_text("__global int *x, int n", body)
+    assert built(text).num_kernels == 1
+    found = program(text)
+    assert (found.kernels["k"].writes, found.types) == ({"x"}, {})

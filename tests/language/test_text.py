@@ -32,7 +32,8 @@ def test_kernels_are_named_in_a_source_that_does_not_compile():
 
 
 def test_the_names_that_tuning_asks_about():
-    text = "#ifndef A\n#define A 1.0f\n#endif\n#if defined ( B ) // C\n#endif\nvoid g(uint4 *const D, int E) { F = (int)G; }"
+    text = "#ifndef A\n#define A 1.0f\n#endif\n#if defined ( B ) // C\n#endif\n"
+    text += "void g(uint4 *const D, int E) { F = (int)G; }"
     names = names_in(load(text, defines={"H": "J + 1"}))
     assert (names.defined, names.tested, names.variables, names.pastes) == ({"A"}, {"A", "B"}, {"D", "E"}, False)
     assert set("ABDEFGJ") <= names.used and not {"C", "f"} & names.used

@@ -70,6 +70,8 @@ def call_builtin(machine: Machine, call: Node, arguments: Sequence[Value]) -> Va
         return _on_image(machine, name, arguments[0], sources)
     if any([child.converted.kind == "pointer" for child in call.children]):
         return _on_memory(machine, call, arguments, Value(sources, targets))
+    if name.startswith("__") and not arguments:  # one of clang's, such as a clock
+        return Value(DATA | MAYBE_ITEM)
     identities = [part for argument in arguments for part in argument[2:]]
     return Value(sources, 0, machine.symbols.of(name, call.type.name, *identities) if name in _REPEATABLE else None)
 
