@@ -100,20 +100,20 @@ class Launcher:
         return kernel
 
     def launch(self, kernel: cl.Kernel, size: tuple[int, ...] | None = None) -> float:
-        event = cl.enqueue_nd_range_kernel(self.session.queue, kernel, size or self.work.size, self.work.local)
+        event = cl.enqueue_nd_range_kernel(self.session.share_queue(), kernel, size or self.work.size, self.work.local)
         event.wait()
         return (event.profile.end - event.profile.start) * 1e-9
 
     def read(self, buffer: cl.Buffer) -> bytes:
         data = np.empty(buffer.size, np.uint8)
-        cl.enqueue_copy(self.session.queue, data, buffer)
+        cl.enqueue_copy(self.session.share_queue(), data, buffer)
         return data.tobytes()
 
     def kernel_times(self) -> list[float]:
         """Median seconds on the device, plain and checked. They take turns, and must give the same bits."""
         kernels, results = [self.build(self.work.code, checked=checked) for checked in (False, True)], []
         for kernel in kernels:
-            cl.enqueue_copy(self.session.queue, self.buffers[2], self.inputs[2])
+            cl.enqueue_copy(self.session.share_queue(), self.buffers[2], self.inputs[2])
             self.launch(kernel)
             results.append(self.read(self.buffers[2]))
         assert results[0] == results[1] and not any(report.status(self.read(self.report)))

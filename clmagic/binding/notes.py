@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
@@ -42,7 +43,7 @@ def warnings(plan: Plan) -> list[Diagnostic]:
     for step in plan.running:
         if math.prod(step.global_size) > 1:
             found += step.known.shared_writes
-        if unasked := _unasked(step):
+        if (unasked := _unasked(step)) and step.known.place:
             axis, times = unasked[0], math.prod([step.global_size[axis] for axis in unasked])
             message = (
                 f"the range {step.global_size} has {text.count(len(step.global_size), 'dimension')}, but "
@@ -50,7 +51,7 @@ def warnings(plan: Plan) -> list[Diagnostic]:
                 f"so {times:,} work-items at a time do the same work"
             )
             hint = "Give the range one dimension, such as an array's `.size`, or use every id in the kernel."
-            found.append(Diagnostic("warning", None, None, None, message, hint=hint))
+            found.append(dataclasses.replace(step.known.place, message=message, hint=hint))
     return list(dict.fromkeys(found))
 
 

@@ -19,7 +19,6 @@ import numpy as np
 import pyopencl
 
 from clmagic import text
-from clmagic.compiler.scan import Scan
 from clmagic.compiler.tokens import directives
 from clmagic.errors import BuildError
 
@@ -61,15 +60,6 @@ class Source:
         # What a computed #include reads is unknown, so such a source never equals an earlier one.
         identity = (self.files, self.options, self.preamble, self.search and self.salt)
         return hashlib.blake2b(repr(identity).encode(errors="replace"), digest_size=12).hexdigest()
-
-    @functools.cached_property
-    def scan(self) -> Scan:
-        # A header that we could not read may hold anything: these words make every guess take the safe side.
-        unseen = ["## printf get_global_size"] if self.search else []
-        return Scan("\n".join([*self.preamble, *self.options, *(file.text for file in self.files), *unseen]))
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in self.__dict__.items() if name != "scan"}
 
     def changed(self, *, before: Iterable[str] = (), after: str = "", options: Iterable[str] = ()) -> Source:
         main = dataclasses.replace(self.files[0], text=self.text + after)

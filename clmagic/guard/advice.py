@@ -45,7 +45,7 @@ def _cause(step: Step, found: Finding) -> str:
         return f"Pass an array, or test `if ({found.array})` first."
     if found.index_is_int32 and (index < -(2**30) or (index < 0 and max(items, elements) >= 2**31)):
         return "The index is an `int`, which wraps round past 2**31 - 1: compute it as a `size_t` or a `long`."
-    if found.array in getattr(facts, "indexed_by_data", ()):
+    if found.array in facts.indexed_by_data:
         return f"That index comes from an array's contents: check the data, or test the index against 0 and {elements}."
     if found.space == "local" and step.local_size is None:
         return f"The driver chose the size of a group. Give one that suits `{found.array}`, with `-l` or `local=`."

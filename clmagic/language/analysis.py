@@ -31,7 +31,7 @@ def analyse(parsed: Parsed) -> ProgramFacts:
         if machine := _run(kernel, reachable, graph):
             facts = _with_flow(facts, machine, parsed)
             found += [*facts.divergent_barriers, *warnings.shared_writes(parsed, machine, "local")]
-        kernels[name] = facts
+        kernels[name] = dataclasses.replace(facts, place=parsed.place(kernel.name_start).diagnostic("warning", ""))
     params = [param for facts in kernels.values() for param in facts.params]
     return ProgramFacts(kernels, layouts.types, _in_order(found), assertions(params, layouts.types, parsed.consulted))
 
@@ -84,6 +84,7 @@ def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFa
         elementwise=frozenset(
             name for name, each in pointers.items() if (each.read or each.written) and not each.strays
         ),
+        indexed_by_data=frozenset(each.node.name for each in machine.memory.regions.values() if each.indexed_by_data),
         dimensions=frozenset(machine.dimensions),
         image_calls={name: frozenset(regions[name].image_calls) for name in facts.image_calls},
         alignment={name: region.alignment for name, region in pointers.items()},

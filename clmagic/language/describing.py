@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 
@@ -34,7 +33,7 @@ def read(source: Source, target: Target) -> Reading:
         facts, checks = analyse(parsed), add_checks(parsed)
     except Unreadable as unreadable:
         return Reading(None, None, str(unreadable))
-    return Reading(facts, dataclasses.replace(checks, source=checks.source.changed(options=_NO_WARNINGS)))
+    return Reading(facts, checks)
 
 
 def describe(session: Session, source: Source, reading: Reading) -> Description:

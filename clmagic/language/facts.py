@@ -63,6 +63,7 @@ class KernelFacts:
     steering: frozenset[str]  # by-value parameters
     data_steers: bool  # an array's or image's contents, an atomic's result, or memory that may be unset
     elementwise: frozenset[str]  # pointers that are touched, and only at get_global_id(0), while that fits an int
+    indexed_by_data: frozenset[str]  # pointers and arrays with an index that depends on an array's contents
     builtins: frozenset[str]
     dimensions: frozenset[int]  # that a work-item function is asked about
     uses_local: bool
@@ -75,6 +76,7 @@ class KernelFacts:
     divergent_barriers: tuple[Diagnostic, ...]
     shared_writes: tuple[Diagnostic, ...]  # of all work-items to one global element: harmless if there is only one
     bounds_tests: bool  # some branch compares a global id with something, by <, <=, > or >=
+    place: Diagnostic | None = None  # of its name, with no message
 
     @staticmethod
     def unknown(name: str, params: Iterable[Param]) -> KernelFacts:
@@ -91,6 +93,7 @@ class KernelFacts:
             steering=frozenset(param.name for param in params if param.kind == "value"),
             data_steers=True,
             elementwise=frozenset(),
+            indexed_by_data=frozenset(),
             builtins=_WATCHED_BUILTINS,
             dimensions=ALL_DIMENSIONS,
             uses_local=True,

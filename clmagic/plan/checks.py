@@ -28,13 +28,12 @@ def _checked(plan: Plan, step: Step, devices: Sequence[Device]) -> Step:
 
 def _limits(plan: Plan, step: Step, part: Part | None) -> bytes:
     """The last argument, less the four bytes of the serial that starts it."""
-    checks, bounds = step.checks[part.device if part else 0], {}
-    for name, kind, value in step.args:
-        if kind == "array":
-            bounds[name] = plan.bytes_of(plan.slots[value], part)
-        elif kind in ("local", "null"):
-            bounds[name] = 0, value or 0
-    return checks.limits(step.kernel, [bounds[name] for name in checks.pointers[step.kernel]], 1)[4:]
+    bounds = [
+        plan.bytes_of(plan.slots[arg.value], part) if arg.kind == "array" else (0, arg.value or 0)
+        for param, arg in zip(step.known.params, step.args, strict=True)
+        if param.kind in ("array", "local")
+    ]
+    return step.checks[part.device if part else 0].limits(step.kernel, bounds, 1)[4:]
 
 
 def _fitted(source: Source, step: Step, device: Device) -> Source:

@@ -123,7 +123,14 @@ def _listed() -> tuple[Device, ...]:
             device = Device(handle, seen[handle.name])
             seen[handle.name] += 1
             found.setdefault(device.key, device)
-    return tuple(sorted(found.values(), key=lambda device: device.kind == "simulator"))
+    usable = [device for device in found.values() if not _is_older_than_the_processor(device)]
+    listed = usable if any(device.kind == "cpu" for device in usable) else found.values()
+    return tuple(sorted(listed, key=lambda device: device.kind == "simulator"))
+
+
+def _is_older_than_the_processor(device: Device) -> bool:
+    """Such a PoCL builds nothing. It is listed only if no other driver has the CPU: its error gives the mend."""
+    return "HSTR: " in device.cl.version and "-x86_64-" in device.cl.version and device.cl.version.endswith("-generic")
 
 
 def devices(kind: str | None = None, platform: str | None = None) -> list[Device]:

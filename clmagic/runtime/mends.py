@@ -22,8 +22,8 @@ _MENDS = {
         "macos": "Install the tools:  xcode-select --install",
     },
     "newer-cpu": {
-        "linux": "This PoCL is older than the processor. Use the system's instead:\n"
-        "  pip uninstall pocl-binary-distribution && sudo apt install pocl-opencl-icd",
+        "linux": "This PoCL is older than the processor. Install the system's, and restart Python:\n"
+        "  sudo apt install pocl-opencl-icd   (Fedora: sudo dnf install pocl)",
     },
     "nvidia-icd": {
         "linux": "Register its OpenCL driver:  sudo mkdir -p /etc/OpenCL/vendors && "

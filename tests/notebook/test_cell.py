@@ -250,7 +250,7 @@ def test_errors_come_without_clmagics_stack(notebook):
     assert shown.traceback.startswith("BindingError: ") and "clmagic" not in shown.traceback
 
 
-CHAIN = """__kernel void biggest(__global const float *x, __global float *m) { if (!get_global_id(0)) *m = x[3]; }
+NORMALISE = """__kernel void biggest(__global const float *x, __global float *m) { if (!get_global_id(0)) *m = x[3]; }
 __kernel void norm(__global float *x, float by) { x[get_global_id(0)] /= by; }"""
 
 
@@ -258,10 +258,12 @@ __kernel void norm(__global float *x, float by) { x[get_global_id(0)] /= by; }""
 def test_a_flag_cannot_read_a_new_array_before_the_run(shell, expression):
     shell.set(x=np.float32([1, 2, 3, 4]))
     with pytest.raises(BindingError, match=r"(?s)reads `m` before any kernel has run.*as a parameter"):
-        shell.run(f"%%cl -g 4 -k biggest,norm -o m[1] -a norm.by={expression}\n{CHAIN}")
-    shell.run(f"%%cl -g 4 -k biggest,norm -o m[1] -a norm.by=m.size + len(m)\n{CHAIN}")
+        shell.run(f"%%cl -g 4 -k biggest,norm -o m[1] -a norm.by={expression}\n{NORMALISE}")
+    shell.run(f"%%cl -g 4 -k biggest,norm -o m[1] -a norm.by=m.size + len(m)\n{NORMALISE}")
     assert shell["x"].tolist() == [0.5, 1, 1.5, 2]
-    assert "as it was before the run" in shell.run(f"%%cl -g 4 -k biggest,norm -a norm.by={expression}\n{CHAIN}").text
+    assert (
+        "as it was before the run" in shell.run(f"%%cl -g 4 -k biggest,norm -a norm.by={expression}\n{NORMALISE}").text
+    )
 
 
 def test_a_flag_cannot_use_the_counter(shell):

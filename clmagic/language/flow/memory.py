@@ -49,6 +49,7 @@ class Region:
     input_read: bool = False
     updated_atomically: bool = False
     strays: bool = False  # it is touched elsewhere than at `own_element`
+    indexed_by_data: bool = False
     alignment: int = 1
     image_calls: set[str] = field(default_factory=set)
 
@@ -153,6 +154,7 @@ class Memory:
     def _touch(region: Region, location: Location) -> None:
         address = location.address
         within = location.size and 0 <= address.offset <= region.type.size - location.size
+        region.indexed_by_data |= bool(address.sources & DATA)
         region.strays |= not within or address.symbol is None or address.symbol != region.own_element
 
 

@@ -1,11 +1,13 @@
+import os
+
 import pytest
 
 import clmagic
 
 
-@pytest.fixture(scope="session", params=["pocl", "intel", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.fixture(scope="session", params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
 def chip(request):
-    """A device of each driver that is installed."""
-    found = clmagic.devices("gpu") if request.param == "gpu" else clmagic.devices("cpu")
-    platform = {"pocl": "Portable", "intel": "Intel", "gpu": ""}[request.param]
-    return next((each for each in found if each.platform.startswith(platform)), None) or pytest.skip("no such device")
+    """PoCL, or the driver that test_on_intel.py names, and a GPU where there is one."""
+    if request.param == "cpu":
+        return clmagic.devices("cpu", os.environ.get("TESTED_CPU_DRIVER", "pocl"))[0]
+    return next(iter(clmagic.devices("gpu")), None) or pytest.skip("needs a GPU")

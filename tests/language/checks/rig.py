@@ -43,7 +43,7 @@ class Report:
 
     def read(self):
         data = np.empty(report.REPORT_BYTES, np.uint8)
-        cl.enqueue_copy(self._session.queue, data, self.buffer)
+        cl.enqueue_copy(self._session.share_queue(), data, self.buffer)
         return data.tobytes()
 
 
@@ -65,7 +65,7 @@ class Rig:
 
     def plain(self, name, size, *arguments, local=None):
         given = self.upload(arguments)
-        self.plain_binary.kernel(name)(self.session.queue, _range(size), _range(local), *given)
+        self.plain_binary.kernel(name)(self.session.share_queue(), _range(size), _range(local), *given)
         return Outcome(self.download(arguments, given))
 
     def run(self, name, size, *arguments, local=None, offset=None, bounds=None):
@@ -82,7 +82,7 @@ class Rig:
         serial = serial or next(_serials)
         pointers = [each for each in given if each is None or isinstance(each, cl.Buffer | cl.LocalMemory)]
         limits = self.checked.limits(name, bounds or [(0, each.size if each else 0) for each in pointers], serial)
-        kernel, queue = self.checked_binary.kernel(name), self.session.queue
+        kernel, queue = self.checked_binary.kernel(name), self.session.share_queue()
         kernel(queue, _range(size), _range(local), *given, shared.buffer, limits, global_offset=_range(offset))
         queue.flush()
         return serial
@@ -98,7 +98,7 @@ class Rig:
     def download(self, arguments, given):
         pairs = [(np.empty_like(a), b) for a, b in zip(arguments, given, strict=True) if isinstance(a, np.ndarray)]
         for array, buffer in pairs:
-            cl.enqueue_copy(self.session.queue, array, buffer)
+            cl.enqueue_copy(self.session.share_queue(), array, buffer)
         return [array for array, _ in pairs]
 
     def agrees(self, name, size, *arguments, local=None):

@@ -144,7 +144,7 @@ def test_printf_prints_the_same(rig, capfd):
     x, printed = np.array([4, 5], np.int32), []
     for launch in (rig.plain, rig.run):
         launch("speaks", 1, x)
-        rig.session.queue.finish()
+        rig.session.share_queue().finish()
         printed.append(capfd.readouterr().out)
     line = TEXT[: TEXT.index("__LINE__")].count("\n") + 1
     assert printed == [f'line {line} of "x[i] / y[0];": 4\n4,5 1\n'] * 2
