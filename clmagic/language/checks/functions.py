@@ -15,7 +15,7 @@ from clmagic.language.tree import Node
 def limits_definition(kernel: Node) -> str:
     """The type of a kernel's last parameter, as `CheckedSource.limits` packs it."""
     spans = [f"ulong start{n}, size{n}; uint first{n}, count{n}; " for n in range(len(pointer_parameters(kernel)))]
-    return f"typedef struct {{ uint serial, unused; {''.join(spans)}}} {limits_type(kernel)};"
+    return f"typedef struct {{ uint serial, zero; {''.join(spans)}}} {limits_type(kernel)};"
 
 
 def kernel_header(text: str, declaration: Node, end: int) -> str:
@@ -80,9 +80,10 @@ class KernelBody:
             f"clmagic_start = clmagic_limits.start{number}, clmagic_size = clmagic_limits.size{number};"
             for number, parameter in enumerate(pointers)
         ]
-        last = [self._statements.ending(), "clmagic_before_report();", "clmagic_note_division(clmagic);" * divides]
-        last += ["if (CLMAGIC_RARELY(clmagic->tag)) {", "ulong clmagic_start = 0, clmagic_size = 0;", *limits]
+        last = [self._statements.ending(), "if (clmagic_must_report(clmagic, clmagic_limits.zero)) {"]
+        last += ["ulong clmagic_start = 0, clmagic_size = 0;", *limits]
         last += ["clmagic_end(clmagic, clmagic_start, clmagic_start + clmagic_size);", "}"]
+        last += ["clmagic_note_division(clmagic);"] * divides
         return "\n".join(["{", *first, self._body[1:-1], *last, "}"])
 
     def _bounds(self, parameter: Node, number: int) -> str:

@@ -11,7 +11,7 @@ from clmagic.language.checks.counters import interval
 from clmagic.language.checks.frame import Frame, Held, address_of, can_name, pointer_to
 from clmagic.language.checks.pointers import Pointers
 from clmagic.language.checks.report import Array
-from clmagic.language.checks.syntax import pointee, value_range
+from clmagic.language.checks.syntax import pointee, sequence, value_range
 from clmagic.language.tree import Node, Type
 
 _INT, _LONG = Type("scalar", "int", 4, 4), Type("scalar", "long", 8, 8)
@@ -20,7 +20,8 @@ _INT, _LONG = Type("scalar", "int", 4, 4), Type("scalar", "long", 8, 8)
 class Guarded(NamedTuple):
     """After `setup`, the object `whole`, of type `ctype`, may be touched if `condition` holds.
 
-    The access is to its `lanes`, such as ".xy", if it is a vector and they are not empty.
+    The access is to its `lanes`, such as ".xy", if it is a vector and they are not empty. An element of a variable
+    has a `stand_in`, which is the same object, or else another that is harmless to read.
     """
 
     setup: list[str]
@@ -28,6 +29,7 @@ class Guarded(NamedTuple):
     whole: str
     ctype: Type
     lanes: str
+    stand_in: str = ""
 
     @property
     def place(self) -> str:
@@ -66,7 +68,7 @@ class Guards:
             whole, ctype = f"{held.text}[{element}]", pointee(access.root.type)
         else:
             whole, ctype = f"({self._value(access.root)})", access.root.type
-        conditions, lanes = [], ""
+        conditions, lanes, stand_in = [], "", whole
         for step in access.steps:
             index = self._index(step.index, setup) if step.index else ""
             selector = f"[{index}]" if step.index else f".{step.name}"
@@ -76,11 +78,18 @@ class Guards:
                 whole, ctype = whole + selector, step.result
             if self._may_overrun(step):
                 conditions.append(self._subscript_check(access, step, index))
+                selector = f"[(ulong){index} < {step.limit} ? {index} : 0]"
+            stand_in += selector
         if access.through_pointer:
             conditions.append(self._parameter_check(access, element) or self._check(access, pointer.bounds, whole))
-        return Guarded(setup, f"({' & '.join(conditions)})", whole, ctype, lanes)
+        if access.through_pointer or access.root.kind != "name":
+            stand_in = ""
+        return Guarded(setup, f"({' & '.join(conditions)})", whole, ctype, lanes, stand_in)
 
     def load(self, guarded: Guarded, ctype: Type) -> str:
+        if self._avoids_branches and guarded.stand_in and ctype.kind in ("scalar", "vector"):
+            setup, value = self._frame.hold(guarded.stand_in, ctype)
+            return sequence(*setup, self._frame.either(guarded.condition, value, ctype))
         return self._diverted(guarded, "zeros") or self._frame.either(guarded.condition, guarded.place, ctype)
 
     def store(self, guarded: Guarded, value: str) -> str:
@@ -105,7 +114,7 @@ class Guards:
 
     def _index(self, node: Node, setup: list[str]) -> str:
         if node.value is not None or (node.bare.kind == "name" and node.type.space == "private"):
-            return self._value(node)
+            return f"({self._value(node)})"
         held = self._frame.hold(self._value(node), _INT if _fits_int(node) else _LONG)
         setup += held.setup
         return held.text

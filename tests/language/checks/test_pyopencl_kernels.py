@@ -85,7 +85,7 @@ def queue(chip, monkeypatch):
 
     monkeypatch.setattr(cl, "Program", ComparedProgram)
     monkeypatch.setattr(cl, "enqueue_nd_range_kernel", enqueue_either)
-    yield session_of(chip).queue
+    yield session_of(chip).share_queue()
     cl.tools.clear_first_arg_caches()
     assert launched and not any(launched)  # all were checked in full
 

@@ -1,7 +1,7 @@
 /* Integer division by zero is noted, and divides by one instead: some processors would trap. */
 
 CLMAGIC_INLINE void clmagic_divides(clmagic_state *state, bool by_zero, uint site) {
-    if (CLMAGIC_RARELY(by_zero) && !state->tag && state->division == CLMAGIC_NOWHERE) state->division = site;
+    if (CLMAGIC_RARELY(by_zero) && state->clean && state->division == CLMAGIC_NOWHERE) state->division = site;
 }
 
 #define CLMAGIC_DIVISOR(type)                                                                   \

@@ -7,8 +7,8 @@ CLMAGIC_INLINE bool clmagic_leaves(clmagic_state *state, int cost, int patience,
     if (!CLMAGIC_RARELY(state->fuel < 0)) return false;
     bool stop = ((volatile __global clmagic_report *)state->report)->stop;
     clmagic_expect(state, !stop, CLMAGIC_STOPPED, site);
-    state->overdue += state->tag && !state->leaving;
-    state->leaving |= stop || state->tag == CLMAGIC_STOPPED || state->overdue > patience;
+    state->overdue += !state->clean && !state->leaving;
+    state->leaving |= stop || (!state->clean && state->tag == CLMAGIC_STOPPED) || state->overdue > patience;
     state->fuel = state->leaving ? -1 : CLMAGIC_FUEL;
     return state->leaving;
 }
@@ -16,7 +16,7 @@ CLMAGIC_INLINE bool clmagic_leaves(clmagic_state *state, int cost, int patience,
 /* Whether a loop may run without looking at the flag. If not, its checked form finds out why. */
 CLMAGIC_INLINE bool clmagic_may_run(clmagic_state *state) {
     if (!CLMAGIC_RARELY(state->fuel < 0)) return true;
-    if (state->tag || ((volatile __global clmagic_report *)state->report)->stop) return false;
+    if (!state->clean || ((volatile __global clmagic_report *)state->report)->stop) return false;
     state->fuel = CLMAGIC_FUEL;
     return true;
 }

@@ -23,14 +23,11 @@
 
 /* PoCL runs a group as loops over its work-items, from one barrier to the next. Where a path that skipped a barrier
  * joins one that did not, it copies the rest of the kernel for each edge into the join, and sends the whole group
- * along the first work-item's edge. CLMAGIC_GATHER keeps branches from reaching such a join separately. And a
- * barrier before the report keeps its atomics out of the loop that PoCL would otherwise vectorise. */
+ * along the first work-item's edge. CLMAGIC_GATHER keeps branches from reaching such a join separately. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define CLMAGIC_GATHER __asm__ volatile("")
-#define CLMAGIC_BEFORE_REPORT barrier(CLK_LOCAL_MEM_FENCE)
 #else
 #define CLMAGIC_GATHER
-#define CLMAGIC_BEFORE_REPORT
 #endif
 
 /* report.py has the same layout. */
@@ -64,7 +61,8 @@ typedef struct {
 typedef struct {
     __global clmagic_report *report;
     uint serial;     /* of this launch */
-    uint tag;        /* 0, or the site and the array of the first fault */
+    bool clean;      /* whether there has been no fault or stop */
+    uint tag;        /* if not, the site and the array of the first */
     uint low, high;  /* the halves of that fault's index, or of its offset from the array's base */
     uint division;   /* the site of the first division by zero, or CLMAGIC_NOWHERE */
     int fuel;        /* iterations until the next look at the stop flag */
@@ -94,8 +92,8 @@ __constant uchar clmagic_zeros[CLMAGIC_LARGEST_STRUCT] __attribute__((aligned(12
 CLMAGIC_INLINE void clmagic_begin(clmagic_state *state, __global clmagic_report *report, uint serial) {
     state->report = report;
     state->serial = serial;
-    state->tag = 0;
-    state->low = state->high = 0;
+    state->clean = true;
+    state->tag = state->low = state->high = 0;
     state->division = CLMAGIC_NOWHERE;
     state->fuel = CLMAGIC_FUEL;
     state->overdue = 0;
@@ -107,20 +105,17 @@ CLMAGIC_INLINE void clmagic_begin(clmagic_state *state, __global clmagic_report 
 #endif
 }
 
-CLMAGIC_INLINE void clmagic_before_report(void) {
-    CLMAGIC_BEFORE_REPORT;
-}
-
-/* Keeps the first fault, and returns `fine`. */
+/* Keeps the first fault, and returns `fine`. Each check is noted until one fails, which is cheaper than asking
+ * whether this one is the first to. */
 CLMAGIC_INLINE bool clmagic_expect(clmagic_state *state, bool fine, uint tag, uint low) {
-    bool is_first = !fine & !state->tag;
-    state->tag = is_first ? tag : state->tag;
-    state->low = is_first ? low : state->low;
+    state->tag = state->clean ? tag : state->tag;
+    state->low = state->clean ? low : state->low;
+    state->clean &= fine;
     return fine;
 }
 
 CLMAGIC_INLINE bool clmagic_expect_long(clmagic_state *state, bool fine, uint tag, ulong offset) {
-    state->high = !fine & !state->tag ? (uint)(offset >> 32) : state->high;
+    state->high = state->clean ? (uint)(offset >> 32) : state->high;
     return clmagic_expect(state, fine, tag, (uint)offset);
 }
 
@@ -170,10 +165,24 @@ static __attribute__((noinline)) void clmagic_record(
     }
 }
 
+/* Called by every work-item as it ends. The compiler must not know that `zero` is 0. */
+CLMAGIC_INLINE bool clmagic_must_report(clmagic_state *state, uint zero) {
+#ifdef POCL_DEVICE_ADDRESS_BITS
+    /* The barrier keeps the report's atomics out of a loop that PoCL can then vectorise. A word crosses it more
+     * cheaply than the bool that the compiler would rather keep. */
+    uint tag = state->tag = state->clean ? zero : state->tag;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return CLMAGIC_RARELY(tag);
+#else
+    return CLMAGIC_RARELY(!state->clean);
+#endif
+}
+
 /* `start` and `stop` are the limits of the parameter that the fault concerns, if any. */
 CLMAGIC_INLINE void clmagic_end(clmagic_state *state, ulong start, ulong stop) {
-    ulong row = get_global_id(1) + (ulong)get_global_size(1) * get_global_id(2);
-    ulong item = get_global_id(0) + get_global_size(0) * row;
+    ulong item = 0;
+#pragma unroll 1 /* unrolled, it would keep the kernel's own ids alive until here */
+    for (uint axis = get_work_dim(); axis--;) item = item * get_global_size(axis) + get_global_id(axis);
     ulong offset = (ulong)state->high << 32 | state->low;
     clmagic_record(state->report, state->serial, item, state->tag, offset, start, stop);
 }
