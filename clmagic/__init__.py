@@ -26,9 +26,12 @@ _HOMES = {
     "execute.run": ("Run", "history"),
     "api.program": ("Program", "Kernel", "build", "build_async"),
     "api.launch": ("Launch",),
+    "api.loading": ("load",),
     "array": ("ClArray",),
+    "arithmetic.array": ("DeviceArray", "to_device"),
     "image": ("Image",),
     "measure.benchmark": ("Benchmark",),
+    "measure.trace": ("Trace",),
     "lab.expect": ("expect",),
     "lab.inspection": ("Inspection", "inspect"),
     "lab.sweep": ("Sweep", "sweep"),
@@ -36,6 +39,7 @@ _HOMES = {
     "tuning.outcome": ("Tuning",),
     "tuning.tune": ("tune",),
     "plots": ("plot",),
+    "notebook.live": ("show",),
     "notebook.magics": ("load_ipython_extension", "unload_ipython_extension"),
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names}
@@ -47,6 +51,7 @@ __all__ = [
     "ClArray",
     "ClError",
     "Device",
+    "DeviceArray",
     "DeviceError",
     "Diagnostic",
     "Image",
@@ -61,6 +66,7 @@ __all__ = [
     "Run",
     "Sweep",
     "Timings",
+    "Trace",
     "Tuning",
     "build",
     "build_async",
@@ -69,10 +75,13 @@ __all__ = [
     "expect",
     "history",
     "inspect",
+    "load",
     "plot",
     "settings",
+    "show",
     "sweep",
     "timings",
+    "to_device",
     "tune",
     "use",
 ]
@@ -80,6 +89,8 @@ __all__ = [
 if TYPE_CHECKING:
     from clmagic.api.launch import Launch
     from clmagic.api.program import Kernel, Program, build, build_async
+    from clmagic.api.loading import load
+    from clmagic.arithmetic.array import DeviceArray, to_device
     from clmagic.array import ClArray
     from clmagic.compiler.diagnostics import Diagnostic
     from clmagic.errors import (
@@ -99,6 +110,8 @@ if TYPE_CHECKING:
     from clmagic.lab.timings import Timings, timings
     from clmagic.language.facts import Param
     from clmagic.measure.benchmark import Benchmark
+    from clmagic.measure.trace import Trace
+    from clmagic.notebook.live import show
     from clmagic.plots import plot
     from clmagic.runtime.devices import Device, devices
     from clmagic.runtime.selection import current, use

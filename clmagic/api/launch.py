@@ -20,6 +20,7 @@ from clmagic.guard.launch import GuardedLaunch, info_of
 from clmagic.language.facts import Param
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
+from clmagic.measure.trace import Trace, take_trace
 from clmagic.memory.pending import PendingWork
 from clmagic.runtime.selection import Sessions, resolve
 
@@ -90,6 +91,10 @@ class Launch:
         run = benchmark.measure(bind_arguments(self, args, named), wanted)
         _record(run)
         return run.benchmark
+
+    def trace(self, /, *args: Any, **named: Any) -> Trace:
+        """Count every access of the launch, on copies of the arguments."""
+        return take_trace(bind_arguments(self, args, named))
 
     def __repr__(self) -> str:
         local = f" in groups of {text.extent(self.local_size)}" if self.local_size else ""

@@ -99,7 +99,7 @@ class Run:
 
     `copy_in`, `kernel` and `copy_out` may overlap. `wall` is the whole call, or until the kernel ended if
     that was later. `guard` is the part of `wall` that guarding cost. Reading a time waits for the launch.
-    After a cell, `benchmark` and `tuning` have what it measured.
+    After a cell, `benchmark`, `tuning` and `trace` have what it measured.
     """
 
     guarded = isolated = mismatched = sampled = False
@@ -107,6 +107,7 @@ class Run:
     printed = ""
     benchmark: Any = None
     tuning: Any = None
+    trace: Any = None
     _unread: Sequence[Commands] = ()  # whose times are read when someone asks: kernels may still be running
     _spans: Sequence[Span] = ()
     _wall = 0.0

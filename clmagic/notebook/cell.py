@@ -24,7 +24,7 @@ from clmagic.guard.launch import GuardedLaunch
 from clmagic.lab import expect, host_script
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
-from clmagic.notebook import arguments, grammar, logs, measuring, report
+from clmagic.notebook import arguments, grammar, logs, measuring, report, tracing
 from clmagic.notebook.flags import NEED_A_RANGE, NEED_ANOTHER
 from clmagic.notebook.scope import Scope
 from clmagic.notebook.showing import show
@@ -118,10 +118,13 @@ class Cell:
             self.page.append(report.bindings(binding))
         script = host_script.script(binding) if "show-host" in self.flags else ""
 
+        trace = tracing.before_run(binding) if "trace" in self.flags else None
+        aims = tracing.with_counts(aims, trace)
+
         def launch(copied: Binding) -> Run:
             # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
             running = binding if self._tuning else copied
-            run = self._run(running, time.perf_counter() if expectations or aims or script else began, binding)
+            run = self._run(running, time.perf_counter() if expectations or aims or script or trace else began, binding)
             try:
                 self._verify(expectations, run, lambda got: self._after(running, binding, made, got))
             except MismatchError:
@@ -133,7 +136,8 @@ class Cell:
             return run
 
         run = benchmark.measure(binding, aims, launch) if aims else launch(binding)
-        run.tuning = self._tuning
+        run.tuning, run.trace = self._tuning, trace
+        self._figures += tracing.outputs(trace, self.quiet)
         history.append(run)
         if self.plot and not run.checked and binding.plan.running:
             self._figures.append(plots.plot(run))
@@ -181,7 +185,7 @@ class Cell:
 
     def _verify(self, expectations: list[tuple[str, str, Any]], run: Run, after: Callable[[str], Scope]) -> None:
         if run.checked and not self.quiet:
-            self.page.append(blocks.remark("ok", "Oclgrind found no problem."))
+            self.page.append(blocks.remark("ok", "The checker found no problem."))
         for got, want, value in expectations:
             expect.expect(after(got).evaluate(got, "--expect"), value, name=f"`{got}`", **self._tolerances())
             if not self.quiet:

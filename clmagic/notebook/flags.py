@@ -70,13 +70,14 @@ RUNNING = (
 DEBUGGING = (
     Flag("--guard", "", "MODE", "Check every access: auto (unless it repeats a launch that passed), always or never."),
     Flag("--timeout", "", "SECONDS", "Stop a kernel that runs longer."),
-    Flag("--check", "", "", "Run under Oclgrind, which finds bad accesses, races and divergent barriers."),
+    Flag("--check", "", "", "Also find data races, divergent barriers and reads of unset local memory."),
     Flag("--expect", "", "GOT=WANT", "Fail unless GOT, after the run, is what WANT was before it.", True),
     Flag("--rtol", "", "EXPR", "The relative tolerance of --expect."),
     Flag("--atol", "", "EXPR", "The absolute tolerance of --expect."),
 )
 MEASURING = (
     Flag("--bench", "", "", "Time the launch properly, on copies: only -o arrays receive results."),
+    Flag("--trace", "", "", "Count and draw every access. With --bench, draw the roofline from the counts."),
     Flag("--flops", "", "EXPR", "Benchmark, with the rate of this many operations beside the device's ceiling."),
     Flag("--bytes", "", "EXPR", "The same for bytes read and written. With --flops, draw the roofline."),
     Flag("--tune", "", "NAME=V1,V2", "Try each value as a macro and in the other flags, and run the best.", True),

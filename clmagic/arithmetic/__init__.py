@@ -1,0 +1,1 @@
+"""Arrays whose arithmetic runs on the device."""
