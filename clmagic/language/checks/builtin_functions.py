@@ -8,6 +8,7 @@ from clmagic.language.checks.syntax import is_pointer, pointee
 from clmagic.language.tree import Node
 
 BARRIERS = ("barrier", "work_group_barrier")
+FENCES = ("mem_fence", "read_mem_fence", "write_mem_fence", "atomic_work_item_fence")
 COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
 POINTER_CASTS = ("to_global", "to_local", "to_private")
 GEOMETRY = (
@@ -59,6 +60,11 @@ def touches(call: Node) -> list[Touch] | None:
     return None
 
 
+def is_atomic(call: Node) -> bool:
+    """Whether a built-in touches what its first argument points to atomically."""
+    return call.name.startswith(("atomic_", "atom_")) and call.name != "atomic_init"
+
+
 def needs_group(call: Node) -> bool:
     """Whether every work-item of a group must make this call of a built-in."""
     return call.name in (*BARRIERS, *COPIES, "wait_group_events") or call.name.startswith("work_group_")
@@ -73,7 +79,11 @@ def image_lengths(call: Node) -> list[str]:
     is_raw_read = call.name.startswith("read_image") and len(call.children) == 2
     if not is_raw_read and not (call.name.startswith("write_image") and len(call.children) == 3):
         return []
-    kind = call.children[0].type.name
+    return image_extent(call.children[0].type.name)
+
+
+def image_extent(kind: str) -> list[str]:
+    """The functions that give the limit of each coordinate in an image of this type."""
     dimensions = 3 if "3d" in kind else 2 if "2d" in kind else 1
     lengths = ["get_image_width", "get_image_height", "get_image_depth"][:dimensions]
     return [*lengths, "get_image_array_size"] if "array" in kind else lengths

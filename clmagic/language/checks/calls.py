@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from clmagic.language.checks import builtin_functions
+from clmagic.language.checks import builtin_functions, uses
 from clmagic.language.checks.builtin_functions import Touch
 from clmagic.language.checks.frame import Frame, address_of
+from clmagic.language.checks.observer import SHARED_SPACES
 from clmagic.language.checks.pointers import Bounded, Pointers
-from clmagic.language.checks.report import Array
 from clmagic.language.checks.syntax import is_pointer, pointee, sequence, variable_named
+from clmagic.language.parsing import Unreadable
 from clmagic.language.tree import Node, Type
 
 
@@ -78,11 +79,29 @@ class Calls:
             return self._wait(call)
         elif lengths := builtin_functions.image_lengths(call):
             return self._pixel(call, lengths)
+        elif self._frame.observer.watches and call.name.startswith("read_image"):
+            return self._pixel(call, [])
+        elif call.name in (*builtin_functions.BARRIERS, *builtin_functions.FENCES):
+            return f"{call.name}({', '.join([self.flags(call), *map(self._value, call.children[1:])])})"
         elif touches is None:
             self._frame.gap(f"a pointer passed to `{call.name}`", call)
-        elif touches := [touch for touch in touches if not _is_plainly_inside(call, touch)]:
+        elif touches := [
+            touch for touch in touches if self._is_watched(call, touch.pointer) or not _is_plainly_inside(call, touch)
+        ]:
             return self._touching(call, touches)
         return self._plain(call)
+
+    def flags(self, call: Node) -> str:
+        """The first argument of a barrier or a fence, which also tells the observer."""
+        frame, text = self._frame, self._value(call.children[0])
+        if not frame.observer.watches:
+            return text
+        flags = frame.declare("uint {};")
+        tell = frame.observer.barrier if call.name in builtin_functions.BARRIERS else frame.observer.fence
+        return sequence(f"{flags} = {text}", *tell(frame, call, flags), flags)
+
+    def _is_watched(self, call: Node, position: int) -> bool:
+        return self._frame.observer.watches and pointee(call.children[position].converted).space in SHARED_SPACES
 
     def _plain(self, call: Node) -> str:
         return f"{call.name}({', '.join([self._value(argument) for argument in call.children])})"
@@ -90,6 +109,8 @@ class Calls:
     def _kernel(self, call: Node, kernel: Node) -> Bounded:
         """The kernel itself is called, with limits that allow everything."""
         self._frame.gap(f"a call of the kernel `{kernel.name}`, which has __local or __constant variables,", call)
+        if self._frame.observer.parameters:
+            raise Unreadable(f"it calls the kernel `{kernel.name}`, which has __local or __constant variables")
         state = self._frame.state()
         limits = ", ".join(
             [f"{state}->serial", "0", *["1ul << 63, ULONG_MAX, 1u << 31, UINT_MAX"] * len(pointer_parameters(kernel))]
@@ -106,7 +127,8 @@ class Calls:
                 text, bounds[position] = pointer.text, pointer.bounds
             else:
                 text = self._value(argument)
-            if argument.value is None and argument.bare.kind != "name" and argument.type.kind != "image":
+            is_plain = argument.bare.kind == "name" and not uses.is_watched_variable(self._frame, argument.bare)
+            if argument.value is None and not is_plain and argument.converted.kind not in ("image", "sampler"):
                 held = self._frame.hold(text, argument.type)
                 setup += held.setup
                 text = held.text
@@ -116,17 +138,34 @@ class Calls:
     def _touching(self, call: Node, touches: list[Touch]) -> str:
         frame = self._frame
         setup, arguments, bounds = self._arguments(call)
-        conditions = []
+        conditions, told = [], []
+        inside = frame.declare("bool {};") if frame.observer.watches else ""
         for touch in touches:
             space, start = pointee(call.children[touch.pointer].converted).space, arguments[touch.pointer]
             index = None if touch.offset is None else call.children[touch.offset]
             if touch.offset is not None:
                 start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride}"
             site = frame.catalogue.site(call, "write" if touch.writes else "read", space=space, index=index)
-            where = f"{bounds.get(touch.pointer, 'CLMAGIC_NULL')}, {address_of(start, space)}, {touch.nbytes}"
+            own = bounds.get(touch.pointer, "CLMAGIC_NULL")
+            where = f"{own}, {address_of(start, space)}, {touch.nbytes}"
             conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {touch.writes:d}, {site})")
-        condition = f"({' & '.join(conditions)})"
-        return sequence(*setup, frame.either(condition, f"{call.name}({', '.join(arguments)})", call.type))
+            if self._is_watched(call, touch.pointer):
+                use = uses.through_pointer(frame, call, space, own, start, touch.nbytes, inside)._replace(
+                    writes=touch.writes,
+                    is_atomic=touch.pointer == 0 and builtin_functions.is_atomic(call),
+                    value=arguments[0] if call.name.startswith("vstore") else None,
+                )
+                told += frame.observer.access(frame, use)
+        return self._guarded(call, arguments, setup, conditions, inside, told)
+
+    def _guarded(
+        self, call: Node, arguments: list[str], setup: list[str], conditions: list[str], inside: str, told: list[str]
+    ) -> str:
+        """The call, made only under these conditions. An observer, if it is `told`, has them as the flag `inside`."""
+        condition = f"({' & '.join(conditions) or 'true'})"
+        if inside:
+            setup, condition = [*setup, f"{inside} = {condition}", *told], inside
+        return sequence(*setup, self._frame.either(condition, f"{call.name}({', '.join(arguments)})", call.type))
 
     def _copy(self, call: Node) -> str:
         """The whole group makes the call in any case, but a stray copy moves no elements."""
@@ -134,14 +173,20 @@ class Calls:
         setup, arguments, bounds = self._arguments(call)
         count = frame.variable(Type("scalar", "size_t"))
         setup.append(f"{count} = {arguments[2]}")
+        told = []
         for position, kind in ((1, "read"), (0, "write")):
             pointer, space = arguments[position], pointee(call.children[position].converted).space
             stride = arguments[3] if len(arguments) == 5 and space != "local" else "1"
-            where = f"{bounds.get(position, 'CLMAGIC_NULL')}, {address_of(pointer, space)}, {count}, {stride}"
+            own = bounds.get(position, "CLMAGIC_NULL")
+            where = f"{own}, {address_of(pointer, space)}, {count}, {stride}"
             site = frame.catalogue.site(call, kind, space=space)
             size = pointee(call.children[position].converted).size
             setup.append(f"{count} = clmagic_copied({frame.state('bounds')}, {where}, {size}, {1 - position}, {site})")
-        return sequence(*setup, f"{call.name}({', '.join([*arguments[:2], count, *arguments[3:]])})")
+            if frame.observer.watches:
+                use = uses.through_pointer(frame, call, space, own, pointer, size, f"({count} != 0)")
+                use = use._replace(writes=not position, elements=count, stride=f"((ulong)({stride}) * {size})")
+                told += frame.observer.access(frame, use)
+        return sequence(*setup, *told, f"{call.name}({', '.join([*arguments[:2], count, *arguments[3:]])})")
 
     def _wait(self, call: Node) -> str:
         setup, (count, events), bounds = self._arguments(call)
@@ -154,16 +199,18 @@ class Calls:
     def _pixel(self, call: Node, lengths: list[str]) -> str:
         frame, (image, coordinates, *_) = self._frame, call.children
         setup, arguments, _ = self._arguments(call)
-        name = frame.catalogue.name_of(image)
-        array = Array(name, "image", parameter=name if frame.survey.function.is_kernel else None)
+        array = uses.image_array(frame, image)
         kind = "write" if call.name.startswith("write") else "read"
         conditions = []
         for axis, length in enumerate(lengths):
             index = f"({arguments[1]}).s{axis}" if coordinates.type.kind == "vector" else arguments[1]
             site = frame.catalogue.site(call, kind, space="image", array=array, axis=axis)
             conditions.append(f"clmagic_pixel({frame.state('bounds')}, {index}, {length}({arguments[0]}), {site})")
-        condition = f"({' & '.join(conditions)})"
-        return sequence(*setup, frame.either(condition, f"{call.name}({', '.join(arguments)})", call.type))
+        inside, told = "", []
+        if frame.observer.watches:
+            inside, extent = frame.declare("bool {};"), builtin_functions.image_extent(image.type.name)
+            told = frame.observer.access(frame, uses.of_pixel(frame, call, arguments, extent, inside))
+        return self._guarded(call, arguments, setup, conditions, inside, told)
 
 
 def _is_plainly_inside(call: Node, touch: Touch) -> bool:

@@ -47,13 +47,13 @@ class Catalogue:
     def array(self, node: Node) -> int:
         """The number of a variable, a field or a literal as an array of its own."""
         element = innermost(node.type)
-        return self._number(Array(self.name_of(node), element.space, element.size or 1, node.type.size))
+        return self.number(Array(self.name_of(node), element.space, element.size or 1, node.type.size))
 
     def parameter(self, node: Node) -> int:
         """The number of the array that a kernel's pointer parameter points to."""
         element = innermost(pointee(node.type))
         const = element.const or element.space == "constant"
-        return self._number(Array(node.name, element.space, element.size or 1, 0, node.name, const))
+        return self.number(Array(node.name, element.space, element.size or 1, 0, node.name, const))
 
     def name_of(self, node: Node) -> str:
         node = node.bare
@@ -61,7 +61,7 @@ class Catalogue:
             return node.name
         return " ".join(self._parsed.text_of(node).split())
 
-    def _number(self, array: Array) -> int:
+    def number(self, array: Array) -> int:
         if array not in self._numbers:
             self._numbers[array] = len(self.arrays)
             self.arrays.append(array)

@@ -15,7 +15,10 @@ from clmagic.language.checks.guards import Guards
 from clmagic.language.checks.pointers import Bounded, Pointers
 from clmagic.language.checks.survey import callee
 from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, sequence, splice, variable_named
+from clmagic.language.checks.uses import is_place, is_watched_variable
 from clmagic.language.tree import Node
+
+_OPERATIONS = ("unary", "binary", "assign", "conditional", "cast", "call")
 
 
 class Expressions:
@@ -26,26 +29,42 @@ class Expressions:
         self.pointers = Pointers(frame, self.value, self._call)
         self._calls = Calls(frame, self.value, self.pointers, rewritten)
         self.guards = Guards(frame, self.value, self.pointers)
+        self.flags = self._calls.flags
 
     def value(self, node: Node) -> str:
+        return self._observed(node, self._rewritten(node))
+
+    def condition(self, node: Node) -> str:
+        return self._frame.condition(node, self.value(node))
+
+    def _observed(self, node: Node, text: str) -> str:
+        if node.kind not in _OPERATIONS or node.value is not None or is_pointer(node.type) or is_selection(node):
+            return text
+        return self._frame.observer.expression(self._frame, node, text)
+
+    def _rewritten(self, node: Node) -> str:
         kind, operator, children = node.kind, node.operator, node.children
         if kind == "block":
             return self._statement(node)
         if kind == "call":
             return self._call(node).text if callee(node) else self._calls.builtin(node)
+        if is_watched_variable(self._frame, node):
+            return self._read(node)
         if node.value is not None or not children:
             return self._text[node.start : node.end]
         if kind == "assign":
             return self._assignment(node)
         if kind == "unary" and operator == "&":
             return self._with(node, self._unchecked(children[0]))
-        if kind == "unary" and operator in STEPS and is_selection(children[0].bare):
+        if kind == "unary" and operator in STEPS and is_place(self._frame, children[0].bare):
             form = f"{{}}{operator.removeprefix('post')}" if operator.startswith("post") else f"{operator}{{}}"
             return self._read(children[0].bare, form)
         if is_selection(node):
             return self._unchecked(node) if node.type.kind in ("array", "void") else self._read(node)
         if kind == "binary" and operator in ("/", "%"):
             return self._with(node, self.value(children[0]), self._divisor(node, self.value(children[1])))
+        if kind == "conditional":
+            return self._with(node, self.condition(children[0]), *map(self.value, children[1:]))
         if kind == "cast" and node.type.kind == "vector":  # `(float2)(a, b)` would be a literal
             return self._with(node, f"({self.value(children[0])})")
         return self._with(node, *[self.value(child) for child in children])
@@ -60,6 +79,8 @@ class Expressions:
 
     def _unchecked(self, node: Node) -> str:
         """An object as the user wrote it, with checks only on what its indices and pointers read."""
+        if node.kind == "name":
+            return self._text[node.start : node.end]
         if node.kind != "paren" and not is_selection(node):
             return self.value(node)
         is_whole = [node.kind == "paren" or child.type.kind not in ("pointer", "scalar") for child in node.children]
@@ -71,22 +92,25 @@ class Expressions:
         guarded = self.guards.guard(node)
         if guarded is None:
             return form.format(f"({self._unchecked(node)})" if form != "{}" else self._unchecked(node))
+        setup = [*guarded.setup, *self.guards.tell(guarded)]
         if form == "{}":
-            return sequence(*guarded.setup, self.guards.load(guarded, node.type))
-        return sequence(*guarded.setup, self._frame.either(guarded.condition, form.format(guarded.place), node.type))
+            return sequence(*setup, self.guards.load(guarded, node.type))
+        setup += self.guards.tell(guarded, writes=True)
+        return sequence(*setup, self._frame.either(guarded.condition, form.format(guarded.place), node.type))
 
     def _assignment(self, node: Node) -> str:
         (target, source), operator, frame = node.children, node.operator, self._frame
         variable = variable_named(target)
         if variable and operator == "=" and frame.follows(variable):
             return self.pointers.pointer(node).text
-        guarded = self.guards.guard(target.bare) if is_selection(target.bare) else None
+        guarded = self.guards.guard(target.bare) if is_place(frame, target.bare) else None
         if guarded is None:
             return self._with(node, self._unchecked(target), self._divisor(node, self.value(source)))
         result = frame.variable(target.type)
         if operator == "=":
             store = self.guards.store(guarded, result)
-            return sequence(f"{result} = {self.value(source)}", *guarded.setup, store, result)
+            first = f"{result} = {self.value(source)}"
+            return sequence(first, *guarded.setup, *self.guards.tell(guarded, writes=True, value=result), store, result)
         early, operand = self._early(source)
         fine = frame.declare("bool {};")
         checked = guarded._replace(condition=fine)
@@ -94,8 +118,10 @@ class Expressions:
             *early,
             *guarded.setup,
             f"{fine} = {guarded.condition}",
+            *self.guards.tell(guarded),
             f"{result} = {self.guards.load(checked, target.type)}",
             f"{result} {operator} {self._divisor(node, operand)}",
+            *self.guards.tell(guarded, writes=True, value=result),
             self.guards.store(checked, result),
             result,
         )
@@ -109,7 +135,7 @@ class Expressions:
         if product.kind != "binary" or product.operator != "*":
             return self._frame.hold(self.value(source), source.type)
         left, right = (self._frame.hold(self.value(factor), factor.type) for factor in product.children)
-        return Held([*left.setup, *right.setup], f"{left.text} * {right.text}")
+        return Held([*left.setup, *right.setup], self._observed(product, f"{left.text} * {right.text}"))
 
     def _divisor(self, operation: Node, text: str) -> str:
         """`text` is the right side of the operation, which may be a division of integers."""

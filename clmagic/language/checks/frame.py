@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.survey import Survey
@@ -44,7 +44,10 @@ def pointer_to(element: Type) -> str:
 class Frame:
     """One function as it is rewritten. `declarations` go at its top, where only built-in types are sure to exist."""
 
-    def __init__(self, parsed: Parsed, catalogue: Catalogue, survey: Survey, *, as_kernel: bool = False) -> None:
+    def __init__(
+        self, parsed: Parsed, catalogue: Catalogue, survey: Survey, observer: Any, *, as_kernel: bool = False
+    ) -> None:
+        self.observer = observer  # an Observer, whose module imports this one
         self.parsed, self.catalogue, self.survey, self.as_kernel = parsed, catalogue, survey, as_kernel
         self.addressed = survey.addressed
         self.declarations: list[str] = []
@@ -59,6 +62,11 @@ class Frame:
         self.uses_state = True
         self.catalogue.pieces.add(piece)
         return "clmagic"
+
+    def condition(self, node: Node, text: str) -> str:
+        """The rewritten condition of an if, a loop or a `?:`, as the observer wants it."""
+        is_choice = node.value is None and node.kind != "empty" and node.type.kind != "vector"
+        return self.observer.condition(self, node, text) if is_choice else text
 
     def gap(self, what: str, node: Node) -> None:
         place = self.parsed.place(node.start)

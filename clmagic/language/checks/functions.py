@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from clmagic.compiler.tokens import tokens
 from clmagic.language.checks.calls import checked_name, limits_type, pointer_parameters
 from clmagic.language.checks.frame import Frame, address_of, unqualified
+from clmagic.language.checks.observer import Observer
 from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS, Statements
 from clmagic.language.checks.syntax import innermost, pointee
 from clmagic.language.tree import Node
@@ -18,9 +19,10 @@ def limits_definition(kernel: Node) -> str:
     return f"typedef struct {{ uint serial, zero; {''.join(spans)}}} {limits_type(kernel)};"
 
 
-def kernel_header(text: str, declaration: Node, end: int) -> str:
-    """A kernel's declaration up to the offset `end`, with the two hidden parameters."""
+def kernel_header(text: str, declaration: Node, end: int, observer: Observer) -> str:
+    """A kernel's declaration up to the offset `end`, with the hidden parameters."""
     hidden = ["__global clmagic_report *clmagic_shared", f"{limits_type(declaration)} clmagic_limits"]
+    hidden += observer.parameters
     opening, closing = _parameter_list(text, declaration)
     return f"{text[declaration.start : opening]}{_parameters(text, declaration, hidden)}{text[closing:end]}"
 
@@ -70,6 +72,7 @@ class KernelBody:
         first.append("clmagic_begin(clmagic, clmagic_shared, clmagic_limits.serial);")
         if has_unknown_pointers:
             first += self._known_arrays(pointers)
+        first += frame.observer.begin(frame)
         if frame.survey.has_barrier:
             skips = f"clmagic_group_skips({frame.state('groups')}, &clmagic_last_vote)"
             first += ["volatile __local uint clmagic_last_vote;", f"if ({skips}) goto {LEAVE};"]
@@ -80,7 +83,8 @@ class KernelBody:
             f"clmagic_start = clmagic_limits.start{number}, clmagic_size = clmagic_limits.size{number};"
             for number, parameter in enumerate(pointers)
         ]
-        last = [self._statements.ending(), "if (clmagic_must_report(clmagic, clmagic_limits.zero)) {"]
+        last = [self._statements.ending(), *frame.observer.end(frame)]
+        last.append("if (clmagic_must_report(clmagic, clmagic_limits.zero)) {")
         last += ["ulong clmagic_start = 0, clmagic_size = 0;", *limits]
         last += ["clmagic_end(clmagic, clmagic_start, clmagic_start + clmagic_size);", "}"]
         last += ["clmagic_note_division(clmagic);"] * divides

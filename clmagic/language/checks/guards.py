@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from clmagic.language.checks import uses
 from clmagic.language.checks.accesses import Access, Step, find_access
 from clmagic.language.checks.calls import pointer_parameters
 from clmagic.language.checks.counters import interval
 from clmagic.language.checks.frame import Frame, Held, address_of, can_name, pointer_to
+from clmagic.language.checks.observer import Use
 from clmagic.language.checks.pointers import Pointers
 from clmagic.language.checks.report import Array
 from clmagic.language.checks.syntax import pointee, sequence, value_range
@@ -21,7 +23,7 @@ class Guarded(NamedTuple):
     """After `setup`, the object `whole`, of type `ctype`, may be touched if `condition` holds.
 
     The access is to its `lanes`, such as ".xy", if it is a vector and they are not empty. An element of a variable
-    has a `stand_in`, which is the same object, or else another that is harmless to read.
+    has a `stand_in`, which is the same object, or else another that is harmless to read. `use` is for an observer.
     """
 
     setup: list[str]
@@ -30,6 +32,7 @@ class Guarded(NamedTuple):
     ctype: Type
     lanes: str
     stand_in: str = ""
+    use: Use | None = None
 
     @property
     def place(self) -> str:
@@ -53,24 +56,27 @@ class Guards:
     def guard(self, node: Node) -> Guarded | None:
         """How to check an access, or None if it needs no check or can have none."""
         access = find_access(node)
-        if not self.needs_check(access):
+        is_watched = uses.is_watched(self._frame, access)
+        if not (is_watched or self.needs_check(access)):
             return None
         if not can_name(node.type) or node.type.kind in ("image", "sampler"):
             self._frame.gap("an access to a value whose type has no name", node)
             return None
         setup: list[str] = []
+        is_name = access.root.kind == "name"
         if access.through_pointer:
             pointer = self._pointers.pointer(access.root)
-            is_name = access.root.kind == "name"
-            held = Held([], pointer.text) if is_name else self._frame.hold(pointer.text, access.root.type)
+            is_plain = is_name and not uses.is_watched_variable(self._frame, access.root)
+            held = Held([], pointer.text) if is_plain else self._frame.hold(pointer.text, access.root.type)
             setup += held.setup
             element = self._index(access.index, setup) if access.index else "0"
             whole, ctype = f"{held.text}[{element}]", pointee(access.root.type)
         else:
-            whole, ctype = f"({self._value(access.root)})", access.root.type
-        conditions, lanes, stand_in = [], "", whole
+            whole, ctype = f"({access.root.name if is_name else self._value(access.root)})", access.root.type
+        conditions, indices, lanes, stand_in = [], [], "", whole
         for step in access.steps:
             index = self._index(step.index, setup) if step.index else ""
+            indices.append(index)
             selector = f"[{index}]" if step.index else f".{step.name}"
             if step.in_vector:
                 lanes += selector
@@ -82,9 +88,19 @@ class Guards:
             stand_in += selector
         if access.through_pointer:
             conditions.append(self._parameter_check(access, element) or self._check(access, pointer.bounds, whole))
-        if access.through_pointer or access.root.kind != "name":
+        if access.through_pointer or not is_name:
             stand_in = ""
-        return Guarded(setup, f"({' & '.join(conditions)})", whole, ctype, lanes, stand_in)
+        condition, use = f"({' & '.join(conditions) or 'true'})", None
+        if is_watched:
+            inside, bounds = self._frame.declare("bool {};"), pointer.bounds if access.through_pointer else ""
+            setup.append(f"{inside} = {condition}")
+            condition, use = inside, uses.of_access(self._frame, access, bounds, whole, indices, inside)
+        return Guarded(setup, condition, whole, ctype, lanes, stand_in, use)
+
+    def tell(self, guarded: Guarded, *, writes: bool = False, value: str | None = None) -> list[str]:
+        """What the observer does before the access."""
+        use = guarded.use
+        return self._frame.observer.access(self._frame, use._replace(writes=writes, value=value)) if use else []
 
     def load(self, guarded: Guarded, ctype: Type) -> str:
         if self._avoids_branches and guarded.stand_in and ctype.kind in ("scalar", "vector"):

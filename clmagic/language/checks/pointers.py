@@ -111,7 +111,8 @@ class Pointers:
     def _chosen(self, node: Node) -> Bounded:
         condition, first, second = node.children
         choice = self._frame.declare("bool {};")
-        test, one, other = self._value(condition), self.pointer(first), self.pointer(second)
+        test = self._frame.condition(condition, self._value(condition))
+        one, other = self.pointer(first), self.pointer(second)
         text = f"(({choice} = !!({test})) ? {one.text} : {other.text})"
         return Bounded(text, f"({choice} ? {one.bounds} : {other.bounds})", is_settled=False)
 

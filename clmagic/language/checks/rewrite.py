@@ -14,23 +14,25 @@ from clmagic.language.checks import functions
 from clmagic.language.checks.calls import can_be_helper, pointer_parameters
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.observer import Observer
 from clmagic.language.checks.report import CheckedSource, array_bits
 from clmagic.language.checks.survey import Survey, callee, callees_first
 from clmagic.language.checks.syntax import pointee, splice
 from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
 from clmagic.language.tree import Node
 
-_PIECES = ("state", "bounds", "loops", "groups", "division")  # each may use those before it
+_PIECES = ("state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
 _VOTE_BYTES = 4
 
 
-def add_checks(parsed: Parsed) -> CheckedSource:
+def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSource:
     """The checked build. Its compiler's warnings are turned off: the plain build gives the user's own."""
-    program = _Program(parsed)
+    observer = observer or Observer()
+    program = _Program(parsed, observer)
     with room_to_recurse(frames_per_level=10):
         text = program.text()
     catalogue, kernels = program.catalogue, parsed.kernels
-    preamble = [*_runtime(catalogue), *map(functions.limits_definition, kernels.values())]
+    preamble = [*_runtime(catalogue, observer), *map(functions.limits_definition, kernels.values())]
     # Static functions, which the runtime has, came with OpenCL C 1.2.
     options = [option for option in parsed.options if option.upper() not in ("-CL-STD=CL1.0", "-CL-STD=CL1.1")]
     return CheckedSource(
@@ -47,8 +49,8 @@ def add_checks(parsed: Parsed) -> CheckedSource:
 
 
 class _Program:
-    def __init__(self, parsed: Parsed) -> None:
-        self._parsed = parsed
+    def __init__(self, parsed: Parsed, observer: Observer) -> None:
+        self._parsed, self._observer = parsed, observer
         self.catalogue = Catalogue(parsed)
         self.surveys: dict[Node, Survey] = {}
         self._frames: dict[Node, Frame] = {}
@@ -65,7 +67,7 @@ class _Program:
         bodies = {}
         for function in order:
             if not function.is_kernel or (function in called and can_be_helper(function)):
-                frame = self._frames[function] = Frame(parsed, self.catalogue, self.surveys[function])
+                frame = self._frames[function] = Frame(parsed, self.catalogue, self.surveys[function], self._observer)
                 bodies[function] = functions.helper_body(frame, self._rewritten)
                 has_pointers = bool(pointer_parameters(function)) or function.type.kind == "pointer"
                 if has_pointers:
@@ -90,7 +92,7 @@ class _Program:
         text, body = self._parsed.text, function.body
         if body is None:
             if function.name in self._parsed.kernels:
-                return functions.kernel_header(text, function, function.end)
+                return functions.kernel_header(text, function, function.end, self._observer)
             return text[function.start : function.end]
         header = text[function.start : body.start]
         if function not in self.surveys:
@@ -106,11 +108,12 @@ class _Program:
         if helper_body and self._rewritten[function]:
             parts.append(f"{functions.helper_header(text, function)}{helper_body}")
         if function.is_kernel:
-            parts.append(f"{functions.kernel_header(text, function, body.start)}{self._kernel_body(function)}")
+            header = functions.kernel_header(text, function, body.start, self._observer)
+            parts.append(f"{header}{self._kernel_body(function)}")
         return "\n".join(parts)
 
     def _kernel_body(self, kernel: Node) -> str:
-        frame = Frame(self._parsed, self.catalogue, self.surveys[kernel], as_kernel=True)
+        frame = Frame(self._parsed, self.catalogue, self.surveys[kernel], self._observer, as_kernel=True)
         body = functions.KernelBody(frame, self._rewritten)
         helpers = [self._frames[each] for each in callees_first([kernel]) if each in self._frames]
         frames = self._reached[kernel] = [frame, *helpers]
@@ -120,7 +123,10 @@ class _Program:
         )
 
 
-def _runtime(catalogue: Catalogue) -> list[str]:
+def _runtime(catalogue: Catalogue, observer: Observer) -> list[str]:
+    if observer.watches:
+        catalogue.pieces |= {"bounds", "observed"}
+    added = observer.runtime(catalogue)
     bits = array_bits(len(catalogue.arrays))
     if (len(catalogue.sites) + 2) << bits >> 32:
         raise Unreadable("it has too many arrays and accesses to check")
@@ -130,7 +136,11 @@ def _runtime(catalogue: Catalogue) -> list[str]:
     if catalogue.largest_struct:
         lines.append(f"#define CLMAGIC_LARGEST_STRUCT {catalogue.largest_struct}")
     lines += [line for piece in _PIECES if piece in catalogue.pieces for line in _piece(piece)]
-    return lines + [f"CLMAGIC_{'VECTOR_' * vector}DIVISOR({name})" for name, vector in sorted(catalogue.divisors)]
+    lines += [f"CLMAGIC_{'VECTOR_' * vector}DIVISOR({name})" for name, vector in sorted(catalogue.divisors)]
+    for struct, fields in (("array", ["uint whole; size_t shift;"] * observer.watches), ("state", observer.fields)):
+        end = lines.index(f"}} clmagic_{struct};")
+        lines[end:end] = fields
+    return lines + added
 
 
 @functools.cache

@@ -41,7 +41,7 @@ class Statements:
         if parent not in survey.with_barrier or (node.kind in ("block", *_LABELLED) and node in survey.with_barrier):
             return self._rewritten(node)
         if self._is_barrier(node) and (self._may_differ or node in self._votes):
-            return self._vote(self._value(node.children[0]))
+            return self._vote(self.expressions.flags(node))
         vote = self._vote() if self._may_differ and node in survey.steering else ""
         if node.kind in _LABELLED:  # nothing can reach a vote in front of a label that is only jumped to
             vote = ""
@@ -91,7 +91,7 @@ class Statements:
 
     def _if(self, node: Node) -> str:
         condition, *branches = node.children
-        edits = [(condition.start, condition.end, self._value(condition))]
+        edits = [(condition.start, condition.end, self.expressions.condition(condition))]
         before = after = self._may_differ or condition in self._survey.breakable
         for branch in branches:
             self._may_differ = before
@@ -164,13 +164,13 @@ class Statements:
         hint = f"\n{self._text[statement.start : loop.start]}"
         if loop.kind == "do":
             body = self._body(loop)
-            return f"{hint}do {body} while ({self._value(loop.children[1])});"
+            return f"{hint}do {body} while ({self.expressions.condition(loop.children[1])});"
         if loop.kind == "while":
-            return f"{hint}while ({self._value(loop.children[0])}) {self._body(loop)}"
-        start, *others, _ = loop.children
+            return f"{hint}while ({self.expressions.condition(loop.children[0])}) {self._body(loop)}"
+        start, condition, step, _ = loop.children
         first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
-        rest = "; ".join([self._value(part) for part in others])
-        hoisting = self._hoisting(loop)
+        rest = f"{self.expressions.condition(condition)}; {self._value(step)}"
+        hoisting = None if self._frame.observer.watches else self._hoisting(loop)
         if not hoisting:
             return f"{hint}for ({first} {rest}) {self._body(loop)}"
         return self._twice(loop, hoisting, first, f"{hint}for (; {rest})")
