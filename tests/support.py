@@ -19,6 +19,7 @@ ADD = """__kernel void add(__global const float *a, __global const float *b, __g
     size_t i = get_global_id(0);
     c[i] = a[i] + b[i];
 }"""
+SYSTEM = Path("/etc/OpenCL/vendors")
 SETUP = "%load_ext clmagic\nimport numpy as np, clmagic"
 
 
@@ -28,7 +29,9 @@ def intel_environment():
     library, vendors = home / "lib" / "libintelocl.so", home / "vendors"
     assert library.exists(), "These tests need Intel's CPU runtime:  make .venv/intel"
     vendors.mkdir(exist_ok=True)
-    (vendors / "intel.icd").write_text(f"{library}\n")
+    for name, driver in {"intel.icd": f"{library}\n", **{p.name: p.read_text() for p in SYSTEM.glob("*.icd")}}.items():
+        if not (vendors / name).exists():
+            (vendors / name).write_text(driver)
     return {
         "OCL_ICD_VENDORS": str(vendors),
         "LD_LIBRARY_PATH": str(library.parent),

@@ -55,12 +55,11 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     log, found = diagnostics.parse(as_written(raw, source, device), source, has_double=device.has_double)
     if program is None:
         return Binary(None, log or failure, found)
-    names = {
-        as_written(name, source, device): name
-        for name in program.get_info(cl.program_info.KERNEL_NAMES).split(";")
-        if name
-    }
-    return Binary(program, log, found, names)
+    try:
+        names = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+    except cl.Error:  # as Intel's runtime answers for a program with no kernels
+        names = []
+    return Binary(program, log, found, {as_written(name, source, device): name for name in names if name})
 
 
 def as_written(words: str, source: Source, device: Device) -> str:

@@ -58,7 +58,7 @@ def describe(
         try:
             reading: Reading = call(describing.read, source, Target.of(device))
         except BuildError:
-            reading = Reading(None, None, "the parser crashed on it")
+            reading = Reading(None, None, "the parser crashed on it", fatal=True)
     except CannotStart:
         if settings.guard != "never":
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 
@@ -10,6 +11,8 @@ import pyopencl as cl
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import CType, builtin
 from clmagic.compiler.source import Source
+from clmagic.language import vendor
+from clmagic.language.assertions import assertions
 from clmagic.language.description import Description, Reading, Signature
 from clmagic.language.facts import KernelFacts, Param
 from clmagic.language.target import Target
@@ -38,15 +41,21 @@ def read(source: Source, target: Target) -> Reading:
 
 def describe(session: Session, source: Source, reading: Reading) -> Description:
     """Build `source`, with assertions that the driver reads it as the front end did."""
-    facts, checks, obstacle = reading
-    plain = source.changed(after=f"\n\n{facts.assertions}") if facts and facts.assertions else source
-    built = driver.attempt(session, plain)
-    if facts and (built.program is None or built.names.keys() != facts.kernels.keys()):
-        facts, checks, obstacle = None, None, "the driver reads it differently"
-        plain, built = source, built if plain is source else driver.attempt(session, source)
-    if built.program is None:
-        raise driver.build_error(built, source, session.device)
-    kernels = facts.kernels if facts else _as_the_driver_has_them(session, source, built)
+    plain, built = _build(session, source, reading)
+    target = Target.of(session.device)
+    if not _agrees(reading, built):
+        alone = built if plain is source else driver.attempt(session, source)
+        if alone.program is None:
+            raise driver.build_error(alone, source, session.device)
+        assumed, target = target, vendor.as_the_driver_has_it(session, source, target)
+        if target != assumed and not reading.fatal:
+            reading = read(source, target)
+            plain, built = _build(session, source, reading)
+        if not _agrees(reading, built):
+            reading = Reading(None, None, reading.obstacle or "the driver reads it differently")
+            plain, built = source, alone
+    facts, checks, obstacle, _ = reading
+    kernels, types = (facts.kernels, facts.types) if facts else _unread(session, source, built, target)
     plain = plain.changed(options=_NO_WARNINGS) if built.log else plain
     signatures = {
         name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)))
@@ -54,20 +63,49 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
     }
     said = {(each.file, each.line) for each in built.diagnostics}
     ours = [each for each in (facts.warnings if facts else ()) if (each.file, each.line) not in said]
-    return Description(built.log, [*built.diagnostics, *ours], signatures, facts.types if facts else {})
+    return Description(built.log, [*built.diagnostics, *ours], signatures, types)
 
 
-def _as_the_driver_has_them(session: Session, source: Source, built: driver.Binary) -> dict[str, KernelFacts]:
-    """The kernels of a source that the front end cannot read."""
+def _build(session: Session, source: Source, reading: Reading) -> tuple[Source, driver.Binary]:
+    held = reading.facts and reading.facts.assertions
+    plain = source.changed(after=f"\n\n{held}") if held else source
+    return plain, driver.attempt(session, plain)
+
+
+def _agrees(reading: Reading, built: driver.Binary) -> bool:
+    return bool(reading.facts and built.program and built.names.keys() == reading.facts.kernels.keys())
+
+
+def _unread(
+    session: Session, source: Source, built: driver.Binary, target: Target
+) -> tuple[dict[str, KernelFacts], Mapping[str, CType]]:
+    """The kernels of a source that the front end cannot read, and those of its types that the driver confirms."""
+    from clmagic.language.layouts import Layouts
+    from clmagic.language.parsing import Unreadable, parse
+
     bare = [name for name in built.names if not built.kernel(name).num_args]
-    if quirks.arg_info_needs_parameters(session.device):
-        source = source.changed(before=[f"#define {name}(...) {name}(int unused)" for name in bare])
-    informative = driver.binary(session, source.changed(options=[_ARG_INFO]))
+    padding = [
+        f"#define {name}(...) {name}(int unused)" for name in bare if quirks.arg_info_needs_parameters(session.device)
+    ]
+    informative = driver.binary(session, source.changed(before=padding, options=[_ARG_INFO]))
     as_written = functools.partial(driver.as_written, source=source, device=session.device)
-    return {
-        name: KernelFacts.unknown(name, () if name in bare else _params(informative.kernel(name), as_written, {}))
-        for name in built.names
-    }
+
+    def kernels(types: Mapping[str, CType]) -> dict[str, KernelFacts]:
+        return {
+            name: KernelFacts.unknown(
+                name, () if name in bare else _params(informative.kernel(name), as_written, types)
+            )
+            for name in built.names
+        }
+
+    with contextlib.suppress(Unreadable):
+        parsed = parse(source, target, bodies=False)
+        found = kernels(types := Layouts(parsed.tree).types)
+        params = [param for kernel in found.values() for param in kernel.params]
+        held = assertions(params, types, parsed.consulted)
+        if not held or driver.attempt(session, source.changed(after=held)).program:
+            return found, types
+    return kernels({}), {}
 
 
 def _params(kernel: cl.Kernel, as_written: Callable[[str], str], types: Mapping[str, CType]) -> tuple[Param, ...]:

@@ -14,11 +14,15 @@ from clmagic.language.facts import KernelFacts, Param, ProgramFacts
 
 
 class Reading(NamedTuple):
-    """What the front end made of a source. Where it has no `checks`, or not even `facts`, `obstacle` says why."""
+    """What the front end made of a source. Where it has no `checks`, or not even `facts`, `obstacle` says why.
+
+    It is `fatal` if the source crashes the parser.
+    """
 
     facts: ProgramFacts | None
     checks: CheckedSource | None
     obstacle: str = ""
+    fatal: bool = False
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 SKIP, ENTER = 1, 2  # what a visitor answers: go on to the next sibling, or to the children
+WITHOUT_BODIES = 0x40  # a flag for parsing
 FOLDER = os.path.abspath("/clmagic-in-memory").replace("\\", "/")  # nothing is written there
 
 
@@ -68,6 +69,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the parameters
     "visitChildren": (c_uint, Cursor, _Visitor, c_void_p),
     "getCursorExtent": (_Range, Cursor),
     "getCursorLocation": (_Location, Cursor),
+    "isInvalidDeclaration": (c_uint, Cursor),
     "getCursorSpelling": (_String, Cursor),
     "getCursorReferenced": (Cursor, Cursor),
     "getCursorType": (ClangType, Cursor),
@@ -140,12 +142,12 @@ def encode(text: str) -> bytes:
 
 
 @contextlib.contextmanager
-def translation_unit(files: Mapping[str, str], arguments: Sequence[str]) -> Iterator[int | None]:
+def translation_unit(files: Mapping[str, str], arguments: Sequence[str], flags: int = 0) -> Iterator[int | None]:
     """Parse the first of `files`, which are texts by their paths. Gives None if clang gave up."""
     contents = [(os.fsencode(path), encode(text)) for path, text in files.items()]
     unsaved = (_File * len(contents))(*[_File(path, data, len(data)) for path, data in contents])
     words = (c_char_p * len(arguments))(*map(os.fsencode, arguments))
-    unit = clang.parseTranslationUnit(_index(), contents[0][0], words, len(words), unsaved, len(unsaved), 0)
+    unit = clang.parseTranslationUnit(_index(), contents[0][0], words, len(words), unsaved, len(unsaved), flags)
     try:
         yield unit
     finally:

@@ -83,12 +83,15 @@ class Parsed:
         return self.origins.place(offset, closing=True)
 
 
-def parse(source: Source, target: Target) -> Parsed:
-    """Raises Unreadable if the source has errors, or something that only a driver knows, such as inline assembly."""
+def parse(source: Source, target: Target, *, bodies: bool = True) -> Parsed:
+    """Raises Unreadable if the source has errors, or something that only a driver knows, such as inline assembly.
+
+    Without `bodies`, it reads what it can of the declarations, and passes over errors.
+    """
     expansion = expand(source, target)
     text, origins = expansion.text, expansion.origins
     files = {_MAIN: text, _PRELUDE: prelude.header(text, target, source.options)}
-    with libclang.translation_unit(files, _arguments(source, target)) as unit:
+    with libclang.translation_unit(files, _arguments(source, target), 0 if bodies else libclang.WITHOUT_BODIES) as unit:
         if not unit:
             raise Unreadable("clang could not parse the source")
         characters = character_offsets(text)
@@ -96,7 +99,7 @@ def parse(source: Source, target: Target) -> Parsed:
             message._replace(offset=characters(message.offset) if message.path == _MAIN else -1)
             for message in libclang.messages(unit)
         ]
-        if errors := [message for message in messages if message.is_error]:
+        if errors := [message for message in messages if message.is_error and bodies]:
             raise Unreadable.because([_error(message, text, origins, target) for message in errors[:SHOWN]])
         macros = prelude.constants(target).keys() | prelude.known_macros(target, source.options).keys()
         try:

@@ -82,7 +82,8 @@ def known_macros(target: Target, options: Sequence[str]) -> dict[str, str]:
         **dict.fromkeys(target.extensions, True),
         **dict.fromkeys(target.features_for(options), True),
     }
-    return macros | {name: "1" for name, on in switches.items() if on and name.isidentifier()} | dict(target.macros)
+    macros |= {name: "1" for name, on in switches.items() if on and name.isidentifier()}
+    return {name: value for name, value in {**macros, **dict(target.macros)}.items() if value is not None}
 
 
 def constants(target: Target) -> dict[str, str]:

@@ -33,8 +33,8 @@ class Target(NamedTuple):
     """A device's dialect of OpenCL C. The defaults describe a plain OpenCL 1.2 device with doubles and images.
 
     Versions are written as OpenCL's macros write them: 120 for 1.2. `language` is the version of OpenCL C that a
-    build gets without -cl-std, and `version` is the device's own. `macros` are those that only this vendor defines.
-    With `wide_atomics`, atomic_add and its kin also take 64-bit integers.
+    build gets without -cl-std, and `version` is the device's own. `macros` are those that only this vendor defines, or
+    with None lacks. With `wide_atomics`, atomic_add and its kin also take 64-bit integers.
     """
 
     extensions: tuple[str, ...] = (
@@ -51,7 +51,7 @@ class Target(NamedTuple):
     version: int = 120
     address_bits: int = 64
     little_endian: bool = True
-    macros: tuple[tuple[str, str], ...] = ()
+    macros: tuple[tuple[str, str | None], ...] = ()
     wide_atomics: bool = False
 
     @staticmethod

@@ -136,7 +136,7 @@ class _Reader:
         if cursor.kind == _LABEL_REFERENCE:
             parent.name = string(clang.getCursorSpelling(cursor))
         kind = _DECLARATIONS.get(cursor.kind)
-        if kind is None or cursor.declaration in self._open:
+        if kind is None or cursor.declaration in self._open or clang.isInvalidDeclaration(cursor):
             return SKIP
         location = clang.getCursorLocation(cursor)
         if not clang.Location_isFromMainFile(location):

@@ -101,7 +101,12 @@ class Worker:
         assert process.stdout is not None
         with process.stdout as out:
             read = lambda: os.read(out.fileno(), 1 << 16)  # noqa: E731
-            protocol.receive(read, marker.encode(), lambda data: self.printed.add(data), self._messages.put)
+            try:
+                protocol.receive(read, marker.encode(), lambda data: self.printed.add(data), self._messages.put)
+            except Exception as error:
+                self.stop()
+                advice = "If clmagic or a library has been upgraded since it was imported, restart Python."
+                self._messages.put(("error", DeviceError(f"A worker's answer cannot be read ({error}).\n{advice}")))
         code = process.wait()
         errors.join(1)
         self._messages.put(("died", code))

@@ -10,6 +10,7 @@ import clmagic
 from clmagic import ClArray, KernelFault
 from clmagic.guard import policy
 from clmagic.guard.launch import LOOP
+from clmagic.worker.process import lease
 
 
 def new_kernel(params, body, before=""):
@@ -127,18 +128,25 @@ def test_a_source_that_only_the_driver_can_read_binds_and_runs_in_a_worker(devic
     assert x.tolist() == [1, 1]
 
 
-def test_a_source_that_the_driver_reads_otherwise_is_not_checked_in_silence(shell):
-    source = """#ifdef POCL_DEVICE_ADDRESS_BITS
-        #define VALUE 1
-        #else
-        #define VALUE 2
-        #endif
-        __kernel void k(__global int *x) { *x = VALUE; }"""
-    x, y = np.zeros((2, 1), "i4")
-    k = clmagic.build(source).kernels["k"]
-    k.over(1, guard="always")(x)
-    k.over(1, guard="never")(y)
-    assert x[0] == y[0] == 1
+@pytest.mark.parametrize("otherwise", ["typedef int real;", "#error no such driver"])
+def test_a_vendors_macro_is_read_as_the_driver_has_it(device, otherwise):
+    before = f"#if __clang_major__ > 2 && defined __VERSION__\ntypedef float real;\n#else\n{otherwise}\n#endif"
+    k, x = kernel("__global real *x, int at", "x[at] = 0.5f;", before), np.zeros(1, "f4")
+    run = k.over(1, guard="always")(x, 0)
+    assert (k.params[0].dtype, x[0], run.notes, run.instrumented) == (np.float32, 0.5, (), True)
+    with pytest.raises(clmagic.KernelFault):
+        k.over(1)(x, 1)
+
+
+def test_a_source_that_crashes_the_parser_still_binds_its_types():
+    k, x = kernel("__global real *x", f"x[0] = i{' + 1' * 30_000};", "typedef float real;"), np.zeros(1, "f4")
+    assert "worker process" in k.over(1)(x).notes[0] and x[0] == 30_000
+
+
+def test_an_answer_that_cannot_be_read_is_an_error_and_no_hang():
+    with lease() as worker, pytest.raises(clmagic.DeviceError, match="restart Python"):
+        worker.call(eval, "type('Old', (), {'__reduce__': lambda _: (int, ('text',))})()")
+    assert clmagic.build(ADD + "// after").kernels["add"].over(1)(*np.zeros((3, 1), "f4")).kernel > 0
 
 
 @pytest.mark.parametrize(
