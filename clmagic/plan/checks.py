@@ -22,7 +22,9 @@ def add_checks(plan: Plan, devices: Sequence[Device]) -> Plan:
 def _checked(plan: Plan, step: Step, devices: Sequence[Device]) -> Step:
     limits = {part: _limits(plan, step, part) for part in plan.parts or [None]}
     sources = [_fitted(checks.source, step, device) for checks, device in zip(step.checks, devices, strict=True)]
-    step = step._replace(sources=tuple(sources), args=(*step.args, Arg("", "report", None), Arg("", "limits", limits)))
+    own = len(step.known.params)  # any more are an observer's, and come last
+    args = (*step.args[:own], Arg("", "report", None), Arg("", "limits", limits), *step.args[own:])
+    step = step._replace(sources=tuple(sources), args=args)
     return whole_range(step) if plan.parts else step
 
 
@@ -30,7 +32,7 @@ def _limits(plan: Plan, step: Step, part: Part | None) -> bytes:
     """The last argument, less the four bytes of the serial that starts it."""
     bounds = [
         plan.bytes_of(plan.slots[arg.value], part) if arg.kind == "array" else (0, arg.value or 0)
-        for param, arg in zip(step.known.params, step.args, strict=True)
+        for param, arg in zip(step.known.params, step.args, strict=False)
         if param.kind in ("array", "local")
     ]
     return step.checks[part.device if part else 0].limits(step.kernel, bounds, 1)[4:]

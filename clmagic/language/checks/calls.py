@@ -150,7 +150,8 @@ class Calls:
             where = f"{own}, {address_of(start, space)}, {touch.nbytes}"
             conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {touch.writes:d}, {site})")
             if self._is_watched(call, touch.pointer):
-                use = uses.through_pointer(frame, call, space, own, start, touch.nbytes, inside)._replace(
+                use = uses.through_pointer(frame, call, call.children[touch.pointer], own, start, touch.nbytes, inside)
+                use = use._replace(
                     writes=touch.writes,
                     is_atomic=touch.pointer == 0 and builtin_functions.is_atomic(call),
                     value=arguments[0] if call.name.startswith("vstore") else None,
@@ -183,7 +184,7 @@ class Calls:
             size = pointee(call.children[position].converted).size
             setup.append(f"{count} = clmagic_copied({frame.state('bounds')}, {where}, {size}, {1 - position}, {site})")
             if frame.observer.watches:
-                use = uses.through_pointer(frame, call, space, own, pointer, size, f"({count} != 0)")
+                use = uses.through_pointer(frame, call, call.children[position], own, pointer, size, f"({count} != 0)")
                 use = use._replace(writes=not position, elements=count, stride=f"((ulong)({stride}) * {size})")
                 told += frame.observer.access(frame, use)
         return sequence(*setup, *told, f"{call.name}({', '.join([*arguments[:2], count, *arguments[3:]])})")

@@ -64,7 +64,7 @@ class Frame:
         return "clmagic"
 
     def condition(self, node: Node, text: str) -> str:
-        """The rewritten condition of an if, a loop or a `?:`, as the observer wants it."""
+        """The rewritten condition of an if, a loop, a switch or a `?:`, as the observer wants it."""
         is_choice = node.value is None and node.kind != "empty" and node.type.kind != "vector"
         return self.observer.condition(self, node, text) if is_choice else text
 

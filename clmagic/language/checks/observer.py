@@ -21,7 +21,8 @@ class Use(NamedTuple):
     """One read or write of memory that is not private. Each string but `space` is C with no side effects.
 
     `node` is the subscript, member, swizzle, `*p`, variable's name or call of a built-in. `space` is one of
-    SHARED_SPACES, or "image". Behind a generic pointer there may be a private array after all.
+    SHARED_SPACES, or "image". Behind a generic pointer there may be a private array after all. `root` is the
+    pointer that is followed, or else the name of the variable or image.
 
     `array` is a number in `CheckedSource.arrays`: a kernel's parameter or a whole variable, never a field. It is 0
     or 1 for a pointer that leads into none. The use covers `nbytes`, from `offset` bytes into that array. Where a
@@ -37,6 +38,7 @@ class Use(NamedTuple):
     """
 
     node: Node
+    root: Node
     space: str
     writes: bool
     array: str
@@ -95,5 +97,5 @@ class Observer:
         return text
 
     def condition(self, frame: Frame, node: Node, text: str) -> str:
-        """What takes the place of a scalar condition that is no constant. `node.parent` is the if, loop or `?:`."""
+        """What takes the place of a scalar condition, unless constant. `node.parent` is the if, loop, switch or ?:."""
         return text

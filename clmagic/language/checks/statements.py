@@ -84,8 +84,8 @@ class Statements:
             return self._with(node, [], [])
         return f"{self._value(node)};"
 
-    def _with(self, node: Node, expressions: list[Node], statements: list[Node]) -> str:
-        edits = [(child.start, child.end, self._value(child)) for child in expressions]
+    def _with(self, node: Node, conditions: list[Node], statements: list[Node]) -> str:
+        edits = [(child.start, child.end, self.expressions.condition(child)) for child in conditions]
         edits += [(child.start, statement_end(self._text, child), self.statement(child)) for child in statements]
         return splice(self._text, node.start, statement_end(self._text, node), edits)
 

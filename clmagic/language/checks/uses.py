@@ -27,21 +27,24 @@ def is_place(frame: Frame, node: Node) -> bool:
     return is_selection(node) or is_watched_variable(frame, node)
 
 
-def through_pointer(frame: Frame, node: Node, space: str, bounds: str, pointer: str, nbytes: int, inside: str) -> Use:
+def through_pointer(frame: Frame, node: Node, root: Node, bounds: str, pointer: str, nbytes: int, inside: str) -> Use:
     """A read at `pointer`."""
+    space = pointee(root.converted).space
     where = f"{frame.state('bounds')}, {bounds}, {address_of(pointer, space)}"
-    return Use(node, space, False, f"clmagic_whole({where})", f"clmagic_offset({where})", nbytes, inside)
+    return Use(node, root, space, False, f"clmagic_whole({where})", f"clmagic_offset({where})", nbytes, inside)
 
 
 def of_access(frame: Frame, access: Access, bounds: str, whole: str, indices: list[str], inside: str) -> Use:
     """A read of the object `whole`, or of some of its lanes. `indices` has the index of each step."""
     node, root, space = access.node, access.root, access.space
     if access.through_pointer:
-        use = through_pointer(frame, node, space, bounds, f"&{whole}", node.type.size, inside)
+        use = through_pointer(frame, node, root, bounds, f"&{whole}", node.type.size, inside)
     else:
         assert root.declaration
         offset = f"(ulong)({address_of(f'&{whole}', space)} - {address_of(f'&{root.name}', space)})"
-        use = Use(node, space, False, str(frame.catalogue.array(root.declaration)), offset, node.type.size, inside)
+        use = Use(
+            node, root, space, False, str(frame.catalogue.array(root.declaration)), offset, node.type.size, inside
+        )
     steps = [(step, index) for step, index in zip(access.steps, indices, strict=True) if step.in_vector]
     if not steps:
         return use
@@ -73,7 +76,9 @@ def of_pixel(frame: Frame, call: Node, arguments: list[str], lengths: list[str],
         index, extent = f"({arguments[position]}){f'.s{axis}' * is_vector}", f"(int){length}({arguments[0]})"
         offset = f"({offset} * (ulong){extent} + clamp((int){index}, 0, {extent} - 1))"
     number = frame.catalogue.number(image_array(frame, call.children[0]))
-    return Use(call, "image", writes, str(number), offset, 1, inside, value=arguments[-1] if writes else None)
+    return Use(
+        call, call.children[0], "image", writes, str(number), offset, 1, inside, value=arguments[-1] if writes else None
+    )
 
 
 def image_array(frame: Frame, image: Node) -> Array:
