@@ -95,7 +95,14 @@ def examine() -> Checkup:
     if oclgrind.available():
         checks.append(Check("ok", "Oclgrind", system.oclgrind_library() or "installed as a driver"))
     else:
-        checks.append(Check("note", "Oclgrind", "not installed; only --check needs it", mend("oclgrind")))
+        checks.append(
+            Check(
+                "note",
+                "Oclgrind",
+                "not installed; with it, --check also finds uninitialised private values",
+                mend("oclgrind"),
+            )
+        )
     return Checkup(checks)
 
 

@@ -1,4 +1,4 @@
-"""Runs a bound launch by the route that it needs: plain, checked, in a worker, or under Oclgrind."""
+"""Runs a bound launch by the route that it needs: plain, checked, in a worker, or under the checker."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from clmagic.errors import KernelFault, amend
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import Arguments, PreparedLaunch
 from clmagic.execute.run import LaunchInfo, QueuedRun, Run, SampledRun, busy
-from clmagic.guard import builds, isolated, oclgrind, policy
+from clmagic.guard import builds, isolated, policy, races
 from clmagic.guard.checked import CheckedLaunch
 from clmagic.guard.policy import Verdict
 from clmagic.guard.undo import Undo
@@ -176,7 +176,7 @@ class GuardedLaunch:
             operands = make_operands()
             result = Run(self._info, began, values)
             if self._options.check:
-                return self._simulate(result, operands, began)
+                return self._check(result, operands, began)
             verdict = self._record.verdict(self._record.key(values))
             if self._needs_worker(verdict):
                 self._run_in_worker(result, operands, values, began, verdict)
@@ -264,11 +264,11 @@ class GuardedLaunch:
         self._queues_plain = self._queues_plain and record.is_repeatable
         self._weight = record.weight
 
-    def _simulate(self, result: Run, operands: list[Operand], began: float) -> Run:
+    def _check(self, result: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)
         plan = self._plan._replace(steps=tuple(step._replace(sources=(source,)) for step, source in sources))
-        spans, notes, result.printed = oclgrind.run(plan, operands, self._sessions, began, self._options.timeout)
-        return result.conclude(spans=spans, notes=notes, guarded=True, isolated=True)
+        (spans, notes, result.printed), apart = races.run(plan, operands, self._sessions, began, self._options.timeout)
+        return result.conclude(spans=spans, notes=notes, guarded=True, instrumented=True, isolated=apart)
 
     @functools.cached_property
     def _queues_checked(self) -> bool:

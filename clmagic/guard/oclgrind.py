@@ -1,23 +1,23 @@
-"""Runs a launch under Oclgrind, a simulator that checks every access."""
+"""Runs a launch under Oclgrind, a simulator: where no device can check it, or for what no device can find."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from clmagic import text
-from clmagic.compiler import diagnostics
 from clmagic.compiler.source import load, stage_folder
-from clmagic.display.markers import varying
-from clmagic.errors import BuildError, DeviceError, KernelFault, LaunchError, amend
+from clmagic.errors import BuildError, ClError, DeviceError, KernelFault, LaunchError, amend
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.execute.run import Span, spans_of
-from clmagic.guard import faults, isolated
+from clmagic.guard import faults, isolated, race_reports
 from clmagic.guard import oclgrind_reports as reports
 from clmagic.memory.operand import HostOperand, Operand
 from clmagic.memory.pool import BufferPool
@@ -34,6 +34,8 @@ from clmagic.worker.process import Worker
 from clmagic.worker.sharing import SharedLaunch
 
 SLOW_FROM = 200_000  # work-items
+_MOST_BYTES, _PATIENCE = 64 << 20, 4.0  # of arrays, and seconds, for a second opinion
+_UNINITIALISED = "uninitialised values"
 # Oclgrind takes what these give for uninitialised, in correct kernels too.
 _UNTRACKED = {
     "sincos",
@@ -45,6 +47,11 @@ _UNTRACKED = {
     *(f"read_image{t}" for t in ("f", "i", "ui", "h")),
 }
 _LOCATE = "__kernel void locate(__global char *p, __global ulong *out) { *out = (ulong)p; }"
+
+
+class Opinion(NamedTuple):
+    fault: KernelFault | None
+    notes: list[str]
 
 
 def available() -> bool:
@@ -59,12 +66,18 @@ def blind_spot(plan: Plan) -> str:
 
 
 def run(
-    plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], began: float, timeout: float | None
+    plan: Plan,
+    operands: Sequence[Operand],
+    sessions: Sequence[Session],
+    began: float,
+    timeout: float | None,
+    obstacle: str,
 ) -> isolated.Outcome:
-    """As `isolated.run`, and whatever Oclgrind finds is a KernelFault."""
+    """As `isolated.run`, and whatever Oclgrind finds is a KernelFault. `obstacle` is why no device can do this."""
     if not available():
         raise LaunchError(
-            f"Nothing was checked or run: the checker needs Oclgrind, and finds none.\n{mend('oclgrind')}"
+            f"Nothing was checked or run: {obstacle}. The checker then needs Oclgrind, and finds none.\n"
+            f"{mend('oclgrind')}"
         )
     if plan.takes_pyopencl_images:
         raise LaunchError("A pyopencl Image cannot go to the checker's process. Pass a NumPy array or a clmagic.Image.")
@@ -73,17 +86,71 @@ def run(
             f"The arrays take {text.size(total)}, and the guard's limit is {text.size(settings.guard_limit)}.\n"
             "Check a smaller input, or raise `clmagic.settings.guard_limit`."
         )
-    items = sum(math.prod(step.global_size) for step in plan.steps) * plan.repeat
-    if items >= SLOW_FROM:
+    if (items := _work_items(plan)) >= SLOW_FROM:
         notice(
             f"Checking {items:,} work-items will take a while: Oclgrind is hundreds of times slower than a device. "
             "Most faults show on a small input too."
         )
-    # Optimised code hides uninitialised values, and has instructions that Oclgrind does not know.
-    steps = tuple(step._replace(sources=(step.sources[0].changed(options=["-cl-opt-disable"]),)) for step in plan.steps)
-    plan = plan._replace(steps=steps)
-    worker = Worker(_environment(sessions[0].device, plan))
-    try:
+    with contextlib.closing(_Simulator(_environment(sessions[0].device, plan))) as simulator:
+        spans, found = simulator.run(plan, operands, sessions, began, timeout)
+        printed = str(simulator.worker.printed)
+        if found:
+            raise _fault(found, printed)
+        sharing.take_back(simulator.worker.block, plan, operands)
+    notes = [f"It ran under Oclgrind, since {obstacle}.", *filter(None, [blind_spot(plan)])]
+    return isolated.Outcome(spans, notes, printed)
+
+
+def second_opinion(
+    plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], doubts: Sequence[str], has_gaps: bool
+) -> Opinion:
+    """What Oclgrind finds, on copies, of the `doubts` that a device cannot settle; or of anything, if it `has_gaps`.
+
+    Of a large launch it runs only the first and last groups, and never for more than some seconds.
+    """
+    if not (doubts or has_gaps) or not available() or plan.takes_pyopencl_images:
+        return Opinion(None, [])
+    notes = [note] if _UNINITIALISED in doubts and (note := blind_spot(plan)) else []
+    doubts = sorted(set(doubts) - {_UNINITIALISED} if notes else set(doubts))
+    if not (doubts or has_gaps):
+        return Opinion(None, notes)
+    skipped = f"Oclgrind did not look for {' or '.join(doubts or ['more'])}"
+    if sum(slot.nbytes for slot in plan.slots) > _MOST_BYTES:
+        return Opinion(None, [*notes, f"{skipped}: the arrays take more than {text.size(_MOST_BYTES)}."])
+    variables = _environment(sessions[0].device, plan) | ({} if has_gaps else {"OCLGRIND_DATA_RACES": None})
+    if is_sample := _work_items(plan) >= SLOW_FROM:
+        variables["OCLGRIND_QUICK"] = "1"
+        plan = plan._replace(repeat=min(plan.repeat, 2))
+    with contextlib.closing(_Simulator(variables)) as simulator:
+        try:
+            _, found = simulator.run(plan, operands, sessions, time.perf_counter(), _PATIENCE)
+        except ClError as error:
+            reason = "it took too long" if isinstance(error, faults.Timeout) else "it cannot run this source"
+            return Opinion(None, [*notes, f"{skipped}: {reason}."])
+        if is_sample and plan.repeat * len(plan.running) > 1:  # later kernels have met data that no device would give
+            found = [each for each in found if "uninitialised" in each.diagnostics[0].message]
+        return Opinion(_fault(found, str(simulator.worker.printed)) if found else None, notes)
+
+
+def _work_items(plan: Plan) -> int:
+    return sum(math.prod(step.global_size) for step in plan.steps) * plan.repeat
+
+
+class _Simulator:
+    """A worker that has Oclgrind for its driver, and serves for one launch."""
+
+    def __init__(self, variables: dict[str, str | None]) -> None:
+        self.worker = Worker(variables)
+
+    def close(self) -> None:
+        self.worker.stop()
+
+    def run(
+        self, plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], began: float, timeout: float | None
+    ) -> tuple[list[Span], list[reports.Finding]]:
+        # Optimised code hides uninitialised values, and has instructions that Oclgrind does not know.
+        steps = [step._replace(sources=(step.sources[0].changed(options=["-cl-opt-disable"]),)) for step in plan.steps]
+        plan, worker = plan._replace(steps=tuple(steps)), self.worker
         try:
             spans, addresses = isolated.call(worker, _simulate, plan, operands, sessions, began, timeout)
         except BuildError as error:
@@ -94,14 +161,10 @@ def run(
         except KernelFault:  # Oclgrind contains a kernel's faults, so a crash is its own
             raise _gave_up(reports.gave_up(worker.last_words(None)) or "it crashed") from None
         output = worker.finish()
-        if found := reports.findings(output, plan, addresses):
-            raise _fault(found, str(worker.printed))
-        if reason := reports.gave_up(output):
+        found = reports.findings(output, plan, addresses)
+        if not found and (reason := reports.gave_up(output)):
             raise _gave_up(reason)
-        sharing.take_back(worker.block, plan, operands)
-        return isolated.Outcome(spans, list(filter(None, [blind_spot(plan)])), str(worker.printed))
-    finally:
-        worker.stop()
+        return spans, found
 
 
 def _gave_up(reason: str) -> LaunchError:
@@ -132,20 +195,8 @@ def _environment(device: Device, plan: Plan) -> dict[str, str | None]:
 
 
 def _fault(found: list[reports.Finding], printed: str) -> KernelFault:
-    marks = [mark for finding in found for mark in finding.diagnostics]
-    kernels = text.names(dict.fromkeys(finding.kernel or "?" for finding in found))
-    first = found[0]
-    fault = KernelFault(
-        f"The checker found {varying(text.count(len(found), 'problem'))} in {kernels}. {faults.kept()}\n"
-        f"{varying(diagnostics.as_text(marks))}",
-        kernel=first.kernel,
-        argument=first.argument,
-        index=first.index,
-        access=first.access,
-        diagnostics=marks,
-        file=marks[0].file,
-        line=marks[0].line,
-    )
+    findings = [race_reports.Finding(f.diagnostics, f.kernel, f.argument, f.index, f.access) for f in found]
+    fault = race_reports.fault(findings, faults.kept())
     fault.printed = printed
     return fault
 

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from clmagic.compiler.tokens import tokens
 from clmagic.language.checks.calls import checked_name, limits_type, pointer_parameters
 from clmagic.language.checks.frame import Frame, address_of, unqualified
+from clmagic.language.checks.meetings import statements_for
 from clmagic.language.checks.observer import Observer
-from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS, Statements
+from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS
 from clmagic.language.checks.syntax import innermost, pointee
 from clmagic.language.tree import Node
 
@@ -44,7 +45,7 @@ def helper_header(text: str, function: Node) -> str:
 
 
 def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
-    function, statements = frame.survey.function, Statements(frame, rewritten)
+    function, statements = frame.survey.function, statements_for(frame, rewritten)
     assert function.body
     body = statements.statement(function.body)
     first = last = ""
@@ -61,7 +62,7 @@ class KernelBody:
 
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._kernel = frame, frame.survey.function
-        self._statements = Statements(frame, rewritten)
+        self._statements = statements_for(frame, rewritten)
         assert self._kernel.body
         self._body = self._statements.statement(self._kernel.body)
 

@@ -99,3 +99,15 @@ class Observer:
     def condition(self, frame: Frame, node: Node, text: str) -> str:
         """What takes the place of a scalar condition, unless constant. `node.parent` is the if, loop, switch or ?:."""
         return text
+
+    def meets(self, function: Node) -> bool:
+        """Whether a function with barriers is to be rewritten as meetings.py says. It then needs the next two."""
+        return False
+
+    def meeting_point(self, frame: Frame, call: Node) -> int:
+        """A new number above 0, for a place at which the group must meet."""
+        raise NotImplementedError
+
+    def meet(self, frame: Frame, point: str) -> str:
+        """A barrier that gives `point` if the whole group has come from there, and otherwise 0. The end is point 0."""
+        raise NotImplementedError

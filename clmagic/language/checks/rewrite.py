@@ -62,6 +62,8 @@ class _Program:
         order = callees_first(parsed.kernels.values())
         for function in order:
             self.surveys[function] = Survey(function, self.surveys)
+            if self._observer.meets(function):  # its callers must know that it may leave
+                self.surveys[function].breakable.add(function)
         called = {callee(call) for survey in self.surveys.values() for call in survey.calls}
         recursive = self._called_back(order)
         bodies = {}

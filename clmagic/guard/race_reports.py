@@ -1,0 +1,207 @@
+"""What the checker found on a device, in words: on the user's own lines, with advice that fits the case."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from clmagic import text
+from clmagic.compiler import diagnostics
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.display.markers import varying
+from clmagic.errors import KernelFault
+from clmagic.language.checks import report as checks
+from clmagic.language.races.layout import Divergence, Findings, Problem, RaceBuild, Side
+from clmagic.plan.plan import Step
+
+_RACES = ("between", "within", "unnamed")  # the first that a pair of lines has is the one that is shown
+
+
+class Finding(NamedTuple):
+    """An error, and the notes that go with it."""
+
+    diagnostics: list[Diagnostic]
+    kernel: str | None
+    argument: str | None = None
+    index: int | None = None
+    access: str | None = None
+    work_item: tuple[int, ...] | None = None
+
+
+class Report(NamedTuple):
+    errors: list[Finding]
+    notes: list[str]
+
+
+def report(steps: Sequence[tuple[Step, RaceBuild, Findings]]) -> Report:
+    errors = [error for step, build, found in steps for error in _errors(step, build, found)]
+    notes = [note for step, _, found in steps for note in _notes(step, found)]
+    return Report(errors, list(dict.fromkeys(notes)))
+
+
+def fault(found: Sequence[Finding], kept: str) -> KernelFault:
+    """`kept` says what became of the arrays. The first finding gives the fault its attributes."""
+    marks, first = [mark for finding in found for mark in finding.diagnostics], found[0]
+    kernels = text.names(dict.fromkeys(finding.kernel or "?" for finding in found))
+    return KernelFault(
+        f"The checker found {varying(text.count(len(found), 'problem'))} in {kernels}. {kept}\n"
+        f"{varying(diagnostics.as_text(marks))}",
+        kernel=first.kernel,
+        argument=first.argument,
+        index=first.index,
+        access=first.access,
+        diagnostics=marks,
+        file=marks[0].file,
+        line=marks[0].line,
+        work_item=first.work_item,
+    )
+
+
+def stray_access(error: KernelFault, stray: checks.Finding) -> Finding:
+    """What the bounds checks found, as one of the checker's findings."""
+    said = error.diagnostics[0]
+    rest = said.message.partition(" ")[2]
+    more = f" (and {stray.count - 1:,} more like it)" if stray.count > 1 else ""
+    message = f"invalid {error.access}: work-item {text.extent(error.work_item or ())} {error.access}s {rest}{more}"
+    mark = dataclasses.replace(said, message=message, hint=error.args[0].split("\n")[-2])
+    return Finding([mark], error.kernel, error.argument, error.index, error.access, error.work_item)
+
+
+def timed_out(error: KernelFault) -> Finding:
+    return Finding([Diagnostic("error", error.file, error.line, None, error.args[0].split("\n")[0])], error.kernel)
+
+
+def _errors(step: Step, build: RaceBuild, found: Findings) -> Iterator[Finding]:
+    if found.divergence:
+        yield _divergence(step, found.divergence)
+    races = [each for each in found.problems if each.what in _RACES[:2]]
+    races = races or [each for each in found.problems if each.what == "unnamed"]
+    for problem in _folded(races):
+        yield _race(step, build, problem)
+    # Where a read races with a write, it is a matter of luck which comes first.
+    racy = {problem.array for problem in races}
+    for problem in _folded([each for each in found.problems if each.what == "unset" and each.array not in racy]):
+        yield _unset(step, problem)
+
+
+def _folded(problems: list[Problem]) -> list[Problem]:
+    """One for each array and set of lines, in the order of the source."""
+
+    def rank(problem: Problem) -> tuple[object, ...]:
+        reads = any([side.access.kind == "read" for side in problem.sides])
+        return problem.what != "between", not reads, problem.offset, [side.work_item for side in problem.sides]
+
+    by_lines: dict[tuple[object, ...], Problem] = {}
+    for problem in sorted(problems, key=rank):
+        lines = [(side.access.site.file, side.access.site.line) for side in reversed(problem.sides)]
+        by_lines.setdefault((lines[0], lines[-1], problem.array.name), problem)
+    return [by_lines[key] for key in sorted(by_lines)]
+
+
+def _mark(severity: str, site: checks.Site, message: str, hint: str = "") -> Diagnostic:
+    return Diagnostic(severity, site.file, site.line, site.column, message, code=site.code, hint=hint)
+
+
+def _index(problem: Problem) -> int | None:
+    """None for a variable that is no array."""
+    array = problem.array
+    return None if array.nbytes == array.element_bytes else problem.offset // array.element_bytes
+
+
+def _element(problem: Problem) -> str:
+    name, index = problem.array.name, _index(problem)
+    if problem.array.space == "image":
+        return f"pixel {index} of `{name}`"
+    return f"`{name}`" if index is None else f"`{name}[{index}]`"
+
+
+def _did(side: Side) -> str:
+    access = side.access
+    verb = "writes" if access.is_lane else {"atomic": "atomically updates"}.get(access.kind, f"{access.kind}s")
+    return f"{'the group of ' * access.is_copy}work-item {text.extent(side.work_item)} {verb}"
+
+
+def _race(step: Step, build: RaceBuild, problem: Problem) -> Finding:
+    *others, last = problem.sides
+    is_local = problem.array.space == "local"
+    reads = any([side.access.kind == "read" and not side.access.is_lane for side in problem.sides])
+    what = f"`{problem.array.name}`" if is_local else _element(problem)
+    items = " and ".join([*(text.extent(side.work_item) for side in problem.sides), "another"][:2])
+    message = f"{'read' if reads else 'write'}-write data race on {what} between work-items {items}"
+    message += " of different groups" * (problem.what == "between" and step.local_size is not None)
+    marks = [_mark("error", last.access.site, message, _advice(step, build, problem))]
+    for side in others:
+        if _where(side) != _where(last):
+            marks.append(_mark("note", side.access.site, f"the other access: {_did(side)} {_element(problem)}"))
+    return Finding(marks, step.kernel, problem.array.name, _index(problem), None, last.work_item)
+
+
+def _where(side: Side) -> tuple[str, int, int]:
+    return side.access.site.file, side.access.site.line, side.access.site.column
+
+
+def _advice(step: Step, build: RaceBuild, problem: Problem) -> str:
+    accesses, is_local = [side.access for side in problem.sides], problem.array.space == "local"
+    one_place = _where(problem.sides[0]) == _where(problem.sides[-1])
+    if any([access.is_lane for access in accesses]):
+        return "Setting part of a vector writes all of it back. Give each work-item whole vectors, or use scalars."
+    if all([access.updates for access in accesses]):
+        return (
+            "Work-items that update one element lose each other's updates. Use an atomic function, such as atomic_add."
+        )
+    if one_place and accesses[0].kind == "write":
+        first = f"get_{'local' if is_local else 'global'}_id(0)"
+        return f"Give each work-item its own element, or let one work-item only write it:  if ({first} == 0)"
+    if not is_local and (problem.what != "within" or step.local_size is None):
+        return (
+            "Barriers stop at the group, so nothing orders these in one launch. "
+            "Do the later step in a second kernel, or write to a second array."
+        )
+    if any([access.is_copy for access in accesses]):
+        return "A copy needs a barrier before it, and wait_group_events before anything else uses its memory."
+    space = "local" if is_local else "global"
+    advice = f"Put barrier(CLK_{space.upper()}_MEM_FENCE) between the two accesses."
+    if build.barriers is not None and space not in build.barriers:
+        return f"{advice} A barrier orders only the memory that its flags name."
+    if accesses[0].site.line == accesses[-1].site.line and not any([access.in_loop for access in accesses]):
+        return f"{advice} Read into a variable first, and write after the barrier."
+    return advice + " In a loop, one round must also end before the next begins." * accesses[-1].in_loop
+
+
+def _unset(step: Step, problem: Problem) -> Finding:
+    (side,) = problem.sides
+    message = f"uninitialised value: {_did(side)} {_element(problem)}, which no work-item of its group has set"
+    hint = "__local memory starts with arbitrary contents in each group: set it, then a barrier, and then read it."
+    marks = [_mark("error", side.access.site, message, hint)]
+    return Finding(marks, step.kernel, problem.array.name, _index(problem), "read", side.work_item)
+
+
+def _divergence(step: Step, found: Divergence) -> Finding:
+    hint = "Every work-item of a group must reach the same barriers: move it out of the `if` or loop."
+    if found.other:
+        message = "divergent barrier: some work-items of a group wait here, and others at another barrier"
+    else:
+        message = f"divergent barrier: only {found.waiting} of {found.size} work-items of a group reach it"
+    known = [each.hint for each in step.known.divergent_barriers if each.line == found.site.line]
+    marks = [_mark("error", found.site, message, next(iter(known), hint))]
+    marks += [_mark("note", found.other, "the other barrier")] if found.other else []
+    return Finding(marks, step.kernel, work_item=found.work_item)
+
+
+def _notes(step: Step, found: Findings) -> Iterator[str]:
+    for problem in _folded([each for each in found.problems if each.what == "equal"]):
+        first = f"get_{'local' if problem.array.space == 'local' else 'global'}_id(0)"
+        yield (
+            f"Warning: in `{step.kernel}`, several work-items write the same value to one place in "
+            f"`{problem.array.name}`, on {_lines(problem)}. OpenCL leaves that undefined, and some drivers get it "
+            f"wrong. Let one of them do it, as with:  if ({first} == 0)"
+        )
+    if trusted := sorted({str(each.array.name) for each in found.problems if each.what == "trusted"}):
+        yield f"In `{step.kernel}`, a fence and an atomic were taken to order the accesses to {text.names(trusted)}."
+    if found.incomplete:
+        yield f"`{step.kernel}` passed more barriers than the checker can count. It was checked only up to there."
+
+
+def _lines(problem: Problem) -> str:
+    return " and ".join(dict.fromkeys([_mark("note", side.access.site, "").place for side in problem.sides]))

@@ -1,0 +1,124 @@
+"""What the code around an access says about it: how finely it cuts its array, and what it is for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from clmagic.language.checks.accesses import find_access, subscript_operands
+from clmagic.language.checks.builtin_functions import COPIES
+from clmagic.language.checks.observer import Use
+from clmagic.language.checks.syntax import STEPS, ancestors, changed_variable, innermost, pointee, variable_named
+from clmagic.language.parsing import Parsed
+from clmagic.language.tree import Node, Type
+
+_ORDERED = ("load", "store", "exchange", "compare_", "fetch_", "flag_")  # C11's atomics, which may be fences too
+_OVERWRITING = ("atomic_xchg", "atom_xchg", "atomic_store", "atomic_exchange", "atomic_flag_clear")
+
+
+def piece_bytes(use: Use) -> int:
+    """A power of two that divides both the size of an access and its place in its array."""
+    if use.space == "image":
+        return 1
+    if use.node.kind == "call":
+        return math.gcd(use.nbytes, pointee(use.root.converted).align)
+    access = find_access(use.node)
+    sizes = [use.nbytes, (pointee(use.root.type) if access.through_pointer else use.root.type).align]
+    for step in access.steps:
+        owner = step.operand.type
+        owner = pointee(owner) if owner.kind == "pointer" else owner
+        sizes += [pointee(owner).size if step.in_vector else step.result.size, *[f.offset for f in owner.fields]]
+    return math.gcd(*sizes)
+
+
+def vector_around(use: Use) -> Type | None:
+    """The vector of which this writes only some lanes. Compilers read and write back the others."""
+    steps = [step for step in find_access(use.node).steps if step.in_vector] if use.writes else []
+    if not steps:
+        return None
+    vector = steps[0].operand.type
+    return pointee(vector) if vector.kind == "pointer" else vector
+
+
+def has_padding(ctype: Type) -> bool:
+    return ctype.kind in ("struct", "union") or (ctype.kind == "vector" and ctype.length == 3)
+
+
+def updates(parsed: Parsed, node: Node) -> bool:
+    """Whether this is the place in `x += 1`, `x++` or `x = x + 1`."""
+    for outer in ancestors(node):
+        if outer.kind == "assign" or (outer.kind == "unary" and outer.operator in STEPS):
+            target, text = outer.children[0].bare, parsed.text_of(node)
+            repeats = outer.operator != "=" or text in map(parsed.text_of, outer.children[1].walk())
+            return parsed.text_of(target) == text and repeats
+    return False
+
+
+def is_guess_for_exchange(use: Use) -> bool:
+    """Whether this reads through a pointer that its function also gives to atomic_cmpxchg, which tests the value."""
+    pointers = _pointers_in(use.root)
+    function = next(outer for outer in ancestors(use.node) if outer.kind == "function")
+    exchanges = [node for node in function.walk() if node.kind == "call" and node.name.endswith("_cmpxchg")]
+    return not use.writes and any([pointers & _pointers_in(call.children[0]) for call in exchanges])
+
+
+def _pointers_in(expression: Node) -> set[Node]:
+    """The pointers, arrays and shared variables that it names, and those that they were initialised from."""
+    found = set()
+    for node in expression.walk():
+        if (variable := variable_named(node)) and (node.type.kind == "pointer" or node.type.space != "private"):
+            is_earlier = variable.children and variable.end <= node.start
+            found |= {variable, *(_pointers_in(variable.children[0]) if is_earlier else ())}
+        if node.kind == "subscript":
+            return found | _pointers_in(subscript_operands(node)[0])
+    return found
+
+
+def is_ordered_atomic(parsed: Parsed, call: Node) -> bool:
+    is_relaxed = "memory_order_relaxed" in map(parsed.text_of, call.children[-2:])
+    return call.name.removeprefix("atomic_").startswith(_ORDERED) and not is_relaxed
+
+
+def overwrites(atomic: Node) -> bool:
+    return atomic.name.startswith(_OVERWRITING)
+
+
+def is_used(call: Node) -> bool:
+    """Whether anything is done with a call's result."""
+    parent = call.parent
+    assert parent
+    if parent.kind in ("if", "while", "for", "do", "switch"):
+        return call is parent.children[parent.kind in ("for", "do")]
+    return parent.kind not in ("block", "case", "default", "label") and (parent.kind, parent.type.kind) != (
+        "cast",
+        "void",
+    )
+
+
+def doubts(functions: Sequence[Node]) -> Iterator[str]:
+    """What may be wrong in these functions that only Oclgrind can tell."""
+    for node in [node for function in functions for node in function.walk()]:
+        if node.kind == "variable" and innermost(node.type).space == "private" and not _is_set_at_once(node):
+            yield "uninitialised values"
+        elif node.kind == "call" and node.name in COPIES:
+            yield "misused copies"
+        elif node.kind == "cast" and node.type.kind == "pointer" and node.children[0].converted.kind == "pointer":
+            if pointee(node.type).align > pointee(node.children[0].converted).align:
+                yield "misaligned pointers"
+
+
+def _is_set_at_once(variable: Node) -> bool:
+    """Whether it has an initialiser, or is a scalar whose first mention assigns it, on every way to the others."""
+    scope = variable.parent and variable.parent.parent
+    if variable.children or scope is None:
+        return True
+    mentions = [node for node in scope.walk() if node.kind == "name" and node.declaration is variable]
+    if not mentions:
+        return True
+    first = mentions[0].parent
+    if not first or first.operator != "=" or changed_variable(first) is not variable or not first.parent:
+        return False
+    around = first.parent
+    if around.kind == "for" and first is around.children[0] and around.parent:
+        around = around.parent
+    return around.kind == "block" and all([first.end <= other.start < around.end for other in mentions[1:]])

@@ -1,0 +1,151 @@
+"""A kernel's build for the checker, where its shadow memory lies, and what its table of findings means.
+
+This is plain data that crosses between processes, so it imports no parser. runtime/shadow.h has the other side.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from clmagic.language.checks.report import Array, CheckedSource, Site
+
+WORD = 8  # bytes
+MOST_ITEMS = 2**32 - 1
+LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items")  # of clmagic_layout, before `bases`
+STAMP_AND_SITE_BITS = 42
+_ROW = ("between", "within", "unnamed", "unset", "equal", "trusted")
+_ENTRY_WORDS = 4
+
+
+class Shadowed(NamedTuple):
+    """An array that has one word for each piece of 2**`shift` bytes, or for each pixel."""
+
+    array: Array
+    shift: int
+
+
+class Watched(NamedTuple):
+    """An access in the source. `kind` is "read", "write" or "atomic".
+
+    It `updates` if it is either half of `x += 1` or `x = x + 1`. `is_lane` marks the rest of a vector of which a
+    part is set, and `is_copy` an asynchronous copy.
+    """
+
+    site: Site
+    kind: str
+    updates: bool
+    in_loop: bool
+    is_lane: bool
+    is_copy: bool
+
+
+class Side(NamedTuple):
+    access: Watched
+    work_item: tuple[int, ...]
+
+
+class Problem(NamedTuple):
+    """`what` is a race "between" groups or "within" one, or one whose other side is "unnamed"; a read of "unset"
+    local memory; writes of an "equal" value; or accesses that were "trusted" to a fence and an atomic.
+
+    `sides` are in the order of the source. `offset` is in bytes, or pixels.
+    """
+
+    what: str
+    array: Array
+    offset: int
+    sides: tuple[Side, ...]
+
+
+class Divergence(NamedTuple):
+    """`waiting` of the `size` work-items of a group had not ended. One was at `site`, and others perhaps at `other`."""
+
+    site: Site
+    other: Site | None
+    work_item: tuple[int, ...]
+    waiting: int
+    size: int
+
+
+class Findings(NamedTuple):
+    """It is `incomplete` if a work-item passed more barriers than could be counted."""
+
+    problems: list[Problem]
+    divergence: Divergence | None
+    incomplete: bool
+
+
+@dataclass(frozen=True)
+class RaceBuild:
+    """One kernel, which takes three more arguments than a checked one: shadow memory, its layout, and local memory.
+
+    `watched` and `points` are numbered from 1. Each word of shadow has `spares` more beside it. `barriers` has the
+    spaces that the kernel's barriers order, if it has any. `doubts` are what only Oclgrind looks for.
+    """
+
+    checks: CheckedSource
+    shadowed: tuple[Shadowed, ...]
+    watched: tuple[Watched, ...]
+    points: tuple[Site, ...]
+    spares: int
+    has_fences: bool
+    local_bytes: int  # that the kernel declares
+    barriers: frozenset[str] | None
+    doubts: tuple[str, ...]
+
+    @property
+    def table_words(self) -> int:
+        return (len(self.watched) + 1) * len(_ROW) * _ENTRY_WORDS
+
+    @property
+    def most_items(self) -> int:
+        """A stamp needs room for two phases."""
+        return min(MOST_ITEMS, 1 << STAMP_AND_SITE_BITS - len(self.watched).bit_length() - 1)
+
+    def findings(self, table: np.ndarray, size: Sequence[int], offset: Sequence[int] | None) -> Findings:
+        """`table` has `table_words` words, after a launch over this range."""
+        head, *rows = table.reshape(-1, len(_ROW), _ENTRY_WORDS).tolist()
+        group = [max(head[0][0] >> 16 * axis & 0xFFFF, 1) for axis in range(len(size))]
+
+        def work_item(number: int) -> tuple[int, ...]:
+            which, own = divmod(number, math.prod(group))
+            ids = []
+            for whole, part, start in zip(size, group, offset or [0] * len(size), strict=True):
+                (which, outer), (own, inner) = divmod(which, whole // part), divmod(own, part)
+                ids.append(start + outer * part + inner)
+            return tuple(ids)
+
+        def problems() -> Iterator[Problem]:
+            for access, row in zip(self.watched, rows, strict=True):
+                for what, entry in zip(_ROW, row, strict=True):
+                    if entry[0]:
+                        item, other, detail, place = _unpacked(entry)
+                        sides = [Side(access, work_item(item))]
+                        if what not in ("unset", "unnamed"):
+                            sides.append(Side(self.watched[(detail >> 16) - 1], work_item(other)))
+                        yield Problem(
+                            what, self.checks.arrays[detail & 0xFFFF], place, tuple(sorted(sides, key=_order))
+                        )
+
+        divergence = None
+        if head[1][0]:
+            item, highest, lowest, waiting = _unpacked(head[1])
+            other = self.points[lowest - 1] if lowest else None
+            divergence = Divergence(self.points[highest - 1], other, work_item(item), waiting, math.prod(group))
+        return Findings(list(problems()), divergence, bool(head[2][0]))
+
+
+def _unpacked(entry: list[int]) -> tuple[int, int, int, int]:
+    """The arguments of clmagic_find."""
+    other, detail, low, high = (word & MOST_ITEMS for word in entry)
+    return MOST_ITEMS - (entry[0] >> 32), other, detail, high << 32 | low
+
+
+def _order(side: Side) -> tuple[object, ...]:
+    site = side.access.site
+    return site.file, site.line, site.column, side.work_item

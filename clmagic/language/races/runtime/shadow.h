@@ -1,0 +1,272 @@
+/* Races, by shadow memory. Each piece of an array that the kernel writes has one word, changed only atomically:
+ *
+ *     | phase | work-item | site | hash of the value written | GROUPS | MANY | kinds ever | kinds in that phase |
+ *
+ * The phase, work-item and site are those of the latest access that told the word something new: its witness. A
+ * phase is a number of barriers, and with the work-item makes a stamp. The flags say exactly whether an access races.
+ * To name the other side, the witness that was displaced is kept too, in a spare word that needs no atomics.
+ */
+
+#define CLMAGIC_READ 1u
+#define CLMAGIC_WRITE 2u
+#define CLMAGIC_ATOMIC 4u
+#define CLMAGIC_BY_GROUP 8u   /* of a site: an asynchronous copy, which no work-item's own order covers */
+#define CLMAGIC_EVER 3
+#define CLMAGIC_IS_SET ((CLMAGIC_WRITE | CLMAGIC_ATOMIC) << CLMAGIC_EVER)
+#define CLMAGIC_MANY 64u      /* work-items, in the witness's phase */
+#define CLMAGIC_GROUPS 128u   /* more than one */
+#define CLMAGIC_HASH 8
+#define CLMAGIC_HASHES 0x3fffu
+#define CLMAGIC_AT 22
+#define CLMAGIC_STAMP (CLMAGIC_AT + CLMAGIC_SITE_BITS)
+#define CLMAGIC_SITE_OF(word) ((uint)((word) >> CLMAGIC_AT) & ((1u << CLMAGIC_SITE_BITS) - 1))
+#define CLMAGIC_LOCAL_ITEM_BITS 14
+
+/* The table of findings has a row of these for each site. layout.py has the same numbers. */
+enum { CLMAGIC_BETWEEN, CLMAGIC_WITHIN, CLMAGIC_UNNAMED, CLMAGIC_UNSET, CLMAGIC_EQUAL, CLMAGIC_TRUSTED, CLMAGIC_ROW };
+enum { CLMAGIC_GROUP_SIZE, CLMAGIC_DIVERGED, CLMAGIC_UNCOUNTED }; /* in row 0, which is no site's */
+#define CLMAGIC_ENTRY(table, site, what) ((table) + ((site) * CLMAGIC_ROW + (what)) * 4)
+
+/* A work-item's marks: the fences that it, or its group, has followed with an atomic; and an atomic's result used. */
+#define CLMAGIC_RELEASED(is_local, by_group) ((is_local ? 1u : 2u) << (by_group ? 2 : 0))
+#define CLMAGIC_ACQUIRED 16u
+
+/* The lowest work-item's finding comes out whole, since each word is the greatest that has been offered. */
+static __attribute__((noinline)) void clmagic_find(
+    volatile __global ulong *entry, uint item, uint other, uint detail, ulong offset
+) {
+    ulong key = (ulong)~item << 32;
+    if (*entry >= key) return;
+    atom_max(entry, key | other);
+    atom_max(entry + 1, key | detail);
+    atom_max(entry + 2, key | (uint)offset);
+    atom_max(entry + 3, key | offset >> 32);
+}
+
+CLMAGIC_INLINE uint clmagic_conflicts(uint kind) {
+    return kind & CLMAGIC_WRITE ? 7 : 7 & ~kind;
+}
+
+/* `first` is the stamp of the first work-item of this group, and `items` masks a stamp's work-item. */
+CLMAGIC_INLINE bool clmagic_is_foreign(ulong word, ulong first, uint items, uint size) {
+    return ((uint)((word >> CLMAGIC_STAMP) - first) & items) >= size;
+}
+
+CLMAGIC_INLINE bool clmagic_is_in_phase(ulong word, ulong first, uint size) {
+    return (word >> CLMAGIC_STAMP) - first < size;
+}
+
+/* Records a conflict of the access `mine` with those that `old` sums up, and says what kind it was. */
+static __attribute__((noinline)) uint clmagic_clash(
+    __global ulong *table, volatile __global uint *marks, ulong mine, ulong old, ulong spare, ulong first, uint items,
+    uint size, uint item, uint array, ulong offset, bool is_equal, bool has_acquired
+) {
+    uint site = CLMAGIC_SITE_OF(mine), kind = clmagic_kinds[site], what = CLMAGIC_UNNAMED;
+    ulong witness = old;
+    for (int turn = 0; turn < 2; turn++) {
+        ulong word = turn ? old : spare;
+        uint other = clmagic_kinds[CLMAGIC_SITE_OF(word)];
+        bool is_foreign = clmagic_is_foreign(word, first, items, size);
+        bool is_own = !((word ^ mine) >> CLMAGIC_STAMP) && !((kind | other) & CLMAGIC_BY_GROUP);
+        if (!(other & clmagic_conflicts(kind)) || is_own) continue;
+        if (!is_foreign && !clmagic_is_in_phase(word, first, size)) continue;
+        if (what == CLMAGIC_BETWEEN && !is_foreign) continue;
+        witness = word;
+        what = is_foreign ? CLMAGIC_BETWEEN : CLMAGIC_WITHIN;
+    }
+    uint other = item + ((uint)(witness >> CLMAGIC_STAMP) & items) - ((uint)(mine >> CLMAGIC_STAMP) & items);
+#ifdef CLMAGIC_FENCES
+    bool is_local = array >> 15, by_group = other / size != item / size;
+    uint released = atomic_or(marks + (by_group ? other - other % size : other), 0u);
+    has_acquired |= by_group && atomic_or(marks + (item - item % size), 0u) & CLMAGIC_ACQUIRED;
+    if (has_acquired && released & CLMAGIC_RELEASED(is_local, by_group)) what = CLMAGIC_TRUSTED;
+#endif
+    if (is_equal && what != CLMAGIC_TRUSTED) what = CLMAGIC_EQUAL;
+    clmagic_find(CLMAGIC_ENTRY(table, site, what), item, other, CLMAGIC_SITE_OF(witness) << 16 | array & 0x7fff, offset);
+    return what;
+}
+
+/* The word after one more access. `clash` gets the kinds of earlier access that it races with. */
+CLMAGIC_INLINE ulong clmagic_after(ulong old, ulong mine, ulong first, uint items, uint size, uint kind, uint *clash) {
+    uint flags = (uint)old, hash = (uint)mine & CLMAGIC_HASHES << CLMAGIC_HASH;
+    bool by_group = kind & CLMAGIC_BY_GROUP;
+    bool is_foreign = flags & CLMAGIC_GROUPS || (old && clmagic_is_foreign(old, first, items, size));
+    bool is_open = is_foreign || clmagic_is_in_phase(old, first, size);
+    bool is_shared = flags & CLMAGIC_MANY || by_group || (old ^ mine) >> CLMAGIC_STAMP;
+    uint now = is_open ? flags & 7 : 0, beside = is_foreign ? flags >> CLMAGIC_EVER & 7 : is_shared ? now : 0;
+    uint earlier = flags & CLMAGIC_HASHES << CLMAGIC_HASH;
+    kind &= 7;
+    *clash = beside & clmagic_conflicts(kind);
+    if (kind != CLMAGIC_WRITE) hash = earlier;
+    else if ((now | beside) & CLMAGIC_WRITE && hash != earlier) hash = 0;
+    flags = hash | (flags & 7 << CLMAGIC_EVER) | kind << CLMAGIC_EVER | now | kind;
+    flags |= (is_foreign ? CLMAGIC_GROUPS : 0) | (beside || by_group ? CLMAGIC_MANY : 0);
+    if (is_open && flags == ((uint)old & (1u << CLMAGIC_AT) - 1)) return old;
+    return mine >> CLMAGIC_AT << CLMAGIC_AT | flags;
+}
+
+/* Never 0, which stands for a value that is unknown, or for several. */
+CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
+    uint sum = 0;
+    for (uint at = 0; at < count; at += 4) {
+        uint word = 0;
+        for (uint byte = at; byte < at + 4 && byte < count; byte++) word |= (uint)bytes[byte] << 8 * (byte - at);
+        sum = (sum * 257 + word % 16381) % 16381;
+    }
+    return sum + 1;
+}
+
+/* PoCL runs the work-items of a group one after another. */
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
+#else
+#define CLMAGIC_SWAP_local atom_cmpxchg
+#endif
+#define CLMAGIC_SWAP_global atom_cmpxchg
+
+/* Notes an access to the piece that has this word, and gives the word as it was. Spare words lie `apart` from it. */
+#define CLMAGIC_TOUCH(name, space, is_local, swap)                                                                    \
+    CLMAGIC_INLINE ulong name(                                                                                        \
+        clmagic_state *state, volatile space ulong *word, ulong apart, uint site, uint kind, uint hash, uint array,   \
+        ulong offset                                                                                                  \
+    ) {                                                                                                               \
+        ulong first = state->first[is_local], old = *word;                                                            \
+        ulong mine = state->stamp[is_local] << CLMAGIC_STAMP | (ulong)site << CLMAGIC_AT | hash << CLMAGIC_HASH;      \
+        uint items = is_local ? (1u << CLMAGIC_LOCAL_ITEM_BITS) - 1 : state->items, clash;                            \
+        bool has_two = !is_local && CLMAGIC_SPARES == 2; /* the second keeps a write of an earlier phase */           \
+        for (;;) {                                                                                                    \
+            ulong next = clmagic_after(old, mine, first, items, state->size, kind, &clash);                           \
+            if (CLMAGIC_RARELY(clash)) {                                                                              \
+                bool is_equal = kind & clash & CLMAGIC_WRITE && clash == CLMAGIC_WRITE;                               \
+                uint what = clmagic_clash(                                                                            \
+                    state->table, state->marks, mine, old, word[apart << (has_two && clash != CLMAGIC_READ)], first,  \
+                    items, state->size, state->item, array | is_local << 15, offset,                                  \
+                    is_equal && next >> CLMAGIC_HASH & CLMAGIC_HASHES, state->has_acquired                            \
+                );                                                                                                    \
+                state->has_raced |= what < CLMAGIC_EQUAL;                                                             \
+                if (what == CLMAGIC_TRUSTED)                                                                          \
+                    next = kind & CLMAGIC_WRITE ? mine | CLMAGIC_WRITE << CLMAGIC_EVER | CLMAGIC_WRITE : old;         \
+            }                                                                                                         \
+            if (next == old) return old;                                                                              \
+            if (old && (kind != CLMAGIC_WRITE || next & CLMAGIC_MANY))                                                \
+                word[apart << (has_two && clmagic_kinds[CLMAGIC_SITE_OF(old)] & 6)] = old;                            \
+            ulong seen = swap(word, old, next);                                                                       \
+            if (seen == old) return old;                                                                              \
+            old = seen;                                                                                               \
+        }                                                                                                             \
+    }
+
+CLMAGIC_TOUCH(clmagic_touch_global, __global, 0, CLMAGIC_SWAP_global)
+CLMAGIC_TOUCH(clmagic_touch_local, CLMAGIC_LOCAL_SHADOW, 1, CLMAGIC_SWAP_local)
+
+/* An access to `pieces` pieces of 2**shift bytes. `base` is where the array's words start, plus 1, or else 0. The
+ * bytes of `value` are written, if that is not 0. `unset` is 1 if every piece must be set, and 2 if one must be. */
+CLMAGIC_INLINE void clmagic_access(
+    clmagic_state *state, bool is_local, ulong base, uint array, ulong offset, uint pieces, uint shift, uint site,
+    uint kind, const __private uchar *value, uint value_bytes, uint unset
+) {
+    bool all = true, any = false;
+    for (uint piece = 0; base && piece < pieces; piece++) {
+        ulong at = base - 1 + (offset >> shift) + piece, word, byte = offset + (piece << shift);
+        uint start = piece << shift, hash = 0;
+        if (start < value_bytes) hash = clmagic_hash(value + start, min(1u << shift, value_bytes - start));
+        else if (value_bytes) hash = 1;
+        if (!is_local)
+            word = clmagic_touch_global(state, state->shadow + at, state->apart[0], site, kind, hash, array, byte);
+        else if (kind)
+            word = clmagic_touch_local(state, state->local_shadow + at, state->apart[1], site, kind, hash, array, byte);
+        else
+            word = state->local_shadow[at];
+        all &= (word & CLMAGIC_IS_SET) != 0;
+        any |= (word & CLMAGIC_IS_SET) != 0;
+    }
+    if (is_local && unset) {
+        bool is_first = (base != 0) & !(unset == 1 ? all : any) & !state->unset;
+        state->unset = is_first ? site << 16 | array : state->unset;
+        state->unset_at = is_first ? (uint)offset : state->unset_at;
+    }
+}
+
+/* An asynchronous copy. The work-items share out its elements. */
+CLMAGIC_INLINE void clmagic_copy(
+    clmagic_state *state, bool is_local, ulong base, uint array, ulong offset, uint pieces, uint shift, uint site,
+    uint kind, ulong elements, ulong stride, uint unset
+) {
+    for (ulong at = state->item % state->size; at < elements; at += state->size)
+        clmagic_access(state, is_local, base, array, offset + at * stride, pieces, shift, site, kind, 0, 0, unset);
+}
+
+/* Once the phases run out, `first` stays ahead of every stamp, and the group's accesses all count as ordered. */
+CLMAGIC_INLINE void clmagic_next_phase(clmagic_state *state, bool is_local, bool happens) {
+    ulong step = is_local ? 1ul << CLMAGIC_LOCAL_ITEM_BITS : (ulong)state->items + 1;
+    ulong last = (1ul << (64 - CLMAGIC_STAMP)) - step;
+    state->first[is_local] += happens && state->first[is_local] < last ? step : 0;
+    state->stamp[is_local] += happens && state->first[is_local] < last ? step : 0;
+}
+
+CLMAGIC_INLINE void clmagic_barrier(clmagic_state *state, uint flags) {
+    clmagic_next_phase(state, true, flags & CLK_LOCAL_MEM_FENCE);
+    if (CLMAGIC_SPARES == 2) clmagic_next_phase(state, false, flags & ~CLK_LOCAL_MEM_FENCE);
+}
+
+CLMAGIC_INLINE void clmagic_fence(clmagic_state *state, uint flags) {
+    state->fenced |= (flags & CLK_LOCAL_MEM_FENCE ? 1 : 0) | (flags & CLK_GLOBAL_MEM_FENCE ? 2 : 0);
+}
+
+/* Before an atomic, which releases what a fence has covered, and `acquires` if its result is used. */
+CLMAGIC_INLINE void clmagic_synchronise(clmagic_state *state, bool acquires) {
+    uint marks = state->fenced << 2 | (acquires ? CLMAGIC_ACQUIRED : 0);
+    state->has_acquired |= acquires;
+    if (!(marks & ~state->marked)) return;
+    state->marked |= marks;
+    atomic_or(state->marks + state->item, state->fenced);
+    atomic_or(state->marks + (state->item - state->item % state->size), marks);
+    mem_fence(CLK_GLOBAL_MEM_FENCE | CLK_LOCAL_MEM_FENCE);
+}
+
+/* Work-items are numbered group by group. layout.py says what is in `layout`. */
+CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, clmagic_layout layout) {
+    uint width = get_local_size(0), height = get_local_size(1), size = width * height * get_local_size(2);
+    uint group = (get_group_id(2) * get_num_groups(1) + get_group_id(1)) * get_num_groups(0) + get_group_id(0);
+    uint own = (get_local_id(2) * height + get_local_id(1)) * width + get_local_id(0);
+    state->size = size;
+    state->items = layout.items;
+    state->stamp[0] = state->item = group * size + own;
+    state->first[0] = group * size;
+    state->stamp[1] = own;
+    state->first[1] = 0;
+    state->table = memory + layout.table;
+    state->marks = (__global uint *)(memory + layout.marks);
+    state->shadow = memory;
+    state->apart[0] = state->apart[1] = layout.apart;
+    for (int array = 0; array < CLMAGIC_SHADOWED; array++) state->bases[array] = layout.bases[array];
+#ifdef CLMAGIC_SPILLS
+    state->local_shadow = memory + layout.spill + group * layout.local_words;
+#endif
+    state->has_raced = state->has_acquired = false;
+    state->unset = state->unset_at = state->fenced = state->marked = state->meetings = 0;
+}
+
+/* A barrier must follow. */
+CLMAGIC_INLINE void clmagic_clear_local(clmagic_state *state, __local ulong *words, uint count) {
+#ifndef CLMAGIC_SPILLS
+    state->local_shadow = words;
+    state->apart[1] = count;
+    for (uint at = (uint)state->stamp[1]; at < count; at += state->size) words[at] = 0;
+#endif
+}
+
+/* After an error, later kernels do nothing, as after a stop. */
+CLMAGIC_INLINE void clmagic_finish(clmagic_state *state) {
+    __global ulong *table = state->table;
+    if (CLMAGIC_RARELY(!state->item)) {
+        *table = get_local_size(0) | (ulong)get_local_size(1) << 16 | (ulong)get_local_size(2) << 32;
+    }
+    if (CLMAGIC_RARELY(state->stamp[0] < state->first[0] || state->stamp[1] < state->first[1]))
+        *CLMAGIC_ENTRY(table, 0, CLMAGIC_UNCOUNTED) = 1;
+    if (CLMAGIC_RARELY(state->unset)) {
+        __global ulong *entry = CLMAGIC_ENTRY(table, state->unset >> 16, CLMAGIC_UNSET);
+        clmagic_find(entry, state->item, 0, state->unset & 0xffff, state->unset_at);
+    }
+    clmagic_expect(state, !(state->has_raced || state->unset), CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
+}

@@ -1,0 +1,251 @@
+"""Makes one kernel's build for the checker, as an observer of the rewriter.
+
+The kernel is rewritten twice. The first time only lists its accesses, which says which arrays need shadow memory,
+and in what pieces.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+from importlib import resources
+
+from clmagic.language.checks.catalogue import Catalogue
+from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.observer import Observer, Use
+from clmagic.language.checks.report import Array, Site
+from clmagic.language.checks.rewrite import add_checks
+from clmagic.language.checks.survey import Survey, callees_first
+from clmagic.language.checks.syntax import LOOPS, ancestors, innermost
+from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
+from clmagic.language.races import idioms
+from clmagic.language.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
+from clmagic.language.races.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases, is_barrier
+from clmagic.language.races.reach import Reach
+from clmagic.language.races.uniformity import Uniformity
+from clmagic.language.tree import Node
+
+_KINDS = {"read": 1, "write": 2, "atomic": 4}
+_BY_GROUP = 8
+_MOST = 1 << 15  # sites, and arrays
+_BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
+
+
+def add_race_checks(parsed: Parsed, kernel: str, aliases: Sequence[Collection[str]] = ()) -> RaceBuild:
+    """Each of the `aliases` names parameters that are given one array."""
+    parsed = dataclasses.replace(parsed)
+    vars(parsed)["kernels"] = {kernel: parsed.kernels[kernel]}
+    add_checks(parsed, inventory := _Inventory())
+    with room_to_recurse(frames_per_level=10):
+        watcher = _Watcher(parsed, parsed.kernels[kernel], inventory, aliases)
+    checks = add_checks(parsed, watcher)
+    if max(len(watcher.watched), len(checks.arrays)) >= _MOST:
+        raise Unreadable("it has too many arrays and accesses to check")
+    nodes = watcher.nodes
+    flags = [node.children[0].value for node in nodes if is_barrier(node)]
+    fences = {"local": LOCAL_FENCE, "global": GLOBAL_FENCE}
+    ordered = {space for space, bit in fences.items() for each in flags if each is None or each & bit}
+    return RaceBuild(
+        checks,
+        tuple(watcher.shadowed),
+        tuple(watcher.watched),
+        tuple(watcher.points),
+        watcher.spares,
+        watcher.has_fences,
+        sum([node.type.size for node in nodes if node.kind == "variable" and innermost(node.type).space == "local"]),
+        frozenset(ordered) if flags else None,
+        tuple(dict.fromkeys(idioms.doubts(callees_first([parsed.kernels[kernel]])))),
+    )
+
+
+class _Inventory(Observer):
+    watches = True
+
+    def __init__(self) -> None:
+        self.uses: list[Use] = []
+        self.has_fence = False
+
+    def access(self, frame: Frame, use: Use) -> list[str]:
+        self.uses.append(use)
+        self.has_fence |= use.is_atomic and idioms.is_ordered_atomic(frame.parsed, use.node)
+        return []
+
+    def fence(self, frame: Frame, call: Node, flags: str) -> list[str]:
+        self.has_fence = True
+        return []
+
+
+class _Watcher(Observer):
+    watches = True
+    parameters = ("__global ulong *clmagic_memory", "clmagic_layout clmagic_where", "__local ulong *clmagic_words")
+
+    def __init__(self, parsed: Parsed, kernel: Node, found: _Inventory, aliases: Sequence[Collection[str]]) -> None:
+        surveys: dict[Node, Survey] = {}
+        for function in callees_first([kernel]):
+            surveys[function] = Survey(function, surveys)
+        self.nodes = [node for function in surveys for node in function.walk()]
+        self._parsed, self._reach = parsed, Reach(kernel, list(surveys))
+        self._phases, self._uniformity = Phases(kernel, surveys), Uniformity(surveys)
+        self._writes = [(use.node, set(self._reach.arrays(use))) for use in found.uses if use.writes]
+        named = [[each for each in kernel.parameters if each.name in names] for names in aliases]
+        self._pieces = self._cut(found.uses, named)
+        self.has_fences = found.has_fence and any([use.is_atomic for use in found.uses])
+        self.spares = 2 if any(map(_orders_global_memory, self.nodes)) else 1
+        self.shadowed: list[Shadowed] = []
+        self.watched: list[Watched] = []
+        self.points: list[Site] = []
+        self.fields = [
+            "#ifdef CLMAGIC_SPILLS\n#define CLMAGIC_LOCAL_SHADOW __global\n#else",
+            "#define CLMAGIC_LOCAL_SHADOW __local\n#endif",
+            "__global ulong *table, *shadow; volatile __global uint *marks; CLMAGIC_LOCAL_SHADOW ulong *local_shadow;",
+            f"ulong stamp[2], first[2], apart[2], bases[{len(self._pieces) or 1}];",
+            "uint item, size, items, unset, unset_at, fenced, marked, meetings; bool has_raced, has_acquired;",
+            "volatile __local uint *meeting;",
+        ]
+        self.fields = [line for lines in self.fields for line in lines.split("\n")]
+
+    def _cut(self, uses: list[Use], aliases: list[list[Node]]) -> dict[Node, int]:
+        """The bytes of a piece, for each array that needs shadow memory. Arrays that share a use are cut alike."""
+        written = {array for _, arrays in self._writes for array in arrays}
+        written |= {array for names in aliases if written.intersection(names) for array in names}
+        pieces = {array: 128 for array, space in self._reach.spaces.items() if array in written or space == "local"}
+        together = [(names, 128) for names in aliases] + [(self._reach.arrays(u), idioms.piece_bytes(u)) for u in uses]
+        before = None
+        while pieces != before:
+            before = dict(pieces)
+            for arrays, most in together:
+                shadowed = [array for array in arrays if array in pieces]
+                pieces |= dict.fromkeys(shadowed, min([most, *map(pieces.__getitem__, shadowed)]))
+        used = {array for arrays, _ in together for array in arrays}
+        return {array: size for array, size in pieces.items() if array in used}
+
+    def runtime(self, catalogue: Catalogue) -> list[str]:
+        for array, size in self._pieces.items():
+            self.shadowed.append(Shadowed(catalogue.arrays[self._number(catalogue, array)], size.bit_length() - 1))
+        bits, count = len(self.watched).bit_length(), len(self._pieces) or 1
+        kinds = [_KINDS[each.kind] | _BY_GROUP * each.is_copy for each in self.watched]
+        lines = [
+            f"#define CLMAGIC_SITE_BITS {bits}",
+            f"#define CLMAGIC_SPARES {self.spares}",
+            f"#define CLMAGIC_SHADOWED {count}",
+            *["#define CLMAGIC_FENCES"] * self.has_fences,
+            f"__constant uchar clmagic_kinds[{1 << bits}] = {{{', '.join(map(str, [0, *kinds]))}}};",
+            f"typedef struct {{ ulong {', '.join(LAYOUT_FIELDS)}, bases[{count}]; }} clmagic_layout;",
+        ]
+        for name in ("shadow.h", "meetings.h"):
+            lines += (resources.files(__package__) / "runtime" / name).read_text(encoding="utf-8").splitlines()
+        return lines
+
+    def begin(self, frame: Frame) -> list[str]:
+        first = ["clmagic_start(clmagic, clmagic_memory, clmagic_where);"]
+        if self.points:
+            first.append("volatile __local uint clmagic_meetings[CLMAGIC_MEETING_WORDS];")
+            first.append("clmagic_clear_meetings(clmagic, clmagic_meetings);")
+        if "local" in map(self._reach.spaces.get, self._pieces):
+            first.append("clmagic_clear_local(clmagic, clmagic_words, clmagic_where.local_words);")
+            first += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (not frame.survey.has_barrier)  # else a vote follows
+        return first
+
+    def end(self, frame: Frame) -> list[str]:
+        return ["clmagic_finish(clmagic);"]
+
+    def access(self, frame: Frame, use: Use) -> list[str]:
+        arrays, told = [array for array in self._reach.arrays(use) if array in self._pieces], []
+        if use.space == "image":  # an image has no bounds that follow it into a function
+            arrays = arrays if len(self._reach.arrays(use)) == 1 else []
+            use = use._replace(array=str(self._number(frame.catalogue, arrays[0]))) if arrays else use
+        if use.is_atomic and self.has_fences:
+            fenced = [f"clmagic_fence(clmagic, {_BOTH_FENCES})"] * idioms.is_ordered_atomic(self._parsed, use.node)
+            told += [*fenced, f"clmagic_synchronise({frame.state()}, {idioms.is_used(use.node):d})"]
+        for is_local in (False, True):
+            if chosen := [array for array in arrays if (self._reach.spaces[array] == "local") == is_local]:
+                told += self._touch(frame, use, chosen, is_local)
+        return told
+
+    def barrier(self, frame: Frame, call: Node, flags: str) -> list[str]:
+        return [f"clmagic_barrier({frame.state()}, {flags})"]
+
+    def fence(self, frame: Frame, call: Node, flags: str) -> list[str]:
+        return [f"clmagic_fence({frame.state()}, {flags})"] * self.has_fences
+
+    def expression(self, frame: Frame, node: Node, text: str) -> str:
+        if node.kind == "call" and node.name == "wait_group_events":
+            return f"({text}, clmagic_barrier({frame.state()}, {_BOTH_FENCES}), barrier({_BOTH_FENCES}))"
+        return text
+
+    def meets(self, function: Node) -> bool:
+        return self._uniformity.may_diverge(function)
+
+    def meeting_point(self, frame: Frame, call: Node) -> int:
+        self.points.append(_place(frame, call, "barrier"))
+        return len(self.points)
+
+    def meet(self, frame: Frame, point: str) -> str:
+        return f"clmagic_meet({frame.state()}, {point})"
+
+    def _touch(self, frame: Frame, use: Use, arrays: list[Node], is_local: bool) -> list[str]:
+        """Notes a use of one of these arrays, which are all local or all not."""
+        base = "0"
+        for array in arrays:
+            where = f"{frame.state()}->bases[{list(self._pieces).index(array)}]"
+            base = f"{use.array} == {self._number(frame.catalogue, array)} ? {where} : {base}"
+        head = f"clmagic, {is_local:d}, {use.inside} ? ({base}) : 0, {use.array}"
+        shift = self._pieces[arrays[0]].bit_length() - 1
+        kind = "atomic" if use.is_atomic or idioms.is_guess_for_exchange(use) else "write" if use.writes else "read"
+        site, code = self._watch(frame, use, kind), _KINDS[kind]
+        reads = not idioms.overwrites(use.node) if use.is_atomic else not use.writes
+        unset = reads * (2 if use.elements or idioms.has_padding(use.node.type) else 1)
+        if use.elements:
+            pieces = f"{use.offset}, {use.nbytes >> shift}, {shift}"
+            return [
+                f"clmagic_copy({head}, {pieces}, {site}, {code | _BY_GROUP}, {use.elements}, {use.stride}, {unset})"
+            ]
+        if is_local and not use.writes and not self._may_meet_a_write(use, arrays):
+            code = 0
+        told, value = _value(frame, use)
+        for skip, nbytes in use.parts or [(0, use.nbytes)]:
+            pieces = f"{use.offset} + {skip}, {nbytes >> shift}, {shift}"
+            told.append(f"clmagic_access({head}, {pieces}, {site}, {code}, {value}, {unset})")
+        if vector := idioms.vector_around(use):
+            pieces = f"{use.offset} & ~{vector.size - 1}ul, {vector.size >> shift}, {shift}"
+            site = self._watch(frame, use, "read", is_lane=True)
+            told.append(f"clmagic_access({head}, {pieces}, {site}, {_KINDS['read']}, 0, 0, 0)")
+        return told
+
+    def _may_meet_a_write(self, use: Use, arrays: list[Node]) -> bool:
+        return any([self._phases.may_share(use.node, node) for node, into in self._writes if into.intersection(arrays)])
+
+    def _watch(self, frame: Frame, use: Use, kind: str, *, is_lane: bool = False) -> int:
+        """The number of a new site."""
+        updates = not is_lane and idioms.updates(self._parsed, use.node)
+        in_loop = any([outer.kind in LOOPS for outer in ancestors(use.node)])
+        self.watched.append(Watched(_place(frame, use.node, kind), kind, updates, in_loop, is_lane, bool(use.elements)))
+        return len(self.watched)
+
+    def _number(self, catalogue: Catalogue, array: Node) -> int:
+        if array.type.kind == "image":
+            return catalogue.number(Array(array.name, "image", parameter=array.name))
+        return catalogue.parameter(array) if array.kind == "parameter" else catalogue.array(array)
+
+
+def _place(frame: Frame, node: Node, kind: str) -> Site:
+    place = frame.parsed.place(node.start)
+    return Site(kind, place.file, place.line, place.column, 1, place.code)
+
+
+def _value(frame: Frame, use: Use) -> tuple[list[str], str]:
+    """Expressions that put what is written in a variable, and C for that variable's address and size."""
+    if use.value is None or use.parts or use.space == "image" or "_half" in use.node.name:
+        return [], "0, 0"
+    if use.node.kind != "call":
+        held, ctype = ([], use.value), use.node.type
+    else:
+        held, ctype = frame.hold(use.value, use.node.children[0].converted), use.node.children[0].converted
+    nbytes = ctype.size * 3 // 4 if ctype.kind == "vector" and ctype.length == 3 else ctype.size
+    return held[0], f"(const __private uchar *)&{held[1]}, {nbytes}"
+
+
+def _orders_global_memory(node: Node) -> bool:
+    if is_barrier(node):
+        return node.children[0].value not in (0, LOCAL_FENCE)
+    return node.kind == "call" and node.name == "wait_group_events"
