@@ -18,7 +18,8 @@ from clmagic.plan.plan import Step
 _RACES = ("between", "within", "unnamed")  # the first that a pair of lines has is the one that is shown
 
 
-class Finding(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Finding:
     """An error, and the notes that go with it."""
 
     diagnostics: list[Diagnostic]
@@ -118,14 +119,14 @@ def _element(problem: Problem) -> str:
 
 def _did(side: Side) -> str:
     access = side.access
-    verb = "writes" if access.is_lane else {"atomic": "atomically updates"}.get(access.kind, f"{access.kind}s")
+    verb = {"atomic": "atomically updates"}.get(access.kind, f"{access.kind}s")
     return f"{'the group of ' * access.is_copy}work-item {text.extent(side.work_item)} {verb}"
 
 
 def _race(step: Step, build: RaceBuild, problem: Problem) -> Finding:
     *others, last = problem.sides
     is_local = problem.array.space == "local"
-    reads = any([side.access.kind == "read" and not side.access.is_lane for side in problem.sides])
+    reads = any([side.access.kind == "read" for side in problem.sides])
     what = f"`{problem.array.name}`" if is_local else _element(problem)
     items = " and ".join([*(text.extent(side.work_item) for side in problem.sides), "another"][:2])
     message = f"{'read' if reads else 'write'}-write data race on {what} between work-items {items}"
@@ -144,8 +145,6 @@ def _where(side: Side) -> tuple[str, int, int]:
 def _advice(step: Step, build: RaceBuild, problem: Problem) -> str:
     accesses, is_local = [side.access for side in problem.sides], problem.array.space == "local"
     one_place = _where(problem.sides[0]) == _where(problem.sides[-1])
-    if any([access.is_lane for access in accesses]):
-        return "Setting part of a vector writes all of it back. Give each work-item whole vectors, or use scalars."
     if all([access.updates for access in accesses]):
         return (
             "Work-items that update one element lose each other's updates. Use an atomic function, such as atomic_add."

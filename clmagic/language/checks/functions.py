@@ -54,7 +54,7 @@ def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
         last = f"{statements.ending()} return {RESULT};"
     elif statements.ends_once:
         last = statements.ending()
-    return "\n".join(["{", first, *frame.declarations, body[1:-1], last, "}"])
+    return "\n".join(["{", first, *frame.declarations, statements.beginning() + body[1:-1], last, "}"])
 
 
 class KernelBody:
@@ -76,7 +76,7 @@ class KernelBody:
         first += frame.observer.begin(frame)
         if frame.survey.has_barrier:
             skips = f"clmagic_group_skips({frame.state('groups')}, &clmagic_last_vote)"
-            first += ["volatile __local uint clmagic_last_vote;", f"if ({skips}) goto {LEAVE};"]
+            first += ["volatile __local uint clmagic_last_vote;", f"if ({skips}) goto {self._statements.skipped};"]
         else:
             first.append(f"if (clmagic_skips(clmagic)) goto {LEAVE};")
         limits = [
@@ -89,7 +89,7 @@ class KernelBody:
         last += ["ulong clmagic_start = 0, clmagic_size = 0;", *limits]
         last += ["clmagic_end(clmagic, clmagic_start, clmagic_start + clmagic_size);", "}"]
         last += ["clmagic_note_division(clmagic);"] * divides
-        return "\n".join(["{", *first, self._body[1:-1], *last, "}"])
+        return "\n".join(["{", *first, self._statements.beginning() + self._body[1:-1], *last, "}"])
 
     def _bounds(self, parameter: Node, number: int) -> str:
         catalogue, element = self._frame.catalogue, innermost(pointee(parameter.type))

@@ -1,7 +1,8 @@
 """Rewrites a function whose work-items may not all reach the same barriers, so that they do all the same.
 
 Each barrier becomes a jump to one meeting place at the function's end, which a work-item that returns passes too.
-There the group compares where its work-items came from, and they all go back, or all leave.
+There the group compares where its work-items came from, and they all go back, or all leave. They go back by way
+of the function's start, which makes a loop with one entry: PoCL's compiler crashes on any other.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ def statements_for(frame: Frame, rewritten: Mapping[Node, bool]) -> Statements:
 
 class Meetings(Statements):
     """Its barriers are gone, so it needs no votes. The group also meets before it calls what has barriers."""
+
+    skipped = "clmagic_skipped"
 
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         super().__init__(frame, rewritten)
@@ -50,9 +53,14 @@ class Meetings(Statements):
         return text
 
     def ending(self) -> str:
-        cases = " ".join([f"case {point}: goto clmagic_resume_{point};" for point in self._points])
         agreed = self._frame.observer.meet(self._frame, self._point)
-        return f"{super().ending()} {self._point} = 0; clmagic_meet: {GATHER} switch ({agreed}) {{ {cases} }}"
+        again = f"if (({self._point} = {agreed})) goto clmagic_resume;"
+        return f"{super().ending()} {self._point} = 0; clmagic_meet: {GATHER} {again} {GATHER} {self.skipped}:;"
+
+    def beginning(self) -> str:
+        cases = " ".join([f"case {point}: goto clmagic_resume_{point};" for point in self._points])
+        point = self._point
+        return f"{point} = 0; clmagic_resume: CLMAGIC_PER_ITEM({point}); switch ({point}) {{ {cases} }}"
 
     def _meet(self, call: Node) -> str:
         self._points.append(point := self._frame.observer.meeting_point(self._frame, call))

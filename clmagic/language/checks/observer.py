@@ -101,7 +101,10 @@ class Observer:
         return text
 
     def meets(self, function: Node) -> bool:
-        """Whether a function with barriers is to be rewritten as meetings.py says. It then needs the next two."""
+        """Whether a function with barriers is to be rewritten as meetings.py says.
+
+        It then needs the next two methods, and a macro CLMAGIC_PER_ITEM(variable) that hides a value from the compiler.
+        """
         return False
 
     def meeting_point(self, frame: Frame, call: Node) -> int:

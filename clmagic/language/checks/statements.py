@@ -25,6 +25,8 @@ _PATIENCE = 64  # looks at the stop flag, from a fault until a counted loop is l
 class Statements:
     """Rewrites the body of one function."""
 
+    skipped = LEAVE  # the label that a group goes to in place of the first statement
+
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._survey, self._text = frame, frame.survey, frame.parsed.text
         self.ends_once = frame.as_kernel or frame.survey.has_barrier
@@ -49,6 +51,10 @@ class Statements:
         is_followed = node in survey.with_barrier and node.kind in ("if", "attributed", *LOOPS)
         self._may_differ |= node in survey.breakable and not is_followed
         return text if not vote else f"{vote}\n{text}" if parent.kind == "block" else f"{{ {vote}\n{text} }}"
+
+    def beginning(self) -> str:
+        """What comes before a function's first statement, once all have been rewritten."""
+        return ""
 
     def ending(self) -> str:
         """What follows the last statement of a function that `ends_once`."""

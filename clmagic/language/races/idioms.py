@@ -31,15 +31,6 @@ def piece_bytes(use: Use) -> int:
     return math.gcd(*sizes)
 
 
-def vector_around(use: Use) -> Type | None:
-    """The vector of which this writes only some lanes. Compilers read and write back the others."""
-    steps = [step for step in find_access(use.node).steps if step.in_vector] if use.writes else []
-    if not steps:
-        return None
-    vector = steps[0].operand.type
-    return pointee(vector) if vector.kind == "pointer" else vector
-
-
 def has_padding(ctype: Type) -> bool:
     return ctype.kind in ("struct", "union") or (ctype.kind == "vector" and ctype.length == 3)
 
@@ -102,9 +93,13 @@ def doubts(functions: Sequence[Node]) -> Iterator[str]:
             yield "uninitialised values"
         elif node.kind == "call" and node.name in COPIES:
             yield "misused copies"
-        elif node.kind == "cast" and node.type.kind == "pointer" and node.children[0].converted.kind == "pointer":
-            if pointee(node.type).align > pointee(node.children[0].converted).align:
-                yield "misaligned pointers"
+        elif node.kind == "cast" and _alignment(node.type) > _alignment(node.children[0].converted) > 0:
+            yield "misaligned pointers"
+
+
+def _alignment(ctype: Type) -> int:
+    """Of what a pointer points to, and 0 for any other type."""
+    return pointee(ctype).align if ctype.kind == "pointer" else 0
 
 
 def _is_set_at_once(variable: Node) -> bool:

@@ -32,15 +32,13 @@ class Shadowed(NamedTuple):
 class Watched(NamedTuple):
     """An access in the source. `kind` is "read", "write" or "atomic".
 
-    It `updates` if it is either half of `x += 1` or `x = x + 1`. `is_lane` marks the rest of a vector of which a
-    part is set, and `is_copy` an asynchronous copy.
+    It `updates` if it is either half of `x += 1` or `x = x + 1`. `is_copy` marks an asynchronous copy.
     """
 
     site: Site
     kind: str
     updates: bool
     in_loop: bool
-    is_lane: bool
     is_copy: bool
 
 
@@ -134,7 +132,8 @@ class RaceBuild:
 
         divergence = None
         if head[1][0]:
-            item, highest, lowest, waiting = _unpacked(head[1])
+            item, _, points, waiting = _unpacked(head[1])
+            highest, lowest = divmod(points, 1 << 16)
             other = self.points[lowest - 1] if lowest else None
             divergence = Divergence(self.points[highest - 1], other, work_item(item), waiting, math.prod(group))
         return Findings(list(problems()), divergence, bool(head[2][0]))

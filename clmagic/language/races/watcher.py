@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from importlib import resources
 
 from clmagic.language.checks.catalogue import Catalogue
-from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.frame import Frame, Held
 from clmagic.language.checks.observer import Observer, Use
 from clmagic.language.checks.report import Array, Site
 from clmagic.language.checks.rewrite import add_checks
@@ -99,8 +99,8 @@ class _Watcher(Observer):
             "#define CLMAGIC_LOCAL_SHADOW __local\n#endif",
             "__global ulong *table, *shadow; volatile __global uint *marks; CLMAGIC_LOCAL_SHADOW ulong *local_shadow;",
             f"ulong stamp[2], first[2], apart[2], bases[{len(self._pieces) or 1}];",
-            "uint item, size, items, unset, unset_at, fenced, marked, meetings; bool has_raced, has_acquired;",
-            "volatile __local uint *meeting;",
+            "uint item, size, items, unset, unset_at, fenced, marked, meetings, parted, waiting;",
+            "bool has_raced, has_acquired; volatile __local uint *meeting;",
         ]
         self.fields = [line for lines in self.fields for line in lines.split("\n")]
 
@@ -206,20 +206,16 @@ class _Watcher(Observer):
         for skip, nbytes in use.parts or [(0, use.nbytes)]:
             pieces = f"{use.offset} + {skip}, {nbytes >> shift}, {shift}"
             told.append(f"clmagic_access({head}, {pieces}, {site}, {code}, {value}, {unset})")
-        if vector := idioms.vector_around(use):
-            pieces = f"{use.offset} & ~{vector.size - 1}ul, {vector.size >> shift}, {shift}"
-            site = self._watch(frame, use, "read", is_lane=True)
-            told.append(f"clmagic_access({head}, {pieces}, {site}, {_KINDS['read']}, 0, 0, 0)")
         return told
 
     def _may_meet_a_write(self, use: Use, arrays: list[Node]) -> bool:
         return any([self._phases.may_share(use.node, node) for node, into in self._writes if into.intersection(arrays)])
 
-    def _watch(self, frame: Frame, use: Use, kind: str, *, is_lane: bool = False) -> int:
+    def _watch(self, frame: Frame, use: Use, kind: str) -> int:
         """The number of a new site."""
-        updates = not is_lane and idioms.updates(self._parsed, use.node)
+        updates = idioms.updates(self._parsed, use.node)
         in_loop = any([outer.kind in LOOPS for outer in ancestors(use.node)])
-        self.watched.append(Watched(_place(frame, use.node, kind), kind, updates, in_loop, is_lane, bool(use.elements)))
+        self.watched.append(Watched(_place(frame, use.node, kind), kind, updates, in_loop, bool(use.elements)))
         return len(self.watched)
 
     def _number(self, catalogue: Catalogue, array: Node) -> int:
@@ -238,11 +234,11 @@ def _value(frame: Frame, use: Use) -> tuple[list[str], str]:
     if use.value is None or use.parts or use.space == "image" or "_half" in use.node.name:
         return [], "0, 0"
     if use.node.kind != "call":
-        held, ctype = ([], use.value), use.node.type
+        held, ctype = Held([], use.value), use.node.type
     else:
         held, ctype = frame.hold(use.value, use.node.children[0].converted), use.node.children[0].converted
     nbytes = ctype.size * 3 // 4 if ctype.kind == "vector" and ctype.length == 3 else ctype.size
-    return held[0], f"(const __private uchar *)&{held[1]}, {nbytes}"
+    return held.setup, f"(const __private uchar *)&{held.text}, {nbytes}"
 
 
 def _orders_global_memory(node: Node) -> bool:

@@ -28,12 +28,14 @@ CLMAGIC_INLINE uint clmagic_meet(clmagic_state *state, uint point) {
     atomic_add(words + 2, point != 0);
 #endif
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    uint highest = words[0], lowest = ~words[1];
-    if (highest == lowest && highest != CLMAGIC_NOWHERE) return highest;
-    if (highest != CLMAGIC_NOWHERE && point == highest)
-        clmagic_find(CLMAGIC_ENTRY(state->table, 0, CLMAGIC_DIVERGED), state->item, highest, lowest, words[2]);
-    clmagic_expect(state, false, CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
-    state->leaving = true;
-    state->fuel = -1;
-    return 0;
+    uint highest = words[0], lowest = ~words[1], waiting = words[2];
+    bool agrees = (highest == lowest) & (highest != CLMAGIC_NOWHERE);
+    /* No branches here: PoCL would send the whole group along the first work-item's. */
+    bool reports = !agrees & (highest == point) & !state->leaving;
+    state->parted = reports ? highest << 16 | lowest : state->parted;
+    state->waiting = reports ? waiting : state->waiting;
+    clmagic_expect(state, agrees, CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
+    state->leaving |= !agrees;
+    state->fuel = agrees ? state->fuel : -1;
+    return agrees ? highest : 0;
 }

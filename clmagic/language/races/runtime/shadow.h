@@ -64,13 +64,15 @@ static __attribute__((noinline)) uint clmagic_clash(
     uint site = CLMAGIC_SITE_OF(mine), kind = clmagic_kinds[site], what = CLMAGIC_UNNAMED;
     ulong witness = old;
     for (int turn = 0; turn < 2; turn++) {
-        ulong word = turn ? old : spare;
+        /* Unless the flags call for another witness, the spare word may be left over from anything. */
+        if (turn && what != CLMAGIC_UNNAMED && (what == CLMAGIC_BETWEEN || !(old & CLMAGIC_GROUPS))) break;
+        ulong word = turn ? spare : old;
         uint other = clmagic_kinds[CLMAGIC_SITE_OF(word)];
         bool is_foreign = clmagic_is_foreign(word, first, items, size);
         bool is_own = !((word ^ mine) >> CLMAGIC_STAMP) && !((kind | other) & CLMAGIC_BY_GROUP);
         if (!(other & clmagic_conflicts(kind)) || is_own) continue;
         if (!is_foreign && !clmagic_is_in_phase(word, first, size)) continue;
-        if (what == CLMAGIC_BETWEEN && !is_foreign) continue;
+        if (what == CLMAGIC_WITHIN && !is_foreign) continue;
         witness = word;
         what = is_foreign ? CLMAGIC_BETWEEN : CLMAGIC_WITHIN;
     }
@@ -116,10 +118,13 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
     return sum + 1;
 }
 
-/* PoCL runs the work-items of a group one after another. */
+/* PoCL runs the work-items of a group one after another. Across a barrier it keeps one copy of a variable that it
+ * takes to be the same for all, as it does whatever is read from one address. CLMAGIC_PER_ITEM prevents that. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
+#define CLMAGIC_PER_ITEM(variable) __asm__ volatile("" : "+r"(variable) : "r"(get_local_id(0)))
 #define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
 #else
+#define CLMAGIC_PER_ITEM(variable)
 #define CLMAGIC_SWAP_local atom_cmpxchg
 #endif
 #define CLMAGIC_SWAP_global atom_cmpxchg
@@ -244,7 +249,8 @@ CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, 
     state->local_shadow = memory + layout.spill + group * layout.local_words;
 #endif
     state->has_raced = state->has_acquired = false;
-    state->unset = state->unset_at = state->fenced = state->marked = state->meetings = 0;
+    state->unset = state->unset_at = state->fenced = state->marked = state->meetings = state->parted = state->waiting = 0;
+    CLMAGIC_PER_ITEM(state->unset);
 }
 
 /* A barrier must follow. */
@@ -252,7 +258,7 @@ CLMAGIC_INLINE void clmagic_clear_local(clmagic_state *state, __local ulong *wor
 #ifndef CLMAGIC_SPILLS
     state->local_shadow = words;
     state->apart[1] = count;
-    for (uint at = (uint)state->stamp[1]; at < count; at += state->size) words[at] = 0;
+    for (uint at = (uint)state->stamp[1]; at < 2 * count; at += state->size) words[at] = 0;
 #endif
 }
 
@@ -264,6 +270,8 @@ CLMAGIC_INLINE void clmagic_finish(clmagic_state *state) {
     }
     if (CLMAGIC_RARELY(state->stamp[0] < state->first[0] || state->stamp[1] < state->first[1]))
         *CLMAGIC_ENTRY(table, 0, CLMAGIC_UNCOUNTED) = 1;
+    if (CLMAGIC_RARELY(state->parted))
+        clmagic_find(CLMAGIC_ENTRY(table, 0, CLMAGIC_DIVERGED), state->item, 0, state->parted, state->waiting);
     if (CLMAGIC_RARELY(state->unset)) {
         __global ulong *entry = CLMAGIC_ENTRY(table, state->unset >> 16, CLMAGIC_UNSET);
         clmagic_find(entry, state->item, 0, state->unset & 0xffff, state->unset_at);
