@@ -115,7 +115,7 @@ RIGHT = {
         "Cell own = s[15 - l]; b[i] = own.parts[1];"
     ),
     "vectors": Case("if (i < 20) vstore3(vload3(i, a) + 1, i, a);"),
-    "lanes": Case("__global int2 *v = (__global int2 *)b; v[i].y = i; a[i] = v[i ^ 1].x;"),
+    "lanes": Case("__global int2 *v = (__global int2 *)b; if (i & 1) v[i / 2].y = i; else v[i / 2].x = i;"),
     "stored_pointer": Case("__global int *p[2] = {a, b}; p[i & 1][i] = i;"),
     "copies": Case(
         "event_t e = async_work_group_copy(t, a + 16 * g, 16, 0); wait_group_events(1, &e);"

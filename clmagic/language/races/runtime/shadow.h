@@ -59,7 +59,7 @@ CLMAGIC_INLINE bool clmagic_is_in_phase(ulong word, ulong first, uint size) {
 /* Records a conflict of the access `mine` with those that `old` sums up, and says what kind it was. */
 static __attribute__((noinline)) uint clmagic_clash(
     __global ulong *table, volatile __global uint *marks, ulong mine, ulong old, ulong spare, ulong first, uint items,
-    uint size, uint item, uint array, ulong offset, bool is_equal, bool has_acquired
+    uint size, uint item, uint array, ulong offset, bool is_equal, bool has_acquired, bool has_waited
 ) {
     uint site = CLMAGIC_SITE_OF(mine), kind = clmagic_kinds[site], what = CLMAGIC_UNNAMED;
     ulong witness = old;
@@ -80,7 +80,7 @@ static __attribute__((noinline)) uint clmagic_clash(
 #ifdef CLMAGIC_FENCES
     bool is_local = array >> 15, by_group = other / size != item / size;
     uint released = atomic_or(marks + (by_group ? other - other % size : other), 0u);
-    has_acquired |= by_group && atomic_or(marks + (item - item % size), 0u) & CLMAGIC_ACQUIRED;
+    has_acquired |= has_waited && atomic_or(marks + (item - item % size), 0u) & CLMAGIC_ACQUIRED;
     if (has_acquired && released & CLMAGIC_RELEASED(is_local, by_group)) what = CLMAGIC_TRUSTED;
 #endif
     if (is_equal && what != CLMAGIC_TRUSTED) what = CLMAGIC_EQUAL;
@@ -146,7 +146,7 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
                 uint what = clmagic_clash(                                                                            \
                     state->table, state->marks, mine, old, word[apart << (has_two && clash != CLMAGIC_READ)], first,  \
                     items, state->size, state->item, array | is_local << 15, offset,                                  \
-                    is_equal && next >> CLMAGIC_HASH & CLMAGIC_HASHES, state->has_acquired                            \
+                    is_equal && next >> CLMAGIC_HASH & CLMAGIC_HASHES, state->has_acquired, state->first[1]           \
                 );                                                                                                    \
                 state->has_raced |= what < CLMAGIC_EQUAL;                                                             \
                 if (what == CLMAGIC_TRUSTED)                                                                          \
