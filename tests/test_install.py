@@ -8,6 +8,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pyopencl as cl
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -86,8 +87,9 @@ def test_a_clean_install_runs_the_first_lesson(route, request, repository, tmp_p
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path, env=env)
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", target, cwd=tmp_path, env=env)
 
-    # No system drivers, and no kernels compiled by an earlier run.
-    for variable in ("OCL_ICD_VENDORS", "POCL_CACHE_DIR", "IPYTHONDIR"):
+    # No kernels compiled by an earlier run, and no system drivers, unless pip's is too old for the processor.
+    is_too_old = any(each.version.endswith("-generic") for p in cl.get_platforms() for each in p.get_devices())
+    for variable in ("POCL_CACHE_DIR", "IPYTHONDIR", *["OCL_ICD_VENDORS"] * (not is_too_old)):
         (tmp_path / variable).mkdir()
         env[variable] = str(tmp_path / variable)
     env |= {"MPLBACKEND": "agg", "PYTHONUTF8": "1"}

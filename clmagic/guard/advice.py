@@ -61,11 +61,9 @@ def _cause(step: Step, found: Finding) -> str:
             return "Check indices such as `i - 1` at the first work-item."
     elif found.space != "constant" or found.parameter:
         is_the_tail = len(size) > 1 or item[0] - starts[0] + found.count == items
+        if items > elements and facts.bounds_tests:
+            return f"The global size is {text.extent(size)}. The kernel tests its id, so check the bound in that test."
         if items > elements and found.count < items and is_the_tail:
-            if facts.bounds_tests:
-                return (
-                    f"The global size is {text.extent(size)}. The kernel tests its id, so check the bound in that test."
-                )
             around = " around the access, and leave each `barrier` outside it" if "barrier" in facts.builtins else ""
             return f"The global size is {text.extent(size)}: add `if ({_BOUNDS_TESTS[len(size) - 1]})`{around}."
         if index == elements:

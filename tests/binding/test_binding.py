@@ -208,7 +208,10 @@ def test_vector_casts_work_on_data_of_any_alignment(guard):
 
 
 def test_an_unreversed_shape_gets_a_note():
-    k, image = kernel("__global float *x", ""), np.zeros((4, 6), np.float32)
+    k, image = (
+        kernel("__global float *x", "x[get_global_id(1) * get_global_size(0) + i] = 1;"),
+        np.zeros((4, 6), np.float32),
+    )
     assert "x.shape[::-1]" in k.over(image.shape)(image).notes[0]
     assert not k.over(image.shape[::-1])(image).notes
 

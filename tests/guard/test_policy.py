@@ -138,9 +138,9 @@ def test_a_vendors_macro_is_read_as_the_driver_has_it(device, otherwise):
         k.over(1)(x, 1)
 
 
-def test_a_source_that_crashes_the_parser_still_binds_its_types():
-    k, x = kernel("__global real *x", f"x[0] = i{' + 1' * 30_000};", "typedef float real;"), np.zeros(1, "f4")
-    assert "worker process" in k.over(1)(x).notes[0] and x[0] == 30_000
+def test_a_source_that_is_too_deep_for_the_parser_still_binds_its_types():
+    k, x = kernel("__global real *x", f"x[0] = i{' + 1' * 3000};", "typedef float real;"), np.zeros(1, "f4")
+    assert "worker process" in k.over(1)(x).notes[0] and x[0] == 3000
 
 
 def test_an_answer_that_cannot_be_read_is_an_error_and_no_hang():

@@ -103,7 +103,7 @@ def script_of(shown):
 
 @pytest.fixture
 def on_pocl(monkeypatch):
-    monkeypatch.setenv("PYOPENCL_CTX", "portable:0")
+    monkeypatch.setenv("PYOPENCL_CTX", f"{cl.get_platforms().index(clmagic.current().device.cl.platform)}:0")
 
 
 @pytest.mark.parametrize("case", CASES)

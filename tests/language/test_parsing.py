@@ -191,7 +191,7 @@ def test_a_type_that_is_nested_too_deeply_is_refused():
         "x[0] = __builtin_expect(n, 0);",
         "atomic_fetch_add_explicit((__global atomic_int *)x, 1, memory_order_relaxed, memory_scope_device);",
         "float c; x[0] = sincos(1.0f, &c); work_group_barrier(CLK_LOCAL_MEM_FENCE, memory_scope_work_group);",
-        "atomic_add((__global long *)x, 1L);",
+        "atom_add((__global long *)x, 1L);",
         "x[0] = ({ int a = n; a + (struct in { int b; }){1}.b; });",
     ],
 )

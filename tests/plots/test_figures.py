@@ -57,7 +57,10 @@ def test_a_pipeline_has_a_bar_for_each_chunk():
 
 
 def test_a_split_launch_has_a_lane_for_each_device_and_none_for_copies_not_made(cpus):
-    lanes = clmagic.plot(launch(device=cpus, guard="always")).axes[0].get_yticklabels()
+    x = clmagic.ClArray(np.ones(1 << 16, np.float32), per_item=1, fast=True)
+    lanes = (
+        clmagic.plot(kernel("__global float *x", "x[i] *= 2;").over(x.size, device=cpus)(x)).axes[0].get_yticklabels()
+    )
     assert [lane.get_text()[-10:] for lane in lanes] == [f"{device.label[-2:]}: kernel" for device in cpus]
 
 

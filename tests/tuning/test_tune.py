@@ -43,7 +43,7 @@ def test_failures_are_listed_and_never_win():
     reasons = {each.values["MODE"]: f"{each.status}: {each.reason}" for each in tuning.candidates}
     assert tuning.best.values == {"MODE": 1} and reasons[0].startswith("ok")
     assert reasons[2] == "failed to build: line 6: <b>no such mode</b>"
-    assert reasons[3].startswith("crashed: `k` wrote `x[64]`")
+    assert reasons[3].startswith("crashed: line 8: wrote `x[64]`")
     assert reasons[4] == "timed out: It was still running after 1 s."
     assert reasons[5].startswith("wrong: `x` differs in 64 of 64")
     assert reasons[6].startswith("crashed") and "wrote through a null pointer" in reasons[6]

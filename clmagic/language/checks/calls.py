@@ -118,12 +118,13 @@ class Calls:
         setup, arguments, bounds = self._arguments(call)
         conditions = []
         for touch in touches:
-            space, start = pointee(call.children[touch.pointer].converted).space, arguments[touch.pointer]
+            element = pointee(call.children[touch.pointer].converted)
+            space, start = element.space, address_of(arguments[touch.pointer], element.space)
             index = None if touch.offset is None else call.children[touch.offset]
-            if touch.offset is not None:
-                start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride}"
+            if touch.offset is not None:  # as numbers: a compiler may assume that a sum of pointers does not wrap
+                start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride * element.size}"
             site = frame.catalogue.site(call, "write" if touch.writes else "read", space=space, index=index)
-            where = f"{bounds.get(touch.pointer, 'CLMAGIC_NULL')}, {address_of(start, space)}, {touch.nbytes}"
+            where = f"{bounds.get(touch.pointer, 'CLMAGIC_NULL')}, {start}, {touch.nbytes}"
             conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {touch.writes:d}, {site})")
         condition = f"({' & '.join(conditions)})"
         return sequence(*setup, frame.either(condition, f"{call.name}({', '.join(arguments)})", call.type))
