@@ -104,6 +104,25 @@ class Pattern:
             for index, _, _, written, _ in self._arrays
         ]
 
+    def ready_now(self, args: Sequence[Any], session: Session) -> tuple[Any, ...] | None:
+        """Each array's index and buffer, if all are ClArrays like the first that need no copy."""
+        found: tuple[Any, ...] = ()
+        for index, dtype, shape, written, use in self._arrays:
+            if not isinstance(args[index], Holder):
+                return None
+            storage = storage_of(args[index])
+            ready = storage.mirror.ready
+            if (
+                use not in ready
+                and not storage.released
+                and (storage.array.shape, storage.array.dtype) == (shape, dtype)
+            ):
+                storage.make_ready(use, session, written)
+            if use not in ready or ready[use] in found[1::2]:
+                return None
+            found += index, ready[use]
+        return found
+
     def mark_ready(self, args: Sequence[Any], session: Session) -> None:
         """After a launch on `args`: note which ClArrays the next can take as they are."""
         for index, _, _, written, use in self._arrays:

@@ -99,15 +99,19 @@ class GuardedLaunch:
             return None
         if pattern.fixed and not pattern.has_fixed(args):
             return None
-        objects: Arguments = ()
+        objects: Any = ()
         try:
             for index, use in pattern.uses:
                 objects += index, ready_buffers(args[index])[use]
-        except (AttributeError, KeyError):  # some array must move
+        except AttributeError:
             return self._with_transfers(pattern, args, values, began)
+        except KeyError:
+            objects = None
         key = record.key(values)
         verdict = record.verdicts.get(key)
         try:
+            if objects is None and (objects := pattern.ready_now(args, session)) is None:
+                return self._with_transfers(pattern, args, values, began)
             if (
                 self._queues_plain
                 and not session.unverified

@@ -12,7 +12,7 @@ from clmagic.memory import host, ranges
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.ranges import Ranges
 from clmagic.memory.transfers import Transfers
-from clmagic.runtime import quirks
+from clmagic.runtime import opencl, quirks
 from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
 
@@ -56,6 +56,24 @@ class Mirror:
                 self.ready.clear()
             if not written or not any([other.current for other in self.replicas.values() if other is not replica]):
                 self.ready[use] = replica.buffer
+
+    def make_ready(self, use: object, session: Session, written: bool) -> None:
+        """Enter `use` in `ready` if that takes no copy, as it does not for a new array of zeros."""
+        whole = ((0, self.size),)
+        if not self.size or len(self.replicas) > (session in self.replicas):
+            return
+        replica = self.replica(session)
+        if replica.current != whole:
+            if self.current != whole or not (replica.shared or self.blank):
+                return
+            if not replica.shared:
+                session.enqueue(opencl.clear_buffer, replica.buffer, 0, self.size)
+            replica.current = whole
+        if written and self.current:
+            self.current, self.blank = (), False
+        if len(self.ready) >= _READY_LIMIT:
+            self.ready.clear()
+        self.ready[use] = replica.buffer
 
     def replica(self, session: Session, align: int = 1) -> Replica:
         if session not in self.replicas:
@@ -163,6 +181,7 @@ class Mirror:
         for session in list(self.replicas):
             pooled = not self.replicas[session].shared
             session.keep_while_busy((self.replicas.pop(session).buffer, self.data))
+            session.backlog += self.size >> 20  # so a loop that drops arrays waits before they pile up
             if pooled and not loader.forked:
                 session.own(BufferPool).trim()
 

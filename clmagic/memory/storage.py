@@ -167,6 +167,16 @@ class Storage:
         if stays and not (self.lent or self.open_views or self._kept_views or self.transfers.tasks):
             self.mirror.mark_ready(use, session, written)
 
+    def make_ready(self, use: object, session: Session, written: bool) -> None:
+        """Before a launch: enter `use` in `ready_buffers`, if nothing must be copied or waited for."""
+        if (
+            self.fast
+            and self.copy_in
+            and not (self.lent or self.open_views or self._kept_views or self.transfers.tasks)
+        ):
+            self.mirror.make_ready(use, session, written)
+            self.primed = True
+
     def watch_views(self, root: np.ndarray, view: np.ndarray) -> None:
         """`view` is read-only by now, but other views of `root` may live on, and be written."""
         self._kept_views.append((root, weakref.ref(view)))

@@ -58,8 +58,7 @@ class Transfers:
     def clear(self, session: Session, buffer: cl.Buffer, offset: int, nbytes: int) -> None:
         """Zero part of a buffer on the device, which is quicker than sending zeros."""
         queue, now = self.queue_for(session, "copy_in"), time.perf_counter()
-        pattern = np.uint8(0) if (offset | nbytes) % 4 else np.uint32(0)
-        event = cl.enqueue_fill_buffer(queue, buffer, pattern, offset, nbytes)
+        event = opencl.clear_buffer(queue, buffer, offset, nbytes)
         self._note(session, Commands("copy_in", self.name, session.device, now, [event]))
 
     def then(self, callback: Callable[[], None]) -> None:

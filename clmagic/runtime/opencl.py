@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+import numpy as np
 import pyopencl as cl
 from pyopencl import _cl
 
@@ -17,6 +18,12 @@ copy_image_to_buffer = _cl._enqueue_copy_image_to_buffer  # queue, image, buffer
 # Each takes a kernel and a flat tuple: index, argument, index, argument, and so on.
 set_objects = cl.Kernel._set_arg_multi
 set_bytes = cl.Kernel._set_arg_buf_multi
+
+_ZEROS = np.uint8(0), np.uint32(0)
+
+
+def clear_buffer(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, nbytes: int) -> cl.Event:
+    return _cl._enqueue_fill_buffer(queue, buffer, _ZEROS[not (offset | nbytes) % 4], offset, nbytes, None)
 
 
 def build(context: cl.Context, device: cl.Device, code: str, options: str) -> tuple[cl.Program | None, str, str]:

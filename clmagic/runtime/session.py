@@ -123,6 +123,14 @@ class Session:
                 self._is_timing = timed
         return queue
 
+    def enqueue(self, command: Callable[..., cl.Event], *arguments: object) -> None:
+        """Put a command that nobody times behind the kernels so far."""
+        waiting.acquire(self.lock)
+        try:
+            self.last = command(self._timed if self._is_timing else self._untimed, *arguments)
+        finally:
+            self.lock.release()
+
     def flush(self) -> None:
         (self._timed if self._is_timing else self._untimed).flush()
 

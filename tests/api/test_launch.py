@@ -291,3 +291,17 @@ def test_launches_keep_their_order_with_the_users_own_commands(device):
     queue.finish()
     assert not any(run.sampled for run in runs)
     assert is_done(resolve(None)[0].last)
+
+
+def test_a_loop_that_makes_and_drops_arrays_gets_zeros_each_time(device):
+    launch = kernel("__global float *total, __global float *fresh", "total[i] += ++fresh[i];").over(5)
+    total = ClArray.zeros(5)
+    for _ in range(1200):
+        launch(total, fresh := ClArray.zeros(5))
+    assert (total.get().tolist(), fresh.get().tolist()) == ([1200] * 5, [1] * 5)
+    launch(total, ClArray(np.full(5, 9, "f4"), fast=True))
+    assert total[0] == 1210
+    with pytest.raises(clmagic.KernelFault):
+        launch(total, ClArray.zeros(4))
+    with pytest.raises(clmagic.BindingError):
+        launch(total, ClArray.zeros(5, "i4"))
