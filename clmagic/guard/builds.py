@@ -10,7 +10,7 @@ import dataclasses
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -35,6 +35,7 @@ from clmagic.runtime.settings import settings
 from clmagic.worker import protocol, sharing
 from clmagic.worker.process import CannotStart, Lost, Worker, lease
 
+T = TypeVar("T")
 _background = ThreadPoolExecutor(1, "clmagic-checks")
 _vetted: LRUCache[Hashable, Future[str]] = LRUCache(256)
 _lock = threading.Lock()
@@ -102,6 +103,14 @@ def _vetting(device: Device, source: Source) -> Future[str]:
         if known is None or (known.done() and known.exception()):
             _vetted[key] = _background.submit(vet)
         return _vetted[key]
+
+
+def precompile_beside(plan: Plan, devices: Sequence[Device], work: Callable[[], T]) -> T:
+    """`precompile`, while this thread does other `work`."""
+    compiled = _background.submit(precompile, plan, devices)
+    result = work()
+    waiting.result(compiled)
+    return result
 
 
 def _ranges(plan: Plan, devices: Sequence[Device]) -> Hashable:

@@ -15,6 +15,7 @@ import pyopencl as cl
 
 from clmagic.binding.pattern import NUMBERS, Pattern
 from clmagic.binding.request import Binding
+from clmagic.compiler import driver
 from clmagic.errors import KernelFault, amend
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import Arguments, PreparedLaunch
@@ -55,6 +56,7 @@ class GuardedLaunch:
         self._timed: dict[object, QueuedRun] = {}  # the latest repeat that was, by the scalars that steer it
         self._looks = -1  # the session's, after the latest launch that was waited for
         self._queues_plain = False  # `again` may enqueue the plain kernel by itself
+        self._for_time = False  # the plain build is to run after the checked one
         self.pattern: Pattern | None = None
 
     @property
@@ -235,6 +237,7 @@ class GuardedLaunch:
         nbytes = sum([plan.slots[slot].nbytes for slot in plan.modified])
         copies = in_cell or plan.slices_need_proof or nbytes <= (settings.guard_limit if is_new else _CHEAP)
         for_time = in_cell and not (plan.prints or plan.parts or self._gaps) and nbytes <= settings.guard_limit
+        self._for_time = for_time
         undo = Undo(plan, operands, everything=for_time, off=not copies)
         in_a_row = self._session.looks == self._looks
         outcome = self._checked.run(
@@ -299,11 +302,17 @@ class GuardedLaunch:
     def _checked(self) -> CheckedLaunch:
         for session in self._sessions:
             session.check_compiler()
-        builds.precompile(add_checks(self._vetted, self._devices), self._devices)
-        launch = CheckedLaunch(self._vetted, self._sessions)
+        launch = builds.precompile_beside(add_checks(self._vetted, self._devices), self._devices, self._load)
         self._ticket = launch.ticket(self._session)
         self._checked_info = self._info._replace(instrumented=True)
         return launch
+
+    def _load(self) -> CheckedLaunch:
+        """Take the builds from the driver's cache: the plain one too, if a cell will want its time."""
+        if self._for_time:
+            for step in self._plan.running:
+                driver.binary(self._session, step.sources[0])
+        return CheckedLaunch(self._vetted, self._sessions)
 
 
 def info_of(binding: Binding) -> LaunchInfo:
