@@ -83,7 +83,9 @@ def peer_times(peer: str) -> dict[str, float]:
     if not shutil.which(tool[0]):
         print(f"\n{tool[0]} is not installed, and is left out.")
         return {}
-    done = subprocess.run([*tool, sys.executable, __file__, "--under", peer], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [*tool, sys.executable, __file__, "--under", peer], capture_output=True, text=True, check=True
+    )
     return json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
 
 
@@ -107,7 +109,9 @@ def main() -> int:
         for name, theirs in peer_times(peer).items():
             work = case(name, peer)
             _, checked, whole = times(work)
-            print(f"\n{name}, n = {work.n}: {text.seconds(theirs)} under {peer}, {text.seconds(checked)} checked", end="")
+            print(
+                f"\n{name}, n = {work.n}: {text.seconds(theirs)} under {peer}, {text.seconds(checked)} checked", end=""
+            )
             print(f", {text.seconds(whole)} for the whole call")
             met.append(verdict(f"{peer} against checked", theirs / checked, at_least=100))
     return not all(met)

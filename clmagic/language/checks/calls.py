@@ -141,13 +141,14 @@ class Calls:
         conditions, told = [], []
         inside = frame.declare("bool {};") if frame.observer.watches else ""
         for touch in touches:
-            space, start = pointee(call.children[touch.pointer].converted).space, arguments[touch.pointer]
+            element = pointee(call.children[touch.pointer].converted)
+            space, start = element.space, address_of(arguments[touch.pointer], element.space)
             index = None if touch.offset is None else call.children[touch.offset]
-            if touch.offset is not None:
-                start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride}"
+            if touch.offset is not None:  # as numbers: a compiler may assume that a sum of pointers does not wrap
+                start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride * element.size}"
             site = frame.catalogue.site(call, "write" if touch.writes else "read", space=space, index=index)
             own = bounds.get(touch.pointer, "CLMAGIC_NULL")
-            where = f"{own}, {address_of(start, space)}, {touch.nbytes}"
+            where = f"{own}, {start}, {touch.nbytes}"
             conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {touch.writes:d}, {site})")
             if self._is_watched(call, touch.pointer):
                 use = uses.through_pointer(frame, call, call.children[touch.pointer], own, start, touch.nbytes, inside)
@@ -184,7 +185,8 @@ class Calls:
             size = pointee(call.children[position].converted).size
             setup.append(f"{count} = clmagic_copied({frame.state('bounds')}, {where}, {size}, {1 - position}, {site})")
             if frame.observer.watches:
-                use = uses.through_pointer(frame, call, call.children[position], own, pointer, size, f"({count} != 0)")
+                start, inside = address_of(pointer, space), f"({count} != 0)"
+                use = uses.through_pointer(frame, call, call.children[position], own, start, size, inside)
                 use = use._replace(writes=not position, elements=count, stride=f"((ulong)({stride}) * {size})")
                 told += frame.observer.access(frame, use)
         return sequence(*setup, *told, f"{call.name}({', '.join([*arguments[:2], count, *arguments[3:]])})")

@@ -27,10 +27,10 @@ def is_place(frame: Frame, node: Node) -> bool:
     return is_selection(node) or is_watched_variable(frame, node)
 
 
-def through_pointer(frame: Frame, node: Node, root: Node, bounds: str, pointer: str, nbytes: int, inside: str) -> Use:
-    """A read at `pointer`."""
+def through_pointer(frame: Frame, node: Node, root: Node, bounds: str, address: str, nbytes: int, inside: str) -> Use:
+    """A read at `address`, which is a number."""
     space = pointee(root.converted).space
-    where = f"{frame.state('bounds')}, {bounds}, {address_of(pointer, space)}"
+    where = f"{frame.state('bounds')}, {bounds}, {address}"
     return Use(node, root, space, False, f"clmagic_whole({where})", f"clmagic_offset({where})", nbytes, inside)
 
 
@@ -38,7 +38,7 @@ def of_access(frame: Frame, access: Access, bounds: str, whole: str, indices: li
     """A read of the object `whole`, or of some of its lanes. `indices` has the index of each step."""
     node, root, space = access.node, access.root, access.space
     if access.through_pointer:
-        use = through_pointer(frame, node, root, bounds, f"&{whole}", node.type.size, inside)
+        use = through_pointer(frame, node, root, bounds, address_of(f"&{whole}", space), node.type.size, inside)
     else:
         assert root.declaration
         offset = f"(ulong)({address_of(f'&{whole}', space)} - {address_of(f'&{root.name}', space)})"
