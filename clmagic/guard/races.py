@@ -39,6 +39,7 @@ from clmagic.runtime.session import Session
 from clmagic.worker import protocol, sharing
 from clmagic.worker.process import Lost, lease
 
+Aliases = tuple[tuple[str, ...], ...]
 _WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 
 
@@ -83,7 +84,7 @@ def _race_plan(plan: Plan, device: Device) -> RacePlan | str:
         return f"{device.label} has no 64-bit atomics"
     found = []
     for step in plan.running:
-        build = _build(step.sources[0], step.kernel, _aliases(step), device) if step.checks else step.obstacle
+        build = _build(step.sources[0], step.kernel, *_sharing(step), device) if step.checks else step.obstacle
         if isinstance(build, str):
             return f"`{step.kernel}` cannot be checked on its device: {build}"
         if (items := math.prod(step.global_size)) > build.most_items:
@@ -110,19 +111,22 @@ def memory_limit(device: Device) -> int:
     return min(device.max_allocation, device.memory // 2)
 
 
-def _aliases(step: Step) -> tuple[tuple[str, ...], ...]:
+def _sharing(step: Step) -> tuple[Aliases, frozenset[str]]:
+    """The parameters that are given one array, and those of which each work-item is known to keep to its own element."""
     names = defaultdict(list)
     for arg in step.args:
         if arg.kind == "array":
             names[arg.value].append(arg.name)
-    return tuple([tuple(each) for each in names.values() if len(each) > 1])
+    aliases = tuple([tuple(each) for each in names.values() if len(each) > 1])
+    has_own_id = math.prod(step.global_size[1:]) == 1 and step.global_size[0] + (step.offset or (0,))[0] <= 2**31
+    return aliases, step.known.elementwise.difference(*aliases) if has_own_id else frozenset()
 
 
 @cached(LRUCache(256), key=lambda source, *others: (source.digest, *others), lock=threading.Lock())
-def _build(source: Source, kernel: str, aliases: tuple[tuple[str, ...], ...], device: Device) -> RaceBuild | str:
+def _build(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], device: Device) -> RaceBuild | str:
     with lease() as worker:
         try:
-            return worker.call(_rewrite, source, kernel, aliases, Target.of(device))
+            return worker.call(_rewrite, source, kernel, aliases, apart, Target.of(device))
         except Lost as lost:
             if lost.code and (error := faults.not_the_kernels_fault(lost.code, worker.last_words())):
                 raise error from None
@@ -179,7 +183,7 @@ def _run(
         try:
             outcome = launch.run([*operands, shadow], (), undo, timeout=timeout, on_start=on_start)
         except KernelFault as fault:
-            if session.is_stuck(0):
+            if isinstance(fault, faults.Timeout) and session.is_stuck(0.2):
                 raise
             found = shadow.report().errors
             if fault.diagnostics:
@@ -203,12 +207,12 @@ def _read(session: Session, buffer: cl.Buffer, nbytes: int) -> np.ndarray:
 
 
 # The rest runs in the worker.
-def _rewrite(source: Source, kernel: str, aliases: Sequence[Sequence[str]], target: Target) -> RaceBuild | str:
+def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], target: Target) -> RaceBuild | str:
     from clmagic.language.parsing import Unreadable, parse
     from clmagic.language.races import watcher
 
     try:
-        return watcher.add_race_checks(parse(source, target), kernel, aliases)
+        return watcher.add_race_checks(parse(source, target), kernel, aliases, apart)
     except Unreadable as unreadable:
         return str(unreadable)
 

@@ -72,7 +72,8 @@ def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device) -> 
         users.append((steps[-1], build, table))
         if shadow.words and plan.repeat * len(builds) > 1:
             args = Arg("", "array", slot), _words(start), Arg("", "report", None)
-            steps.append(Step((load(_CLEAR),), "clear_shadow", (_whole_groups(shadow.words),), None, None, args))
+            ranges = (_whole_groups(shadow.words),), (largest_divisor(_GROUP, device.max_group_size),), None
+            steps.append(Step((load(_CLEAR),), "clear_shadow", *ranges, args))
     words = start + apart * (1 + max([build.spares for build in builds]))
     slots = (*plan.slots, Slot("shadow", WORD * words, WORD, WORD, False))
     return RacePlan(plan._replace(slots=slots, steps=tuple(steps)), tuple(users), WORD * (start + apart))

@@ -31,13 +31,15 @@ _MOST = 1 << 15  # sites, and arrays
 _BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
 
 
-def add_race_checks(parsed: Parsed, kernel: str, aliases: Sequence[Collection[str]] = ()) -> RaceBuild:
-    """Each of the `aliases` names parameters that are given one array."""
+def add_race_checks(
+    parsed: Parsed, kernel: str, aliases: Sequence[Collection[str]] = (), apart: Collection[str] = ()
+) -> RaceBuild:
+    """Each of the `aliases` names parameters that are given one array. Work-items keep `apart` in those others."""
     parsed = dataclasses.replace(parsed)
     vars(parsed)["kernels"] = {kernel: parsed.kernels[kernel]}
     add_checks(parsed, inventory := _Inventory())
     with room_to_recurse(frames_per_level=10):
-        watcher = _Watcher(parsed, parsed.kernels[kernel], inventory, aliases)
+        watcher = _Watcher(parsed, parsed.kernels[kernel], inventory, aliases, apart)
     checks = add_checks(parsed, watcher)
     if max(len(watcher.watched), len(checks.arrays)) >= _MOST:
         raise Unreadable("it has too many arrays and accesses to check")
@@ -79,7 +81,14 @@ class _Watcher(Observer):
     watches = True
     parameters = ("__global ulong *clmagic_memory", "clmagic_layout clmagic_where", "__local ulong *clmagic_words")
 
-    def __init__(self, parsed: Parsed, kernel: Node, found: _Inventory, aliases: Sequence[Collection[str]]) -> None:
+    def __init__(
+        self,
+        parsed: Parsed,
+        kernel: Node,
+        found: _Inventory,
+        aliases: Sequence[Collection[str]],
+        apart: Collection[str],
+    ) -> None:
         surveys: dict[Node, Survey] = {}
         for function in callees_first([kernel]):
             surveys[function] = Survey(function, surveys)
@@ -89,6 +98,9 @@ class _Watcher(Observer):
         self._writes = [(use.node, set(self._reach.arrays(use))) for use in found.uses if use.writes]
         named = [[each for each in kernel.parameters if each.name in names] for names in aliases]
         self._pieces = self._cut(found.uses, named)
+        for parameter in kernel.parameters:
+            if parameter.name in apart and self._reach.spaces.get(parameter) == "global":
+                self._pieces.pop(parameter, None)
         self.has_fences = found.has_fence and any([use.is_atomic for use in found.uses])
         self.spares = 2 if any(map(_orders_global_memory, self.nodes)) else 1
         self.shadowed: list[Shadowed] = []
@@ -100,7 +112,7 @@ class _Watcher(Observer):
             "__global ulong *table, *shadow; volatile __global uint *marks; CLMAGIC_LOCAL_SHADOW ulong *local_shadow;",
             f"ulong stamp[2], first[2], apart[2], bases[{len(self._pieces) or 1}];",
             "uint item, size, items, unset, unset_at, fenced, marked, meetings, parted, waiting;",
-            "bool has_raced, has_acquired; volatile __local uint *meeting;",
+            "uint found; bool has_acquired; volatile __local uint *meeting;",
         ]
         self.fields = [line for lines in self.fields for line in lines.split("\n")]
 

@@ -148,7 +148,7 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
                     items, state->size, state->item, array | is_local << 15, offset,                                  \
                     is_equal && next >> CLMAGIC_HASH & CLMAGIC_HASHES, state->has_acquired, state->first[1]           \
                 );                                                                                                    \
-                state->has_raced |= what < CLMAGIC_EQUAL;                                                             \
+                state->found |= 1 << what;                                                                            \
                 if (what == CLMAGIC_TRUSTED)                                                                          \
                     next = kind & CLMAGIC_WRITE ? mine | CLMAGIC_WRITE << CLMAGIC_EVER | CLMAGIC_WRITE : old;         \
             }                                                                                                         \
@@ -248,7 +248,8 @@ CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, 
 #ifdef CLMAGIC_SPILLS
     state->local_shadow = memory + layout.spill + group * layout.local_words;
 #endif
-    state->has_raced = state->has_acquired = false;
+    state->has_acquired = false;
+    state->found = 0;
     state->unset = state->unset_at = state->fenced = state->marked = state->meetings = state->parted = state->waiting = 0;
     CLMAGIC_PER_ITEM(state->unset);
 }
@@ -265,9 +266,8 @@ CLMAGIC_INLINE void clmagic_clear_local(clmagic_state *state, __local ulong *wor
 /* After an error, later kernels do nothing, as after a stop. */
 CLMAGIC_INLINE void clmagic_finish(clmagic_state *state) {
     __global ulong *table = state->table;
-    if (CLMAGIC_RARELY(!state->item)) {
+    if (CLMAGIC_RARELY(state->found | state->unset | state->parted))
         *table = get_local_size(0) | (ulong)get_local_size(1) << 16 | (ulong)get_local_size(2) << 32;
-    }
     if (CLMAGIC_RARELY(state->stamp[0] < state->first[0] || state->stamp[1] < state->first[1]))
         *CLMAGIC_ENTRY(table, 0, CLMAGIC_UNCOUNTED) = 1;
     if (CLMAGIC_RARELY(state->parted))
@@ -276,5 +276,5 @@ CLMAGIC_INLINE void clmagic_finish(clmagic_state *state) {
         __global ulong *entry = CLMAGIC_ENTRY(table, state->unset >> 16, CLMAGIC_UNSET);
         clmagic_find(entry, state->item, 0, state->unset & 0xffff, state->unset_at);
     }
-    clmagic_expect(state, !(state->has_raced || state->unset), CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
+    clmagic_expect(state, !(state->found % (1 << CLMAGIC_EQUAL) | state->unset), CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
 }
