@@ -26,13 +26,14 @@ from clmagic.guard.undo import Undo
 from clmagic.language.checks.report import REPORT_BYTES
 from clmagic.language.races.layout import WORD, RaceBuild
 from clmagic.language.target import Target
+from clmagic.memory import host
 from clmagic.memory.operand import Operand
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.transfers import Transfers
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan, Step
 from clmagic.plan.races import RacePlan, add_race_checks
-from clmagic.runtime import waiting
+from clmagic.runtime import quirks, waiting
 from clmagic.runtime.devices import Device
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
@@ -141,11 +142,16 @@ class _Shadow(Operand):
         self._buffer: cl.Buffer | None = None
 
     def buffer(self, session: Session, align: int) -> cl.MemoryObject:
-        self._buffer = session.own(BufferPool).take(self._races.plan.slots[-1].nbytes)
+        nbytes = self._races.plan.slots[-1].nbytes
+        if quirks.uses_host_pointer(session.device):  # the system clears each page as it is first touched
+            self._buffer = cl.Buffer(session.context, cl.mem_flags.USE_HOST_PTR, 0, host.aligned(nbytes))
+        else:
+            self._buffer = session.own(BufferPool).take(nbytes)
         return self._buffer
 
     def copy_in(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
-        transfers.clear(session, self._buffer, 0, self._races.cleared)
+        if not quirks.uses_host_pointer(session.device):
+            transfers.clear(session, self._buffer, 0, self._races.cleared)
 
     def report(self) -> race_reports.Report:
         tables = _read(self._session, self._buffer, WORD * self._races.table_words).view(np.uint64)

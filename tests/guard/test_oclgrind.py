@@ -1,4 +1,4 @@
-"""`--check`, under a real Oclgrind."""
+"""`--check` where a real Oclgrind is installed, which finds what no device can, and takes what none can check."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def test_a_missing_barrier_is_caught_and_the_right_product_passes(notebook):
     assert "   10 |         for (int k" in shown.text and "    7 |         left[j][i] =" in shown.text
     assert notebook.value("'c' in dir()") == "False"
     shown = notebook.run(flags + TILED.replace("SECOND_BARRIER", "barrier(CLK_LOCAL_MEM_FENCE);"))
-    assert not shown.error and "Oclgrind found no" in shown.text
+    assert not shown.error and "The checker found no" in shown.text
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_findings_are_folded_and_named(body, words, facts):
 def test_correct_kernels_pass_with_their_results(capsys):
     k = kernel(
         "__global pair *p, __global float3 *v, read_only image2d_t m, __global int *n, __local int *t",
-        """t[i] = i; barrier(CLK_LOCAL_MEM_FENCE); pair q = p[i]; q.b += t[3 - i]; p[i] = q;
+        """t[i] = i; barrier(CLK_LOCAL_MEM_FENCE); pair q; q.a = 0; q.b = p[i].b; q.b += t[3 - i]; p[i] = q;
            v[i] = v[i] * 2 + read_imagef(m, (int2)(i, 0)).x; atomic_inc(n); if (!i) printf("once\\n");""",
         "typedef struct { char a; int b; } pair;",
     )
@@ -69,20 +69,50 @@ def test_correct_kernels_pass_with_their_results(capsys):
     assert "Uninitialised values were not looked for" in run.notes[0]
 
 
-def test_a_checker_that_gives_up_is_never_a_pass():
+@pytest.fixture
+def no_wide_atomics(monkeypatch):
+    """As on a device that cannot run the checker's builds."""
+    monkeypatch.setattr("clmagic.guard.races._WIDE_ATOMICS", {"cl_khr_no_such_extension"})
+
+
+def test_it_stands_in_for_a_device(no_wide_atomics):
+    y = np.zeros(8, np.int32)
+    launch = kernel("__global int *y, int n", "y[i % n] = i;").over(8, local=4, check=True)
+    with pytest.raises(KernelFault, match="write-write data race on `y"):
+        launch(y, 2)
+    assert "It ran under Oclgrind" in launch(y, 8).notes[0]
+    assert y.tolist() == list(range(8))
+
+
+def test_an_unset_private_array_is_found_in_a_large_launch():
+    y = np.ones(1 << 20, np.int32)
+    with pytest.raises(KernelFault, match="uninitialised value"):
+        kernel("__global int *y", "int own[2]; own[0] = i; y[i] = own[i & 1];").over(y.size, local=64, check=True)(y)
+    assert (y == 1).all()
+
+
+def test_philox_passes():
+    body = "philox4x32_ctr_t count = {{i}}; philox4x32_key_t key = {{1}}; y[i] = philox4x32(count, key).v[0];"
+    k, (y, plain) = kernel("__global uint *y", body, "#include <pyopencl-random123/philox.cl>"), np.zeros((2, 64), "u4")
+    assert k.over(64, check=True)(y).checked
+    k.over(64)(plain)
+    assert y.tolist() == plain.tolist() and len(set(y)) == 64
+
+
+def test_a_checker_that_gives_up_is_never_a_pass(no_wide_atomics):
     x = np.zeros(1, np.uint64)
     with pytest.raises(LaunchError, match="gave up"):
         kernel("__global ulong *x", "*x = 1 + __builtin_readcyclecounter();").over(1, check=True)(x)
     assert x[0] == 0
 
 
-def test_an_absent_checker_is_never_a_pass(monkeypatch):
+def test_an_absent_checker_is_never_a_pass(monkeypatch, no_wide_atomics):
     monkeypatch.setattr("clmagic.runtime.system.oclgrind_library", lambda: None)
     with pytest.raises(LaunchError, match="Nothing was checked.*\n.*install oclgrind"):
         kernel("", "").over(1, check=True)()
 
 
-def test_a_large_launch_warns_of_the_wait_and_a_timeout_ends_it(capsys):
+def test_a_large_launch_warns_of_the_wait_and_a_timeout_ends_it(capsys, no_wide_atomics):
     with pytest.raises(KernelFault, match="timeout"):
         kernel("", "").over(1 << 28, local=256, check=True, timeout=0.2)()
     assert "268,435,456 work-items will take a while" in capsys.readouterr().err

@@ -113,9 +113,9 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
     for (uint at = 0; at < count; at += 4) {
         uint word = 0;
         for (uint byte = at; byte < at + 4 && byte < count; byte++) word |= (uint)bytes[byte] << 8 * (byte - at);
-        sum = (sum * 257 + word % 16381) % 16381;
+        sum = ((sum << 15 | sum >> 17) ^ word) * 0x9e3779b1u;
     }
-    return sum + 1;
+    return sum >> 18 ? sum >> 18 : 1;
 }
 
 /* PoCL runs the work-items of a group one after another. Across a barrier it keeps one copy of a variable that it
@@ -135,10 +135,14 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
         clmagic_state *state, volatile space ulong *word, ulong apart, uint site, uint kind, uint hash, uint array,   \
         ulong offset                                                                                                  \
     ) {                                                                                                               \
-        ulong first = state->first[is_local], old = *word;                                                            \
+        ulong first = state->first[is_local], old = !is_local && kind == CLMAGIC_WRITE ? 0 : *word;                   \
         ulong mine = state->stamp[is_local] << CLMAGIC_STAMP | (ulong)site << CLMAGIC_AT | hash << CLMAGIC_HASH;      \
         uint items = is_local ? (1u << CLMAGIC_LOCAL_ITEM_BITS) - 1 : state->items, clash;                            \
         bool has_two = !is_local && CLMAGIC_SPARES == 2; /* the second keeps a write of an earlier phase */           \
+        if (!old) { /* the commonest case, in short */                                                                \
+            old = swap(word, 0ul, mine | (kind & 7) << CLMAGIC_EVER | kind & 7 | (kind > 7) * CLMAGIC_MANY);          \
+            if (!old) return 0;                                                                                       \
+        }                                                                                                             \
         for (;;) {                                                                                                    \
             ulong next = clmagic_after(old, mine, first, items, state->size, kind, &clash);                           \
             if (CLMAGIC_RARELY(clash)) {                                                                              \

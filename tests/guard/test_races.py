@@ -1,0 +1,145 @@
+"""`--check` on a device, through every kind of launch. Oclgrind is kept out of it."""
+
+import threading
+import time
+from _thread import interrupt_main
+
+import numpy as np
+import pyopencl.array as cla
+import pytest
+from support import kernel
+
+import clmagic
+from clmagic import KernelFault, LaunchError
+
+SMOOTH = """__kernel void smooth(__global const float *u, __global float *v, int n) {
+    int i = get_global_id(0);
+    v[i] = u[max(i - 1, 0)] + u[min(i + 1, n - 1)];
+}
+__kernel void scatter(__global const int *where, __global float *v) {
+    int i = get_global_id(1) * get_global_size(0) + get_global_id(0);
+    v[where[i]] = i;
+}"""
+
+
+@pytest.fixture(autouse=True)
+def no_oclgrind(monkeypatch):
+    monkeypatch.setattr("clmagic.runtime.system.oclgrind_library", lambda: None)
+
+
+def fault_of(launch, *arguments):
+    with pytest.raises(KernelFault) as caught:
+        launch(*arguments)
+    return caught.value
+
+
+def smoothed(u):
+    return np.r_[u[0], u[:-1]] + np.r_[u[1:], u[-1]]
+
+
+def test_one_race_among_millions_of_work_items(device):
+    launch = clmagic.build(SMOOTH).kernels["scatter"].over((2048, 2048), local=(16, 16), check=True)
+    where, v = np.arange(1 << 22, dtype=np.int32)[::-1].copy(), np.zeros(1 << 22, np.float32)
+    run = launch(where, v)
+    assert run.checked and not run.notes and np.array_equal(v, where)
+    where[2048 * 2000 + 17], v[:] = where[5], -1
+    fault = fault_of(launch, where, v)
+    assert f"write-write data race on `v[{where[5]}]` between work-items (5, 0) and (17, 2000)" in str(fault)
+    assert (fault.line, fault.work_item, fault.argument, fault.index) == (7, (17, 2000), "v", where[5])
+    assert (v == -1).all()
+
+
+@pytest.mark.parametrize("kind", ["numpy", "fast", "pyopencl"])
+def test_one_array_under_two_names(device, kind):
+    wrap, unwrap = {
+        "numpy": (np.copy, np.copy),
+        "fast": (lambda x: clmagic.ClArray(x.copy(), fast=True), np.array),
+        "pyopencl": (lambda x: cla.to_device(clmagic.current().queue, x), cla.Array.get),
+    }[kind]
+    start = np.arange(256, dtype=np.float32)
+    launch, u, v = clmagic.build(SMOOTH).kernels["smooth"].over(256, check=True), wrap(start), wrap(start)
+    fault = fault_of(launch, u, u, 256)
+    assert "read-write data race" in str(fault) and "second kernel" in str(fault) and "No array was" in str(fault)
+    assert np.array_equal(unwrap(u), start)
+    launch(u, v, 256)
+    assert np.array_equal(unwrap(v), smoothed(start))
+
+
+def test_kernels_of_a_chain_and_its_rounds_do_not_race_with_each_other(shell):
+    shell.run("where = np.arange(64, dtype='i4')[::-1].copy(); u, v = np.ones((2, 64), 'f4'); n = 64")
+    flags = "%%cl -g 64 -k scatter,smooth -r 3 --swap u,v --check\n"
+    assert "The checker found no problem" in shell.run(flags + SMOOTH).text
+    shell.run("where[9] = where[8]; before = np.array([u, v])")
+    with pytest.raises(KernelFault, match=r"in `scatter`.*\n.*between work-items 8 and 9"):
+        shell.run(flags + SMOOTH)
+    shell.run("assert (before == [u, v]).all()")
+
+
+def test_a_race_in_a_late_round_undoes_them_all(device):
+    u, v = np.arange(64, dtype=np.int32), np.zeros(64, np.int32)
+    k = kernel("__global const int *u, __global int *v", "v[u[0] == 30 ? 0 : 63 - i] = u[63 - i] + 1;")
+    k.over(64, repeat=25, swap=("u", "v"), check=True)(u, v)
+    assert u.tolist() == list(range(25, 89))
+    before = np.array([u, v])
+    assert "write-write" in str(fault_of(k.over(64, repeat=25, swap=("u", "v"), check=True), u, v))
+    assert (before == [u, v]).all()
+
+
+def test_equal_values_get_a_warning(device):
+    body = "__local int n; n = 0; barrier(CLK_LOCAL_MEM_FENCE); for (int k = 0; k < 2; k++) if (x[i] > k) *flag = 1.5f;"
+    x, flag = np.arange(64, dtype=np.int32), np.zeros(1, np.float32)
+    run = kernel("__global const int *x, __global float *flag", body).over(64, local=16, check=True)(x, flag)
+    local, wide = sorted([note for note in run.notes if "the same value" in note], key=lambda note: "`flag`" in note)
+    assert "`n`, on line 2" in local and "if (get_local_id(0) == 0)" in local and "get_global_id" in wide
+    assert flag[0] == 1.5
+
+
+def test_local_memory_too_large_to_shadow_in_itself(device):
+    length = device.local_memory // 8
+    body = f"""__local int t[{length}]; int l = get_local_id(0); t[{length - 1} - l / per] = i;
+        barrier(CLK_LOCAL_MEM_FENCE); y[i] = t[{length - 1} - (l ^ 1) - past];"""
+    launch, y = kernel("__global int *y, int per, int past", body).over(64, local=16, check=True), np.zeros(64, "i4")
+    launch(y, 1, 0)
+    assert y.tolist() == [i ^ 1 for i in range(64)]
+    assert "write-write data race on `t`" in str(fault_of(launch, y, 2, 0))
+    assert f"work-item 14 reads `t[{length - 17}]`" in str(fault_of(launch, y, 1, 1))
+
+
+def test_images_offsets_and_printing(device, capsys):
+    body = 'write_imagef(m, (int2)((i - 8) / per, 1), (float4)i); if (i == 8) printf("once\\n");'
+    launch, m = kernel("write_only image2d_t m, int per", body).over(4, offset=8, check=True), np.zeros((2, 4), "f4")
+    fault = fault_of(launch, m, 2)
+    assert "pixel 4 of `m` between work-items 8 and 9" in str(fault) and fault.printed == "once\n" and not m.any()
+    launch(m, 1)
+    assert m[1].tolist() == [8, 9, 10, 11] and capsys.readouterr().out == "once\n" * 2
+
+
+def test_a_split_launch_is_checked_whole(cpus):
+    y = clmagic.ClArray(np.zeros(64, np.int32), per_item=1)
+    launch = kernel("__global int *y, int last", "y[i == last ? 0 : i] = i;").over(64, device=cpus, check=True)
+    assert "work-items 0 and 63" in str(fault_of(launch, y, 63))
+    launch(y, 0)
+    assert list(y) == list(range(64))
+
+
+@pytest.mark.parametrize("test", ["n", "y[i]"])
+def test_a_timeout_and_stop_end_a_loop_with_a_barrier(test):
+    body = f"y[i] = 1;\nwhile ({test}) {{ barrier(CLK_LOCAL_MEM_FENCE); y[i] = n; }}"
+    k, y = kernel("__global int *y, int n", body), np.zeros(32, np.int32)
+    fault = fault_of(k.over(32, local=16, check=True, timeout=0.1), y, 1)
+    assert "timeout" in str(fault) and fault.line == 3
+    threading.Timer(0.3, interrupt_main).start()
+    began = time.perf_counter()
+    with pytest.raises(KeyboardInterrupt, match="No array was changed"):
+        k.over(32, local=16, check=True)(y, 1)
+    assert not y.any() and time.perf_counter() - began < 20
+    assert k.over(32, local=16, check=True)(y, 0).checked
+
+
+def test_the_limits_are_refused_before_anything_runs(monkeypatch):
+    launch = clmagic.build(SMOOTH).kernels["scatter"]
+    monkeypatch.setattr(clmagic.current().device, "max_allocation", 1 << 20)
+    with pytest.raises(LaunchError, match=r"needs 1\.53 MiB of shadow memory.*Nothing was run"):
+        launch.over(64, check=True)(np.zeros(64, "i4"), np.zeros(100_000, "f4"))
+    with pytest.raises(LaunchError, match="can tell 4,294,967,295 apart"):
+        launch.over((1 << 16, 1 << 16), check=True)(np.zeros(64, "i4"), np.zeros(64, "f4"))
