@@ -28,6 +28,14 @@ class Finding:
     index: int | None = None
     access: str | None = None
     work_item: tuple[int, ...] | None = None
+    is_unset: bool = False
+
+
+class OnlyUnset(KernelFault):
+    """All that was found is reads of unset local memory."""
+
+
+OnlyUnset.__name__ = KernelFault.__name__  # as users know it
 
 
 class Report(NamedTuple):
@@ -35,9 +43,9 @@ class Report(NamedTuple):
     notes: list[str]
 
 
-def report(steps: Sequence[tuple[Step, RaceBuild, Findings]]) -> Report:
+def report(steps: Sequence[tuple[Step, RaceBuild, Findings]], unset_is_harmless: bool) -> Report:
     errors = [error for step, build, found in steps for error in _errors(step, build, found)]
-    notes = [note for step, _, found in steps for note in _notes(step, found)]
+    notes = [note for step, _, found in steps for note in _notes(step, found, unset_is_harmless)]
     return Report(errors, list(dict.fromkeys(notes)))
 
 
@@ -45,7 +53,7 @@ def fault(found: Sequence[Finding], kept: str) -> KernelFault:
     """`kept` says what became of the arrays. The first finding gives the fault its attributes."""
     marks, first = [mark for finding in found for mark in finding.diagnostics], found[0]
     kernels = text.names(dict.fromkeys(finding.kernel or "?" for finding in found))
-    return KernelFault(
+    return (OnlyUnset if all([finding.is_unset for finding in found]) else KernelFault)(
         f"The checker found {varying(text.count(len(found), 'problem'))} in {kernels}. {kept}\n"
         f"{varying(diagnostics.as_text(marks))}",
         kernel=first.kernel,
@@ -173,7 +181,7 @@ def _unset(step: Step, problem: Problem) -> Finding:
     message = f"uninitialised value: {_did(side)} {_element(problem)}, which no work-item of its group has set"
     hint = "__local memory starts with arbitrary contents in each group: set it, then a barrier, and then read it."
     marks = [_mark("error", side.access.site, message, hint)]
-    return Finding(marks, step.kernel, problem.array.name, _index(problem), "read", side.work_item)
+    return Finding(marks, step.kernel, problem.array.name, _index(problem), "read", side.work_item, True)
 
 
 def _divergence(step: Step, found: Divergence) -> Finding:
@@ -188,7 +196,12 @@ def _divergence(step: Step, found: Divergence) -> Finding:
     return Finding(marks, step.kernel, work_item=found.work_item)
 
 
-def _notes(step: Step, found: Findings) -> Iterator[str]:
+def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str]:
+    for problem in _folded([each for each in found.problems if each.what == "unset" and unset_is_harmless]):
+        yield (
+            f"Warning: `{step.kernel}` reads elements of `{problem.array.name}` that nothing has set, on "
+            f"{_lines(problem)}. With this input, what they hold makes no difference to the results."
+        )
     for problem in _folded([each for each in found.problems if each.what == "equal"]):
         first = f"get_{'local' if problem.array.space == 'local' else 'global'}_id(0)"
         yield (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import math
 import threading
 import time
@@ -41,6 +42,7 @@ from clmagic.worker import protocol, sharing
 from clmagic.worker.process import Lost, lease
 
 Aliases = tuple[tuple[str, ...], ...]
+_POISONS = (0x00, 0x7E, 0xFE, 0xFF)  # as numbers of any type: zero, huge, hugely negative, and NaN
 _WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 
 
@@ -63,20 +65,50 @@ def run(
     second = oclgrind.second_opinion(plan, operands, sessions, doubts, bool(gaps))
     record = policy.record_of(plan, [session.device])
     is_risky = gaps or second.fault or session.is_stuck() or policy.may_crash(plan, [session.device], record)
-    if plan.takes_pyopencl_images or not is_risky:
-        builds.precompile(add_checks(races.plan, [session.device]), [session.device])
-        outcome = _run_here(races, operands, session, began, timeout)
-        return Checked(outcome._replace(notes=[*outcome.notes, *second.notes]), False)
-    session.drain()
-    with lease() as worker:
-        function = functools.partial(_run_in_worker, races)
-        outcome = isolated.call(worker, function, plan, operands, [session], began, timeout)
-        if second.fault:
-            raise second.fault
-        sharing.take_back(worker.block, plan, operands)
-        return Checked(
-            isolated.Outcome(outcome.spans, [*gaps, *outcome.notes, *second.notes], str(worker.printed)), True
-        )
+    copies = _Copies(plan, operands, session, began, timeout)
+    try:
+        if apart := bool(is_risky) and not plan.takes_pyopencl_images:
+            outcome = copies.run([races], second.fault)
+        else:
+            builds.precompile(add_checks(races.plan, [session.device]), [session.device])
+            outcome = _run_here(races, operands, session, began, timeout)
+    except race_reports.OnlyUnset as unset:
+        outcome, apart = copies.despite(unset, races, second.fault), True
+    return Checked(outcome._replace(notes=[*gaps, *outcome.notes, *second.notes]), apart)
+
+
+class _Copies(NamedTuple):
+    """A launch that a worker runs on copies of its arrays."""
+
+    plan: Plan
+    operands: Sequence[Operand]
+    session: Session
+    began: float
+    timeout: float | None
+
+    def run(self, trials: Sequence[RacePlan], veto: KernelFault | None) -> isolated.Outcome:
+        """Keep the results, unless there is a `veto`, or the trials give different ones."""
+        self.session.drain()
+        with lease() as worker:
+            results = set()
+            for trial in trials:
+                function = functools.partial(_run_in_worker, trial)
+                outcome = isolated.call(worker, function, self.plan, self.operands, [self.session], *self[3:])
+                results.add(len(trials) > 1 and (hashlib.sha256(worker.block.mapped).digest(), str(worker.printed)))
+                if len(results) > 1:
+                    raise KernelFault("The results differ.")
+            if veto:
+                raise veto
+            sharing.take_back(worker.block, self.plan, self.operands)
+            return outcome._replace(printed=str(worker.printed))
+
+    def despite(self, unset: KernelFault, races: RacePlan, veto: KernelFault | None) -> isolated.Outcome:
+        """Correct kernels read unset memory too, and drop what they get. Then its contents make no difference."""
+        found = [build for _, build, _ in races.steps]
+        if not (veto or self.plan.takes_pyopencl_images):
+            with contextlib.suppress(KernelFault):
+                return self.run([add_race_checks(self.plan, found, self.session.device, p) for p in _POISONS], None)
+        raise unset from None
 
 
 def _race_plan(plan: Plan, device: Device) -> RacePlan | str:
@@ -159,7 +191,7 @@ class _Shadow(Operand):
             (step, build, build.findings(tables[at : at + build.table_words], step.global_size, step.offset))
             for step, build, at in self._races.steps
         ]
-        return race_reports.report(found)
+        return race_reports.report(found, self._races.is_poisoned)
 
 
 def _run_here(

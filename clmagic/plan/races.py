@@ -36,6 +36,7 @@ class RacePlan(NamedTuple):
     plan: Plan
     steps: tuple[tuple[Step, RaceBuild, int], ...]
     cleared: int
+    is_poisoned: bool
 
     @property
     def table_words(self) -> int:
@@ -53,8 +54,8 @@ class _Shadow(NamedTuple):
     words: int
 
 
-def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device) -> RacePlan:
-    """`builds` are for the steps that run. The plan is not divided."""
+def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device, poison: int | None = None) -> RacePlan:
+    """`builds` are for the steps that run. With a `poison`, unset local memory holds that byte, and may be read."""
     tables = [0, *itertools.accumulate([build.table_words for build in builds])]
     start, slot = tables[-1], len(plan.slots)
     shadows = [_shadow(plan, step, build, start, device) for step, build in zip(plan.running, builds, strict=True)]
@@ -63,10 +64,19 @@ def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device) -> 
     for shadow, build, table in zip(shadows, builds, tables, strict=False):
         step, checks = shadow.step, build.checks
         items = (1 << (math.prod(step.global_size) - 1).bit_length()) - 1
-        layout = [table, start + shadow.marks, apart, start + (shadow.spill or 0), shadow.local_words, items]
+        layout = [
+            table,
+            start + shadow.marks,
+            apart,
+            start + (shadow.spill or 0),
+            shadow.local_words,
+            items,
+            poison or 0,
+        ]
         in_local = 2 * shadow.local_words if shadow.spill is None else 0
-        if shadow.spill is not None:
-            checks = dataclasses.replace(checks, source=checks.source.changed(before=["#define CLMAGIC_SPILLS"]))
+        ways = {"SPILLS": shadow.spill, "POISONS": poison}
+        defines = [f"#define CLMAGIC_{way}" for way, value in ways.items() if value is not None]
+        checks = dataclasses.replace(checks, source=checks.source.changed(before=defines))
         hidden = Arg("", "array", slot), _words(*layout, *shadow.bases or [0]), Arg("", "local", WORD * (in_local or 1))
         steps.append(step._replace(args=(*step.args, *hidden), checks=(checks,)))
         users.append((steps[-1], build, table))
@@ -76,7 +86,9 @@ def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device) -> 
             steps.append(Step((load(_CLEAR),), "clear_shadow", *ranges, args))
     words = start + apart * (1 + max([build.spares for build in builds]))
     slots = (*plan.slots, Slot("shadow", WORD * words, WORD, WORD, False))
-    return RacePlan(plan._replace(slots=slots, steps=tuple(steps)), tuple(users), WORD * (start + apart))
+    return RacePlan(
+        plan._replace(slots=slots, steps=tuple(steps)), tuple(users), WORD * (start + apart), poison is not None
+    )
 
 
 def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device) -> _Shadow:

@@ -94,6 +94,17 @@ def test_equal_values_get_a_warning(device):
     assert flag[0] == 1.5
 
 
+def test_unset_memory_is_an_error_only_if_the_results_depend_on_it(device):
+    body = """__local float t[9]; t[i] = x[i]; barrier(CLK_LOCAL_MEM_FENCE);
+        float next = t[i + 1]; x[i] = i < n ? fmin(next, 3) : 0;"""
+    launch, x = kernel("__global float *x, int n", body).over(8, local=8, check=True), np.arange(8, dtype="f4")
+    fault = fault_of(launch, x, 8)
+    assert type(fault).__name__ == "KernelFault" and (fault.line, fault.index, fault.work_item) == (3, 8, (7,))
+    assert x.tolist() == list(range(8))
+    assert "nothing has set, on line 3" in launch(x, 7).notes[0]
+    assert x.tolist() == [1, 2, 3, 3, 3, 3, 3, 0]
+
+
 def test_local_memory_too_large_to_shadow_in_itself(device):
     length = device.local_memory // 8
     body = f"""__local int t[{length}]; int l = get_local_id(0); t[{length - 1} - l / per] = i;

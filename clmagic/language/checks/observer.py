@@ -27,7 +27,7 @@ class Use(NamedTuple):
     `array` is a number in `CheckedSource.arrays`: a kernel's parameter or a whole variable, never a field. It is 0
     or 1 for a pointer that leads into none. The use covers `nbytes`, from `offset` bytes into that array. Where a
     swizzle such as `.xz` leaves holes, `parts` has each run of bytes, as (bytes after `offset`, length). Nothing is
-    touched unless `inside` holds, and then the offset means nothing.
+    touched unless `inside` holds, and then the offset means nothing. `address` is that of its first byte, as a number.
 
     An atomic function is one use, which `writes` unless it only loads. `value` is a private variable or a constant
     with what is stored, where that is known beforehand.
@@ -50,6 +50,7 @@ class Use(NamedTuple):
     value: str | None = None
     elements: str | None = None
     stride: str | None = None
+    address: str = "0"
 
 
 class Observer:

@@ -31,7 +31,9 @@ def through_pointer(frame: Frame, node: Node, root: Node, bounds: str, address: 
     """A read at `address`, which is a number."""
     space = pointee(root.converted).space
     where = f"{frame.state('bounds')}, {bounds}, {address}"
-    return Use(node, root, space, False, f"clmagic_whole({where})", f"clmagic_offset({where})", nbytes, inside)
+    return Use(
+        node, root, space, False, f"clmagic_whole({where})", f"clmagic_offset({where})", nbytes, inside, address=address
+    )
 
 
 def of_access(frame: Frame, access: Access, bounds: str, whole: str, indices: list[str], inside: str) -> Use:
@@ -45,6 +47,7 @@ def of_access(frame: Frame, access: Access, bounds: str, whole: str, indices: li
         use = Use(
             node, root, space, False, str(frame.catalogue.array(root.declaration)), offset, node.type.size, inside
         )
+        use = use._replace(address=address_of(f"&{whole}", space))
     steps = [(step, index) for step, index in zip(access.steps, indices, strict=True) if step.in_vector]
     if not steps:
         return use
@@ -56,14 +59,17 @@ def of_access(frame: Frame, access: Access, bounds: str, whole: str, indices: li
         if step.name:
             lanes = _swizzled(lanes, step.name)
         elif len(steps) == 1:
-            return use._replace(offset=f"({use.offset} + {index} * {size})")
+            return _moved(use, f"{index} * {size}")
     lanes = sorted(set(lanes))
     runs = [[lane for _, lane in run] for _, run in itertools.groupby(enumerate(lanes), lambda pair: pair[1] - pair[0])]
-    return use._replace(
-        offset=f"({use.offset} + {lanes[0] * size})",
+    return _moved(use, str(lanes[0] * size))._replace(
         nbytes=(lanes[-1] + 1 - lanes[0]) * size,
         parts=tuple([((run[0] - lanes[0]) * size, len(run) * size) for run in runs]) if len(runs) > 1 else (),
     )
+
+
+def _moved(use: Use, nbytes: str) -> Use:
+    return use._replace(offset=f"({use.offset} + {nbytes})", address=f"({use.address} + {nbytes})")
 
 
 def of_pixel(frame: Frame, call: Node, arguments: list[str], lengths: list[str], inside: str) -> Use:

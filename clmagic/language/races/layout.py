@@ -16,7 +16,7 @@ from clmagic.language.checks.report import Array, CheckedSource, Site
 
 WORD = 8  # bytes
 MOST_ITEMS = 2**32 - 1
-LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items")  # of clmagic_layout, before `bases`
+LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items", "poison")  # and then `bases`
 STAMP_AND_SITE_BITS = 42
 _ROW = ("between", "within", "unnamed", "unset", "equal", "trusted")
 _ENTRY_WORDS = 4

@@ -111,7 +111,7 @@ class _Watcher(Observer):
             "#define CLMAGIC_LOCAL_SHADOW __local\n#endif",
             "__global ulong *table, *shadow; volatile __global uint *marks; CLMAGIC_LOCAL_SHADOW ulong *local_shadow;",
             f"ulong stamp[2], first[2], apart[2], bases[{len(self._pieces) or 1}];",
-            "uint item, size, items, unset, unset_at, fenced, marked, meetings, parted, waiting;",
+            "uint item, size, items, unset, unset_at, fenced, marked, meetings, parted, waiting, poison;",
             "uint found; bool has_acquired; volatile __local uint *meeting;",
         ]
         self.fields = [line for lines in self.fields for line in lines.split("\n")]
@@ -207,17 +207,18 @@ class _Watcher(Observer):
         site, code = self._watch(frame, use, kind), _KINDS[kind]
         reads = not idioms.overwrites(use.node) if use.is_atomic else not use.writes
         unset = reads * (2 if use.elements or idioms.has_padding(use.node.type) else 1)
+        place = f"CLMAGIC_LOCAL_AT({use.address})" if is_local else "(__local uchar *)0"
         if use.elements:
             pieces = f"{use.offset}, {use.nbytes >> shift}, {shift}"
             return [
-                f"clmagic_copy({head}, {pieces}, {site}, {code | _BY_GROUP}, {use.elements}, {use.stride}, {unset})"
+                f"clmagic_copy({head}, {pieces}, {site}, {code | _BY_GROUP}, {use.elements}, {use.stride}, {unset}, {place})"
             ]
         if is_local and not use.writes and not self._may_meet_a_write(use, arrays):
             code = 0
         told, value = _value(frame, use)
         for skip, nbytes in use.parts or [(0, use.nbytes)]:
             pieces = f"{use.offset} + {skip}, {nbytes >> shift}, {shift}"
-            told.append(f"clmagic_access({head}, {pieces}, {site}, {code}, {value}, {unset})")
+            told.append(f"clmagic_access({head}, {pieces}, {site}, {code}, {value}, {unset}, {place} + {skip})")
         return told
 
     def _may_meet_a_write(self, use: Use, arrays: list[Node]) -> bool:

@@ -56,10 +56,11 @@ CLMAGIC_INLINE bool clmagic_is_in_phase(ulong word, ulong first, uint size) {
     return (word >> CLMAGIC_STAMP) - first < size;
 }
 
-/* Records a conflict of the access `mine` with those that `old` sums up, and says what kind it was. */
+/* Records a conflict of the access `mine` with those that `old` sums up, and says what kind it was.
+ * `waited` is 2 once this work-item has used an atomic's result, or else 1 once it has passed a barrier. */
 static __attribute__((noinline)) uint clmagic_clash(
     __global ulong *table, volatile __global uint *marks, ulong mine, ulong old, ulong spare, ulong first, uint items,
-    uint size, uint item, uint array, ulong offset, bool is_equal, bool has_acquired, bool has_waited
+    uint size, uint item, uint array, ulong offset, bool is_local, bool is_equal, uint waited
 ) {
     uint site = CLMAGIC_SITE_OF(mine), kind = clmagic_kinds[site], what = CLMAGIC_UNNAMED;
     ulong witness = old;
@@ -78,13 +79,13 @@ static __attribute__((noinline)) uint clmagic_clash(
     }
     uint other = item + ((uint)(witness >> CLMAGIC_STAMP) & items) - ((uint)(mine >> CLMAGIC_STAMP) & items);
 #ifdef CLMAGIC_FENCES
-    bool is_local = array >> 15, by_group = other / size != item / size;
+    bool by_group = other / size != item / size;
     uint released = atomic_or(marks + (by_group ? other - other % size : other), 0u);
-    has_acquired |= has_waited && atomic_or(marks + (item - item % size), 0u) & CLMAGIC_ACQUIRED;
+    bool has_acquired = waited == 2 || (waited && atomic_or(marks + (item - item % size), 0u) & CLMAGIC_ACQUIRED);
     if (has_acquired && released & CLMAGIC_RELEASED(is_local, by_group)) what = CLMAGIC_TRUSTED;
 #endif
     if (is_equal && what != CLMAGIC_TRUSTED) what = CLMAGIC_EQUAL;
-    clmagic_find(CLMAGIC_ENTRY(table, site, what), item, other, CLMAGIC_SITE_OF(witness) << 16 | array & 0x7fff, offset);
+    clmagic_find(CLMAGIC_ENTRY(table, site, what), item, other, CLMAGIC_SITE_OF(witness) << 16 | array, offset);
     return what;
 }
 
@@ -129,38 +130,44 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 #endif
 #define CLMAGIC_SWAP_global atom_cmpxchg
 
-/* Notes an access to the piece that has this word, and gives the word as it was. Spare words lie `apart` from it. */
+/* The opposite of CLMAGIC_ADDRESS. */
+#ifndef CLMAGIC_POISONS
+#define CLMAGIC_LOCAL_AT(address) ((__local uchar *)0)
+#elif __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
+#define CLMAGIC_LOCAL_AT(address) ((__local uchar *)(void *)(address))
+#else
+#define CLMAGIC_LOCAL_AT(address) ((__local uchar *)(address))
+#endif
+
+CLMAGIC_INLINE ulong clmagic_first_word(ulong mine, uint kind) {
+    return mine | (kind & 7) << CLMAGIC_EVER | kind & 7 | (kind & CLMAGIC_BY_GROUP ? CLMAGIC_MANY : 0);
+}
+
+/* Notes an access to the piece that has this word, whose spare words lie `apart` from it. Gives a bit for each kind
+ * of finding, and CLMAGIC_WAS_SET. Inlined at every access, it would take a compiler several times as long. */
+#define CLMAGIC_WAS_SET 256u
 #define CLMAGIC_TOUCH(name, space, is_local, swap)                                                                    \
-    CLMAGIC_INLINE ulong name(                                                                                        \
-        clmagic_state *state, volatile space ulong *word, ulong apart, uint site, uint kind, uint hash, uint array,   \
-        ulong offset                                                                                                  \
+    static __attribute__((noinline)) uint name(                                                                       \
+        volatile space ulong *word, ulong apart, ulong mine, ulong first, uint items, uint size, uint kind,           \
+        __global ulong *table, volatile __global uint *marks, uint item, uint array, ulong offset, uint waited        \
     ) {                                                                                                               \
-        ulong first = state->first[is_local], old = !is_local && kind == CLMAGIC_WRITE ? 0 : *word;                   \
-        ulong mine = state->stamp[is_local] << CLMAGIC_STAMP | (ulong)site << CLMAGIC_AT | hash << CLMAGIC_HASH;      \
-        uint items = is_local ? (1u << CLMAGIC_LOCAL_ITEM_BITS) - 1 : state->items, clash;                            \
         bool has_two = !is_local && CLMAGIC_SPARES == 2; /* the second keeps a write of an earlier phase */           \
-        if (!old) { /* the commonest case, in short */                                                                \
-            old = swap(word, 0ul, mine | (kind & 7) << CLMAGIC_EVER | kind & 7 | (kind > 7) * CLMAGIC_MANY);          \
-            if (!old) return 0;                                                                                       \
-        }                                                                                                             \
-        for (;;) {                                                                                                    \
-            ulong next = clmagic_after(old, mine, first, items, state->size, kind, &clash);                           \
+        uint found = 0, clash;                                                                                        \
+        for (ulong old = *word;;) {                                                                                   \
+            ulong next = clmagic_after(old, mine, first, items, size, kind, &clash);                                  \
             if (CLMAGIC_RARELY(clash)) {                                                                              \
-                bool is_equal = kind & clash & CLMAGIC_WRITE && clash == CLMAGIC_WRITE;                               \
+                bool is_equal = kind == CLMAGIC_WRITE && clash == kind && next >> CLMAGIC_HASH & CLMAGIC_HASHES;      \
                 uint what = clmagic_clash(                                                                            \
-                    state->table, state->marks, mine, old, word[apart << (has_two && clash != CLMAGIC_READ)], first,  \
-                    items, state->size, state->item, array | is_local << 15, offset,                                  \
-                    is_equal && next >> CLMAGIC_HASH & CLMAGIC_HASHES, state->has_acquired, state->first[1]           \
+                    table, marks, mine, old, word[apart << (has_two && clash != CLMAGIC_READ)], first, items, size,   \
+                    item, array, offset, is_local, is_equal, waited                                                   \
                 );                                                                                                    \
-                state->found |= 1 << what;                                                                            \
-                if (what == CLMAGIC_TRUSTED)                                                                          \
-                    next = kind & CLMAGIC_WRITE ? mine | CLMAGIC_WRITE << CLMAGIC_EVER | CLMAGIC_WRITE : old;         \
+                found |= 1 << what;                                                                                   \
+                if (what == CLMAGIC_TRUSTED) next = kind & CLMAGIC_WRITE ? clmagic_first_word(mine, kind) : old;      \
             }                                                                                                         \
-            if (next == old) return old;                                                                              \
-            if (old && (kind != CLMAGIC_WRITE || next & CLMAGIC_MANY))                                                \
+            if (next != old && old && (kind != CLMAGIC_WRITE || next & CLMAGIC_MANY))                                 \
                 word[apart << (has_two && clmagic_kinds[CLMAGIC_SITE_OF(old)] & 6)] = old;                            \
-            ulong seen = swap(word, old, next);                                                                       \
-            if (seen == old) return old;                                                                              \
+            ulong seen = next == old ? old : swap(word, old, next);                                                   \
+            if (seen == old) return found | (old & CLMAGIC_IS_SET ? CLMAGIC_WAS_SET : 0);                             \
             old = seen;                                                                                               \
         }                                                                                                             \
     }
@@ -168,26 +175,50 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 CLMAGIC_TOUCH(clmagic_touch_global, __global, 0, CLMAGIC_SWAP_global)
 CLMAGIC_TOUCH(clmagic_touch_local, CLMAGIC_LOCAL_SHADOW, 1, CLMAGIC_SWAP_local)
 
+/* Notes an access to one piece, and says whether that had been set. A `kind` of 0 only asks. */
+CLMAGIC_INLINE bool clmagic_touch(
+    clmagic_state *state, bool is_local, ulong at, uint site, uint kind, uint hash, uint array, ulong offset
+) {
+    if (!kind) return state->local_shadow[at] & CLMAGIC_IS_SET;
+    ulong mine = state->stamp[is_local] << CLMAGIC_STAMP | (ulong)site << CLMAGIC_AT | hash << CLMAGIC_HASH;
+    uint found, waited = state->has_acquired ? 2 : state->first[1] != 0;
+    if (is_local) {
+        found = clmagic_touch_local(
+            state->local_shadow + at, state->apart[1], mine, state->first[1], (1u << CLMAGIC_LOCAL_ITEM_BITS) - 1,
+            state->size, kind, state->table, state->marks, state->item, array, offset, waited
+        );
+    } else {
+        /* Most pieces that are written are written once, and never read. */
+        if (kind == CLMAGIC_WRITE && !atom_cmpxchg(state->shadow + at, 0ul, clmagic_first_word(mine, kind))) return true;
+        found = clmagic_touch_global(
+            state->shadow + at, state->apart[0], mine, state->first[0], state->items, state->size, kind, state->table,
+            state->marks, state->item, array, offset, waited
+        );
+    }
+    state->found |= found % CLMAGIC_WAS_SET;
+    return found & CLMAGIC_WAS_SET;
+}
+
 /* An access to `pieces` pieces of 2**shift bytes. `base` is where the array's words start, plus 1, or else 0. The
- * bytes of `value` are written, if that is not 0. `unset` is 1 if every piece must be set, and 2 if one must be. */
+ * bytes of `value` are written, if that is not 0. `unset` is 1 if every piece must be set, and 2 if one must be.
+ * A build with CLMAGIC_POISONS fills unset pieces with one byte first, and for that needs the access's `place`. */
 CLMAGIC_INLINE void clmagic_access(
     clmagic_state *state, bool is_local, ulong base, uint array, ulong offset, uint pieces, uint shift, uint site,
-    uint kind, const __private uchar *value, uint value_bytes, uint unset
+    uint kind, const __private uchar *value, uint value_bytes, uint unset, __local uchar *place
 ) {
     bool all = true, any = false;
     for (uint piece = 0; base && piece < pieces; piece++) {
-        ulong at = base - 1 + (offset >> shift) + piece, word, byte = offset + (piece << shift);
-        uint start = piece << shift, hash = 0;
+        uint start = piece << shift, hash = value_bytes != 0;
         if (start < value_bytes) hash = clmagic_hash(value + start, min(1u << shift, value_bytes - start));
-        else if (value_bytes) hash = 1;
-        if (!is_local)
-            word = clmagic_touch_global(state, state->shadow + at, state->apart[0], site, kind, hash, array, byte);
-        else if (kind)
-            word = clmagic_touch_local(state, state->local_shadow + at, state->apart[1], site, kind, hash, array, byte);
-        else
-            word = state->local_shadow[at];
-        all &= (word & CLMAGIC_IS_SET) != 0;
-        any |= (word & CLMAGIC_IS_SET) != 0;
+        bool was_set = clmagic_touch(
+            state, is_local, base - 1 + (offset >> shift) + piece, site, kind, hash, array, offset + start
+        );
+#ifdef CLMAGIC_POISONS
+        if (is_local && unset && !was_set)
+            for (uint byte = start; byte < start + (1u << shift); byte++) place[byte] = (uchar)state->poison;
+#endif
+        all &= was_set;
+        any |= was_set;
     }
     if (is_local && unset) {
         bool is_first = (base != 0) & !(unset == 1 ? all : any) & !state->unset;
@@ -199,10 +230,13 @@ CLMAGIC_INLINE void clmagic_access(
 /* An asynchronous copy. The work-items share out its elements. */
 CLMAGIC_INLINE void clmagic_copy(
     clmagic_state *state, bool is_local, ulong base, uint array, ulong offset, uint pieces, uint shift, uint site,
-    uint kind, ulong elements, ulong stride, uint unset
+    uint kind, ulong elements, ulong stride, uint unset, __local uchar *place
 ) {
     for (ulong at = state->item % state->size; at < elements; at += state->size)
-        clmagic_access(state, is_local, base, array, offset + at * stride, pieces, shift, site, kind, 0, 0, unset);
+        clmagic_access(
+            state, is_local, base, array, offset + at * stride, pieces, shift, site, kind, 0, 0, unset,
+            place + at * stride
+        );
 }
 
 /* Once the phases run out, `first` stays ahead of every stamp, and the group's accesses all count as ordered. */
@@ -240,6 +274,7 @@ CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, 
     uint own = (get_local_id(2) * height + get_local_id(1)) * width + get_local_id(0);
     state->size = size;
     state->items = layout.items;
+    state->poison = layout.poison;
     state->stamp[0] = state->item = group * size + own;
     state->first[0] = group * size;
     state->stamp[1] = own;
@@ -280,5 +315,8 @@ CLMAGIC_INLINE void clmagic_finish(clmagic_state *state) {
         __global ulong *entry = CLMAGIC_ENTRY(table, state->unset >> 16, CLMAGIC_UNSET);
         clmagic_find(entry, state->item, 0, state->unset & 0xffff, state->unset_at);
     }
+#ifdef CLMAGIC_POISONS
+    state->unset = 0;
+#endif
     clmagic_expect(state, !(state->found % (1 << CLMAGIC_EQUAL) | state->unset), CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
 }
