@@ -74,7 +74,7 @@ def test_oclgrind_agrees(oclgrind):
 def test_on_intels_runtime():
     """It runs a group's work-items side by side, as a GPU does."""
     environment = {**os.environ, **intel_environment(), "TESTED_CPU_DRIVER": "intel(r)"}
-    chosen = os.environ.get("TESTED_KERNELS", "tree or reader or count or bytes or helper_ or early or last_group")
+    chosen = "tree or reader or count or bytes or helper_ or early or last_group"
     command = [sys.executable, "-m", "pytest", "-q", "-m", "not gpu", "-k", f"_kernel_ and ({chosen})", __file__]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout[-4000:] + done.stderr[-2000:]
