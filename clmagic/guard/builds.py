@@ -36,6 +36,7 @@ from clmagic.worker import protocol, sharing
 from clmagic.worker.process import CannotStart, Lost, Worker, lease
 
 T = TypeVar("T")
+_CRASHED = "the driver crashed on its checks"
 _background = ThreadPoolExecutor(1, "clmagic-checks")
 _vetted: LRUCache[Hashable, Future[str]] = LRUCache(256)
 _lock = threading.Lock()
@@ -75,12 +76,23 @@ def describe(
 
 
 def vetted(plan: Plan, devices: Sequence[Device]) -> Plan:
-    """`plan`, less any checks that a driver cannot build."""
+    """`plan`, less any checks that a driver cannot build. If only they could prove its slices, it runs whole."""
     steps = []
     for step in plan.steps:
         failures = [waiting.result(_vetting(d, checks.source)) for d, checks in zip(devices, step.checks, strict=False)]
         steps.append(step._replace(checks=(), obstacle=max(failures)) if any(failures) else step)
-    return plan._replace(steps=tuple(steps))
+    is_unproved = plan.slices_need_proof and not all([step.checks for step in steps])
+    return plan._replace(steps=tuple(steps), parts=() if is_unproved else plan.parts)
+
+
+def give_up_checks(plan: Plan, devices: Sequence[Device]) -> None:
+    """From now on, `vetted` leaves out the checks of this plan's sources."""
+    crashed: Future[str] = Future()
+    crashed.set_result(_CRASHED)
+    with _lock:
+        for step in plan.steps:
+            for device, checks in zip(devices, step.checks, strict=False):
+                _vetted[device.key, checks.source.digest] = crashed
 
 
 def _vetting(device: Device, source: Source) -> Future[str]:
@@ -95,7 +107,7 @@ def _vetting(device: Device, source: Source) -> Future[str]:
             except Lost as lost:
                 if isinstance(error := _compiler_crash(lost, worker, device), DeviceError):
                     raise error from None
-                return "the driver crashed on its checks"
+                return _CRASHED
         return ""
 
     with _lock:

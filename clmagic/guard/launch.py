@@ -16,7 +16,7 @@ import pyopencl as cl
 from clmagic.binding.pattern import NUMBERS, Pattern
 from clmagic.binding.request import Binding
 from clmagic.compiler import driver
-from clmagic.errors import KernelFault, amend
+from clmagic.errors import BuildError, KernelFault, amend
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import Arguments, PreparedLaunch
 from clmagic.execute.run import LaunchInfo, QueuedRun, Run, SampledRun, busy
@@ -56,7 +56,7 @@ class GuardedLaunch:
         self._timed: dict[object, QueuedRun] = {}  # the latest repeat that was, by the scalars that steer it
         self._looks = -1  # the session's, after the latest launch that was waited for
         self._queues_plain = False  # `again` may enqueue the plain kernel by itself
-        self._for_time = False  # the plain build is to run after the checked one
+        self._in_cell = False
         self.pattern: Pattern | None = None
 
     @property
@@ -77,6 +77,7 @@ class GuardedLaunch:
 
     def first(self, binding: Binding, began: float, *, in_cell: bool = False) -> Run:
         """Run on the arrays that were bound. A cell's launch always raises at once, and changes nothing if so."""
+        self._in_cell = in_cell
         if not self._plan.running:
             return Run(self._info, began, self._plan.values).conclude(spans=[])
         try:
@@ -208,7 +209,15 @@ class GuardedLaunch:
             return not self._plan.takes_pyopencl_images
         if self._is_plain(verdict) or self._plan.takes_pyopencl_images:
             return False
-        return bool(self._gaps) or policy.may_crash(self._plan, self._devices, self._record)
+        if self._gaps or policy.may_crash(self._plan, self._devices, self._record):
+            return True
+        try:
+            _ = self._checked
+        except BuildError:  # in the compiling that a driver leaves until the launch
+            builds.give_up_checks(self._plan, self._devices)
+            del self._vetted, self._gaps
+            return True
+        return False
 
     def _run_printing(self, result: Run, *arguments: Any) -> None:
         try:
@@ -237,7 +246,6 @@ class GuardedLaunch:
         nbytes = sum([plan.slots[slot].nbytes for slot in plan.modified])
         copies = in_cell or plan.slices_need_proof or nbytes <= (settings.guard_limit if is_new else _CHEAP)
         for_time = in_cell and not (plan.prints or plan.parts or self._gaps) and nbytes <= settings.guard_limit
-        self._for_time = for_time
         undo = Undo(plan, operands, everything=for_time, off=not copies)
         in_a_row = self._session.looks == self._looks
         outcome = self._checked.run(
@@ -309,7 +317,7 @@ class GuardedLaunch:
 
     def _load(self) -> CheckedLaunch:
         """Take the builds from the driver's cache: the plain one too, if a cell will want its time."""
-        if self._for_time:
+        if self._in_cell and not self._plan.parts:
             for step in self._plan.running:
                 driver.binary(self._session, step.sources[0])
         return CheckedLaunch(self._vetted, self._sessions)

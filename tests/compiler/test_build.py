@@ -186,3 +186,8 @@ def test_a_compiler_that_crashes_is_contained():
     with pytest.raises(BuildError, match="crashed"):
         clmagic.build("__kernel void k() { int x = " + "!" * 1_000_000 + "1; }")
     assert value_of(kernel("__global int *x", "*x = 5;")) == 5
+
+
+def test_a_source_may_have_no_kernel(device):
+    program = clmagic.build("typedef struct { int count; } tally;")
+    assert not program.kernels and program.dtype("tally").names == ("count",)

@@ -1,5 +1,6 @@
 """Which launches are checked, which are waited for, and which go to a worker."""
 
+import os
 import uuid
 
 import numpy as np
@@ -8,7 +9,7 @@ from support import ADD, kernel
 
 import clmagic
 from clmagic import ClArray, KernelFault
-from clmagic.guard import policy
+from clmagic.guard import builds, policy
 from clmagic.guard.launch import LOOP
 from clmagic.worker.process import lease
 
@@ -158,3 +159,16 @@ def test_very_deep_nesting_costs_only_its_build(body):
     with pytest.raises(clmagic.BuildError):
         kernel("__global int *x", body)
     assert clmagic.build(ADD).kernels["add"].over(1)(*np.zeros((3, 1), "f4")).kernel > 0
+
+
+def abort(*_):
+    os.abort()
+
+
+def test_checks_that_crash_the_driver_give_way_to_a_worker_and_an_undivided_launch(monkeypatch):
+    monkeypatch.setattr(builds, "compile_for_ranges", abort)
+    x, y = (clmagic.ClArray(np.arange(8, dtype="i4"), per_item=1) for _ in range(2))
+    k = kernel("__global const int *x, __global int *mirrored", "mirrored[i] = x[7 - i];")
+    for _ in range(2):
+        assert "the driver crashed on its checks" in k.over(8, pipeline=2)(x, y).notes[-1]
+        assert y.get().tolist() == [7, 6, 5, 4, 3, 2, 1, 0]
