@@ -29,7 +29,7 @@ WRONG = {
     "divergent barrier": (
         "-g 1000 -l 100 --timeout 5",
         "",
-        "if (get_local_id(0) == 0) barrier(CLK_LOCAL_MEM_FENCE); x[i] = 1;",
+        "if (get_local_id(0) == 0) barrier(CLK_LOCAL_MEM_FENCE); x[i + 1] = 1;",
         "The likely cause is the `barrier` on line 3",
     ),
     "recursion": ("-g 1", RECURSIVE, "x[1] = deep(x, 0);", "`deep` calls itself"),
