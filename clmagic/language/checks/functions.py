@@ -7,7 +7,9 @@ from collections.abc import Mapping
 from clmagic.compiler.tokens import tokens
 from clmagic.language.checks.calls import checked_name, limits_type, pointer_parameters
 from clmagic.language.checks.frame import Frame, address_of, unqualified
-from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS, Statements
+from clmagic.language.checks.meetings import statements_for
+from clmagic.language.checks.observer import Observer
+from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS
 from clmagic.language.checks.syntax import innermost, pointee
 from clmagic.language.tree import Node
 
@@ -18,9 +20,10 @@ def limits_definition(kernel: Node) -> str:
     return f"typedef struct {{ uint serial, zero; {''.join(spans)}}} {limits_type(kernel)};"
 
 
-def kernel_header(text: str, declaration: Node, end: int) -> str:
-    """A kernel's declaration up to the offset `end`, with the two hidden parameters."""
+def kernel_header(text: str, declaration: Node, end: int, observer: Observer) -> str:
+    """A kernel's declaration up to the offset `end`, with the hidden parameters."""
     hidden = ["__global clmagic_report *clmagic_shared", f"{limits_type(declaration)} clmagic_limits"]
+    hidden += observer.parameters
     opening, closing = _parameter_list(text, declaration)
     return f"{text[declaration.start : opening]}{_parameters(text, declaration, hidden)}{text[closing:end]}"
 
@@ -42,7 +45,7 @@ def helper_header(text: str, function: Node) -> str:
 
 
 def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
-    function, statements = frame.survey.function, Statements(frame, rewritten)
+    function, statements = frame.survey.function, statements_for(frame, rewritten)
     assert function.body
     body = statements.statement(function.body)
     first = last = ""
@@ -51,7 +54,7 @@ def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
         last = f"{statements.ending()} return {RESULT};"
     elif statements.ends_once:
         last = statements.ending()
-    return "\n".join(["{", first, *frame.declarations, body[1:-1], last, "}"])
+    return "\n".join(["{", first, *frame.declarations, statements.beginning() + body[1:-1], last, "}"])
 
 
 class KernelBody:
@@ -59,7 +62,7 @@ class KernelBody:
 
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._kernel = frame, frame.survey.function
-        self._statements = Statements(frame, rewritten)
+        self._statements = statements_for(frame, rewritten)
         assert self._kernel.body
         self._body = self._statements.statement(self._kernel.body)
 
@@ -70,9 +73,10 @@ class KernelBody:
         first.append("clmagic_begin(clmagic, clmagic_shared, clmagic_limits.serial);")
         if has_unknown_pointers:
             first += self._known_arrays(pointers)
+        first += frame.observer.begin(frame)
         if frame.survey.has_barrier:
             skips = f"clmagic_group_skips({frame.state('groups')}, &clmagic_last_vote)"
-            first += ["volatile __local uint clmagic_last_vote;", f"if ({skips}) goto {LEAVE};"]
+            first += ["volatile __local uint clmagic_last_vote;", f"if ({skips}) goto {self._statements.skipped};"]
         else:
             first.append(f"if (clmagic_skips(clmagic)) goto {LEAVE};")
         limits = [
@@ -80,11 +84,12 @@ class KernelBody:
             f"clmagic_start = clmagic_limits.start{number}, clmagic_size = clmagic_limits.size{number};"
             for number, parameter in enumerate(pointers)
         ]
-        last = [self._statements.ending(), "if (clmagic_must_report(clmagic, clmagic_limits.zero)) {"]
+        last = [self._statements.ending(), *frame.observer.end(frame)]
+        last.append("if (clmagic_must_report(clmagic, clmagic_limits.zero)) {")
         last += ["ulong clmagic_start = 0, clmagic_size = 0;", *limits]
         last += ["clmagic_end(clmagic, clmagic_start, clmagic_start + clmagic_size);", "}"]
         last += ["clmagic_note_division(clmagic);"] * divides
-        return "\n".join(["{", *first, self._body[1:-1], *last, "}"])
+        return "\n".join(["{", *first, self._statements.beginning() + self._body[1:-1], *last, "}"])
 
     def _bounds(self, parameter: Node, number: int) -> str:
         catalogue, element = self._frame.catalogue, innermost(pointee(parameter.type))
