@@ -28,6 +28,7 @@ STAGE_VARIABLE = "CLMAGIC_HEADER_STAGE"
 
 _PLAIN_IN_OPTIONS = frozenset(string.ascii_letters + string.digits + "_.+-")
 PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
+SHIPPED_HEADERS = Path(__file__).parent / "include"
 
 
 @dataclass(frozen=True)
@@ -169,8 +170,8 @@ def load(
         if not os.path.isdir(folder):
             raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")
     define_options, preamble = _define([*macros, *(defines or {}).items()])
-    files, computed = _gather(File(name, body), home, [*folders, home, PYOPENCL_HEADERS])
-    search = tuple(str(folder.absolute()) for folder in (home, *folders)) if computed else ()
+    files, computed = _gather(File(name, body), home, [*folders, home, SHIPPED_HEADERS, PYOPENCL_HEADERS])
+    search = tuple(str(folder.absolute()) for folder in (home, *folders, SHIPPED_HEADERS)) if computed else ()
     return Source(files, (*plain, *define_options), tuple(preamble), search)
 
 
