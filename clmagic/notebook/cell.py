@@ -12,6 +12,9 @@ from IPython.display import display
 
 from clmagic import plots, text
 from clmagic.api.build import Build
+from clmagic.api.flags import arguments, grammar
+from clmagic.api.flags.scope import Scope
+from clmagic.api.flags.table import NEED_A_RANGE, NEED_ANOTHER
 from clmagic.api.program import Kernel, Program, publish
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
@@ -24,9 +27,7 @@ from clmagic.guard.launch import GuardedLaunch
 from clmagic.lab import expect, host_script
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
-from clmagic.notebook import arguments, grammar, logs, measuring, report, tracing
-from clmagic.notebook.flags import NEED_A_RANGE, NEED_ANOTHER
-from clmagic.notebook.scope import Scope
+from clmagic.notebook import logs, measuring, report, tracing
 from clmagic.notebook.showing import show
 from clmagic.runtime.progress import still_running
 from clmagic.tuning import space

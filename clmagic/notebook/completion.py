@@ -10,9 +10,9 @@ from typing import Any
 from IPython import get_ipython
 from IPython.core import completer
 
+from clmagic.api.flags.grammar import CONTINUATION, parse
+from clmagic.api.flags.table import FLAGS
 from clmagic.errors import ClError
-from clmagic.notebook.flags import FLAGS
-from clmagic.notebook.grammar import CONTINUATION, parse
 from clmagic.runtime.settings import GUARD_MODES
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*$")

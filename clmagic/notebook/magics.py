@@ -11,11 +11,12 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from traitlets import Bool, Enum, Integer, TraitType
 
 from clmagic import text
+from clmagic.api.flags import grammar
+from clmagic.api.flags.scope import Scope
 from clmagic.display import blocks
 from clmagic.errors import DeviceError, short_traceback
-from clmagic.notebook import completion, flags, grammar
+from clmagic.notebook import completion, flags
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
-from clmagic.notebook.scope import Scope
 from clmagic.notebook.showing import show
 from clmagic.runtime import progress
 from clmagic.runtime.settings import GUARD_MODES, changes, settings
@@ -88,7 +89,8 @@ class ClMagics(Magics):
         %cl_device --list     a table of the devices
         %cl_device --reset    leave a lost or busy context behind, and start afresh
         """
-        from clmagic.notebook import arguments, picker
+        from clmagic.api.flags import arguments
+        from clmagic.notebook import picker
         from clmagic.runtime import selection
 
         words = line.strip()

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clmagic import ClError, LaunchError
+from clmagic.api.flags import grammar
+from clmagic.api.flags.table import FLAGS
 from clmagic.compiler import diagnostics
 from clmagic.compiler.source import load
 from clmagic.guard import oclgrind_reports as reports
-from clmagic.notebook import grammar
-from clmagic.notebook.flags import FLAGS
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.worker import protocol
 

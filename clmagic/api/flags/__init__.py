@@ -1,0 +1,1 @@
+"""The flags of `%%cl` and of `.cl` files: their table, their grammar, and their evaluation."""
