@@ -10,6 +10,9 @@ import numpy as np
 from IPython.display import display
 
 from clmagic import plots, text
+from clmagic.api.flags import arguments, grammar, outputs
+from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.scope import Scope
 from clmagic.api.program import Program
 from clmagic.array import ClArray
 from clmagic.binding.arrays import NewArray, NumpyArgument
@@ -24,9 +27,6 @@ from clmagic.lab import expect, inspection
 from clmagic.lab.timings import timings
 from clmagic.measure import benchmark, copies
 from clmagic.memory import host
-from clmagic.notebook import arguments, grammar, outputs
-from clmagic.notebook.grammar import Parsed
-from clmagic.notebook.scope import Scope
 from clmagic.notebook.showing import show
 from clmagic.runtime.selection import resolve
 from clmagic.tuning import space
