@@ -130,8 +130,10 @@ def figures(sentence: str, items: Sequence[str]) -> Block:
     )
 
 
-def titled(title: str, body: Block) -> Block:
-    """A title that is the same on every run, over a body that is not."""
+def titled(title: str, body: Block, *, varies: bool = True) -> Block:
+    """A title that is the same on every run, over a body that usually is not."""
+    if not varies:
+        return stack([Block(f"<div>{rich(title)}</div>", title), body])
     words = f"{title} {markers.varying(chr(10) + body.text)}" if body.text else title
     return Block(f"<div>{rich(title)}</div>{markers.varying(body.html)}", words)
 

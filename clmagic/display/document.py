@@ -26,6 +26,9 @@ class Result:
         """A title that is the same on every run and machine, and what stands beneath it."""
         raise NotImplementedError
 
+    def _body_varies(self) -> bool:
+        return True
+
     def __repr__(self) -> str:
         return markers.plain(block_of(self).text)
 
@@ -41,4 +44,4 @@ class Result:
 
 def block_of(result: Result) -> Block:
     title, body = result._report()
-    return blocks.framed(blocks.titled(title, blocks.stack(body)))
+    return blocks.framed(blocks.titled(title, blocks.stack(body), varies=result._body_varies()))

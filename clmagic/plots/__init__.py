@@ -11,19 +11,27 @@ from clmagic.execute.run import Run
 from clmagic.lab.sweep import Sweep
 from clmagic.lab.timings import Timings, timed
 from clmagic.measure.benchmark import Benchmark
+from clmagic.measure.trace import Trace
 from clmagic.tuning.outcome import Tuning
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot(thing: Any) -> Figure:
-    """A matplotlib Figure of a Run, a Benchmark, a list of either, Timings, a Sweep, a Tuning or a MismatchError.
+def plot(thing: Any, *, work_item: Any = None, phase: int | None = None) -> Figure:
+    """A Figure of a Run, a Benchmark, a list of either, Timings, a Sweep, a Tuning, a Trace or a MismatchError.
 
-    Benchmarks with both flops and bytes give a roofline.
+    Benchmarks with both flops and bytes give a roofline. A Trace shows the group of `work_item`, which is a global
+    id, in all phases or in one `phase`, counted from 1.
     """
     from clmagic.plots import curves, heatmap, mismatch, roofline, samples, shares, timeline, versions
 
+    if isinstance(thing, Trace):
+        from clmagic.plots.tracing import figure
+
+        return figure.draw(thing, work_item, phase)
+    if work_item is not None or phase is not None:
+        raise LaunchError(f"`work_item` and `phase` are for a Trace, not for {text.brief(thing)}. Drop them.")
     for kind, module in ((Run, timeline), (Sweep, curves), (Tuning, heatmap), (Timings, versions)):
         if isinstance(thing, kind):
             return module.draw(thing)
@@ -35,7 +43,7 @@ def plot(thing: Any) -> Figure:
     if not several or not all(isinstance(each, Run | Benchmark) for each in several):
         raise LaunchError(
             f"There is no plot for {text.brief(thing)}. Give a Run, a list of Runs such as clmagic.history, or "
-            "the result of `bench`, `sweep` or `tune`."
+            "the result of `bench`, `trace`, `sweep` or `tune`."
         )
     if all(isinstance(each, Benchmark) for each in several) and roofline.suits(several):
         return roofline.draw(several)

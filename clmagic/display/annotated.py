@@ -1,0 +1,55 @@
+"""Source code with remarks beside its lines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from clmagic.display.blocks import COLOURS, DIM, MONO, Block, rich
+from clmagic.display.code import highlight
+
+_CELL = "text-align:left;border:none;vertical-align:baseline;background:none;max-width:none"
+_TABLE = (
+    "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:12.5px;line-height:1.5;color:inherit"
+)
+_TINTS = {False: "rgba(128,128,128,0.08)", True: "rgba(217,119,6,0.11)"}
+
+
+class Remark(NamedTuple):
+    """A sentence, whose `kind` is "warning", "ok" or ""."""
+
+    kind: str
+    sentence: str
+
+
+class Line(NamedTuple):
+    number: int
+    code: str
+    remarks: Sequence[Remark]
+
+
+def source(lines: Sequence[Line]) -> Block:
+    """As text, remarks stand under their line, so that it fits a terminal."""
+    rows, words = [], []
+    for number, code, remarks in lines:
+        code = code.rstrip().expandtabs(4)
+        tint = _TINTS[any([remark.kind == "warning" for remark in remarks])] if remarks else "none"
+        rule = "1px solid rgba(128,128,128,0.16)" if remarks else "none"
+        rows.append(
+            f'<tr style="background:{tint};border:none;border-bottom:{rule}">'
+            f'<td style="{_CELL};{MONO};{DIM};text-align:right;padding:0 10px 0 6px">{number}</td>'
+            f'<td style="{_CELL};{MONO};white-space:pre-wrap;padding:0 18px 0 0">{highlight(code)}</td>'
+            f'<td style="{_CELL};padding:0 6px 0 0;min-width:22em">{"".join(map(_remark, remarks))}</td></tr>'
+        )
+        indent = " " * (len(code) - len(code.lstrip()))
+        words.append(f"{number:>5} | {code}".rstrip())
+        words += [f"{'':>5} : {indent}  {'! ' * (kind == 'warning')}{sentence}" for kind, sentence in remarks]
+    table = f'<table style="{_TABLE}">{"".join(rows)}</table>'
+    return Block(f'<div style="overflow:auto;margin:6px 0">{table}</div>', "\n".join(words))
+
+
+def _remark(remark: Remark) -> str:
+    if remark.kind == "warning":
+        return f'<div style="color:{COLOURS["warning"]};font-weight:600">{rich(remark.sentence)}</div>'
+    tick = f' <span style="color:{COLOURS["ok"]}">✓</span>' if remark.kind == "ok" else ""
+    return f"<div>{rich(remark.sentence)}{tick}</div>"

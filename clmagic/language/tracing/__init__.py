@@ -1,0 +1,1 @@
+"""Traced builds: checked builds that also count and log each access."""

@@ -1,0 +1,67 @@
+"""The arrays that a traced kernel can touch, and what can be told of an access's array before the launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from clmagic.language.checks.accesses import find_access
+from clmagic.language.checks.calls import pointer_parameters
+from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.observer import SHARED_SPACES, Use
+from clmagic.language.checks.survey import callee
+from clmagic.language.checks.syntax import innermost, is_pointer, pointee, variable_named
+from clmagic.language.tracing.layout import TracedArray
+from clmagic.language.tree import Node, Type
+
+
+def arrays_of(frame: Frame, functions: Sequence[Node]) -> dict[int, TracedArray]:
+    """A kernel's pointers, and the variables that it and its `functions` name, by number. Images are not among them."""
+    catalogue, found = frame.catalogue, {}
+    for parameter in pointer_parameters(frame.survey.function):
+        element = innermost(pointee(parameter.type))
+        row = _shape(pointee(parameter.type))
+        found[catalogue.parameter(parameter)] = TracedArray(parameter.name, element.space, element.size or 1, True, row)
+    for variable in [variable_named(node) for function in functions for node in function.walk()]:
+        if variable and variable.type.space in SHARED_SPACES and variable.type.kind != "sampler":
+            element, shape = innermost(variable.type), _shape(variable.type) or (1,)
+            array = TracedArray(variable.name, element.space, element.size or 1, False, shape)
+            found[catalogue.array(variable)] = array
+    return found
+
+
+def known_array(frame: Frame, use: Use) -> int | None:
+    """The number of the array, if this use always has the same."""
+    if use.array.isdigit():
+        return int(use.array)
+    if not frame.as_kernel or use.node.kind == "call":
+        return None
+    root = variable_named(find_access(use.node).root)
+    is_fixed = root is not None and root.kind == "parameter" and root not in frame.survey.changed
+    return frame.catalogue.parameter(root) if root and is_fixed else None
+
+
+def name_of(frame: Frame, use: Use) -> str:
+    """What the source calls the array there."""
+    node = use.node
+    if node.kind == "call":
+        pointers = [child for child in node.children if is_pointer(child.type) or child.type.kind == "image"]
+        node = pointers[0 if use.elements is None or use.writes else 1]
+    for name in [each for each in node.walk() if each.kind == "name"]:
+        if is_pointer(name.type) or name.type.kind == "image" or name.type.space in SHARED_SPACES:
+            return name.name
+    return frame.catalogue.name_of(node)
+
+
+def images_behind(function: Node, name: str, functions: Sequence[Node]) -> set[str]:
+    """The kernel's images that a function's parameter can stand for. The kernel is the last of its `functions`."""
+    if function is functions[-1]:
+        return {name}
+    position = [parameter.name for parameter in function.parameters].index(name)
+    calls = [(caller, node) for caller in functions for node in caller.walk() if callee(node) is function]
+    return {
+        image for caller, call in calls for image in images_behind(caller, call.children[position].bare.name, functions)
+    }
+
+
+def _shape(ctype: Type) -> tuple[int, ...]:
+    return (ctype.length, *_shape(pointee(ctype))) if ctype.kind == "array" else ()

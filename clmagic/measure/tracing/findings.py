@@ -1,0 +1,146 @@
+"""The records of a trace: one for each access and each branch in the source, with its figures and its verdict."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from clmagic.language.tracing.layout import BARRIER, Probe, TracedKernel
+from clmagic.measure.tracing import requests
+from clmagic.measure.tracing.log import Log
+from clmagic.measure.tracing.requests import Requests
+from clmagic.text import percent
+
+_WASTEFUL = 1.5  # times the sectors, or the turns, that would do
+
+
+@dataclass(frozen=True)
+class Access:
+    """A read or a write in the source, of one array. It ran `count` times, and asked for `nbytes` each time.
+
+    space: "global", "local", "constant" or "image".
+    sectors, fewest_sectors: for global memory, the mean that a request touches, and the fewest that could hold it.
+    conflicts: for local memory, the mean ways of bank conflict, 1 for none.
+    stride: the bytes between most neighbours' addresses, if there is such a rule.
+    These four are None where no logged group made the access. `verdict` is "" unless there is something to mend.
+    """
+
+    kernel: str
+    file: str
+    line: int
+    column: int
+    array: str
+    access: str
+    space: str
+    atomic: bool
+    nbytes: int
+    count: int
+    sectors: float | None = None
+    fewest_sectors: float | None = None
+    conflicts: float | None = None
+    stride: int | None = None
+
+    @property
+    def verdict(self) -> str:
+        apart = "scattered elements" if self.stride is None else f"{self.stride:,} bytes apart"
+        neighbours = f"neighbouring work-items {'update' if self.atomic else self.access}"
+        if self.sectors and self.fewest_sectors and self.sectors >= _WASTEFUL * self.fewest_sectors:
+            if self.stride is not None and self.stride <= self.nbytes:
+                return ""  # the group's rows are short, which is no fault of the index
+            cost = f"{mean(self.sectors)} sectors a request, where {mean(self.fewest_sectors)} would do"
+            return f"{neighbours} {apart}: {cost}"
+        if not self.conflicts or self.conflicts < _WASTEFUL:
+            return ""
+        if self.atomic and self.stride == 0:
+            return f"{neighbours} the same element, one after another: {mean(self.conflicts)} turns a request"
+        return f"{neighbours} {apart}, in the same banks: {mean(self.conflicts)} turns a request, where 1 would do"
+
+
+@dataclass(frozen=True)
+class Branch:
+    """An `if`, a `switch`, a loop's test, or a `?:` that touches memory: that is its `keyword`.
+
+    Of its `requests` in the logged groups, neighbours went different ways in the `divergent` ones. In those that are
+    also `mixed`, it was not just at an edge.
+    """
+
+    kernel: str
+    file: str
+    line: int
+    column: int
+    keyword: str
+    requests: int
+    divergent: int
+    mixed: int
+
+    @property
+    def is_costly(self) -> bool:
+        return 3 * self.mixed >= self.requests
+
+    @property
+    def verdict(self) -> str:
+        if not self.divergent:
+            return ""
+        times = f"in {percent(max(self.divergent / self.requests, 0.001))} of requests"
+        if not self.is_costly:
+            return f"neighbours disagree {times}{'' if self.mixed else ', at an edge'}"
+        cost = "all wait for the longest" if self.keyword in ("for", "while", "do") else "each way waits for the other"
+        return f"neighbouring work-items disagree {times}: {cost}"
+
+
+def mean(value: float) -> str:
+    return f"{round(value, 1):g}"
+
+
+def findings(
+    name: str, kernel: TracedKernel, totals: Sequence[int], pixel_bytes: Mapping[str, int], log: Log, width: int
+) -> tuple[list[Access], list[Branch]]:
+    """In the order of the source. `totals` are those of the kernel's counters, and groups are `width` wide."""
+    accesses: dict[tuple[int, int], Access] = {}
+    for (number, array), count in zip(kernel.counters, totals, strict=False):
+        probe, its = kernel.probes[number], kernel.arrays.get(array)
+        if count and its:
+            nbytes = pixel_bytes[its.name] if its.space == "image" else probe.nbytes
+            accesses[number, array] = _access(name, probe, its.name, its.space, nbytes, count)
+    ran = {number for number, _ in accesses}
+    for number, probe in kernel.probes.items():
+        if probe.kind != "branch" and number not in ran and probe.space != "generic":
+            accesses[number, BARRIER] = _access(name, probe, probe.name, probe.space, probe.nbytes, 0)
+    branches = []
+    events, (warp, lane) = log.events, requests.warps(log.items(), log.group_size)
+    moment = log.phases() << 32 | events["moment"]
+    for key, where in requests.by_key(events["probe"].astype("u4") << 16 | events["array"]):
+        number, array = divmod(key, 1 << 16)
+        if number == BARRIER:
+            continue
+        probe, made = (
+            kernel.probes[number],
+            requests.gather(warp[where], lane[where], moment[where], events["value"][where]),
+        )
+        if probe.kind == "branch":
+            branches.append(Branch(name, *probe[1:5], made.total, *requests.disagreements(made, width)))
+        elif (number, array) in accesses:
+            accesses[number, array] = _measured(accesses[number, array], made, probe.span)
+    files = [listing.file for listing in kernel.listings]
+
+    def place(found: Access | Branch) -> tuple[int, int, int]:
+        return files.index(found.file) if found.file in files else -1, found.line, found.column
+
+    return sorted(accesses.values(), key=place), sorted(branches, key=place)
+
+
+def _access(kernel: str, probe: Probe, array: str, space: str, nbytes: int, count: int) -> Access:
+    return Access(
+        kernel, probe.file, probe.line, probe.column, array, probe.kind, space, probe.is_atomic, nbytes, count
+    )
+
+
+def _measured(access: Access, made: Requests, span: int) -> Access:
+    if access.space == "global":
+        touched, fewest = requests.sectors(made, span)
+        return dataclasses.replace(access, sectors=touched, fewest_sectors=fewest, stride=requests.stride(made))
+    if access.space == "local":
+        ways = requests.conflicts(made, span, atomic=access.atomic)
+        return dataclasses.replace(access, conflicts=ways, stride=requests.stride(made))
+    return access

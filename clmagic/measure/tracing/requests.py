@@ -1,0 +1,113 @@
+"""What an NVIDIA-like GPU would make of a log: its requests, their sectors and bank conflicts, and its branches.
+
+A *request* is one access or branch of the source, made by up to 32 neighbouring work-items at the same moment: in the
+same phase, the same iteration of each loop around it, and the same call of its function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from clmagic.measure.tracing.groups import WARP
+
+SECTOR = 32  # bytes
+BANKS, BANK = 32, 4
+_WIDEST = 16  # bytes that one work-item moves at a time
+
+
+class Requests(NamedTuple):
+    """The events of one access or branch, by request and then by lane. Requests are numbered from 0."""
+
+    number: np.ndarray
+    lane: np.ndarray
+    value: np.ndarray
+
+    @property
+    def total(self) -> int:
+        return int(self.number[-1]) + 1
+
+
+def gather(warp: np.ndarray, lane: np.ndarray, moment: np.ndarray, value: np.ndarray) -> Requests:
+    """From events that are in the order of their work-items, and in each one's own order."""
+    order = np.lexsort((moment, warp))
+    warp, lane, moment, value = warp[order], lane[order], moment[order], value[order]
+    is_new = _starts(warp, moment)
+    number, is_first = np.cumsum(is_new) - 1, is_new | _starts(lane)
+    if is_first.all():
+        return Requests(number, lane, value)
+    # A loop made with `goto` has no moments of its own, so there the n-th times go together.
+    position = np.arange(len(lane))
+    turn = position - np.maximum.accumulate(position * is_first)
+    order = np.lexsort((turn, number))
+    return Requests(np.cumsum(_starts(number[order], turn[order])) - 1, lane[order], value[order])
+
+
+def sectors(requests: Requests, nbytes: int) -> tuple[float, float]:
+    """The mean sectors that a request touches, and the fewest that could hold its bytes."""
+    order = np.lexsort((requests.value, requests.number))
+    first, is_new = requests.value[order], _starts(requests.number)
+
+    def covered(unit: int) -> np.ndarray:
+        low, high = first // unit, (first + nbytes - 1) // unit
+        fresh = high + 1 - np.where(is_new, low, np.maximum(low, np.roll(high, 1) + 1))
+        return np.bincount(requests.number, fresh)
+
+    return float(covered(SECTOR).mean()), float(np.ceil(covered(1) / SECTOR).mean())
+
+
+def conflicts(requests: Requests, nbytes: int, *, atomic: bool) -> float:
+    """The mean of the most words that a request needs from one bank. Work-items share a word, unless `atomic`.
+
+    Accesses of 8 and 16 bytes are served to a half and a quarter of the work-items at a time.
+    """
+    word = max(min(nbytes & -nbytes, _WIDEST), BANK)
+    banks = BANKS * BANK // word
+    part = np.cumsum(_starts(requests.number, requests.lane // banks)) - 1
+    words = requests.value // word
+    bank = part * banks + words % banks
+    order = np.lexsort((words, bank))
+    bank, words = bank[order], words[order]
+    bank = bank if atomic else bank[_starts(bank, words)]
+    runs = np.flatnonzero(_starts(bank))
+    depths = np.diff(runs, append=len(bank))
+    return float(np.maximum.reduceat(depths, np.flatnonzero(_starts(bank[runs] // banks))).mean())
+
+
+def stride(requests: Requests) -> int | None:
+    """The bytes between the addresses of most pairs of neighbours, or None if there is no such rule."""
+    gaps = np.abs(np.diff(requests.value))[~_starts(requests.number)[1:]]
+    if not gaps.size:
+        return 0
+    values, counts = np.unique(gaps, return_counts=True)
+    return int(values[counts.argmax()]) if 2 * counts.max() >= gaps.size else None
+
+
+def disagreements(requests: Requests, width: int) -> tuple[int, int]:
+    """The requests whose work-items go different ways, and those in which it is not just at the ends of their rows."""
+    changes = np.bincount(requests.number, _starts(requests.value) & ~_starts(requests.number))
+    return int((changes > 0).sum()), int((changes > 2 * min(-(-WARP // width), 4)).sum())
+
+
+def by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each distinct key, with the positions that have it, in order."""
+    order = np.argsort(keys, kind="stable")
+    for positions in np.split(order, np.flatnonzero(_starts(keys[order]))[1:]) if keys.size else ():
+        yield int(keys[positions[0]]), positions
+
+
+def warps(item: np.ndarray, group_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The warp and the lane of work-items that are numbered group after group."""
+    group, member = np.divmod(item, group_size)
+    return group * -(-group_size // WARP) + member // WARP, member % WARP
+
+
+def _starts(*keys: np.ndarray) -> np.ndarray:
+    """Where a run of equal keys begins."""
+    is_new = np.zeros(len(keys[0]), bool)
+    is_new[:1] = True
+    for key in keys:
+        is_new[1:] |= key[1:] != key[:-1]
+    return is_new

@@ -1,0 +1,138 @@
+"""What a picture of a trace shows: one group, phase by phase, with one of its work-items picked out."""
+
+from __future__ import annotations
+
+import numbers
+from typing import NamedTuple
+
+import numpy as np
+
+from clmagic import text
+from clmagic.errors import LaunchError
+from clmagic.language.tracing.layout import TracedArray
+from clmagic.measure.tracing import requests
+from clmagic.measure.tracing.groups import WARP
+from clmagic.measure.tracing.kernel import KernelTrace, Touches
+from clmagic.measure.tracing.wording import counted
+
+_LISTED = 6  # indices in a sentence
+
+
+class Footprint(NamedTuple):
+    """A phase's reads of one array, or its writes."""
+
+    array: TracedArray
+    shape: tuple[int, ...]
+    writes: bool
+    touches: Touches
+
+    @property
+    def verb(self) -> str:
+        return "writes" if self.writes else "reads"
+
+    def summary(self) -> str:
+        _, times = np.unique(self.touches.element, return_counts=True)
+        if times.min() < times.max():
+            return f"{counted(int(times.sum()), self.verb[:-1])} of {counted(len(times), 'element')}"
+        often = {1: "once", 2: "twice"}.get(times[0], f"{times[0]:,} times")
+        return f"{counted(len(times), 'element')}, {often}{' each' * (len(times) > 1)}"
+
+
+class Phase(NamedTuple):
+    """What a group does between two barriers. Those in which it touches something are numbered from 1."""
+
+    number: int
+    lines: str
+    footprints: list[Footprint]
+    busy: np.ndarray  # the members that touch something
+
+
+class View:
+    """`member` is picked out: by default the busiest work-item nearest the middle of the busiest logged group."""
+
+    def __init__(self, kernel: KernelTrace, work_item: object = None, phase: object = None) -> None:
+        self.kernel, groups = kernel, kernel.groups
+        self.group, member = (
+            (_busiest_group(kernel), None) if work_item is None else groups.locate(groups.flat(work_item))
+        )
+        log = kernel.log_of(self.group)
+        self.members, self.is_cut = groups.members(self.group), bool(log.is_cut.any())
+        self._touches = touches = kernel.touches(log)
+        self.member = self._busiest_member() if member is None else member
+        self._positions = [where for _, where in requests.by_key(touches.phase)]
+        self.phase_count = len(self._positions)
+        is_number = isinstance(phase, numbers.Integral) and not isinstance(phase, bool)
+        if phase is not None and not (is_number and phase in range(1, self.phase_count + 1)):
+            raise LaunchError(
+                f"There is no phase {text.brief(phase)}: group {groups.group_name(self.group)} of `{kernel.name}` has "
+                f"{counted(self.phase_count, 'phase')}, counted from 1."
+            )
+        self._only = None if phase is None else int(phase)  # type: ignore[call-overload]
+
+    @property
+    def work_item(self) -> str:
+        return self.kernel.groups.name(self.members[self.member])
+
+    @property
+    def title(self) -> str:
+        groups = self.kernel.groups
+        whose = (
+            f"group {groups.group_name(self.group)}, one of {groups.count:,}" if groups.count > 1 else "its one group"
+        )
+        return f"{self.kernel.name}: {whose}{', as far as it was logged' * self.is_cut}"
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether every array that the group touches has one dimension."""
+        names = [self.kernel.traced.arrays[number].name for number in np.unique(self._touches.array)]
+        return all([sum([size > 1 for size in self.kernel.shapes[name]]) < 2 for name in names])
+
+    def phases(self, most: int) -> list[Phase]:
+        """The one that was asked for, or else up to `most`: the first to run each set of accesses, then the earliest."""
+        if self._only:
+            return [self._phase(self._only)]
+        firsts: dict[bytes, int] = {}
+        for number, where in enumerate(self._positions, 1):
+            firsts.setdefault(np.unique(self._touches.probe[where]).tobytes(), number)
+        wanted = list(dict.fromkeys([*firsts.values(), *range(1, min(most, self.phase_count) + 1)]))
+        return [self._phase(number) for number in sorted(wanted[:most])]
+
+    def describe(self, phases: list[Phase]) -> list[str]:
+        """The picture in words, for a terminal."""
+        lines = [f"{self.title}; in brackets, work-item {self.work_item}"]
+        for phase in phases:
+            lines.append(
+                f"phase {phase.number} of {self.phase_count}, {phase.lines}: {counted(len(phase.busy), 'work-item')}"
+            )
+            for each in phase.footprints:
+                own = each.touches.element[each.touches.member == self.member]
+                listed = ", ".join([*map(str, own[:_LISTED]), *["…"] * (len(own) > _LISTED)])
+                lines.append(f"  {each.verb} {each.array.name}: {each.summary()} [{listed}]")
+        return lines
+
+    def _phase(self, number: int) -> Phase:
+        touches, traced = self._touches.where(self._positions[number - 1]), self.kernel.traced
+        footprints = []
+        for key, where in requests.by_key(touches.writes << 16 | touches.array):
+            array = traced.arrays[key & 0xFFFF]
+            footprints.append(Footprint(array, self.kernel.shapes[array.name], key > 0xFFFF, touches.where(where)))
+        lines = sorted({traced.probes[probe].line for probe in np.unique(touches.probe)})
+        where = f"line {lines[0]}" if len(lines) == 1 else f"lines {lines[0]}–{lines[-1]}"
+        return Phase(number, where, footprints, np.unique(touches.member))
+
+    def _busiest_member(self) -> int:
+        box = self.kernel.groups.box[::-1]
+        ids = np.unravel_index(np.arange(len(self.members)), box)
+        middle = [(size - 1) // 2 for size in box]
+        if box[-1] > WARP:  # and not at the end of its 32 neighbours
+            middle[-1] = middle[-1] // WARP * WARP + WARP // 2
+        distance = sum([abs(each - centre) for each, centre in zip(ids, middle, strict=True)])
+        return int(np.lexsort((distance, -np.bincount(self._touches.member, minlength=len(self.members))))[0])
+
+
+def _busiest_group(kernel: KernelTrace) -> int:
+    """By accesses to memory. Of equals, the one in the middle."""
+    log, groups = kernel.log, np.array(kernel.log.groups)
+    is_access = np.isin(log.events["probe"], [number for number, _ in kernel.traced.counters])
+    busy = np.bincount(log.items()[is_access] // log.group_size, minlength=len(groups))
+    return int(groups[np.lexsort((abs(groups - kernel.groups.middle), -busy))[0]])

@@ -1,0 +1,208 @@
+"""A group that works on flat arrays, as rows of elements wired to rows of work-items. A reduction makes a tree."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.colors import to_hex, to_rgba
+
+from clmagic.measure.tracing.groups import WARP
+from clmagic.measure.tracing.requests import SECTOR
+from clmagic.measure.tracing.view import Footprint, Phase, View
+from clmagic.plots import style
+from clmagic.plots.tracing.sheet import EMPTY, READ, WRITE, Axis, Sheet, between
+
+MOST_PHASES = 12
+_LEFT, _ROOM = 1.35, 5.9  # inches: before the rows, and for them
+_CELL = 0.13  # a row's height
+_MOST_WIRES = 1500  # of one footprint, besides those of the work-item that is picked out
+_WASTED = to_hex(to_rgba(style.WRONG, 0.4), keep_alpha=True)
+
+
+class _Row(NamedTuple):
+    """Where an array's slots lie across the sheet."""
+
+    axis: Axis
+    left: float
+    pitch: float
+
+    def x(self, index: np.ndarray) -> np.ndarray:
+        return self.left + (self.axis.slot(index) + 0.5) * self.pitch
+
+
+class Wiring:
+    """Work-items that share nothing are much alike, so without local memory only 32 neighbours are drawn."""
+
+    def __init__(self, sheet: Sheet, view: View, phases: list[Phase]) -> None:
+        self._sheet, self._view = sheet, view
+        count, first = len(view.members), view.member // WARP * WARP
+        cooperates = any([each.array.space == "local" for phase in phases for each in phase.footprints])
+        self._members = range(count) if cooperates else range(first, min(first + WARP, count))
+        self._phases = [phase._replace(footprints=self._among(phase.footprints)) for phase in phases]
+        self._above, self._below = (0.4, 0.3) if len(phases) < 3 else (0.36, 0.13) if len(phases) < 8 else (0.24, 0.11)
+        self._numbered: set[str] = set()
+        self._lay_out()
+
+    def draw(self) -> None:
+        sheet, tops = self._sheet, {}  # `tops` has the row that ends the phase before, if this one can start from it
+        sheet.keys |= {
+            "read": READ,
+            "written": WRITE,
+            "work-item": "dot",
+            f"work-item {self._view.work_item}": "ringed",
+        }
+        for phase, following in zip(self._phases, [*self._phases[1:], None], strict=True):
+            goes_on = following is not None and following.number == phase.number + 1
+            carried = (
+                {each.array.name for each in following.footprints if not each.writes}
+                if following and goes_on
+                else set()
+            )
+            reads = [each for each in phase.footprints if not each.writes]
+            shared = set(tops)
+            for each in reads:
+                if each.array.name not in shared:
+                    tops[each.array.name] = self._row(each, numbers=-(each.array.name not in self._numbered))
+            level = sheet.y + (self._above if reads else 0.1)
+            sheet.y = level + self._below
+            for each in reads:
+                self._wire(each, tops[each.array.name], level, is_shared=each.array.name in shared)
+            self._work_items(phase, level)
+            writes = sorted(
+                [each for each in phase.footprints if each.writes], key=lambda each: each.array.name in carried
+            )
+            top = 0.0
+            for each in writes:
+                is_shared = each is writes[-1] and each.array.name in carried
+                top = self._row(each, numbers=int(each is writes[-1] and not is_shared))
+                self._wire(each, top, level, is_shared=is_shared)
+            tops = {each.array.name: top for each in writes[-1:] if each.array.name in carried}
+            if following and tops:
+                shared_row = self._rows[writes[-1].array.name]
+                sheet.barrier(
+                    top + _CELL / 2, "barrier", shared_row.left + shared_row.axis.size * shared_row.pitch + 0.05
+                )
+            elif following:
+                sheet.y += 0.08 if writes else 0.02
+                sheet.barrier(sheet.y, between(phase.number, following.number), _LEFT)
+                sheet.y += 0.1
+
+    def _among(self, footprints: list[Footprint]) -> list[Footprint]:
+        kept = [
+            each._replace(touches=each.touches.where(np.isin(each.touches.member, self._members)))
+            for each in footprints
+        ]
+        return [each for each in kept if len(each.touches.member)]
+
+    def _lay_out(self) -> None:
+        """All rows have one scale, but for very long ones, and elements lie over the work-items that touch them."""
+        items, by_name = len(self._members), {}  # type: ignore[var-annotated]
+        for each in [each for phase in self._phases for each in phase.footprints]:
+            by_name.setdefault(each.array.name, []).append(each)
+        axes, shifts = {}, {}
+        for name, footprints in by_name.items():
+            element, member = (
+                np.concatenate([getattr(each.touches, of) for each in footprints]) for of in ("element", "member")
+            )
+            length = int(np.prod(footprints[0].shape))
+            axis = axes[name] = Axis(element, length, whole=items + 8, margin=3, most=max(600, items + 8))
+            if axis.size <= max(2 * items + 16, 160):
+                first = footprints[0].touches
+                shift = np.median(first.member - self._members.start - axis.slot(first.element))
+                is_aligned = abs(axis.size - items) <= 16 or axis.size < items
+                shifts[name] = (
+                    float(np.clip(shift, *sorted((0, items - axis.size)))) if is_aligned else (items - axis.size) / 2
+                )
+        low = min([0, *shifts.values()])
+        high = max([items, *[shift + axes[name].size for name, shift in shifts.items()]])
+        self._pitch = min(_ROOM / (high - low), 0.37)
+        width = self._pitch * (high - low) if len(shifts) == len(axes) else _ROOM
+        self._first = _LEFT + (width - self._pitch * (high + low)) / 2
+        self._rows = {
+            name: _Row(axis, self._first + shifts[name] * self._pitch, self._pitch)
+            if name in shifts
+            else _Row(axis, _LEFT, width / axis.size)
+            for name, axis in axes.items()
+        }
+
+    def _x(self, member: np.ndarray) -> np.ndarray:
+        return self._first + (member - self._members.start + 0.5) * self._pitch
+
+    def _row(self, footprint: Footprint, *, numbers: int) -> float:
+        """Draws an empty row, and gives its top. Its indices go above it if `numbers` is -1, and below it if 1."""
+        sheet, (name, space, *_), row = self._sheet, footprint.array, self._rows[footprint.array.name]
+        top = sheet.y + 0.15 * (numbers < 0)
+        sheet.y = top + _CELL + (0.17 if numbers > 0 else 0.05)
+        self._cells(row, np.flatnonzero(row.axis.filled), top, _CELL, [EMPTY])
+        sheet.text(
+            _LEFT - 0.12,
+            top + _CELL / 2,
+            f"{style.plain(name, 12)} ({space})",
+            ha="right",
+            family="monospace",
+            size=7.5,
+        )
+        if numbers:
+            self._numbered.add(name)
+            touched = np.unique(footprint.touches.element)
+            wanted = [touched[0], touched[-1], *touched[touched % 8 == 0][:: len(touched) // 400 + 1]]
+            for index in row.axis.labelled(wanted, (0.22 + 0.06 * len(str(touched[-1]))) / row.pitch):
+                sheet.text(float(row.x(np.array(index))), top + _CELL / 2 + numbers * 0.15, str(index), 7, ha="center")
+        return top
+
+    def _cells(self, row: _Row, slots: np.ndarray, top: float, height: float, colour: object) -> None:
+        gap = min(0.02, row.pitch / 5) if row.pitch > 0.02 else 0
+        self._sheet.boxes(row.left + slots * row.pitch + gap / 2, top, row.pitch - gap, height, colour)
+
+    def _wire(self, footprint: Footprint, top: float, level: float, *, is_shared: bool) -> None:
+        """Joins each element to the work-items that touch it. Of a row that two phases share, each colours half."""
+        sheet, row, touches = self._sheet, self._rows[footprint.array.name], footprint.touches
+        colour, height = WRITE if footprint.writes else READ, _CELL / (1 + is_shared)
+        half = top if footprint.writes else top + _CELL - height
+        slots = row.axis.slot(touches.element)
+        self._cells(row, np.unique(slots), half, height, colour)
+        if len(wasted := self._wasted(footprint)):
+            self._cells(row, np.setdiff1d(row.axis.slot(wasted), slots), half, height, _WASTED)
+            sheet.keys["in a sector that is moved, yet unused"] = _WASTED
+        member, slot = np.unique(np.column_stack([touches.member, slots]), axis=0).T
+        wires = np.empty((len(slot), 2, 2))
+        wires[:, 0, 0], wires[:, 0, 1] = row.left + (slot + 0.5) * row.pitch, top + _CELL * (not footprint.writes)
+        wires[:, 1, 0], wires[:, 1, 1] = self._x(member), level
+        others = wires[:: len(wires) // _MOST_WIRES + 1]
+        sheet.lines(
+            others,
+            to_rgba(colour, float(np.clip(6 / len(others) ** 0.5, 0.15, 0.6))),
+            0.9 if len(others) <= 128 else 0.5,
+            zorder=0,
+        )
+        own = wires[member == self._view.member]
+        sheet.lines(own, colour, 2.2 if len(own) <= 16 else 0.8, zorder=2)
+
+    def _wasted(self, footprint: Footprint) -> np.ndarray:
+        """The elements of the sectors that it touches, if an access of it has a verdict."""
+        (name, space, size, *_), kind = footprint.array, footprint.verb[:-1]
+        accesses = self._view.kernel.accesses
+        if (
+            space != "global"
+            or size >= SECTOR
+            or not any([(a.array, a.access) == (name, kind) and a.verdict for a in accesses])
+        ):
+            return np.empty(0)
+        starts = np.unique(footprint.touches.element * size // SECTOR) * SECTOR
+        elements = ((starts[:, None] + np.arange(0, SECTOR, size)) // size).ravel()
+        first, last = np.array(self._rows[name].axis.runs).T
+        run = np.maximum(np.searchsorted(first, elements, "right") - 1, 0)
+        return elements[(first[run] <= elements) & (elements <= last[run])]
+
+    def _work_items(self, phase: Phase, level: float) -> None:
+        sheet, view, members = self._sheet, self._view, np.array(self._members)
+        is_busy, size = np.isin(members, phase.busy), min(0.075, self._pitch * 0.8)
+        sheet.dots(self._x(members[~is_busy]), level, size * 0.55, to_rgba(style.INK, 0.35))
+        sheet.dots(self._x(members[is_busy]), level, size, style.INK)
+        sheet.dots(self._x(np.array(view.member)), level, 0.08, ringed=True)
+        first, last = (view.kernel.groups.name(view.members[each]) for each in members[[0, -1]])
+        words = f"phase {phase.number}: {is_busy.sum():,} busy" if view.phase_count > 1 else "work-items"
+        sheet.text(_LEFT - 0.12, level, words, 8, ha="right")
+        if view.phase_count == 1:
+            sheet.text(_LEFT - 0.12, level + 0.14, f"{first} to {last}", 7, ha="right")
