@@ -33,7 +33,7 @@ def _by_work_item(column: str) -> Any:
                 f"work-items do not add up. Ask for one kernel's:  trace.steps[0].{column}"
             )
         rows = [each.counts[COLUMNS.index(column)] for each in trace.kernels]
-        return np.sum(rows, axis=0, dtype=np.int64).reshape(sizes[0][::-1])
+        return np.reshape(np.sum(rows, axis=0, dtype=np.int64), sizes[0][::-1])
 
     return property(counts, doc=f"The {column.replace('_', ' ')} of each work-item, in the reversed global size.")
 
@@ -64,7 +64,7 @@ class Trace(Result):
         return [Trace([kernel], self._notes, self.varies) for kernel in self.kernels]
 
     def touched(self, array: str, work_item: int | Sequence[int]) -> list[int]:
-        """The flat indices of `array` that a work-item read or wrote, in order. Give its global id, dimension 0 first."""
+        """The flat indices of `array` that a work-item read or wrote, in order. `work_item` is its global id."""
         having = [kernel for kernel in self.kernels if isinstance(array, str) and array in kernel.shapes]
         if not having:
             known = dict.fromkeys(name for kernel in self.kernels for name in kernel.shapes)

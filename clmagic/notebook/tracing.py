@@ -27,14 +27,15 @@ def with_counts(aims: Aims | None, trace: Trace | None) -> Aims | None:
 
 
 def outputs(trace: Trace | None, quiet: bool) -> list[Any]:
-    """What to display after the cell's report. A trace was asked for, so even a `quiet` cell shows it."""
-    return [] if trace is None else [_Output(trace)]
+    """What to display after the cell's report. A `quiet` cell has no picture."""
+    return [] if trace is None else [_Output(trace, quiet)]
 
 
 class _Output:
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, trace: Trace, quiet: bool) -> None:
+        self._trace, self._quiet = trace, quiet
 
     def _ipython_display_(self) -> None:
         show(block_of(self._trace))
-        trace_control.show(self._trace)
+        if not self._quiet:
+            trace_control.show(self._trace)

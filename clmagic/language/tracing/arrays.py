@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clmagic.language.checks.accesses import find_access
 from clmagic.language.checks.calls import pointer_parameters
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.observer import SHARED_SPACES, Use
@@ -33,23 +32,18 @@ def known_array(frame: Frame, use: Use) -> int | None:
     """The number of the array, if this use always has the same."""
     if use.array.isdigit():
         return int(use.array)
-    if not frame.as_kernel or use.node.kind == "call":
-        return None
-    root = variable_named(find_access(use.node).root)
-    is_fixed = root is not None and root.kind == "parameter" and root not in frame.survey.changed
-    return frame.catalogue.parameter(root) if root and is_fixed else None
+    root = variable_named(use.root)
+    if frame.as_kernel and root and root.kind == "parameter" and root not in frame.survey.changed:
+        return frame.catalogue.parameter(root)
+    return None
 
 
 def name_of(frame: Frame, use: Use) -> str:
     """What the source calls the array there."""
-    node = use.node
-    if node.kind == "call":
-        pointers = [child for child in node.children if is_pointer(child.type) or child.type.kind == "image"]
-        node = pointers[0 if use.elements is None or use.writes else 1]
-    for name in [each for each in node.walk() if each.kind == "name"]:
+    for name in [node for node in use.root.walk() if node.kind == "name"]:
         if is_pointer(name.type) or name.type.kind == "image" or name.type.space in SHARED_SPACES:
             return name.name
-    return frame.catalogue.name_of(node)
+    return frame.catalogue.name_of(use.root)
 
 
 def images_behind(function: Node, name: str, functions: Sequence[Node]) -> set[str]:

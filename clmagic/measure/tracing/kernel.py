@@ -122,8 +122,8 @@ class KernelTrace:
         lengths = (offset + span[events["probe"][chosen]] - 1) // unit + 1 - first
         element = np.arange(lengths.sum()) + np.repeat(first - np.cumsum(lengths) + lengths, lengths)
         chosen = np.repeat(chosen, lengths)
-        probe, moment, array = (events[field][chosen] for field in ("probe", "moment", "array"))
-        return Touches(items[chosen], log.phases()[chosen], probe, moment, array, element, writes[probe] > 0)
+        probes, moments, arrays = (events[field][chosen] for field in ("probe", "moment", "array"))
+        return Touches(items[chosen], log.phases()[chosen], probes, moments, arrays, element, writes[probes] > 0)
 
 
 def _shape(array: TracedArray, plan: Plan, step: Step, groups: Groups) -> tuple[int, ...]:

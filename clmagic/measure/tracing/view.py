@@ -88,7 +88,7 @@ class View:
         return all([sum([size > 1 for size in self.kernel.shapes[name]]) < 2 for name in names])
 
     def phases(self, most: int) -> list[Phase]:
-        """The one that was asked for, or else up to `most`: the first to run each set of accesses, then the earliest."""
+        """The one that was asked for, or up to `most`: the first with each set of accesses, then the earliest."""
         if self._only:
             return [self._phase(self._only)]
         firsts: dict[bytes, int] = {}
@@ -117,8 +117,8 @@ class View:
             array = traced.arrays[key & 0xFFFF]
             footprints.append(Footprint(array, self.kernel.shapes[array.name], key > 0xFFFF, touches.where(where)))
         lines = sorted({traced.probes[probe].line for probe in np.unique(touches.probe)})
-        where = f"line {lines[0]}" if len(lines) == 1 else f"lines {lines[0]}–{lines[-1]}"
-        return Phase(number, where, footprints, np.unique(touches.member))
+        span = f"line {lines[0]}" if len(lines) == 1 else f"lines {lines[0]}–{lines[-1]}"
+        return Phase(number, span, footprints, np.unique(touches.member))
 
     def _busiest_member(self) -> int:
         box = self.kernel.groups.box[::-1]
@@ -126,7 +126,7 @@ class View:
         middle = [(size - 1) // 2 for size in box]
         if box[-1] > WARP:  # and not at the end of its 32 neighbours
             middle[-1] = middle[-1] // WARP * WARP + WARP // 2
-        distance = sum([abs(each - centre) for each, centre in zip(ids, middle, strict=True)])
+        distance = abs(np.transpose(ids) - middle).sum(axis=1)
         return int(np.lexsort((distance, -np.bincount(self._touches.member, minlength=len(self.members))))[0])
 
 

@@ -79,7 +79,7 @@ class Maps:
         """The group itself, as a grid. Gives how far down it reaches."""
         sheet, view, box = self._sheet, self._view, self._view.kernel.groups.box
         members = np.arange(len(view.members))
-        width = box[0] if len(box) > 1 and box[0] < len(members) else min(WARP // 2, len(members))
+        width = box[0] if len(box) > 1 and box[0] < len(members) else min(WARP, len(members))
         row, column = np.divmod(members, width)
         pitch, top = min(0.9 / max(width, row[-1] + 1), 0.12), sheet.y + 0.42
         sheet.text(
@@ -135,8 +135,8 @@ class Maps:
         if self._shows_requests and own.any() and not has_numbers:
             first = np.flatnonzero(own)[0]
             along = (touches.member // WARP == view.member // WARP) & (touches.probe == touches.probe[first])
-            y, x = shown.cells(np.unique(touches.element[along & (touches.moment == touches.moment[first])]))
-            self._neighbours(left + (x + 0.5) * pitch, top + (y + 0.5) * pitch, pitch)
+            down, across = shown.cells(np.unique(touches.element[along & (touches.moment == touches.moment[first])]))
+            self._neighbours(left + (across + 0.5) * pitch, top + (down + 0.5) * pitch, pitch)
         bottom = top + rows.size * pitch
         self._number(shown, left, top, pitch)
         sheet.text(left, bottom + 0.26, footprint.summary(), 8)
@@ -170,7 +170,7 @@ class Maps:
         if len(footprint.shape) != len(groups.global_size) or footprint.array.space == "local" or not groups.local_size:
             return 0
         ids = np.array(np.unravel_index(self._view.members, groups.global_size[::-1]))
-        own = np.ravel_multi_index(tuple(ids[:, (ids.T < footprint.shape).all(axis=1)]), footprint.shape)
+        own = np.ravel_multi_index(tuple(ids[:, np.less(ids.T, footprint.shape).all(axis=1)]), footprint.shape)
         touched = np.unique(footprint.touches.element)
         rim = np.setdiff1d(touched, own)
         if not len(rim) or len(touched) - len(rim) < max(len(own) // 2, 1):

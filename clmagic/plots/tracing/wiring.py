@@ -45,7 +45,8 @@ class Wiring:
         self._lay_out()
 
     def draw(self) -> None:
-        sheet, tops = self._sheet, {}  # `tops` has the row that ends the phase before, if this one can start from it
+        sheet = self._sheet
+        tops: dict[str, float] = {}  # of the row that ends the phase before, if this one can start from it
         sheet.keys |= {
             "read": READ,
             "written": WRITE,
@@ -97,23 +98,18 @@ class Wiring:
 
     def _lay_out(self) -> None:
         """All rows have one scale, but for very long ones, and elements lie over the work-items that touch them."""
-        items, by_name = len(self._members), {}  # type: ignore[var-annotated]
-        for each in [each for phase in self._phases for each in phase.footprints]:
-            by_name.setdefault(each.array.name, []).append(each)
-        axes, shifts = {}, {}
-        for name, footprints in by_name.items():
-            element, member = (
-                np.concatenate([getattr(each.touches, of) for each in footprints]) for of in ("element", "member")
-            )
-            length = int(np.prod(footprints[0].shape))
-            axis = axes[name] = Axis(element, length, whole=items + 8, margin=3, most=max(600, items + 8))
-            if axis.size <= max(2 * items + 16, 160):
-                first = footprints[0].touches
-                shift = np.median(first.member - self._members.start - axis.slot(first.element))
-                is_aligned = abs(axis.size - items) <= 16 or axis.size < items
-                shifts[name] = (
-                    float(np.clip(shift, *sorted((0, items - axis.size)))) if is_aligned else (items - axis.size) / 2
-                )
+        items, axes, shifts = len(self._members), {}, {}
+        footprints = [each for phase in self._phases for each in phase.footprints]
+        for name in dict.fromkeys(each.array.name for each in footprints):
+            its = [each for each in footprints if each.array.name == name]
+            elements = np.concatenate([each.touches.element for each in its])
+            axis = axes[name] = Axis(elements, max(its[0].shape), whole=items + 8, margin=3, most=max(600, items + 8))
+            spare, first = items - axis.size, its[0].touches
+            if spare >= -16:
+                shift = float(np.median(first.member - self._members.start - axis.slot(first.element)))
+                shifts[name] = sorted((0, shift, spare))[1]
+            elif axis.size <= max(2 * items + 16, 160):
+                shifts[name] = spare / 2
         low = min([0, *shifts.values()])
         high = max([items, *[shift + axes[name].size for name, shift in shifts.items()]])
         self._pitch = min(_ROOM / (high - low), 0.37)

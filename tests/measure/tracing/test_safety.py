@@ -1,0 +1,66 @@
+"""A traced launch is as safe as a checked one, and refuses what it cannot count."""
+
+import time
+
+import numpy as np
+import pytest
+from support import kernel
+
+import clmagic
+
+
+def test_a_stray_access_is_the_usual_fault(device):
+    launch, x = kernel("__global int *x, int shift", "x[i + shift] = 1;").over(64, local=32), np.zeros(64, np.int32)
+    errors = []
+    for call in (launch, launch.trace):
+        with pytest.raises(clmagic.KernelFault, match=r"wrote `x\[64\]`") as caught:
+            call(x, 3)
+        errors.append((str(caught.value), caught.value.line, caught.value.work_item))
+    assert errors[0] == errors[1]
+    assert not x.any()
+    assert launch.trace(x, 0).global_writes.sum() == 64
+
+
+def test_a_timeout_stops_an_endless_kernel():
+    spin, x = kernel("volatile __global int *x", "while (x[0] > 0) x[1]++;"), np.ones(2, np.int32)
+    with pytest.raises(clmagic.KernelFault, match="0.2 s"):
+        spin.over(1, timeout=0.2).trace(x)
+    assert x.tolist() == [1, 1]
+    assert spin.over(1).trace(0 * x).global_reads.tolist() == [1]
+
+
+def test_stop_ends_a_trace_and_the_notebook_goes_on(notebook):
+    cell = "%%cl -g 1 --trace -q\n__kernel void spin(volatile __global int *x) { while (x[0] > 0) x[1]++; }"
+    notebook.run("x = np.zeros(2, np.int32)")
+    assert not notebook.run(cell).error
+    notebook.run("x[0] = 1")
+    request = notebook.start(cell)
+    time.sleep(1.5)
+    notebook.manager.interrupt_kernel()
+    assert notebook.collect(request).error.startswith("KeyboardInterrupt")
+    assert notebook.run("x[0] = 0; x.tolist(), spin.over(1).trace(x).bytes").text == "([0, 0], 4)\n"
+
+
+def test_a_kernel_that_needs_a_worker_is_traced_there():
+    body = "__global float *both[2] = {a, b}; both[i % 2][i] = 1;"
+    a, b = np.zeros((2, 8), np.float32)
+    trace = kernel("__global float *a, __global float *b", body).over(8).trace(a, b)
+    assert [(each.array, each.count) for each in trace.accesses] == [("a", 4), ("b", 4)]
+    assert (trace.touched("a", 3), trace.touched("b", 3)) == ([], [3])
+    assert not a.any()
+
+
+def test_a_trace_prints_nothing(capfd):
+    kernel("__global int *x", 'printf("hello\\n"); x[i] = 1;').over(2).trace(np.zeros(2, np.int32))
+    assert capfd.readouterr().out == ""
+
+
+def test_what_cannot_be_traced_is_refused():
+    x = np.zeros(4, np.int32)
+    with pytest.raises(clmagic.LaunchError, match="`k` cannot be traced: .*only the driver"):
+        kernel("__global int *x", '__asm__ volatile(""); x[i] = 1;').over(4).trace(x)
+    plain = kernel("__global int *x", "if (i < 4) x[i] = 1;")
+    with pytest.raises(clmagic.LaunchError, match="takes at most .*, but the launch has 1,073,741,824"):
+        plain.over(1 << 30).trace(x)
+    with pytest.raises(clmagic.LaunchError, match="nothing to trace"):
+        plain.over(0).trace(x)
