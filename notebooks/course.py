@@ -20,10 +20,52 @@ TRIALS = 3
 rng = np.random.default_rng()
 
 Trial = Callable[[np.random.Generator], None]
+PuzzleTrial = Callable[[np.random.Generator, Callable[..., None]], None]
 
 
 def check(trial: Trial) -> Trial:
     """Run `trial` on fresh random inputs, and say whether it passed. A failure does not stop Run All."""
+    _mark(trial, [])
+    return trial
+
+
+def puzzle(**budget: int) -> Callable[[PuzzleTrial], PuzzleTrial]:
+    """As `check`, for a `trial(rng, run)` that launches by `run(launch, *arguments)`. It also draws the trace.
+
+    The `budget` caps any one work-item's `global_reads`, `global_writes`, `local_reads` or `local_writes`, and the
+    `sectors` or the bank `conflicts` of any one access.
+    """
+
+    def mark(trial: PuzzleTrial) -> PuzzleTrial:
+        traces: list[clmagic.Trace] = []
+
+        def run(launch: clmagic.Launch, *arguments: Any) -> None:
+            traces[:] = [launch.trace(*arguments)]
+            launch(*arguments)
+
+        def within_budget(rng: np.random.Generator) -> None:
+            trial(rng, run)
+            for name, limit in budget.items():
+                spent, who = _spent(traces[0], name)
+                assert spent <= limit, f"Right, but over budget: {who} {spent:g} {name}, where {limit} will do."
+
+        _mark(within_budget, traces)
+        return trial
+
+    return mark
+
+
+def _spent(trace: clmagic.Trace, name: str) -> tuple[float, str]:
+    """The most, and who spends it."""
+    if name in ("sectors", "conflicts"):
+        return max((getattr(each, name) or 0, f"`{each.array}` on line {each.line} has") for each in trace.accesses)
+    counts = getattr(trace, name)
+    ids = tuple(map(int, np.unravel_index(counts.argmax(), counts.shape)[::-1]))
+    return counts.max(), f"work-item {ids if len(ids) > 1 else ids[0]} makes"
+
+
+def _mark(trial: Trial, traces: Sequence[clmagic.Trace]) -> None:
+    """`traces` has those to draw, once the trials have ended."""
     try:
         for _ in range(TRIALS):
             trial(rng)
@@ -35,8 +77,9 @@ def check(trial: Trial) -> Trial:
     else:
         markup = f'<b style="color:#19a979">Passed</b> on {TRIALS} random inputs.'
         words = f"Passed on {TRIALS} random inputs."
+    for trace in [trace for trace in traces if any(access.count for access in trace.accesses)]:
+        display(clmagic.plot(trace))
     display({"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>', "text/plain": words}, raw=True)
-    return trial
 
 
 def _map_of(error: Exception) -> str:

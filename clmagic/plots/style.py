@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from PIL import Image
 
 INK = "#808080"
 SERIES = ("#3987e5", "#e8743b", "#19a979", "#b368d4", "#d9a400", "#e0568c", "#13a4b4", "#8c8c8c")
@@ -20,10 +21,15 @@ _DPI = 96
 class Picture(Figure):
     """A Figure that a notebook shows whether or not pyplot has been set up."""
 
+    has_few_colours = False  # so that a palette will do, at a third of the size
+
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
         """Twice the pixels that it is shown with, for dense screens."""
         data = io.BytesIO()
         self.savefig(data, format="png", dpi=2 * _DPI, facecolor="none", metadata={"Software": None})
+        if self.has_few_colours:
+            image, data = Image.open(data).quantize(256, Image.Quantize.FASTOCTREE), io.BytesIO()
+            image.save(data, format="png")
         return data.getvalue(), {"width": round(self.get_figwidth() * _DPI)}
 
     def __repr__(self) -> str:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 
 from clmagic import text
 from clmagic.display import annotated, blocks
 from clmagic.display.annotated import Line, Remark
 from clmagic.display.blocks import Block
+from clmagic.language.tracing.layout import Listing
 from clmagic.measure.tracing.findings import Access, mean
 from clmagic.measure.tracing.kernel import KernelTrace
 
@@ -46,19 +48,21 @@ def listing(kernel: KernelTrace) -> Block:
             )
     for first, *others in alike.values():
         remarks.setdefault((first.file, first.line), []).extend(_about([first, *others], kernel.groups.items))
-    code = {
-        (listing.file, number): line
-        for listing in kernel.traced.listings
-        for number, line in enumerate(listing.lines, listing.start)
-    }
-    firsts = {(listing.file, listing.start) for listing in kernel.traced.listings}
-    places = [place for place in code | remarks if len(code) <= _WHOLE or place in remarks or place in firsts]
-    files = [(file, list(its)) for file, its in itertools.groupby(places, lambda place: place[0])]
-    shown = []
-    for file, its in files:
-        shown += [blocks.line(file)] if len(files) > 1 else []
+    return blocks.stack(_annotated(kernel.traced.listings, remarks))
+
+
+def _annotated(listings: Sequence[Listing], remarks: Mapping[tuple[str, int], list[Remark]]) -> list[Block]:
+    """The functions that have any remark."""
+    functions = [{(each.file, number): line for number, line in enumerate(each.lines, each.start)} for each in listings]
+    functions = [lines for lines in functions if lines.keys() & remarks.keys()]
+    code = {place: line for lines in functions for place, line in lines.items()}
+    wanted = {*remarks, *[min(lines) for lines in functions]}
+    places = [place for place in {**code, **remarks} if len(code) <= _WHOLE or place in wanted]
+    has_headers, shown = len({file for file, _ in places}) > 1, []
+    for file, its in itertools.groupby(places, lambda place: place[0]):
+        shown += [blocks.line(PurePath(file).name)] * has_headers
         shown.append(annotated.source([Line(place[1], code.get(place, ""), remarks.get(place, [])) for place in its]))
-    return blocks.stack(shown)
+    return shown
 
 
 def small_print(kernels: Sequence[KernelTrace]) -> list[str]:

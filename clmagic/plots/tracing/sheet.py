@@ -25,6 +25,7 @@ class Sheet:
     def __init__(self) -> None:
         self.figure = style.picture("", 1, WIDTH)
         self.figure.set_layout_engine("none")
+        self.figure.has_few_colours = True
         self.axes = self.figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[], autoscale_on=False)
         self.y = 0.0
         self.keys: dict[str, str] = {}
