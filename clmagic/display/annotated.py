@@ -34,12 +34,13 @@ def source(lines: Sequence[Line]) -> Block:
     for number, code, remarks in lines:
         code = code.rstrip().expandtabs(4)
         tint = _TINTS[any([remark.kind == "warning" for remark in remarks])] if remarks else "none"
-        rule = "1px solid rgba(128,128,128,0.16)" if remarks else "none"
+        shown = highlight(f"{code}\n").replace("\n", "")  # a comment needs its end
+        beside = f'<td style="{_CELL};padding:2px 6px 2px 0;min-width:16em">{"".join(map(_remark, remarks))}</td>'
         rows.append(
-            f'<tr style="background:{tint};border:none;border-bottom:{rule}">'
-            f'<td style="{_CELL};{MONO};{DIM};text-align:right;padding:0 10px 0 6px">{number}</td>'
-            f'<td style="{_CELL};{MONO};white-space:pre-wrap;padding:0 18px 0 0">{highlight(code)}</td>'
-            f'<td style="{_CELL};padding:0 6px 0 0;min-width:22em">{"".join(map(_remark, remarks))}</td></tr>'
+            f'<tr style="background:{tint};border:none">'
+            f'<td style="{_CELL};{MONO};{DIM};white-space:nowrap;text-align:right;padding:0 10px 0 6px">{number}</td>'
+            f'<td colspan="{1 if remarks else 2}" style="{_CELL};{MONO};white-space:pre-wrap;padding:0 18px 0 0">'
+            f"{shown}</td>{beside if remarks else ''}</tr>"
         )
         indent = " " * (len(code) - len(code.lstrip()))
         words.append(f"{number:>5} | {code}".rstrip())
@@ -50,6 +51,6 @@ def source(lines: Sequence[Line]) -> Block:
 
 def _remark(remark: Remark) -> str:
     if remark.kind == "warning":
-        return f'<div style="color:{COLOURS["warning"]};font-weight:600">{rich(remark.sentence)}</div>'
+        return f'<div style="color:{COLOURS["warning"]}">{rich(remark.sentence)}</div>'
     tick = f' <span style="color:{COLOURS["ok"]}">✓</span>' if remark.kind == "ok" else ""
     return f"<div>{rich(remark.sentence)}{tick}</div>"

@@ -82,7 +82,7 @@ def test_a_work_item_and_a_phase_can_be_chosen():
     ("trace", "said"),
     [
         (lambda: fold(0), "work-item 16"),
-        (lambda: fold(4), "in a sector that is moved, yet unused"),
+        (lambda: fold(4), "moved for one request, which does not use it"),
         (lambda: fold(5000), "x (global)"),
         (lambda: fold(repeat=4), "It goes on, to phase 20."),
         (lambda: stencil((2, 2), None), "It touches no element that a trace can place."),

@@ -30,6 +30,13 @@ class Footprint(NamedTuple):
     def verb(self) -> str:
         return "writes" if self.writes else "reads"
 
+    def request(self, member: int) -> Touches:
+        """A member's first touch, with those that its neighbours make in the same request."""
+        touches = self.touches
+        first = np.flatnonzero(touches.member == member)[:1]
+        is_alike = np.isin(touches.probe, touches.probe[first]) & np.isin(touches.moment, touches.moment[first])
+        return touches.where(is_alike & (touches.member // WARP == member // WARP))
+
     def summary(self) -> str:
         _, times = np.unique(self.touches.element, return_counts=True)
         if times.min() < times.max():

@@ -56,8 +56,9 @@ class Maps:
         if not all([each.is_even for row in self._maps for each in row]):  # go closer, so that the counts can be read
             self._maps = [[_map(each, 16) for each in phase.footprints] for phase in phases]
         self._most = max([int(each.times.max()) for row in self._maps for each in row])
-        self._room = (WIDTH - _LEFT) / min(max([2, *map(len, self._maps)]), _ACROSS)
-        self._side = min(self._room - _LABELS - 0.08, 2.7 if len(phases) == 1 else 1.5)
+        room = (WIDTH - _LEFT - 0.1) / min(max([2, *map(len, self._maps)]), _ACROSS)
+        self._side = min(room - _LABELS - 0.05, {1: 2.7, 2: 2.1}.get(len(phases), 1.5))
+        self._room = min(room, self._side + 0.8)
         self._shows_requests = self._most == 1 or any([access.verdict for access in view.kernel.accesses])
 
     def draw(self) -> None:
@@ -103,14 +104,8 @@ class Maps:
         alike = [each for row in self._maps for each in row if each.footprint.shape == footprint.shape]
         cells = max([size for each in alike if (size := max(each.times.shape)) <= 1.5 * max(times.shape)])
         pitch = min(self._side / cells, 0.22)
-        sheet.text(
-            left,
-            sheet.y + 0.1,
-            f"{footprint.verb} {style.plain(footprint.array.name, 12)}",
-            9,
-            color=colour,
-            weight="bold",
-        )
+        title = f"{footprint.verb} {style.plain(footprint.array.name, 12)}"
+        sheet.text(left, sheet.y + 0.1, title, 9, color=colour, weight="bold")
         sheet.text(left, sheet.y + 0.27, f"{footprint.array.space}, {' × '.join(map(str, footprint.shape))}", 8)
         row, column = np.nonzero(rows.filled[:, None] & columns.filled)
         colours, count = to_rgba_array([colour] * len(row)), times[row, column]
@@ -121,25 +116,18 @@ class Maps:
         has_numbers = count.max() > 1 and pitch >= _LEGIBLE and count.max() < (1000 if pitch > 0.19 else 100)
         for y, x, number in zip(row, column, count, strict=True) if has_numbers else ():
             if number:
-                ink = "white" if number * number > self._most else style.INK
+                look = {"ha": "center", "color": "white" if number > 1 else style.INK}
                 sheet.text(
-                    left + (x + 0.5) * pitch,
-                    top + (y + 0.55) * pitch,
-                    str(number),
-                    min(pitch * 42, 7.5),
-                    ha="center",
-                    color=ink,
+                    left + (x + 0.5) * pitch, top + (y + 0.55) * pitch, str(number), min(pitch * 42, 7.5), **look
                 )
         own = touches.member == view.member
         sheet.outline(edges(list(zip(*shown.cells(touches.element[own]), strict=True)), left, top, pitch))
         if self._shows_requests and own.any() and not has_numbers:
-            first = np.flatnonzero(own)[0]
-            along = (touches.member // WARP == view.member // WARP) & (touches.probe == touches.probe[first])
-            down, across = shown.cells(np.unique(touches.element[along & (touches.moment == touches.moment[first])]))
+            down, across = shown.cells(np.unique(footprint.request(view.member).element))
             self._neighbours(left + (across + 0.5) * pitch, top + (down + 0.5) * pitch, pitch)
         bottom = top + rows.size * pitch
         self._number(shown, left, top, pitch)
-        sheet.text(left, bottom + 0.26, footprint.summary(), 8)
+        sheet.text(left, bottom + 0.26, footprint.summary(), 8 if self._room > 1.9 else 7.2)
         if halo := self._halo(shown, left, top, pitch):
             bottom += 0.15
             sheet.text(left, bottom + 0.26, f"{halo:,} of them in the halo", 8)

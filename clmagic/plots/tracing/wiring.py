@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.colors import to_hex, to_rgba
 
 from clmagic.measure.tracing.groups import WARP
+from clmagic.measure.tracing.kernel import Touches
 from clmagic.measure.tracing.requests import SECTOR
 from clmagic.measure.tracing.view import Footprint, Phase, View
 from clmagic.plots import style
@@ -16,7 +17,7 @@ from clmagic.plots.tracing.sheet import EMPTY, READ, WRITE, Axis, Sheet, between
 MOST_PHASES = 12
 _LEFT, _ROOM = 1.35, 5.9  # inches: before the rows, and for them
 _CELL = 0.13  # a row's height
-_MOST_WIRES = 1500  # of one footprint, besides those of the work-item that is picked out
+_MOST_WIRES = 1500  # of one footprint
 _WASTED = to_hex(to_rgba(style.WRONG, 0.4), keep_alpha=True)
 
 
@@ -41,7 +42,7 @@ class Wiring:
         self._members = range(count) if cooperates else range(first, min(first + WARP, count))
         self._phases = [phase._replace(footprints=self._among(phase.footprints)) for phase in phases]
         self._above, self._below = (0.4, 0.3) if len(phases) < 3 else (0.36, 0.13) if len(phases) < 8 else (0.24, 0.11)
-        self._numbered: set[str] = set()
+        self._numbered: list[object] = []  # the indices and place of each row that has its numbers
         self._lay_out()
 
     def draw(self) -> None:
@@ -64,7 +65,8 @@ class Wiring:
             shared = set(tops)
             for each in reads:
                 if each.array.name not in shared:
-                    tops[each.array.name] = self._row(each, numbers=-(each.array.name not in self._numbered))
+                    row = self._rows[each.array.name]
+                    tops[each.array.name] = self._row(each, numbers=-((row.axis.runs, row.left) not in self._numbered))
             level = sheet.y + (self._above if reads else 0.1)
             sheet.y = level + self._below
             for each in reads:
@@ -131,16 +133,10 @@ class Wiring:
         top = sheet.y + 0.15 * (numbers < 0)
         sheet.y = top + _CELL + (0.17 if numbers > 0 else 0.05)
         self._cells(row, np.flatnonzero(row.axis.filled), top, _CELL, [EMPTY])
-        sheet.text(
-            _LEFT - 0.12,
-            top + _CELL / 2,
-            f"{style.plain(name, 12)} ({space})",
-            ha="right",
-            family="monospace",
-            size=7.5,
-        )
+        label = f"{style.plain(name, 12)} ({space})"
+        sheet.text(_LEFT - 0.12, top + _CELL / 2, label, 7.5, ha="right", family="monospace")
         if numbers:
-            self._numbered.add(name)
+            self._numbered.append((row.axis.runs, row.left))
             touched = np.unique(footprint.touches.element)
             wanted = [touched[0], touched[-1], *touched[touched % 8 == 0][:: len(touched) // 400 + 1]]
             for index in row.axis.labelled(wanted, (0.22 + 0.06 * len(str(touched[-1]))) / row.pitch):
@@ -155,41 +151,39 @@ class Wiring:
         """Joins each element to the work-items that touch it. Of a row that two phases share, each colours half."""
         sheet, row, touches = self._sheet, self._rows[footprint.array.name], footprint.touches
         colour, height = WRITE if footprint.writes else READ, _CELL / (1 + is_shared)
-        half = top if footprint.writes else top + _CELL - height
-        slots = row.axis.slot(touches.element)
-        self._cells(row, np.unique(slots), half, height, colour)
-        if len(wasted := self._wasted(footprint)):
-            self._cells(row, np.setdiff1d(row.axis.slot(wasted), slots), half, height, _WASTED)
-            sheet.keys["in a sector that is moved, yet unused"] = _WASTED
-        member, slot = np.unique(np.column_stack([touches.member, slots]), axis=0).T
-        wires = np.empty((len(slot), 2, 2))
-        wires[:, 0, 0], wires[:, 0, 1] = row.left + (slot + 0.5) * row.pitch, top + _CELL * (not footprint.writes)
-        wires[:, 1, 0], wires[:, 1, 1] = self._x(member), level
-        others = wires[:: len(wires) // _MOST_WIRES + 1]
-        sheet.lines(
-            others,
-            to_rgba(colour, float(np.clip(6 / len(others) ** 0.5, 0.15, 0.6))),
-            0.9 if len(others) <= 128 else 0.5,
-            zorder=0,
-        )
-        own = wires[member == self._view.member]
-        sheet.lines(own, colour, 2.2 if len(own) <= 16 else 0.8, zorder=2)
+        half, ends = (top, (top, level)) if footprint.writes else (top + _CELL - height, (top + _CELL, level))
+        slots, times = np.unique(row.axis.slot(touches.element), return_counts=True)
+        if self._is_wasteful(footprint) and len((request := footprint.request(self._view.member)).member):
+            sheet.lines(self._wires(row, touches, *ends), to_rgba(colour, 0.1), 0.5, zorder=0)
+            touches, wasted = request, row.axis.slot(_in_sectors(request.element, footprint, row.axis))
+            self._cells(row, np.setdiff1d(slots, wasted), half, height, to_rgba(colour, 0.3))
+            slots = np.unique(row.axis.slot(touches.element))
+            self._cells(row, np.setdiff1d(wasted, slots), half, height, _WASTED)
+            sheet.keys["moved for one request, which does not use it"] = _WASTED
+        elif times.max() > 1 and row.pitch >= 0.1 + 0.055 * len(str(times.max())) and not is_shared:
+            for slot, count in zip(slots, times, strict=True):
+                sheet.text(
+                    row.left + (slot + 0.5) * row.pitch, top + 0.07, f"{count}×", 6.5, color="white", ha="center"
+                )
+        self._cells(row, slots, half, height, colour)
+        wires = self._wires(row, touches, *ends)
+        strength = min(max(6 / len(wires) ** 0.5, 0.15), 0.6)
+        sheet.lines(wires, to_rgba(colour, strength), 0.9 if len(wires) <= 128 else 0.5, zorder=0)
+        own = self._wires(row, touches.where(touches.member == self._view.member), *ends)
+        sheet.lines(own, colour, 2.2 if len(own) <= 8 else 1.2, zorder=2)
 
-    def _wasted(self, footprint: Footprint) -> np.ndarray:
-        """The elements of the sectors that it touches, if an access of it has a verdict."""
-        (name, space, size, *_), kind = footprint.array, footprint.verb[:-1]
-        accesses = self._view.kernel.accesses
-        if (
-            space != "global"
-            or size >= SECTOR
-            or not any([(a.array, a.access) == (name, kind) and a.verdict for a in accesses])
-        ):
-            return np.empty(0)
-        starts = np.unique(footprint.touches.element * size // SECTOR) * SECTOR
-        elements = ((starts[:, None] + np.arange(0, SECTOR, size)) // size).ravel()
-        first, last = np.array(self._rows[name].axis.runs).T
-        run = np.maximum(np.searchsorted(first, elements, "right") - 1, 0)
-        return elements[(first[run] <= elements) & (elements <= last[run])]
+    def _wires(self, row: _Row, touches: Touches, start: float, stop: float) -> np.ndarray:
+        pairs = np.unique(touches.member.astype(np.int64) * row.axis.size + row.axis.slot(touches.element))
+        member, slot = np.divmod(pairs[:: len(pairs) // _MOST_WIRES + 1], row.axis.size)
+        ends = np.broadcast_arrays(row.left + (slot + 0.5) * row.pitch, start, self._x(member), stop)
+        return np.column_stack(ends).reshape(-1, 2, 2)
+
+    def _is_wasteful(self, footprint: Footprint) -> bool:
+        """Whether its sectors have a verdict. One request of it is then picked out."""
+        mine = footprint.array.name, "global", footprint.verb[:-1]
+        return any(
+            [(each.array, each.space, each.access) == mine and each.verdict for each in self._view.kernel.accesses]
+        )
 
     def _work_items(self, phase: Phase, level: float) -> None:
         sheet, view, members = self._sheet, self._view, np.array(self._members)
@@ -202,3 +196,13 @@ class Wiring:
         sheet.text(_LEFT - 0.12, level, words, 8, ha="right")
         if view.phase_count == 1:
             sheet.text(_LEFT - 0.12, level + 0.14, f"{first} to {last}", 7, ha="right")
+
+
+def _in_sectors(elements: np.ndarray, footprint: Footprint, axis: Axis) -> np.ndarray:
+    """The elements on the axis that share a sector with any of these."""
+    size = footprint.array.element_bytes
+    starts = np.unique(elements * size // SECTOR) * SECTOR
+    sharing = ((starts[:, None] + np.arange(0, SECTOR, size)) // size).ravel()
+    first, last = np.array(axis.runs).T
+    run = np.maximum(np.searchsorted(first, sharing, "right") - 1, 0)
+    return sharing[(first[run] <= sharing) & (sharing <= last[run])]

@@ -1,12 +1,14 @@
 """A traced launch is as safe as a checked one, and refuses what it cannot count."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import kernel
+from support import Notebook, intel_environment, kernel
 
 import clmagic
+from clmagic.measure.tracing import recorder
 
 
 def test_a_stray_access_is_the_usual_fault(device):
@@ -64,3 +66,26 @@ def test_what_cannot_be_traced_is_refused():
         plain.over(1 << 30).trace(x)
     with pytest.raises(clmagic.LaunchError, match="nothing to trace"):
         plain.over(0).trace(x)
+
+
+def test_the_stated_limits_are_the_real_ones():
+    page = (Path(__file__).parents[3] / "docs" / "tracing.md").read_text("utf-8")
+    assert f"holds {recorder.MOST_EVENTS:,} accesses" in page
+    assert f"| Work-items | {recorder.MOST_ITEMS:,}" in page
+
+
+def test_another_driver_counts_the_same_and_follows_generic_pointers():
+    cell = """%%cl -g 64 -l 32 --options=-cl-std=CL2.0 --trace -q
+        float get(const float *p, int i) { return p[i]; }
+        __kernel void k(__global float *x) {
+            __local float near[32];
+            float own[2] = {1, 2};
+            near[get_local_id(0)] = get(x, get_global_id(0));
+            barrier(CLK_LOCAL_MEM_FENCE);
+            x[get_global_id(0)] = get(near, 2 * get_local_id(0) % 32) + get(own, 1);
+        }"""
+    with Notebook(**intel_environment()) as notebook:
+        notebook.run("x = np.zeros(64, np.float32)")
+        assert not notebook.run(cell).error
+        asked = "t = clmagic.history[-1].trace; print([(a.array, a.count) for a in t.accesses], t.touched('near', 19))"
+        assert notebook.run(asked).text == "[('x', 64), ('near', 64), ('near', 64), ('x', 64)] [19, 6]\n"
