@@ -59,18 +59,20 @@ CLMAGIC_INLINE bool clmagic_is_in_phase(ulong word, ulong first, uint size) {
 /* Records a conflict of the access `mine` with those that `old` sums up, and says what kind it was. */
 static __attribute__((noinline)) uint clmagic_clash(
     __global ulong *table, volatile __global uint *marks, ulong mine, ulong old, ulong spare, ulong first, uint items,
-    uint size, uint item, uint array, ulong offset, bool is_equal, bool has_acquired
+    uint size, uint item, uint array, ulong offset, bool is_equal, bool has_acquired, bool has_waited
 ) {
     uint site = CLMAGIC_SITE_OF(mine), kind = clmagic_kinds[site], what = CLMAGIC_UNNAMED;
     ulong witness = old;
     for (int turn = 0; turn < 2; turn++) {
-        ulong word = turn ? old : spare;
+        /* Unless the flags call for another witness, the spare word may be left over from anything. */
+        if (turn && what != CLMAGIC_UNNAMED && (what == CLMAGIC_BETWEEN || !(old & CLMAGIC_GROUPS))) break;
+        ulong word = turn ? spare : old;
         uint other = clmagic_kinds[CLMAGIC_SITE_OF(word)];
         bool is_foreign = clmagic_is_foreign(word, first, items, size);
         bool is_own = !((word ^ mine) >> CLMAGIC_STAMP) && !((kind | other) & CLMAGIC_BY_GROUP);
         if (!(other & clmagic_conflicts(kind)) || is_own) continue;
         if (!is_foreign && !clmagic_is_in_phase(word, first, size)) continue;
-        if (what == CLMAGIC_BETWEEN && !is_foreign) continue;
+        if (what == CLMAGIC_WITHIN && !is_foreign) continue;
         witness = word;
         what = is_foreign ? CLMAGIC_BETWEEN : CLMAGIC_WITHIN;
     }
@@ -78,7 +80,7 @@ static __attribute__((noinline)) uint clmagic_clash(
 #ifdef CLMAGIC_FENCES
     bool is_local = array >> 15, by_group = other / size != item / size;
     uint released = atomic_or(marks + (by_group ? other - other % size : other), 0u);
-    has_acquired |= by_group && atomic_or(marks + (item - item % size), 0u) & CLMAGIC_ACQUIRED;
+    has_acquired |= has_waited && atomic_or(marks + (item - item % size), 0u) & CLMAGIC_ACQUIRED;
     if (has_acquired && released & CLMAGIC_RELEASED(is_local, by_group)) what = CLMAGIC_TRUSTED;
 #endif
     if (is_equal && what != CLMAGIC_TRUSTED) what = CLMAGIC_EQUAL;
@@ -111,15 +113,18 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
     for (uint at = 0; at < count; at += 4) {
         uint word = 0;
         for (uint byte = at; byte < at + 4 && byte < count; byte++) word |= (uint)bytes[byte] << 8 * (byte - at);
-        sum = (sum * 257 + word % 16381) % 16381;
+        sum = ((sum << 15 | sum >> 17) ^ word) * 0x9e3779b1u;
     }
-    return sum + 1;
+    return sum >> 18 ? sum >> 18 : 1;
 }
 
-/* PoCL runs the work-items of a group one after another. */
+/* PoCL runs the work-items of a group one after another. Across a barrier it keeps one copy of a variable that it
+ * takes to be the same for all, as it does whatever is read from one address. CLMAGIC_PER_ITEM prevents that. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
+#define CLMAGIC_PER_ITEM(variable) __asm__ volatile("" : "+r"(variable) : "r"(get_local_id(0)))
 #define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
 #else
+#define CLMAGIC_PER_ITEM(variable)
 #define CLMAGIC_SWAP_local atom_cmpxchg
 #endif
 #define CLMAGIC_SWAP_global atom_cmpxchg
@@ -130,10 +135,14 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
         clmagic_state *state, volatile space ulong *word, ulong apart, uint site, uint kind, uint hash, uint array,   \
         ulong offset                                                                                                  \
     ) {                                                                                                               \
-        ulong first = state->first[is_local], old = *word;                                                            \
+        ulong first = state->first[is_local], old = !is_local && kind == CLMAGIC_WRITE ? 0 : *word;                   \
         ulong mine = state->stamp[is_local] << CLMAGIC_STAMP | (ulong)site << CLMAGIC_AT | hash << CLMAGIC_HASH;      \
         uint items = is_local ? (1u << CLMAGIC_LOCAL_ITEM_BITS) - 1 : state->items, clash;                            \
         bool has_two = !is_local && CLMAGIC_SPARES == 2; /* the second keeps a write of an earlier phase */           \
+        if (!old) { /* the commonest case, in short */                                                                \
+            old = swap(word, 0ul, mine | (kind & 7) << CLMAGIC_EVER | kind & 7 | (kind > 7) * CLMAGIC_MANY);          \
+            if (!old) return 0;                                                                                       \
+        }                                                                                                             \
         for (;;) {                                                                                                    \
             ulong next = clmagic_after(old, mine, first, items, state->size, kind, &clash);                           \
             if (CLMAGIC_RARELY(clash)) {                                                                              \
@@ -141,9 +150,9 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
                 uint what = clmagic_clash(                                                                            \
                     state->table, state->marks, mine, old, word[apart << (has_two && clash != CLMAGIC_READ)], first,  \
                     items, state->size, state->item, array | is_local << 15, offset,                                  \
-                    is_equal && next >> CLMAGIC_HASH & CLMAGIC_HASHES, state->has_acquired                            \
+                    is_equal && next >> CLMAGIC_HASH & CLMAGIC_HASHES, state->has_acquired, state->first[1]           \
                 );                                                                                                    \
-                state->has_raced |= what < CLMAGIC_EQUAL;                                                             \
+                state->found |= 1 << what;                                                                            \
                 if (what == CLMAGIC_TRUSTED)                                                                          \
                     next = kind & CLMAGIC_WRITE ? mine | CLMAGIC_WRITE << CLMAGIC_EVER | CLMAGIC_WRITE : old;         \
             }                                                                                                         \
@@ -243,8 +252,10 @@ CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, 
 #ifdef CLMAGIC_SPILLS
     state->local_shadow = memory + layout.spill + group * layout.local_words;
 #endif
-    state->has_raced = state->has_acquired = false;
-    state->unset = state->unset_at = state->fenced = state->marked = state->meetings = 0;
+    state->has_acquired = false;
+    state->found = 0;
+    state->unset = state->unset_at = state->fenced = state->marked = state->meetings = state->parted = state->waiting = 0;
+    CLMAGIC_PER_ITEM(state->unset);
 }
 
 /* A barrier must follow. */
@@ -252,21 +263,22 @@ CLMAGIC_INLINE void clmagic_clear_local(clmagic_state *state, __local ulong *wor
 #ifndef CLMAGIC_SPILLS
     state->local_shadow = words;
     state->apart[1] = count;
-    for (uint at = (uint)state->stamp[1]; at < count; at += state->size) words[at] = 0;
+    for (uint at = (uint)state->stamp[1]; at < 2 * count; at += state->size) words[at] = 0;
 #endif
 }
 
 /* After an error, later kernels do nothing, as after a stop. */
 CLMAGIC_INLINE void clmagic_finish(clmagic_state *state) {
     __global ulong *table = state->table;
-    if (CLMAGIC_RARELY(!state->item)) {
+    if (CLMAGIC_RARELY(state->found | state->unset | state->parted))
         *table = get_local_size(0) | (ulong)get_local_size(1) << 16 | (ulong)get_local_size(2) << 32;
-    }
     if (CLMAGIC_RARELY(state->stamp[0] < state->first[0] || state->stamp[1] < state->first[1]))
         *CLMAGIC_ENTRY(table, 0, CLMAGIC_UNCOUNTED) = 1;
+    if (CLMAGIC_RARELY(state->parted))
+        clmagic_find(CLMAGIC_ENTRY(table, 0, CLMAGIC_DIVERGED), state->item, 0, state->parted, state->waiting);
     if (CLMAGIC_RARELY(state->unset)) {
         __global ulong *entry = CLMAGIC_ENTRY(table, state->unset >> 16, CLMAGIC_UNSET);
         clmagic_find(entry, state->item, 0, state->unset & 0xffff, state->unset_at);
     }
-    clmagic_expect(state, !(state->has_raced || state->unset), CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
+    clmagic_expect(state, !(state->found % (1 << CLMAGIC_EQUAL) | state->unset), CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
 }
