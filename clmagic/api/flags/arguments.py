@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.api.flags import expressions, grammar, outputs
+from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.scope import Scope
 from clmagic.api.launch import Launch, bind_values, calls_of
 from clmagic.api.program import Kernel, Program
 from clmagic.binding import geometry, options
@@ -19,9 +22,6 @@ from clmagic.binding.request import Binding
 from clmagic.compiler.source import CELL, Source, load
 from clmagic.errors import BindingError, LaunchError
 from clmagic.language.facts import Param
-from clmagic.notebook import expressions, grammar, outputs
-from clmagic.notebook.grammar import Parsed
-from clmagic.notebook.scope import Scope
 from clmagic.runtime.selection import Sessions
 
 

@@ -11,8 +11,8 @@ from types import CodeType
 from typing import Any
 
 from clmagic import text
+from clmagic.api.flags import grammar
 from clmagic.errors import ClError, LaunchError, amend
-from clmagic.notebook import grammar
 
 _IPYTHONS_OWN = re.compile(r"_+|_i+\d*|_\d+|_[iod]h|__\w+__")
 _LATER = dict.fromkeys(("local_size", "num_groups"), "needs `-l`")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.api.flags import grammar
 from clmagic.binding import layouts, pixels
 from clmagic.binding.arrays import NewArray
 from clmagic.binding.binder import Call
@@ -20,7 +21,6 @@ from clmagic.errors import BindingError
 from clmagic.language.facts import Param
 from clmagic.memory import host
 from clmagic.memory.storage import normalized_of
-from clmagic.notebook import grammar
 from clmagic.runtime.selection import Sessions
 
 _ITEM = re.compile(r"(\w+)\s*(?:\[(.+)\])?", re.DOTALL)

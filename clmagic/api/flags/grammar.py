@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from clmagic import text
+from clmagic.api.flags.table import FLAGS, Flag
 from clmagic.errors import LaunchError
-from clmagic.notebook.flags import FLAGS, Flag
 
 CONTINUATION = "//cl:"
 BRACES = "Braces in a flag hold Python, and are replaced by its value. For C's own, double them:  -D TAPS={{3,5,7}}"
