@@ -96,7 +96,7 @@ class Binder:
             return Arg(name, "sampler", (bool(value.normalized_coords), value.addressing_mode, value.filter_mode))
         if value is None and param.kind == "array":
             return Arg(name, "null", None)
-        is_swapped = name in (self.options.swap or ())
+        is_swapped = name in self.options.swapped
         written = not param.const or is_swapped
         private = written and name in self.options.inputs
         if private or not written:
@@ -149,8 +149,10 @@ class Binder:
             raise BindingError(
                 f"The counter must be a number, but `{kernel}` declares `{param}`. Name an `int` parameter."
             )
-        values.pack(max(self.options.repeat - 1, 0), param.ctype, param.name, f"`{kernel}` counts steps in `{param}`")
-        return Arg(param.name, "counter", values.FORMATS[param.ctype.name])
+        start = self.options.start
+        for number in (start, start + max(self.options.repeat - 1, 0)):
+            values.pack(number, param.ctype, param.name, f"`{kernel}` counts steps in `{param}`")
+        return Arg(param.name, "counter", (values.FORMATS[param.ctype.name], start))
 
 
 class _Taker:

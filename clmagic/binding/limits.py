@@ -54,7 +54,26 @@ def too_large(name: str, nbytes: int, sessions: Sessions) -> BindingError:
     )
 
 
-def swapped_slots(plan: Plan, arrays: Sequence[ArrayArgument], newest: str, other: str) -> tuple[int, int]:
+def swapped_slots(
+    plan: Plan, arrays: Sequence[ArrayArgument], groups: Sequence[Sequence[str]]
+) -> list[tuple[int, ...]]:
+    """The slots of each group of parameters, if they can be passed round."""
+    found, owners = [], {}  # type: ignore[var-annotated]
+    for newest, *others in groups:
+        pairs = [_swapped_pair(plan, arrays, newest, other) for other in others]
+        found.append(slots := (pairs[0][0], *[other for _, other in pairs]))
+        for name, slot in zip((newest, *others), slots, strict=True):
+            if owners.setdefault(slot, name) != name:
+                raise BindingError(f"`{owners[slot]}` and `{name}` are one array, and both are swapped. Pass a copy.")
+        if len(slots) == 3 and slots[2] not in plan.touched("writes"):
+            raise LaunchError(
+                f"In a swap of {text.names((newest, *others))}, a step must write the last, but none writes "
+                f"`{others[1]}`.\nName the newest state, then the one before, then the array that a step writes."
+            )
+    return found
+
+
+def _swapped_pair(plan: Plan, arrays: Sequence[ArrayArgument], newest: str, other: str) -> tuple[int, int]:
     """The slots of two parameters, if they can be swapped."""
     a, b = (next(arg.slot for step in plan.steps for arg in step.args if arg.name == name) for name in (newest, other))
     if a is None or b is None:
@@ -97,10 +116,9 @@ def check_division(plan: Plan, arrays: Sequence[ArrayArgument], what: str) -> No
         if each.written and not each.per_item:
             problem = f"`{each.name}` is written, so a {what} launch must know which work-item writes which part."
             raise LaunchError(f"{problem}\n{_per_item_advice(plan, index, each, alone)}")
-    if plan.swap and plan.slots[plan.swap[0]].stride != plan.slots[plan.swap[1]].stride:
-        raise LaunchError(
-            f"Swapped arrays need the same `per_item`: {text.names(plan.slots[i].name for i in plan.swap)} differ."
-        )
+    for slots in [[plan.slots[index] for index in rotation.slots] for rotation in plan.rotations]:
+        if len({slot.stride for slot in slots}) > 1:
+            raise LaunchError(f"Swapped arrays need the same `per_item`: {text.names(s.name for s in slots)} differ.")
 
 
 def _per_item_advice(plan: Plan, slot: int, array: NumpyArgument, alone: str) -> str:

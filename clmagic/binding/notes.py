@@ -28,7 +28,7 @@ def about(plan: Plan, calls: Sequence[Call], options: Options) -> list[str]:
             )
         if note := _shape_note(plan, call, step):
             notes.append(note)
-    if plan.repeat > 1 and not options.swap and not options.counter and not _feeds_back(plan):
+    if plan.repeat > 1 and not options.swaps and not options.counter and not _feeds_back(plan):
         notes.append(
             f"Nothing that {text.names(step.kernel for step in plan.steps)} writes is read again, so all "
             f"{plan.repeat} steps give the same result. To feed the output back, add `--swap`; "

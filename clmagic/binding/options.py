@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from clmagic import text
-from clmagic.binding.geometry import whole_number
+from clmagic.binding.geometry import MAX_ITEMS, whole_number
 from clmagic.errors import LaunchError
 from clmagic.language.description import Signature
 from clmagic.runtime.settings import check_guard
@@ -19,10 +20,14 @@ MAX_CHUNKS = 1024
 
 @dataclass(frozen=True)
 class Options:
-    """`inputs` are the parameters whose arrays must not change, though they are not `const`."""
+    """`inputs` are the parameters whose arrays must not change, though they are not `const`.
+
+    `swaps` are groups of two or three parameters, and `start` is the counter's first number. `show` is called
+    after each `every` steps.
+    """
 
     repeat: int = 1
-    swap: tuple[str, str] | None = None
+    swaps: tuple[tuple[str, ...], ...] = ()
     counter: str | None = None
     pipeline: int = 1
     guard: str | None = None
@@ -30,6 +35,13 @@ class Options:
     check: bool = False
     inputs: frozenset[str] = frozenset()
     label: str | None = None
+    start: int = 0
+    show: Callable[[], object] | None = None
+    every: int | None = None
+
+    @property
+    def swapped(self) -> list[str]:
+        return [name for group in self.swaps for name in group]
 
 
 def positive(value: object, name: str, unit: str) -> float | None:
@@ -47,13 +59,15 @@ def read(
     signatures: Sequence[Signature],
     repeat: object = 1,
     swap: object = None,
-    counter: str | None = None,
+    counter: Any = None,
     pipeline: object = None,
     guard: str | None = None,
     timeout: object = None,
     check: bool = False,
     inputs: object = (),
     label: str | None = None,
+    show: Any = None,
+    every: object = None,
 ) -> Options:
     """Check the options against the kernels that they are for."""
     params = [param for signature in signatures for param in signature.params]
@@ -73,12 +87,10 @@ def read(
                 )
         return listed
 
-    pair = None if swap is None else known(swap, "swap", memory, "array")
-    if pair is not None and (len(pair) != 2 or pair[0] == pair[1]):
-        raise LaunchError(f"`swap` takes two different parameters, not {text.names(pair)}.")
+    swaps = tuple([tuple(known(group, "swap", memory, "array")) for group in _groups(swap)])
     only_in = frozenset(known(inputs, "inputs", memory, "array"))
-    if pair and pair[0] in only_in:
-        raise LaunchError(f"`{pair[0]}` receives the result of the swap, so it cannot be input only.")
+    _check_swaps(swaps, only_in)
+    counter, start = _counted(counter)
     if counter is not None:
         counter = known([counter], "counter", [param.name for param in params if param.kind == "value"], "scalar")[0]
     if guard is not None:
@@ -94,9 +106,14 @@ def read(
         raise LaunchError(
             f"A pipeline has at most {MAX_CHUNKS} chunks, not {chunks}. Between 4 and 32 usually do best."
         )
+    if (show is not None or every is not None) and not callable(show):
+        raise LaunchError(
+            f"`show` takes a function to call after each `every` steps, not {text.brief(show)}. "
+            "With `picture = clmagic.show(u)`:  show=lambda: picture.update(u)"
+        )
     return Options(
         whole_number(repeat, "repeat count", 0),
-        (pair[0], pair[1]) if pair else None,
+        swaps,
         counter,
         chunks,
         guard,
@@ -104,4 +121,38 @@ def read(
         bool(check),
         only_in,
         None if label is None else str(label),
+        start,
+        show,
+        None if every is None else whole_number(every, "number of steps between pictures", 1),
     )
+
+
+def _groups(swap: object) -> Sequence[object]:
+    """`swap` is one group, as "u,v" or ("u", "v"), or a list of groups."""
+    if isinstance(swap, list | tuple) and swap and all([not isinstance(each, str) or "," in each for each in swap]):
+        return swap
+    return () if swap is None else [swap]
+
+
+def _check_swaps(swaps: Sequence[Sequence[str]], inputs: frozenset[str]) -> None:
+    for index, group in enumerate(swaps):
+        if len(group) not in (2, 3) or len(set(group)) < len(group):
+            raise LaunchError(
+                f"`swap` takes two different parameters, or three to rotate, not {text.names(group)}. For several "
+                'pairs, give `--swap` for each, or `swap=["u,u_next", "v,v_next"]`.'
+            )
+        if group[0] in inputs:
+            raise LaunchError(f"`{group[0]}` receives the result of the swap, so it cannot be input only.")
+        if twice := [name for other in swaps[:index] for name in other if name in group]:
+            raise LaunchError(f"`{twice[0]}` is in two swaps. To rotate three arrays, name them in one:  --swap A,B,C")
+
+
+def _counted(counter: Any) -> tuple[Any, int]:
+    """The parameter and its first number, from "t", "t=5" or ("t", 5)."""
+    start: Any = 0
+    if isinstance(counter, str) and "=" in counter:
+        counter, start = map(str.strip, counter.split("=", 1))
+        start = int(start) if start.removeprefix("-").isdecimal() else start
+    elif isinstance(counter, tuple | list) and len(counter) == 2:
+        counter, start = counter
+    return counter, whole_number(start, "counter's start", -MAX_ITEMS)

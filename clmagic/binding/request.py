@@ -18,7 +18,7 @@ from clmagic.memory.operand import Operand
 from clmagic.plan.balance import Balancer, balancer_for
 from clmagic.plan.divide import divide
 from clmagic.plan.plan import Plan
-from clmagic.plan.swap import add_swap
+from clmagic.plan.swap import add_swaps
 from clmagic.runtime.selection import Sessions
 
 
@@ -64,8 +64,8 @@ def bind(request: Request) -> Binding:
     prints = any(["printf" in step.known.builtins for step in steps])
     plan = Plan(tuple([array.slot(across) for array in arrays]), steps, options.repeat, prints=prints)
     limits.check_devices(plan, calls, arrays, sessions)
-    if options.swap:
-        plan = add_swap(plan, *limits.swapped_slots(plan, arrays, *options.swap))
+    if options.swaps:
+        plan = add_swaps(plan, limits.swapped_slots(plan, arrays, options.swaps))
     said += notes.about(plan, calls, options)
     balancer = None
     if divided and plan.running:

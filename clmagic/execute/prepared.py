@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import time
 from collections.abc import Mapping, Sequence
@@ -14,12 +15,13 @@ from clmagic.compiler import driver
 from clmagic.errors import LaunchError
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.transfers import Commands
-from clmagic.plan.plan import Part, Plan, Step
+from clmagic.plan.plan import Part, Plan, Rotation, Step
 from clmagic.runtime import opencl, waiting
 from clmagic.runtime.opencl import set_bytes, set_objects
 from clmagic.runtime.session import BACKLOG, Session
 
 Arguments = tuple[Any, ...]  # flat: a parameter's index, its argument, the next index, and so on
+Sides = Sequence[Sequence[Any]]  # the slots' buffers in each round, until they come round again
 SERIALS = 2**32 - 1  # a checked kernel's serial is from 1 to this
 
 _UNTIMED_FROM = 16  # rounds
@@ -82,7 +84,9 @@ class PreparedKernel:
             is_counter = kind == "counter"
             values += (
                 index,
-                struct.pack(value, turn) if is_counter else struct.pack("<I", serial % SERIALS + 1) + value[part],
+                struct.pack(value[0], value[1] + turn)
+                if is_counter
+                else struct.pack("<I", serial % SERIALS + 1) + value[part],
             )
         return values
 
@@ -125,21 +129,21 @@ class PreparedLaunch:
     ) -> list[Commands]:
         """All rounds of one part. `values` replace the scalars of a plan that has one step."""
         plan, kernels, commands = self.plan, self.kernels[session], []
+        sides = _sides(plan, buffers) if plan.swap else [buffers]
         with waiting.holding(session.lock):
             for position, kernel in enumerate(kernels):
                 now = time.perf_counter()
                 try:
-                    event = self._launch(kernel, part, buffers, values, 0, serial + position)
+                    event = self._launch(kernel, part, sides[0], values, 0, serial + position)
                 except cl.Error as error:
                     raise kernel.refusal(error) from None
                 commands.append(Commands("kernel", kernel.step.kernel, session.device, now, [event]))
             if plan.repeat > 1:  # timed apart from the first round, in which a driver may compile between kernels
                 name, now = ", ".join(step.kernel for step in plan.steps), time.perf_counter()
-                events = self._repeat(session, part, buffers, values, serial)
+                events = self._repeat(session, part, sides, values, serial)
                 commands.append(Commands("kernel", name, session.device, now, events))
-            if plan.swap and plan.swaps % 2:
-                one, other = (buffers[slot] for slot in plan.swap)
-                _exchange(session, one, other, *plan.bytes_of(plan.slots[plan.swap[0]], part))
+            for rotation in plan.rotations if plan.swap else ():
+                _put_in_order(session, rotation, buffers, *plan.bytes_of(plan.slots[rotation.slots[0]], part))
             if self._images[session]:
                 session.keep_while_busy(self)
         return commands
@@ -161,18 +165,15 @@ class PreparedLaunch:
         return event
 
     def _repeat(
-        self, session: Session, part: Part | None, buffers: Sequence[Any], values: Arguments, serial: int
+        self, session: Session, part: Part | None, sides: Sides, values: Arguments, serial: int
     ) -> list[cl.Event]:
         """Enqueue the rounds after the first. Returns the first event and the last."""
         plan, kernels = self.plan, self.kernels[session]
-        sides = [list(buffers), list(buffers)]
-        if plan.swap:
-            a, b = plan.swap
-            sides[1][a], sides[1][b] = buffers[b], buffers[a]
 
         def whole_round(turn: int) -> list[cl.Event]:
             numbered = enumerate(kernels, serial + turn * len(kernels))
-            return [self._launch(kernel, part, sides[turn & 1], values, turn, number) for number, kernel in numbered]
+            side = sides[turn % len(sides)]
+            return [self._launch(kernel, part, side, values, turn, number) for number, kernel in numbered]
 
         events = whole_round(1)
         first, turns = events[0], range(2, plan.repeat)
@@ -185,7 +186,7 @@ class PreparedLaunch:
             _count(session, len(kernels) * plan.weight)
         return [first, events[-1]]
 
-    def _untimed_rounds(self, session: Session, part: Any, sides: list[list[Any]], turns: range, serial: int) -> None:
+    def _untimed_rounds(self, session: Session, part: Any, sides: Sides, turns: range, serial: int) -> None:
         kernels, swap, weight = self.kernels[session], self.plan.swap or (), self.plan.weight
         rounds = [
             [
@@ -201,7 +202,7 @@ class PreparedLaunch:
         ]
         serial += turns.start * len(kernels)
         for turn in turns:
-            for enqueue, swapped, varying, over in rounds[turn & 1]:
+            for enqueue, swapped, varying, over in rounds[turn % len(rounds)]:
                 enqueue(swapped, varying(part, turn, serial) if varying else (), False, over)
                 serial += 1
             _count(session, len(kernels) * weight)
@@ -214,8 +215,25 @@ def _count(session: Session, weight: int) -> None:
         session.pace()
 
 
+def _sides(plan: Plan, buffers: Sequence[Any]) -> Sides:
+    sides = [list(buffers) for _ in range(math.lcm(*[len(rotation.slots) for rotation in plan.rotations]))]
+    for turn, side in enumerate(sides):
+        for rotation in plan.rotations:
+            for slot, holder in zip(rotation.slots, rotation.after(rotation.lead + turn), strict=True):
+                side[slot] = buffers[holder]
+    return sides
+
+
+def _put_in_order(session: Session, rotation: Rotation, buffers: Sequence[Any], start: int, stop: int) -> None:
+    """Unless the arrays have come full circle, each one's data lies in another's buffer."""
+    holders = dict(zip(rotation.slots, rotation.after(rotation.turns), strict=True))
+    for slot in rotation.slots:
+        if (holder := holders.pop(slot)) != slot:
+            _exchange(session, buffers[slot], buffers[holder], start, stop)
+            holders = {other: holder if at == slot else at for other, at in holders.items()}
+
+
 def _exchange(session: Session, one: cl.Buffer, other: cl.Buffer, start: int, stop: int) -> None:
-    """After an odd number of swaps, each array's data lies in the other's buffer."""
     spare = session.own(BufferPool).take(min(stop - start, _EXCHANGE_PIECE))
     for at in range(start, stop, _EXCHANGE_PIECE):
         nbytes = min(stop - at, _EXCHANGE_PIECE)

@@ -18,7 +18,7 @@ from clmagic.compiler.ctype import SCALARS
 from clmagic.compiler.source import File, Source
 from clmagic.language.facts import Param
 from clmagic.measure import copies
-from clmagic.plan.plan import Arg, Step
+from clmagic.plan.plan import Arg, Rotation, Step
 
 SPELLED_OUT = 64  # the most numbers of one array that the script holds
 _OWN = """
@@ -137,15 +137,17 @@ class _Writer:
         for call, step in zip(self.binding.calls, plan.steps, strict=True):
             if step in plan.running:
                 lines += self._step(step._replace(local_size=call.geometry.local_size), call.signature.params)
-        one, other = (self.buffers[index] for index in plan.swap) if plan.swap else ("", "")
-        swap = [f"{one}, {other} = {other}, {one}"] if plan.swap else []
+        swaps = {self._move(rotation): rotation.turns for rotation in plan.rotations}
         if lines and (plan.repeat > 1 or self.binding.options.counter):
-            yield f"for step in range({plan.repeat}):"
-            yield from _indented([*lines, *swap])
-            if swap and plan.swaps < plan.repeat:
-                yield f"{swap[0]}  # the last step needs no swap"
+            start = self.binding.options.start
+            yield f"for step in range({f'{start}, ' if start else ''}{start + plan.repeat}):"
+            yield from _indented([*lines, *swaps])
+            yield from (f"{swap}  # the last step needs no swap" for swap, n in swaps.items() if n < plan.repeat)
         else:
-            yield from [*lines, *swap * plan.swaps]
+            yield from [*lines, *(swap for swap, turns in swaps.items() for _ in range(turns))]
+
+    def _move(self, rotation: Rotation) -> str:
+        return " = ".join(", ".join(self.buffers[slot] for slot in rotation.after(turns)) for turns in (0, 1))
 
     def _step(self, step: Step, params: tuple[Param, ...]) -> Iterator[str]:
         images: list[Any] = [(self.images[a.value[:2]], *a.value) for a in step.args if a.kind == "image"]

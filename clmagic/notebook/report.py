@@ -52,7 +52,8 @@ def bindings(binding: Binding) -> Block:
 
 def _describe(binding: Binding, param: Param, arg: Arg, value: Any) -> tuple[str, str]:
     if arg.kind == "counter":
-        return f"{param.type} 0 to {binding.plan.repeat - 1}", "step number"
+        start = binding.options.start
+        return f"{param.type} {start} to {start + binding.plan.repeat - 1}", "step number"
     if arg.kind == "local":
         return f"{arg.value // max(param.ctype.size, 1):,} × {param.type}, {arg.value:,} bytes", "local"
     if arg.kind == "null":

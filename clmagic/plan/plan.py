@@ -42,7 +42,7 @@ class Arg(NamedTuple):
     """What `value` is, by `kind`:
 
     array: a slot's index. image: an ImageArg. value: bytes. local: a number of bytes. sampler: its three settings.
-    counter: a struct format. null, report: nothing. limits: a checked kernel's bounds, by Part.
+    counter: a struct format and the first number. null, report: nothing. limits: a checked kernel's bounds, by Part.
     """
 
     name: str
@@ -97,8 +97,24 @@ class Part(NamedTuple):
     stop: int
 
 
+class Rotation(NamedTuple):
+    """Slots whose arrays each move on to the next slot, and the last to the first, after every round.
+
+    They have moved `lead` times before the first round, and end as after `turns` moves.
+    """
+
+    slots: tuple[int, ...]
+    turns: int
+    lead: int = 0
+
+    def after(self, turns: int) -> tuple[int, ...]:
+        """For each of the slots, the one whose buffer it then has."""
+        cut = -turns % len(self.slots)
+        return self.slots[cut:] + self.slots[:cut]
+
+
 class Plan(NamedTuple):
-    """The steps run in order, `repeat` times, and the `swap` slots are exchanged `swaps` times between.
+    """The steps run in order, `repeat` times. The `swap` slots, if any, change places between, by `rotations`.
 
     With `parts`, all steps have one range, and each part of it is run by itself: at the same time on
     different devices, or in a pipeline on one.
@@ -107,8 +123,8 @@ class Plan(NamedTuple):
     slots: tuple[Slot, ...]
     steps: tuple[Step, ...]
     repeat: int = 1
-    swap: tuple[int, int] | None = None
-    swaps: int = 0
+    swap: tuple[int, ...] | None = None
+    rotations: tuple[Rotation, ...] = ()
     parts: tuple[Part, ...] = ()
     prints: bool = False
     weight: int = 1  # what each kernel adds to a session's backlog

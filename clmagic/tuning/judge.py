@@ -101,9 +101,9 @@ class Judge:
 
 
 def _output_slots(binding: Binding) -> list[int]:
-    """Of two arrays that are swapped, the second ends with only an older state."""
-    spare = binding.plan.swap[1] if binding.plan.swap else None
-    return [slot for slot, entry in enumerate(binding.arrays) if entry.returns and slot != spare]
+    """Of arrays that are swapped, the last ends with only an older state."""
+    spare = [rotation.slots[-1] for rotation in binding.plan.rotations]
+    return [slot for slot, entry in enumerate(binding.arrays) if entry.returns and slot not in spare]
 
 
 def outputs_of(trial: Binding) -> Outputs:

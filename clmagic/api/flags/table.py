@@ -36,6 +36,7 @@ BUILDING = (
         text=True,
     ),
     Flag("--name", "-n", "VAR", "Keep the Program in this variable."),
+    Flag("--header", "", "NAME", 'The cell is no program, but what #include "NAME" reads.', text=True),
     Flag("--quiet", "-q", "", "Show only problems and printf output."),
 )
 RUNNING = (
@@ -60,8 +61,10 @@ RUNNING = (
     ),
     Flag("--kernel", "-k", "A,B", "The kernels to run, in order. Needed when the cell has several."),
     Flag("--repeat", "-r", "N", "Run N times between one copy-in and one copy-out."),
-    Flag("--swap", "", "A,B", "Exchange two arrays after each step. A ends with the newest state."),
-    Flag("--counter", "", "T", "Parameter T receives the step number, from 0."),
+    Flag("--swap", "", "A,B[,C]", "Exchange two arrays after each step, or rotate three. A ends the newest.", True),
+    Flag("--counter", "", "T[=START]", "Parameter T receives the step number, from 0 or from START."),
+    Flag("--show", "", "EXPR", "Draw this array, and redraw it while -r runs."),
+    Flag("--every", "", "N", "The steps between two pictures of --show."),
     Flag("--pipeline", "", "N", "Overlap copies and computing, in N chunks."),
     Flag("--label", "", "TEXT", "Name the run in plots.", text=True),
     Flag("--plot", "", "", "Draw the timeline of copy-in, kernel and copy-out."),
@@ -90,4 +93,4 @@ FLAGS = {
     spelling: flag for group in GROUPS.values() for flag in group for spelling in (flag.long, flag.short) if spelling
 }
 NEED_A_RANGE = tuple(flag for flag in (*RUNNING, *DEBUGGING, *MEASURING) if flag.name != "inspect")
-NEED_ANOTHER = {"restrict": ("tune",), "budget": ("bench", "tune", "flops", "bytes")}
+NEED_ANOTHER = {"restrict": ("tune",), "every": ("show",), "budget": ("bench", "tune", "flops", "bytes")}

@@ -1,0 +1,90 @@
+"""Runs a repeated launch a stretch of steps at a time, so that its arrays can be looked at in between."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from clmagic.binding.arrays import ArrayArgument, ClArrayArgument, NumpyArgument
+from clmagic.binding.layouts import Layout
+from clmagic.binding.request import Binding
+from clmagic.errors import ClError, LaunchError
+from clmagic.execute.run import Run, Span
+from clmagic.guard import faults
+from clmagic.guard.launch import GuardedLaunch, info_of
+from clmagic.plan.swap import stretch_of
+from clmagic.runtime import waiting
+
+LOOKS = 50  # in a launch that does not say how often
+
+
+def run_in_stretches(binding: Binding, began: float, look: Callable[[int], object], every: int | None) -> Run:
+    """Call `look` with the steps done, after each `every` and after the last. A failure or Stop changes no array."""
+    lasting = dataclasses.replace(binding, arrays=[_lasting(each) for each in binding.arrays])
+    saved = [(each, each.operand().peek().copy()) for each in binding.arrays if each.returns]
+    try:
+        return _run(lasting, began, look, every or max(-(-binding.plan.repeat // LOOKS), 1))
+    except BaseException as error:
+        _restore(binding, saved)
+        if isinstance(error, ClError | KeyboardInterrupt):
+            _say_all_are_kept(error)
+        raise
+
+
+def _run(binding: Binding, began: float, look: Callable[[int], object], every: int) -> Run:
+    plan, whole = binding.plan, Run(info_of(binding), began, binding.plan.values)
+    spans: list[Span] = []
+    notes: dict[str, None] = {}
+    instrumented = False
+    for done in range(0, max(plan.repeat, 1), every):
+        steps = min(every, plan.repeat - done)
+        stretch = dataclasses.replace(binding, plan=stretch_of(plan, done, steps))
+        run = GuardedLaunch(stretch).first(stretch, began)
+        spans += run.spans  # which waits, so that no fault comes later
+        notes |= dict.fromkeys(note for note in run.notes if note not in whole.notes)
+        whole.printed += run.printed
+        instrumented |= run.instrumented
+        look(done + steps)
+    return whole.conclude(spans=spans, notes=list(notes), instrumented=instrumented)
+
+
+def _lasting(argument: ArrayArgument) -> ArrayArgument:
+    """The argument, such that each stretch finds in it what the one before left."""
+    if argument.private:
+        data = argument.operand().peek().copy()
+        twin = NumpyArgument(argument.name, argument.value, True, False, data)
+        twin.layout = Layout(data, data.dtype)
+        return twin
+    if isinstance(argument, ClArrayArgument) and argument.written:
+        storage, name = argument.storage, argument.name
+        if not (storage.fast or storage.copy_out):
+            raise LaunchError(
+                f"`{name}` has `copy_out=False`, so its steps would never reach the picture.\n"
+                f"Set `{name}.copy_out = True`, or keep it on the device as a DeviceArray."
+            )
+    argument = copy.copy(argument)
+    argument.blank = False
+    return argument
+
+
+def _restore(binding: Binding, saved: list[tuple[ArrayArgument, np.ndarray]]) -> None:
+    for session in binding.sessions:
+        session.drain()
+    with waiting.uninterrupted():
+        for argument, data in saved:
+            operand = argument.operand()
+            operand.commit(data)
+            operand.finish()
+
+
+def _say_all_are_kept(error: BaseException) -> None:
+    """In place of what the last stretch said of the arrays."""
+    rows = str(error.args[0] if error.args else "The steps were stopped.").split("\n")
+    if faults.kept() not in rows:
+        message = "\n".join([*(row for row in rows if not row.endswith("partial results.")), faults.kept()])
+        error.args = (message,)
+        if isinstance(error, ClError):
+            ClError.__init__(error, message)
