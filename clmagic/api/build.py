@@ -8,6 +8,7 @@ from collections.abc import Callable
 from cachetools import LRUCache, cached
 
 from clmagic.compiler import driver
+from clmagic.compiler.headers import headers
 from clmagic.compiler.source import Source
 from clmagic.errors import BuildError, LaunchError
 from clmagic.guard import builds
@@ -26,15 +27,38 @@ def _shared(source: Source) -> tuple[Source, dict[Device, Description]]:
 
 
 class Build:
-    """`described` has the devices that it has been built for so far. `describe` does that for the first."""
+    """`described` has the devices that it has been built for so far. `describe` does that for the first.
 
-    def __init__(self, source: Source, device: object = None, describe: Describe = builds.describe) -> None:
-        self.source, self._descriptions = _shared(source)
+    Without `describe`, it is built at its first use. It is built again after an edit to a header cell that it includes.
+    """
+
+    def __init__(self, source: Source, device: object = None, describe: Describe | None = builds.describe) -> None:
+        self._edits = -1
+        self._take(source)
+        self._pinned = None if device is None else (resolve(device), choices_made())
+        if describe:
+            for session in self.sessions():
+                self.description(session, describe)
+
+    def _take(self, source: Source) -> None:
+        self._given = source  # an equal one may have come from another folder
+        self._source, self._descriptions = _shared(source)
         self.described: dict[Device, Description] = {}
-        sessions = resolve(device)
-        self._pinned = None if device is None else (sessions, choices_made())
-        for session in sessions:
-            self.description(session, describe)
+
+    @property
+    def source(self) -> Source:
+        if self._edits != (edits := headers.edits):
+            if (edited := self._given.refreshed()) is not self._given:
+                self._take(edited)
+            self._edits = edits
+        return self._source
+
+    @property
+    def first(self) -> Description:
+        """On the first device that it was built for."""
+        if self.source and not self.described:
+            self.description(self.sessions()[0])
+        return next(iter(self.described.values()))
 
     def sessions(self) -> Sessions:
         """The devices that it was built for, until the user chooses others."""
@@ -47,10 +71,10 @@ class Build:
         self._pinned = None
 
     def description(self, session: Session, describe: Describe = builds.describe) -> Description:
-        device = session.device
+        device, source = session.device, self.source
         if device not in self._descriptions:
             try:
-                self._descriptions[device] = describe(session, self.source)
+                self._descriptions[device] = describe(session, source)
             except BuildError as error:
                 error.diagnostics = driver.on_device(error.diagnostics, device)
                 raise

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from clmagic import text
+from clmagic.api import pickling, stepping
 from clmagic.api.build import Build
 from clmagic.binding import binder
 from clmagic.binding.arrays import ClArrayArgument
@@ -17,11 +20,13 @@ from clmagic.binding.pattern import Pattern
 from clmagic.binding.request import Binding, Request, bind
 from clmagic.execute.run import DeferredRun, Run, history
 from clmagic.guard.launch import GuardedLaunch, info_of
+from clmagic.language.description import Signature
 from clmagic.language.facts import Param
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
 from clmagic.measure.trace import Trace, take_trace
 from clmagic.memory.pending import PendingWork
+from clmagic.runtime.progress import notice_once
 from clmagic.runtime.selection import Sessions, resolve
 
 _PATTERNS = 4  # kinds of arguments that one Launch keeps ready for
@@ -32,8 +37,13 @@ class Named(Protocol):
     """What a Launch needs of a Kernel."""
 
     name: str
-    params: tuple[Param, ...]
     build: Build
+
+    @property
+    def params(self) -> tuple[Param, ...]: ...
+
+    @property
+    def signature(self) -> Signature: ...
 
 
 class Launch:
@@ -68,7 +78,7 @@ class Launch:
         binding = bind_arguments(self, args)
         prepared = GuardedLaunch(binding)
         run = start(prepared, binding, began)
-        if not isinstance(run, DeferredRun) and (pattern := Pattern.of(binding)):
+        if not (isinstance(run, DeferredRun) or self._options.show) and (pattern := Pattern.of(binding)):
             prepared.pattern = pattern
             self._prepared = [prepared, *[each for each in self._prepared if each.is_fresh][: _PATTERNS - 1]]
         return run
@@ -96,15 +106,40 @@ class Launch:
         """Count every access of the launch, on copies of the arguments."""
         return take_trace(bind_arguments(self, args, named))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        chosen = {each.name: getattr(self._options, each.name) for each in dataclasses.fields(Options)}
+        device = self._device if isinstance(self._device, str | int) else None  # an object means nothing elsewhere
+        return restore_launch, (pickling.FORMAT, [(k, tuple(extent)) for k, extent in self._steps], chosen, device)
+
     def __repr__(self) -> str:
         local = f" in groups of {text.extent(self.local_size)}" if self.local_size else ""
         return f"<Launch {self.kernel.name} over {text.extent(self.global_size)}{local}>"
 
 
+def restore_launch(version: int, *state: Any) -> Launch:
+    """Pickles name this function."""
+    pickling.check_format(version)
+    steps, chosen, device = state
+    return Launch([(kernel, Geometry(*extent)) for kernel, extent in steps], Options(**chosen), device)
+
+
+def sessions_of(launch: Launch) -> Sessions:
+    return launch.kernel.build.sessions() if launch._device is None else resolve(launch._device)
+
+
+def run_steps(launch: Launch, values: Sequence[Mapping[str, Any]]) -> Run:
+    """Call a launch of one step or of several. `values` has each step's arguments, in order."""
+    if len(values) == 1:
+        return launch(*values[0].values())
+    began = time.perf_counter()
+    binding = bind_values(calls_of(launch), values)
+    return start(GuardedLaunch(binding), binding, began)
+
+
 def calls_of(launch: Launch, sessions: Sessions | None = None) -> Request:
     """The launch's request, as yet with no arguments."""
     if sessions is None:
-        sessions = launch.kernel.build.sessions() if launch._device is None else resolve(launch._device)
+        sessions = sessions_of(launch)
     calls = [
         Call(kernel.build.source, kernel.build.signatures(kernel.name, sessions), geometry, {})
         for kernel, geometry in launch._steps
@@ -137,9 +172,15 @@ def start(prepared: GuardedLaunch, binding: Binding, began: float) -> Run:
         storage.fast or not each.written or not storage.copy_out
         for storage, each in zip(held, binding.arrays, strict=True)
     )
-    if stays and any(storage.transfers.held for storage in held):  # waiting here would keep the user from releasing it
+    run: Run
+    if show := binding.options.show:
+        run = stepping.run_in_stretches(binding, began, lambda _: show(), binding.options.every)
+        for note in run.notes:
+            notice_once(note, run.info.kernels)
+        sys.stdout.write(run.printed)
+    elif stays and any(storage.transfers.held for storage in held):  # waiting here would keep the user from releasing it
         work = PendingWork([storage.transfers for storage in held], lambda: prepared.call(binding, began))
-        run: Run = DeferredRun(info_of(binding), began, binding.plan.values, work.future)
+        run = DeferredRun(info_of(binding), began, binding.plan.values, work.future)
     else:
         run = prepared.call(binding, began)
     _record(run)

@@ -5,21 +5,24 @@ from __future__ import annotations
 import concurrent.futures
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from clmagic import text
+from clmagic.api import pickling
 from clmagic.api.build import Build
+from clmagic.api.function import Function
 from clmagic.api.launch import Launch
 from clmagic.binding import geometry, options
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import builtin
 from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.compiler.headers import headers
 from clmagic.compiler.source import load
 from clmagic.errors import BindingError, LaunchError
-from clmagic.language.description import Signature
+from clmagic.language.description import Description, Signature
 from clmagic.language.facts import Param
 from clmagic.runtime.devices import Device
 from clmagic.runtime.selection import resolve
@@ -45,12 +48,34 @@ _NoKernel.__name__ = _OneSize.__name__ = LaunchError.__name__  # as users know t
 
 
 class Program:
-    """Built source. It follows a change of device, and is built again there when it is next used."""
+    """Built source. It follows a change of device or of a header cell, and is built again when it is next used.
+
+    One from a cell or a file with `-g` can be called, and then runs what those flags say.
+    """
 
     def __init__(self, built: Build) -> None:
         self.build = built
-        self._first = next(iter(built.described.values()))
-        self.kernels = _ByName({name: Kernel(self, found) for name, found in self._first.kernels.items()})
+        self.function: Function | None = None
+        self._made: dict[str, Kernel] = {}
+        self._listed: tuple[Description | None, dict[str, Kernel]] = None, {}
+
+    @property
+    def kernels(self) -> dict[str, Kernel]:
+        if self._listed[0] is not (first := self.build.first):
+            self._listed = first, _ByName({name: kernel_of(self, name) for name in first.kernels})
+        return self._listed[1]
+
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        if self.function is None:
+            raise LaunchError(
+                "Only a Program whose flags have `-g` can be called. Add one to the cell, or to a `//cl:` line at the "
+                f"top of the file, or launch a kernel:  prog.kernels[{next(iter(self.kernels), 'name')!r}].over(n)(...)"
+            )
+        return self.function(args, named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source, function = pickling.source_state(self.build.source), self.function and self.function.state()
+        return restore_program, (pickling.FORMAT, source, function)
 
     @property
     def source(self) -> str:
@@ -59,16 +84,18 @@ class Program:
     @property
     def logs(self) -> dict[Device, str]:
         """The compiler's text for each device that the program was built for."""
-        return {device: found.log for device, found in self.build.described.items()}
+        return {device: found.log for device, found in self._described()}
 
     @property
     def log(self) -> str:
-        return self._first.log
+        return self.build.first.log
 
     @property
     def diagnostics(self) -> list[Diagnostic]:
-        described = self.build.described.items()
-        return [each for device, found in described for each in driver.on_device(found.diagnostics, device)]
+        return [each for device, found in self._described() for each in driver.on_device(found.diagnostics, device)]
+
+    def _described(self) -> Iterable[tuple[Device, Description]]:
+        return self.build.described.items() if self.build.first else ()
 
     def dtype(self, name: str) -> np.dtype:
         """The NumPy dtype of a struct or typedef of the source, laid out as the device has it."""
@@ -88,15 +115,22 @@ class Program:
 
 
 class Kernel:
-    """One kernel of a Program. `kernel.over(n)(a, b, c)` runs it."""
+    """One kernel of a Program. `kernel.over(n)(a, b, c)` runs it; if its cell had `-g`, so does `kernel(a, b)`."""
 
-    def __init__(self, program: Program, found: Signature) -> None:
-        self.program, self.build = program, program.build
-        self.name: str = found.name
-        self.params: tuple[Param, ...] = found.params
-        self.signature = found
+    def __init__(self, program: Program, name: str) -> None:
+        self.program, self.build, self.name = program, program.build, name
         # `kernel.over(n)(x)` in a loop finds its Launch again, and with it the checks already done.
         self._known_launch = functools.lru_cache(64, typed=True)(self._launch)
+
+    @property
+    def signature(self) -> Signature:
+        if (found := self.build.first.kernels.get(self.name)) is None:
+            raise LaunchError(f"The source has no kernel `{self.name}` with this device and these headers. Build it again.")
+        return found
+
+    @property
+    def params(self) -> tuple[Param, ...]:
+        return self.signature.params
 
     def over(
         self,
@@ -107,19 +141,22 @@ class Kernel:
         round_up: bool = False,
         device: object = None,
         repeat: int = 1,
-        swap: str | Sequence[str] | None = None,
-        counter: str | None = None,
+        swap: str | Sequence[str] | Sequence[Sequence[str]] | None = None,
+        counter: str | tuple[str, int] | None = None,
         pipeline: int | None = None,
         guard: str | None = None,
         timeout: float | None = None,
         check: bool = False,
         inputs: str | Sequence[str] = (),
         label: str | None = None,
+        show: Callable[[], object] | None = None,
+        every: int | None = None,
     ) -> Launch:
         """A Launch over a range of work-items. Entry d of `global_size` counts `get_global_id(d)`.
 
-        The options are those of `%%cl`: `swap` names two array parameters, `counter` the parameter that
-        receives the step number, and `inputs` array parameters whose arguments must not change.
+        The options are those of `%%cl`: `swap` names two array parameters, three to rotate, or a list of such
+        groups; `counter` the parameter that receives the step number, as "t" or ("t", start); and `inputs` array
+        parameters whose arguments must not change. `show` is called after each `every` steps.
         """
         if extra:
             raise _OneSize(
@@ -128,26 +165,51 @@ class Kernel:
             )
         sizes, chosen = (
             (global_size, local, offset, round_up),
-            (repeat, swap, counter, pipeline, guard, timeout, check, inputs, label),
+            (repeat, swap, counter, pipeline, guard, timeout, check, inputs, label, show, every),
         )
-        if device is not None:
+        if device is not None or show is not None:
             resolve(device)
-            return self._launch(device, *sizes, *chosen)
+            return self._launch(device, 0, *sizes, *chosen)
         try:
-            return self._known_launch(None, *sizes, *chosen)
+            return self._known_launch(None, headers.edits, *sizes, *chosen)
         except TypeError:  # a list or an array, which cannot be a key
-            return self._launch(None, *sizes, *chosen)
+            return self._launch(None, 0, *sizes, *chosen)
 
-    def _launch(self, device: object, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any) -> Launch:
+    def _launch(self, device: object, _edits: int, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any) -> Launch:
         checked = options.read([self.signature], *chosen)
         return Launch([(self, geometry.read(self.signature, size, local, offset, round_up))], checked, device)
 
-    def __call__(self, /, *args: object, **named: object) -> None:
-        names = ", ".join(param.name for param in self.params)
-        raise LaunchError(f"A kernel needs a range of work-items first:  {self.name}.over(n)({names})")
+    def __call__(self, /, *args: Any, **named: Any) -> Any:
+        function = self.program.function
+        if function and function.name == self.name:
+            return function(args, named)
+        way = f"{self.name}.over(n)({', '.join(param.name for param in self.params)})"
+        if function:
+            raise LaunchError(
+                f"The flags run `{function.name}`, not `{self.name}` alone. For that, add `-n prog` and call "
+                f"`prog(...)`.\nTo run `{self.name}` by itself, give it a range of work-items:  {way}"
+            )
+        raise LaunchError(f"A kernel needs a range of work-items first:  {way}\nOr give its cell a `-g`.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return kernel_of, (self.program, self.name)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}({', '.join(map(str, self.params))})>"
+
+
+def kernel_of(program: Program, name: str) -> Kernel:
+    """It builds nothing. Pickles name this function."""
+    return program._made.setdefault(name, Kernel(program, name))  # noqa: SLF001
+
+
+def restore_program(version: int, *state: Any) -> Program:
+    """Pickles name this function. Nothing is built yet: a cluster's scheduler may have no device."""
+    pickling.check_format(version)
+    source, function = state
+    program = Program(Build(pickling.source_from(source), describe=None))
+    program.function = function and Function.from_state(program, function)
+    return program
 
 
 def build(

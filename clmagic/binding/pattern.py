@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clmagic.binding import values
-from clmagic.binding.arrays import ClArrayArgument, NumpyArgument
+from clmagic.binding.arrays import ClArrayArgument, NewArray, NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.memory.operand import HostOperand, Operand
 from clmagic.memory.storage import Holder, storage_of
@@ -62,7 +62,7 @@ class Pattern:
         ]
         plain = [
             isinstance(each, NumpyArgument)
-            and (isinstance(each, ClArrayArgument) or type(each.value) is np.ndarray)
+            and (isinstance(each, ClArrayArgument) or type(each.value) in (np.ndarray, NewArray))
             and (each.layout.as_is and not each.private and each.array.flags.c_contiguous)
             for each in binding.arrays
         ]
@@ -77,7 +77,9 @@ class Pattern:
         seen: list[tuple[np.ndarray, bool]] = []
         for index, dtype, shape, written, _ in self._arrays:
             array = args[index]
-            if type(array) is not np.ndarray:
+            if type(array) is NewArray:
+                array = array.array
+            elif type(array) is not np.ndarray:
                 if not isinstance(array, Holder) or (storage := storage_of(array)).released or storage.transfers.tasks:
                     return None
                 array = storage.array
@@ -100,6 +102,8 @@ class Pattern:
         return [
             HostOperand(args[index], written)
             if type(args[index]) is np.ndarray
+            else HostOperand(args[index].array, written, blank=True)
+            if type(args[index]) is NewArray
             else storage_of(args[index]).operand(written)
             for index, _, _, written, _ in self._arrays
         ]

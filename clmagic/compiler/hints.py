@@ -44,7 +44,10 @@ _BY_MESSAGE = {
     r"call to '?atomi?c?_\w+'? is ambiguous|no matching function for call to 'atomi?c?_": (
         "Atomic functions take a pointer to `int` or `uint`. For floats, add up in `__local` memory instead."
     ),
-    r"file not found": "Headers are looked for beside the source, and in the folders given with -I.",
+    r"file not found": (
+        "Headers are looked for beside the source, in the folders given with -I, and among the `%%cl --header` "
+        "cells that have run."
+    ),
     r"variable length array": (
         "An array's size must be a constant: set one with -D, or take a `__local` pointer sized with -a."
     ),

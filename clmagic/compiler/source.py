@@ -19,6 +19,7 @@ import numpy as np
 import pyopencl
 
 from clmagic import text
+from clmagic.compiler.headers import headers
 from clmagic.compiler.tokens import directives
 from clmagic.errors import BuildError
 
@@ -36,6 +37,7 @@ class File:
     name: str
     text: str
     includes: tuple[tuple[int, int, int], ...] = ()  # start and end of a header's name, and its index
+    in_cell: bool = False  # a header cell holds it, and may be edited
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,7 @@ class Source:
     options: tuple[str, ...] = ()
     preamble: tuple[str, ...] = ()  # lines that go before the text
     search: tuple[str, ...] = ()  # left for the driver to search, when an #include names a macro
+    folders: tuple[Path, ...] = field(default=(), compare=False)  # its own, then those that headers were looked for in
     salt: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
 
     @property
@@ -70,6 +73,12 @@ class Source:
             preamble=(*before, *self.preamble),
             options=(*self.options, *options),
         )
+
+    def refreshed(self) -> Source:
+        """The same, with what header cells now hold."""
+        if all([not file.in_cell or file.text == headers.get(file.name) for file in self.files]):
+            return self
+        return dataclasses.replace(self, files=_gather(self.files[0], self.folders[0], self.folders[1:])[0])
 
     def with_defines(self, defines: Mapping[str, object]) -> Source:
         options, preamble = _define(defines.items())
@@ -170,9 +179,16 @@ def load(
         if not os.path.isdir(folder):
             raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")
     define_options, preamble = _define([*macros, *(defines or {}).items()])
-    files, computed = _gather(File(name, body), home, [*folders, home, SHIPPED_HEADERS, PYOPENCL_HEADERS])
+    places = [*folders, home, SHIPPED_HEADERS, PYOPENCL_HEADERS]
+    files, computed = _gather(File(name, body), home, places)
     search = tuple(str(folder.absolute()) for folder in (home, *folders, SHIPPED_HEADERS)) if computed else ()
-    return Source(files, (*plain, *define_options), tuple(preamble), search)
+    return Source(files, (*plain, *define_options), tuple(preamble), search, tuple(each.absolute() for each in (home, *places)))
+
+
+def define_header(name: str, cell: str) -> None:
+    """From now on, `#include "name"` reads `cell`, whose first line is line 2."""
+    _check_size(len(cell), "The header")
+    headers.define(name, "\n" + _plain_lines(cell, "The header"))
 
 
 def read_text(path: Path) -> str:
@@ -212,7 +228,7 @@ def _check_size(nbytes: int, what: str) -> None:
 def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File, ...], bool]:
     """`main` and every header that it might include, and whether some #include names a macro."""
     files, homes, computed = [main], [home], False
-    indices: dict[Path, int] = {}
+    indices: dict[Path | str, int] = {}
     total = len(main.text)
     for position, file in enumerate(files):  # grows as headers are found
         includes = []
@@ -221,15 +237,19 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
             wanted = file.text[start + 1 : end - 1].replace("\\", "/")
             places = {'"': [homes[position], *folders], "<": folders}.get(file.text[start], [])
             path = next((place / wanted for place in places if os.path.isfile(place / wanted)), None)
-            if path is None:  # the compiler complains, if the line counts at all
+            # A header cell hides any file but the one beside a file that includes it.
+            is_beside = path == homes[position] / wanted and not file.in_cell and not file.name.startswith("<")
+            if file.text[start] == '"' and wanted in headers and not is_beside:
+                path = None
+            elif path is None:  # the compiler complains, if the line counts at all
                 continue
-            if path.resolve() not in indices:
-                indices[path.resolve()] = len(files)
-                files.append(File(os.path.normpath(path), read_text(path)))
-                homes.append(path.parent)
+            if (key := path.resolve() if path else wanted) not in indices:
+                indices[key] = len(files)
+                files.append(File(os.path.normpath(path), read_text(path)) if path else File(wanted, headers[wanted], (), True))
+                homes.append(path.parent if path else home)
                 total += len(files[-1].text)
                 _check_size(total, "The source with its headers")
-            includes.append((start, end, indices[path.resolve()]))
+            includes.append((start, end, indices[key]))
         files[position] = dataclasses.replace(file, includes=tuple(includes))
     return tuple(files), computed
 

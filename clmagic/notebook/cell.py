@@ -6,15 +6,17 @@ import keyword
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from IPython.display import display
 
 from clmagic import plots, text
 from clmagic.api.build import Build
-from clmagic.api.flags import arguments, grammar
+from clmagic.api.flags import arguments, files, grammar
+from clmagic.api.function import Function
 from clmagic.api.flags.scope import Scope
-from clmagic.api.flags.table import NEED_A_RANGE, NEED_ANOTHER
+from clmagic.api.flags.table import NEED_ANOTHER
 from clmagic.api.program import Kernel, Program, publish
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
@@ -27,8 +29,9 @@ from clmagic.guard.launch import GuardedLaunch
 from clmagic.lab import expect, host_script
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
-from clmagic.notebook import logs, measuring, report, tracing
+from clmagic.notebook import header, logs, measuring, report, tracing
 from clmagic.notebook.showing import show
+from clmagic.notebook.watching import Watcher
 from clmagic.runtime.progress import still_running
 from clmagic.tuning import space
 from clmagic.tuning.outcome import Tuning
@@ -39,18 +42,32 @@ class Cell:
     """`body` is None for `%cl FILE`. No name is bound until everything has succeeded."""
 
     def __init__(self, line: str, body: str | None, scope: Scope, *, quiet: bool, plot: bool) -> None:
-        self.flags = flags = grammar.parse(line if body is None else grammar.with_continuations(line, body))
+        self.flags = grammar.parse(line if body is None else grammar.with_continuations(line, body))
         self.body, self.scope = body, scope
+        self._runs = "global" in self.flags  # a file's own `-g` only makes it a function
+        self._check_lead()
+        self._code = Path(scope.expand(self.flags.lead, "FILE")).expanduser() if body is None else body
+        if isinstance(self._code, Path):
+            self._add_files_flags(self._code)
+        flags = self.flags
         self.quiet, self.plot = quiet or "quiet" in flags, plot or "plot" in flags
         self.page: list[Block] = []
         self.names: dict[str, Any] = {}  # to be bound
         self._printed = ""
         self._script = ""
+        self._compiled: dict[str, str] = {}
         self._tuning: Tuning | None = None
         self._figures: list[Any] = []
         self._check_flags()
 
-    def _check_flags(self) -> None:
+    def _add_files_flags(self, path: Path) -> None:
+        if not self._runs:
+            arguments.check_range(self.flags)
+        self.flags = files.with_file(self.flags, path)
+        if missing := {name: module for name, module in files.MODULES.items() if name not in self.scope}:
+            self.scope = self.scope.with_names(missing)
+
+    def _check_lead(self) -> None:
         flags = self.flags
         if self.body is None and not flags.lead:
             raise LaunchError(
@@ -59,10 +76,17 @@ class Cell:
         if self.body is not None and flags.lead:
             hint = grammar.stray_hint(flags.lead) or f" For a size, write `-g {flags.lead[:40]}`."
             raise LaunchError(f"`%%cl` takes only flags, but starts with {text.brief(flags.lead)}.{hint}")
-        if "global" not in flags and (idle := [flag.spelling for flag in NEED_A_RANGE if flag.name in flags]):
+
+    def _check_flags(self) -> None:
+        flags = self.flags
+        if "header" in flags and (self.body is None or flags.values.keys() - {"header", "quiet"}):
             raise LaunchError(
-                f"{text.names(idle)} would do nothing, since only a cell with `-g` runs. Add one, such as `-g a.size`."
+                "`--header` goes alone on a `%%cl` line, since a header is built by the cells that include it. "
+                "Give the other flags to those."
             )
+        arguments.check_range(flags)
+        if "show" in flags and (timed := [f"--{name}" for name in ("bench", "flops", "bytes") if name in flags]):
+            raise LaunchError(f"`--show` draws the arrays, but `{timed[0]}` runs on copies of them. Use two cells.")
         for helper, served in NEED_ANOTHER.items():
             if helper in flags and not any(each in flags for each in served):
                 raise LaunchError(f"`--{helper}` would do nothing without `--{served[0]}`. Add that, or drop it.")
@@ -73,8 +97,11 @@ class Cell:
     def run(self) -> None:
         warm_up()
         try:
+            if name := self.flags.one("header"):
+                self.page += header.define(name, self.body or "", self.quiet)
+                return
             program = self._build()
-            if "global" in self.flags:
+            if self._runs:
                 self._launch(program)
             else:
                 self.page += report.built(program, self.quiet)
@@ -93,14 +120,15 @@ class Cell:
             self._show()
 
     def _source_in(self, scope: Scope) -> Source:
-        return arguments.source_of(self.flags, self.body, scope)
+        return arguments.source_of(self.flags, self._code, scope, self._compiled)
 
     def _build(self) -> Program:
-        if "tune" in self.flags:
+        if "tune" in self.flags and self._runs:
             self._tuning = measuring.tune(self.flags, self.scope, self._source_in, self._tolerances())
             values = self._tuning.best.values
             self.scope = self.scope.with_names(values)
             source = space.source_for(self._source_in(self.scope), values)
+            self._compiled |= {name: grammar.as_text(value) for name, value in values.items()}
         else:
             source = self._source_in(self.scope)
         return Program(Build(source, arguments.selector_of(self.flags.one("device"), self.scope)))
@@ -111,6 +139,7 @@ class Cell:
             binding, made = arguments.binding_of(self.flags, program, self.scope)
             expectations = self._expectations()
             aims = measuring.aims_of(self.flags, self.scope)
+            watch = self._watcher(made)
         except Exception:
             self.page += report.built(program, quiet=True)
             raise
@@ -125,7 +154,8 @@ class Cell:
         def launch(copied: Binding) -> Run:
             # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
             running = binding if self._tuning else copied
-            run = self._run(running, time.perf_counter() if expectations or aims or script or trace else began, binding)
+            start = time.perf_counter() if expectations or aims or script or trace or watch else began
+            run = self._run(running, start, binding, watch)
             try:
                 self._verify(expectations, run, lambda got: self._after(running, binding, made, got))
             except MismatchError:
@@ -147,9 +177,14 @@ class Cell:
         self._script = script
         self.names |= made
 
-    def _run(self, running: Binding, began: float, binding: Binding) -> Run:
+    def _watcher(self, made: dict[str, Any]) -> Watcher | None:
+        if (expression := self.flags.one("show")) is None:
+            return None
+        return Watcher(expression, self.scope.value_of(self.flags, "every"), self.scope.with_names(made))
+
+    def _run(self, running: Binding, began: float, binding: Binding, watch: Watcher | None) -> Run:
         with still_running(", ".join(step.kernel for step in running.plan.steps)):
-            run = GuardedLaunch(running).first(running, began, in_cell=True)
+            run = watch.run(running, began) if watch else GuardedLaunch(running).first(running, began, in_cell=True)
         self._printed = run.printed
         if not self.quiet:
             self.page.append(report.ran(binding, run))
@@ -194,6 +229,8 @@ class Cell:
 
     def _define(self, program: Program) -> None:
         program.build.unpin()  # `-d` is for this cell: from now on, its kernels follow the current device
+        if "global" in self.flags:
+            program.function = Function.of(program, self.flags, self.scope, self._compiled, ran=self._runs)
         holder = self.flags.one("name")
         if holder:
             self.names[holder] = program

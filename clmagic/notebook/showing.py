@@ -11,9 +11,9 @@ from clmagic.display.document import bundle
 
 def show(*content: Block) -> None:
     if content:
-        display(bundle(content, stored=not _in_terminal()), raw=True)
+        display(bundle(content, stored=not in_terminal()), raw=True)
 
 
-def _in_terminal() -> bool:
+def in_terminal() -> bool:
     # By name, since importing the class loads prompt_toolkit, which is slow.
     return any(kind.__name__ == "TerminalInteractiveShell" for kind in type(get_ipython()).__mro__)

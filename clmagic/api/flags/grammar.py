@@ -177,12 +177,24 @@ def expand(value: str, evaluate: Callable[[str], object]) -> str:
         if match[0] in ("{{", "}}", "$$"):
             pieces.append(match[0][0])
         elif match[1]:
-            pieces.append(_as_text(evaluate(match[1])))
+            pieces.append(as_text(evaluate(match[1])))
         else:
             end = _closing(value, position)
-            pieces.append(_as_text(evaluate(value[position:end])))
+            pieces.append(as_text(evaluate(value[position:end])))
             position = end + 1
     return "".join([*pieces, value[position:]])
+
+
+def fields(value: str) -> list[str]:
+    """The expressions that `expand` would fill in."""
+    found: list[str] = []
+    expand(value, found.append)
+    return found
+
+
+def escaped(value: str) -> str:
+    """What `expand` turns into `value`."""
+    return value.replace("$", "$$").replace("{", "{{").replace("}", "}}")
 
 
 def _closing(value: str, start: int) -> int:
@@ -192,6 +204,6 @@ def _closing(value: str, start: int) -> int:
     raise LaunchError(f"The {{ in {text.brief(value)} is never closed. Write {{{{ for a brace.")
 
 
-def _as_text(value: object) -> str:
+def as_text(value: object) -> str:
     is_flag = isinstance(value, bool) or type(value).__name__ in ("bool", "bool_")
     return str(int(bool(value))) if is_flag else str(value)

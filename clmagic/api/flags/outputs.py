@@ -6,7 +6,7 @@ import keyword
 import math
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,12 @@ from clmagic import text
 from clmagic.api.flags import grammar
 from clmagic.binding import layouts, pixels
 from clmagic.binding.arrays import NewArray
-from clmagic.binding.binder import Call
-from clmagic.binding.geometry import whole_number
+from clmagic.binding.geometry import Geometry, whole_number
 from clmagic.binding.limits import too_large
 from clmagic.errors import BindingError
-from clmagic.language.facts import Param
+from clmagic.language.facts import KernelFacts, Param
 from clmagic.memory import host
-from clmagic.memory.storage import normalized_of
+from clmagic.memory.storage import normalized_of, storage_of
 from clmagic.runtime.selection import Sessions
 
 _ITEM = re.compile(r"(\w+)\s*(?:\[(.+)\])?", re.DOTALL)
@@ -49,40 +48,65 @@ def requested(values: Sequence[str]) -> dict[str, str | None]:
     return found
 
 
-def create(call: Call, param: Param, given: Any, sessions: Sessions) -> NewArray:
-    """`given` is the value in the brackets, if there were any."""
-    default = call.geometry.asked[::-1]
-    lender: Any = given if hasattr(given, "shape") and given.shape else None
-    if lender is not None:
-        shape = tuple(lender.shape)
-    elif given is None:
-        shape = default
-    else:
-        sizes = given if isinstance(given, tuple | list) else [given]
-        shape = tuple(whole_number(size, f"size in `-o {param.name}[...]`", 0) for size in sizes)
+class Model(NamedTuple):
+    """What the brackets of an `-o` hold: a shape, or an array that `lends` its own, and perhaps its dtype."""
+
+    shape: tuple[int, ...]
+    lends: bool = False
+    dtype: Any = None
+    normalized: bool = False
+
+
+class Output(NamedTuple):
+    """A new array, as yet with no memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    per_item: int | None = None
+    normalized: bool = False
+
+    def make(self, resident: Any = None) -> Any:
+        """The argument for a launch: a NewArray, or one that the class `resident` makes on the device."""
+        if resident is None or self.normalized or not self.shape:
+            return NewArray(host.zeros(self.shape, self.dtype), self.per_item, self.normalized)
+        array = resident.zeros(self.shape, self.dtype)
+        storage_of(array).per_item = self.per_item
+        return array
+
+
+def model_of(given: Any, name: str) -> Model | None:
+    """`given` is the value in the brackets."""
+    if shape := getattr(given, "shape", None):
+        return Model(tuple(shape), True, getattr(given, "dtype", None), bool(normalized_of(given)))
+    if given is None:
+        return None
+    sizes = given if isinstance(given, tuple | list) else [given]
+    return Model(tuple([whole_number(size, f"size in `-o {name}[...]`", 0) for size in sizes]))
+
+
+def describe(facts: KernelFacts, param: Param, extent: Geometry, model: Model | None, sessions: Sessions) -> Output:
+    default = extent.asked[::-1]
+    model = model or Model(default)
     if param.kind == "image":
-        dtype = np.dtype(lender.dtype) if hasattr(lender, "dtype") else pixels.default_dtype(call.facts, param)
-        return NewArray(_zeros(param.name, shape, dtype, sessions), normalized=bool(normalized_of(lender)))
-    element = param.ctype.field_dtype
-    if element is not None and element.names and np.iscomplexobj(lender):
+        dtype = pixels.default_dtype(facts, param) if model.dtype is None else np.dtype(model.dtype)
+        output = Output(model.shape, dtype, normalized=model.normalized)
+    else:
+        output = _array(param, model, default)
+    nbytes = math.prod(output.shape) * output.dtype.itemsize
+    if any(nbytes > session.device.max_allocation for session in sessions):
+        raise too_large(param.name, nbytes, sessions)
+    return output
+
+
+def _array(param: Param, model: Model, default: tuple[int, ...]) -> Output:
+    shape, element = model.shape, param.ctype.field_dtype
+    if element is not None and element.names and getattr(model.dtype, "kind", "") == "c":
         pair = layouts.as_pair(param.ctype)
         element = np.dtype(f"c{pair.size}") if pair.element else element
     if element is None:
         raise BindingError(
             f"`-o {param.name}` cannot tell a dtype from `{param}`. Make the array yourself, and drop the `-o`."
         )
-    has_axis = (
-        lender is not None
-        and len(shape) > len(element.shape)
-        and shape[len(shape) - len(element.shape) :] == element.shape
-    )
+    has_axis = model.lends and len(shape) > len(element.shape) and shape[len(shape) - len(element.shape) :] == element.shape
     shape += () if has_axis else element.shape
-    per_item = math.prod(element.shape) if shape == default + element.shape else None
-    return NewArray(_zeros(param.name, shape, element.base, sessions), per_item)
-
-
-def _zeros(name: str, shape: tuple[int, ...], dtype: np.dtype, sessions: Sessions) -> np.ndarray:
-    nbytes = math.prod(shape) * dtype.itemsize
-    if any(nbytes > session.device.max_allocation for session in sessions):
-        raise too_large(name, nbytes, sessions)
-    return host.zeros(shape, dtype)
+    return Output(shape, element.base, math.prod(element.shape) if shape == default + element.shape else None)

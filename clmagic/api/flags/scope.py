@@ -94,9 +94,17 @@ class Scope:
         expression = flags.one(name)
         return default if expression is None else self.evaluate(expression, f"--{name}")
 
-    def expand(self, value: str, flag: str) -> str:
+    def expand(self, value: str, flag: str, filled: dict[str, str] | None = None) -> str:
+        """`filled` receives the text that each expression gave."""
+
+        def fill(expression: str) -> str:
+            words = grammar.as_text(self.evaluate(expression, flag))
+            if filled is not None:
+                filled[expression] = words
+            return words
+
         try:
-            return grammar.expand(value, lambda expression: self.evaluate(expression, flag))
+            return grammar.expand(value, fill)
         except LaunchError as error:
             amend(error, *[grammar.BRACES] * ("{" in value))
             raise

@@ -1,0 +1,300 @@
+"""Launch flags, read once against their kernels. A cell then evaluates them once, and a call each time."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clmagic import text
+from clmagic.api.flags import expressions, grammar, outputs
+from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.scope import Scope
+from clmagic.api.launch import Launch, Named, sessions_of
+from clmagic.binding import geometry, options
+from clmagic.binding.arrays import NewArray
+from clmagic.binding.geometry import Geometry
+from clmagic.errors import BindingError, LaunchError
+from clmagic.language.facts import Param
+
+_SIZES = {"global": "-g", "local": "-l", "offset": "--offset"}
+_OF_THE_GROUP = frozenset({"local_size", "num_groups"})
+
+
+class Arguments(NamedTuple):
+    """`values` are each step's, by parameter; `made` has the new arrays of `-o`, by variable name."""
+
+    launch: Launch
+    values: list[dict[str, Any]]
+    made: dict[str, Any]
+    notes: list[str]
+
+
+class _Source(NamedTuple):
+    """Where a parameter's value comes from: the `expression` of an `-a`, an `-o`, or the `variable` of its name.
+
+    Steps with one `key` share one value, unless it is `of_group` and their ranges differ. `suspects` are the arrays
+    that it reads before they have been written.
+    """
+
+    param: Param
+    variable: str
+    expression: str = ""
+    key: object = None
+    of_group: bool = False
+    suspects: Sequence[str] = ()
+
+
+class Recipe:
+    """`parameters` are those that no flag supplies, by variable name, in order."""
+
+    def __init__(self, flags: Parsed, kernels: Sequence[Named]) -> None:
+        self._flags, self.kernels = flags, kernels
+        counter, equals, start = (part.strip() for part in (flags.one("counter") or "").partition("="))
+        self._fixed = {
+            "swap": [grammar.split(value) for value in flags.all("swap")] or None,
+            "guard": flags.one("guard"),
+            "check": "check" in flags,
+            "inputs": [name for value in flags.all("in") for name in grammar.split(value)],
+        }
+        self._counter = counter if "counter" in flags else None
+        self._options = self._read_options(counter=self._counter)
+        self._refuse_counter()
+        # What decides the Launch, by flag and kernel.
+        self._shaping: dict[tuple[str, str | None], str] = {
+            (f"--{name}", None): value for name in ("repeat", "pipeline", "timeout") for value in flags.all(name)
+        }
+        self._shaping |= {("--counter", None): start} if equals else {}
+        self._read_sizes()
+        self._label = flags.one("label")
+        self._expressions = self._read_expressions()
+        self._outputs = {
+            name: (*self._writer(name), expression) for name, expression in outputs.requested(flags.all("out")).items()
+        }
+        self._sources = [self._sources_of(index) for index in range(len(kernels))]
+        self.parameters = {
+            each.variable: each.param
+            for sources in self._sources
+            for each in sources
+            if not each.expression and each.param.name not in self._outputs
+        }
+        self._known_launch = functools.lru_cache(64, typed=True)(self._launch)
+        self._known_output = functools.lru_cache(64, typed=True)(self._output)
+
+    @property
+    def range_names(self) -> set[str]:
+        """The variables that the global sizes depend on."""
+        return _names_in([expression for (flag, _), expression in self._shaping.items() if flag == "-g"])
+
+    @property
+    def names(self) -> set[str]:
+        """The variables that evaluating it needs, besides the `parameters`."""
+        found = _names_in([*self._shaping.values(), *grammar.fields(self._label or "")])
+        found |= _names_in([expression for *_, expression in self._outputs.values() if expression]) - _OF_THE_GROUP
+        found |= _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*map(outputs.variable_for, self._outputs)}
+        return found - self.parameters.keys()
+
+    def supplier(self, name: str) -> str | None:
+        """The flag that gives a parameter its value, if one does."""
+        if name in self._outputs or name == self._options.counter:
+            return f"-o {name}" if name in self._outputs else f"--counter {name}"
+        return next((f"-a {name}={value[:80]}" for (_, key), value in self._expressions.items() if key == name), None)
+
+    def evaluate(self, scope: Scope, resident: Any = None) -> Arguments:
+        """New arrays are NumPy's, unless `resident` is a class that makes them on the device."""
+        shaping = [scope.evaluate(expression, flag) for (flag, _), expression in self._shaping.items()]
+        label = self._label and scope.expand(self._label, "--label")
+        try:
+            launch, ranges = self._known_launch(label, *shaping)
+        except TypeError:  # a list or an array, which cannot be a key
+            launch, ranges = self._launch(label, *shaping)
+        fresh, made = {}, {}
+        for name, (index, _, expression) in self._outputs.items():
+            model = None
+            if expression:
+                model = outputs.model_of(_in_group(scope, ranges[index]).evaluate(expression, "-o", BindingError), name)
+            fresh[name] = value = self._known_output(name, launch, ranges[index], model).make(resident)
+            made[outputs.variable_for(name)] = value.array if type(value) is NewArray else value
+        result, later = Arguments(launch, [], made, []), scope.with_names(made) if self._expressions else scope
+        evaluated: dict[object, Any] = {}  # once, so that the kernels of a chain share an array that `-a` makes
+        for kernel, sources, extent in zip(self.kernels, self._sources, ranges, strict=True):
+            result.values.append(values := {})
+            for param, variable, expression, key, of_group, suspects in sources:
+                name = param.name
+                if expression:
+                    if (memo := (key, extent) if of_group else key) not in evaluated:
+                        inner = _in_group(later, extent) if of_group else later
+                        evaluated[memo] = inner.evaluate(expression, f"-a {name}=", BindingError)
+                        for used in suspects:
+                            _check_read(result, kernel.name, name, expression, evaluated[memo], used, inner)
+                    values[name] = evaluated[memo]
+                elif name in fresh:
+                    values[name] = fresh[name]
+                elif variable in scope:
+                    values[name] = scope[variable]
+                else:
+                    raise _unbound(kernel.name, param, variable, scope)
+        return result
+
+    def _read_options(self, **varying: Any) -> options.Options:
+        return options.read([kernel.signature for kernel in self.kernels], **self._fixed, **varying)  # type: ignore[arg-type]
+
+    def _launch(self, label: str | None, *values: Any) -> tuple[Launch, list[Geometry]]:
+        given = dict(zip(self._shaping, values, strict=True))
+        chosen = self._read_options(
+            repeat=given.get(("--repeat", None), 1),
+            counter=self._counter and (self._counter, given.get(("--counter", None), 0)),
+            pipeline=given.get(("--pipeline", None)),
+            timeout=given.get(("--timeout", None)),
+            label=label,
+        )
+        ranges = []
+        for kernel in self.kernels:
+            size, local, offset = (given.get((flag, kernel.name), given.get((flag, None))) for flag in _SIZES.values())
+            round_up = "round-up" in self._flags and (
+                local is not None or kernel.signature.required_local is not None or "local" not in self._flags
+            )
+            ranges.append(geometry.read(kernel.signature, size, local, offset, round_up))
+        return Launch(list(zip(self.kernels, ranges, strict=True)), chosen), ranges
+
+    def _output(self, name: str, launch: Launch, extent: Geometry, model: outputs.Model | None) -> outputs.Output:
+        index, param, _ = self._outputs[name]
+        return outputs.describe(self.kernels[index].signature.facts, param, extent, model, sessions_of(launch))
+
+    def _refuse_counter(self) -> None:
+        """Flags are evaluated once, so the step number in one would be some older variable of that name."""
+        counter = self._options.counter
+        for name, flag in {"arg": "-a", **_SIZES}.items() if counter else ():
+            for target, expression in (pair for value in self._flags.all(name) for pair in grammar.assignments(value)):
+                if counter in expressions.free_names(expression) and target != counter:
+                    raise LaunchError(
+                        f"`{expression[:80]}` in `{flag}` uses `{counter}`, but flags are evaluated once, and only the "
+                        f"kernel sees `--counter {counter}`.\n"
+                        f"Pass the whole array and index it by `{counter}` in the kernel, or loop in Python."
+                    )
+
+    def _read_sizes(self) -> None:
+        running = [kernel.name for kernel in self.kernels]
+        for name, flag in _SIZES.items():
+            for kernel, expression in (pair for value in self._flags.all(name) for pair in grammar.assignments(value)):
+                if kernel is not None and kernel not in running:
+                    raise LaunchError(
+                        f"`{flag} {kernel}=` names no kernel that runs: those are {text.names(running)}."
+                        f"{text.near(kernel, running)}"
+                    )
+                if (flag, kernel) in self._shaping:
+                    raise LaunchError(f"`{flag}` is given twice{f' for `{kernel}`' if kernel else ''}. Keep one.")
+                self._shaping[flag, kernel] = expression
+        for name in running:
+            if not self._shaping.keys() & {("-g", None), ("-g", name)}:
+                raise LaunchError(
+                    f"`{name}` has no global size. Add `-g {name}=...`, or a plain `-g` for all the rest."
+                )
+
+    def _users(self, name: str, flag: str, kernel: str | None = None) -> list[tuple[int, Param]]:
+        """The steps that have a parameter of this name."""
+        running = [each.name for each in self.kernels]
+        if kernel and kernel not in running:
+            raise BindingError(f"`{flag} {kernel}.{name}` names no kernel that runs: those are {text.names(running)}.")
+        pairs = [(i, p) for i, each in enumerate(self.kernels) if kernel in (None, each.name) for p in each.params]
+        if found := [(index, param) for index, param in pairs if param.name == name]:
+            return found
+        known = list(dict.fromkeys(param.name for _, param in pairs))
+        owners = text.names([kernel] if kernel else dict.fromkeys(running))
+        raise BindingError(
+            f"`{flag}` names `{name}`, but the parameters of {owners} are {text.names(known)}.{text.near(name, known)}"
+        )
+
+    def _read_expressions(self) -> dict[tuple[str | None, str], str]:
+        found = {}
+        for value in self._flags.all("arg"):
+            for target, expression in grammar.assignments(value):
+                if target is None or not expression:
+                    raise BindingError(f"`-a {value[:80]}` needs a parameter and a value, as in `-a n=a.size`.")
+                kernel, _, name = target.rpartition(".")
+                key = kernel or None, outputs.parameter_for(name)
+                self._users(key[1], "-a", key[0])
+                if key in found or key[1] == self._options.counter:
+                    raise BindingError(
+                        f"`{target}` is given {'twice by `-a`' if key in found else 'by both `-a` and `--counter`'}. "
+                        "Keep one."
+                    )
+                found[key] = expression
+        return found
+
+    def _writer(self, name: str) -> tuple[int, Param]:
+        users = self._users(name, "-o")
+        if (None, name) in self._expressions or name in self._options.inputs:
+            raise BindingError(
+                f"`{name}` is given by both `-o` and `{'-i' if name in self._options.inputs else '-a'}`. Keep one."
+            )
+        for index, param in users:
+            if param.kind in ("array", "image") and (not param.const or name in self._options.swapped):
+                return index, param
+        index, param = users[0]
+        raise BindingError(
+            f"`-o {name}` asks for an output, but `{self.kernels[index].name}` declares `{param}`.\n"
+            "An output is a `__global` pointer without `const`, or a `write_only` image."
+        )
+
+    def _sources_of(self, index: int) -> list[_Source]:
+        kernel, found = self.kernels[index], []
+        unwritten = {*self._outputs, *[name for each in self.kernels[:index] for name in each.signature.facts.writes]}
+        for param in kernel.params:
+            source = _Source(param, outputs.variable_for(param.name))
+            for key in ((None, param.name), (kernel.name, param.name)):
+                if expression := self._expressions.get(key):
+                    read = sorted(expressions.contents_read(expression))
+                    source = source._replace(
+                        expression=expression,
+                        key=key,
+ of_group=bool(expressions.free_names(expression) & _OF_THE_GROUP),
+                        suspects=[used for used in read if outputs.parameter_for(used) in unwritten],
+                    )
+            if param.kind == "local" and not source.expression:
+                raise BindingError(
+                    f"`{kernel.name}` needs a size for `{param}`. Give its number of elements:  "
+                    f"-a {param.name}=local_size"
+                )
+            if param.name != self._options.counter:
+                found.append(source)
+        return found
+
+
+def _names_in(texts: Sequence[str]) -> set[str]:
+    return {name for expression in texts for name in expressions.free_names(expression)}
+
+
+def _in_group(scope: Scope, extent: Geometry) -> Scope:
+    if extent.local_size is None:
+        return scope
+    items = math.prod(extent.local_size)
+    return scope.with_names({"local_size": items, "num_groups": math.prod(extent.global_size) // items})
+
+
+def _check_read(found: Arguments, kernel: str, name: str, expression: str, value: Any, used: str, scope: Scope) -> None:
+    """An expression sees arrays as they are before the run, whatever an earlier kernel will write to them."""
+    array = scope.get(used)
+    if array is value or (
+        isinstance(value, np.ndarray) and isinstance(array, np.ndarray) and np.may_share_memory(array, value)
+    ):
+        return  # a view, through which the kernel sees the results
+    fix = f"Give `{kernel}` the array `{used}` as a parameter, or use two cells."
+    if used in found.made:
+        raise BindingError(
+            f"`-a {name}={expression[:80]}` reads `{used}` before any kernel has run, "
+            f"when that new array holds only zeros.\n{fix}"
+        )
+    found.notes.append(f"`-a {name}={expression[:80]}` read `{used}` as it was before the run. For its new values: {fix}")
+
+
+def _unbound(kernel: str, param: Param, variable: str, scope: Scope) -> BindingError:
+    name = param.name
+    fixes = f"Define it, or bind it with `-a {name}=...`" + ("" if param.const else f", or create it with `-o {name}`")
+    return BindingError(
+        f"`{kernel}` takes `{param}`, but there is no variable `{variable}`."
+        f"{text.near(variable, scope.names())}\n{fixes}."
+    )

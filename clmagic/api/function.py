@@ -1,0 +1,153 @@
+"""A cell's or a file's launch flags as a Python function: what `add(a, b)` and `prog(a, b)` run."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from clmagic import text
+from clmagic.api.flags import arguments, expressions, grammar, outputs
+from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.recipe import Recipe
+from clmagic.api.flags.scope import Scope
+from clmagic.api.launch import run_steps
+from clmagic.compiler.headers import headers
+from clmagic.errors import BindingError, LaunchError
+from clmagic.memory.storage import lives_on_device
+from clmagic.runtime.progress import notice_once
+
+
+class Function:
+    """`kept` has the values of the other names in the flags, and `shapes` those of the arrays that the cell saw.
+
+    `compiled` has the text that each expression of `-D`, `-I`, `--options` or `--tune` gave the build.
+    """
+
+    def __init__(
+        self,
+        program: arguments.HasKernels,
+        flags: Parsed,
+        kept: dict[str, Any],
+        shapes: dict[str, tuple[int, ...]],
+        compiled: dict[str, str],
+    ) -> None:
+        self._program, self._flags, self._kept, self._shapes, self._compiled = program, flags, kept, shapes, compiled
+        self._edits = -1  # of headers, when the flags were last read
+
+    @classmethod
+    def of(
+        cls, program: arguments.HasKernels, flags: Parsed, scope: Scope, compiled: dict[str, str], *, ran: bool
+    ) -> Function:
+        """For flags that a cell has just run in `scope`, or that a file holds."""
+        self = cls(program, flags, {}, {}, compiled)
+        self._read_flags()
+        self._kept |= {name: scope[name] for name in self._others if name in scope}
+        if ran:
+            arrays = [name for name, param in self._recipe.parameters.items() if param.kind in ("array", "image")]
+            arrays += [name for name, value in self._kept.items() if isinstance(getattr(value, "shape", 0), tuple)]
+            self._shapes |= {name: shape for name in arrays if (shape := _shape(scope[name]))}
+        self._required -= self._kept.keys()
+        return self
+
+    @functools.cached_property
+    def name(self) -> str:
+        """The kernel that it runs, or those of a chain with commas between."""
+        return ", ".join(dict.fromkeys(kernel.name for kernel in arguments.kernels_of(self._flags, self._program)))
+
+    def _read_flags(self) -> None:
+        edits = headers.edits
+        self._recipe = recipe = Recipe(self._flags, arguments.kernels_of(self._flags, self._program))
+        self._parameters, self._range = list(recipe.parameters), recipe.range_names
+        self._in_build = {field: expressions.free_names(field) for field in self._compiled}
+        self._others = sorted(recipe.names.union(*self._in_build.values()) - recipe.parameters.keys())
+        unset = [name for name in self._others if name not in self._kept and not hasattr(builtins, name)]
+        self._required, self._allowed = {*self._parameters, *unset}, {*self._parameters, *self._others}
+        self._edits = edits
+
+    def __call__(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        if self._edits != headers.edits:
+            self._read_flags()
+        given = dict(zip(self._parameters, args, strict=False))
+        given.update(named)
+        if len(given) != len(args) + len(named) or not self._required <= given.keys() <= self._allowed:
+            raise self._misuse(args, named)
+        scope = Scope({}, {}, {**self._kept, **given})
+        if self._shapes and self._range.isdisjoint(given):
+            self._check_shapes(given)
+        for field, names in self._in_build.items():
+            if not names.isdisjoint(given):
+                self._check_build(field, scope)
+        resident = None
+        for value in given.values():
+            if lives_on_device(value):
+                resident = type(value)
+        launch, values, made, notes = self._recipe.evaluate(scope, resident)
+        for note in notes:
+            notice_once(note, self.name)
+        run_steps(launch, values)
+        return tuple(made.values()) if len(made) > 1 else next(iter(made.values()), None)
+
+    def _check_shapes(self, given: Mapping[str, Any]) -> None:
+        for name, shape in self._shapes.items():
+            if name in given and (now := _shape(given[name])) != shape and given[name] is not None:
+                sizes = sorted(self._range & self._kept.keys())
+                keyword = f", or give {text.names(f'{each}=' for each in sizes)} in the call" if sizes else ""
+                raise LaunchError(
+                    f"`{name}` has shape {now}, but had {shape} in the cell, and the range "
+                    f"`-g {' -g '.join(self._flags.all('global'))}` depends on no argument.\n"
+                    f"Write the range from the array, such as `-g {name}.size`{keyword}."
+                )
+
+    def _check_build(self, field: str, scope: Scope) -> None:
+        if (now := grammar.as_text(scope.evaluate(field, "-D"))) != self._compiled[field]:
+            raise LaunchError(
+                f"`{self.name}` was compiled with `{field}` as {self._compiled[field][:80]}, but in this call it is "
+                f"{now[:80]}.\nBuild it again with that value, or make the macro a parameter."
+            )
+
+    def _misuse(self, args: Sequence[Any], named: Mapping[str, Any]) -> BindingError:
+        names, first = self._parameters, self._recipe.kernels[0]
+        usage = f"`{self.name}` takes {text.count(len(names), 'argument')} ({', '.join(names)})"
+        whole = f"{first.name}.over(n)({', '.join(param.name for param in first.params)})"
+        if len(args) > len(names):
+            supplied = [flag for param in first.params if (flag := self._recipe.supplier(param.name))]
+            rest = f"\nThe rest come from {text.names(supplied)}. To pass them yourself:  {whole}" if supplied else ""
+            return BindingError(f"{usage}, but was given {len(args)}.{rest}")
+        for name in named:
+            if name in names[: len(args)]:
+                return BindingError(f"{usage}, and was given `{name}` twice.")
+            if name not in self._allowed:
+                if flag := self._recipe.supplier(outputs.parameter_for(name)):
+                    return BindingError(f"{usage}, and `{name}` comes from `{flag}`. To pass it yourself:  {whole}")
+                others = f" Its flags also use {text.names(self._others)}." if self._others else ""
+                return BindingError(f"{usage}, and none is called `{name}`.{text.near(name, self._allowed) or others}")
+        if missing := [name for name in names[len(args) :] if name not in named]:
+            return BindingError(f"{usage}, but was not given {text.names(missing)}.")
+        missing = sorted(self._required - {*names, *named})
+        return BindingError(f"The flags of `{self.name}` use {text.names(missing)}. Give it by name:  {missing[0]}=...")
+
+    def state(self) -> dict[str, Any]:
+        """For a pickle, which cannot hold a module."""
+        modules = {name: value.__name__ for name, value in self._kept.items() if isinstance(value, ModuleType)}
+        kept = {name: value for name, value in self._kept.items() if name not in modules}
+        flags, shapes = self._flags.values, self._shapes
+        return {"flags": flags, "kept": kept, "modules": modules, "shapes": shapes, "compiled": self._compiled}
+
+    @classmethod
+    def from_state(cls, program: arguments.HasKernels, state: Mapping[str, Any]) -> Function:
+        kept = state["kept"] | {name: importlib.import_module(module) for name, module in state["modules"].items()}
+        return cls(program, Parsed("", state["flags"]), kept, state["shapes"], state["compiled"])
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    """None for what has none, or is refused later."""
+    try:
+        return tuple(value.shape) if hasattr(value, "shape") else np.shape(value) or None
+    except (ValueError, TypeError):
+        return None

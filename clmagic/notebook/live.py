@@ -1,0 +1,161 @@
+"""`clmagic.show`: a picture of an array that a loop can redraw."""
+
+from __future__ import annotations
+
+import base64
+import math
+import numbers
+import threading
+import time
+import uuid
+from typing import Any, NamedTuple
+
+import numpy as np
+from IPython import get_ipython
+from IPython.display import display
+
+from clmagic import text
+from clmagic.binding import exchange
+from clmagic.errors import BindingError, LaunchError
+from clmagic.memory.storage import lives_on_device
+from clmagic.notebook.showing import in_terminal
+from clmagic.runtime import waiting
+from clmagic.runtime.settings import changes
+
+INTERVAL = 0.1  # seconds from one frame to the next, at least
+BYTES_PER_SECOND = 2e6
+_SHARE = 1 / 3  # of the time, at most, goes on drawing
+_LATE = 0.25  # seconds after its turn, by when a frame is drawn though no other has come
+
+
+class _Frame(NamedTuple):
+    values: Any
+    shape: tuple[int, ...]
+    caption: str
+
+
+def show(
+    x: Any, *, title: str = "", cmap: Any = "viridis", vmin: float | None = None, vmax: float | None = None
+) -> LivePicture:
+    """Draw an array: 1-D as a curve, 2-D in colours, (h, w, 3 or 4) as RGB. `.update(x)` redraws it in place.
+
+    The scale follows the values, except at an end that `vmin` or `vmax` fixes.
+    """
+    picture = LivePicture(title, cmap, vmin, vmax)
+    picture.update(x)
+    return picture
+
+
+class LivePicture:
+    """It takes its place in the notebook at its first `update`. Outside IPython it draws nothing."""
+
+    def __init__(self, title: str = "", cmap: Any = "viridis", vmin: Any = None, vmax: Any = None) -> None:
+        from clmagic.plots.frames import Frames  # loads Matplotlib
+
+        for name, limit in (("vmin", vmin), ("vmax", vmax)):
+            if limit is not None and not (isinstance(limit, numbers.Real) and math.isfinite(limit)):
+                raise LaunchError(f"`{name}` must be a finite number, not {text.brief(limit)}.")
+        if vmin is not None and vmax is not None and vmin >= vmax:
+            raise LaunchError(f"`vmin` is {vmin}, which must be less than `vmax`, {vmax}.")
+        self._frames = Frames(str(title), cmap, vmin, vmax)
+        self._id, self._cell = uuid.uuid4().hex, changes.cells
+        self._lock = threading.RLock()
+        self._waiting: _Frame | None = None  # the latest, if it has not been drawn
+        self._output: tuple[dict[str, Any], dict[str, Any]] | None = None
+        self._due = 0.0
+        self._timer: threading.Timer | None = None
+
+    def update(self, x: Any, caption: str = "") -> None:
+        """Show `x` as it is now. Call it as often as you like: frames that come too soon are dropped, but never the last."""
+        shell = get_ipython()
+        shape = _drawable_shape(x := x if lives_on_device(x) else _on_host(x))
+        if shell is None or (self._output and in_terminal()):
+            return
+        with waiting.holding(self._lock):
+            is_due = time.perf_counter() >= self._due
+            self._waiting = _Frame(x if is_due else _snapshot(x), shape, str(caption))
+            if self not in _unfinished:
+                _watch(shell, self)
+            if is_due:
+                self.flush()
+            # A cell's own thread must be the one to meet a fault that reading the device would raise.
+            elif not self._timer and not (lives_on_device(x) and threading.current_thread() is threading.main_thread()):
+                self._timer = threading.Timer(self._due - time.perf_counter() + _LATE, self.flush)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def flush(self) -> None:
+        """Draw the latest frame now, if it was held back."""
+        from clmagic.plots.frames import sample
+
+        with waiting.holding(self._lock):
+            if self._timer:
+                self._timer.cancel()
+            frame, self._waiting, self._timer = self._waiting, None, None
+            if frame is None:
+                return
+            values = np.asarray(frame.values)  # which waits for the device, and is no part of the drawing's time
+            began = time.perf_counter()
+            with waiting.uninterrupted():
+                png, size = self._frames.draw(sample(values), frame.shape, frame.caption)
+                is_update = self._output is not None
+                # nbval holds a run's first frame against the stored last one, so the text is the same for all.
+                self._output = {"image/png": base64.b64encode(png).decode(), "text/plain": repr(self)}, {"image/png": size}
+                self._publish(is_update)
+            spent = time.perf_counter() - began if is_update else 0  # the first has fonts to load
+            self._due = max(began + max(INTERVAL, spent / _SHARE, len(png) / BYTES_PER_SECOND), time.perf_counter() + INTERVAL / 2)
+
+    def _publish(self, is_update: bool) -> None:
+        if self._output:
+            display(self._output[0], metadata=self._output[1], raw=True, display_id=self._id, update=is_update)
+
+    def _ipython_display_(self) -> None:
+        """As the value of the cell that made it, it is on the screen already."""
+        if self._cell != changes.cells:
+            self.flush()
+            self._publish(False)
+
+    def __repr__(self) -> str:
+        return "<LivePicture>"
+
+
+_unfinished: set[LivePicture] = set()
+
+
+def _watch(shell: Any, picture: LivePicture) -> None:
+    _unfinished.add(picture)
+    if _finish not in shell.events.callbacks["post_execute"]:
+        shell.events.register("post_execute", _finish)
+
+
+def _finish() -> None:
+    """After a cell or a widget's callback, however it ended."""
+    while _unfinished:
+        _unfinished.pop().flush()
+
+
+def _on_host(x: Any) -> np.ndarray:
+    try:
+        return exchange.as_numpy(x)
+    except exchange.REFUSALS as error:
+        raise BindingError(f"NumPy cannot make an array of {text.brief(x)} to show: {error}") from None
+
+
+def _drawable_shape(x: Any) -> tuple[int, ...]:
+    shape: tuple[int, ...] = x.shape
+    if x.dtype.kind not in "biufc":
+        fix = f"Pick a field, such as `x[{x.dtype.names[0]!r}]`." if x.dtype.names else "Give an array of numbers."
+        raise BindingError(f"A picture shows numbers, not {x.dtype}. {fix}")
+    if 0 in shape or not (len(shape) in (1, 2) or (len(shape) == 3 and shape[2] in (3, 4))):
+        raise BindingError(
+            f"A picture needs the shape (n,), (h, w), (h, w, 3) or (h, w, 4), with no 0, not {shape}. "
+            "Reshape the array, or take a slice."
+        )
+    return shape
+
+
+def _snapshot(x: Any) -> Any:
+    """A copy, since the loop goes on to change `x`. One of a DeviceArray is made on the device."""
+    from clmagic.plots.frames import sample
+
+    return x.copy() if lives_on_device(x) else sample(x).copy()
