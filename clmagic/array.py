@@ -40,6 +40,33 @@ def _check_dtype(dtype: np.dtype) -> None:
         raise BindingError(f"A ClArray holds numbers or structs, not {dtype}. Convert the data first, with `.astype`.")
 
 
+def checked_array(a: Any) -> np.ndarray:
+    """`a` as a NumPy array that a ClArray can hold."""
+    if isinstance(a, np.ndarray) and type(a).__module__.startswith("numpy.ma"):
+        raise BindingError("A ClArray cannot hold a mask. Pass `a.filled(0)`.")
+    try:
+        array = a.get() if isinstance(a, ClArray) else exchange.as_numpy(a)
+    except exchange.REFUSALS as error:
+        raise BindingError(f"NumPy cannot make an array of {text.brief(a)}: {error}") from None
+    _check_dtype(array.dtype)
+    if not array.ndim:
+        raise BindingError(
+            f"A ClArray wraps an array, not {text.brief(a)}. For a new one:  ClArray.zeros(shape, dtype)"
+        )
+    return array
+
+
+def checked_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype]:
+    """The shape and dtype of a new ClArray."""
+    sizes = tuple(_count(n, "shape") for n in (shape if isinstance(shape, tuple | list) and shape else [shape]))
+    try:
+        dtype = np.dtype(dtype)
+    except TypeError:
+        raise BindingError(f"{text.brief(dtype)} is not a dtype. Give one such as np.float32.") from None
+    _check_dtype(dtype)
+    return sizes, dtype
+
+
 class ClArray(Holder, NDArrayOperatorsMixin):
     """Shares the memory of `a`, and like `a` moves on every launch, unless its flags say otherwise.
 
@@ -60,17 +87,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         copy_out: bool = True,
         per_item: int | None = None,
     ) -> None:
-        if isinstance(a, np.ndarray) and type(a).__module__.startswith("numpy.ma"):
-            raise BindingError("A ClArray cannot hold a mask. Pass `a.filled(0)`.")
-        try:
-            array = a.get() if isinstance(a, ClArray) else exchange.as_numpy(a)
-        except exchange.REFUSALS as error:
-            raise BindingError(f"NumPy cannot make an array of {text.brief(a)}: {error}") from None
-        _check_dtype(array.dtype)
-        if not array.ndim:
-            raise BindingError(
-                f"A ClArray wraps an array, not {text.brief(a)}. For a new one:  ClArray.zeros(shape, dtype)"
-            )
+        array = checked_array(a)
         self._start(
             Storage(
                 own_copy(array, array.shape, True) if fast else array.view(),
@@ -96,12 +113,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         per_item: int | None = None,
     ) -> Self:
         """A new fast array."""
-        sizes = tuple(_count(n, "shape") for n in (shape if isinstance(shape, tuple | list) and shape else [shape]))
-        try:
-            dtype = np.dtype(dtype)
-        except TypeError:
-            raise BindingError(f"{text.brief(dtype)} is not a dtype. Give one such as np.float32.") from None
-        _check_dtype(dtype)
+        sizes, dtype = checked_layout(shape, dtype)
         try:
             array = new_zeros(sizes, dtype, True)
         except (MemoryError, ValueError):

@@ -1,0 +1,256 @@
+"""The kernels that compute, reduce and scan a Formula, from pyopencl's generators.
+
+They are clmagic's own, and stay within their arrays, so they run without checks. Hold the session's lock.
+"""
+
+from __future__ import annotations
+
+import struct
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic.arithmetic import formulas
+from clmagic.arithmetic.formulas import Formula
+from clmagic.errors import DeviceError
+from clmagic.memory import host
+from clmagic.runtime import opencl, waiting
+from clmagic.runtime.session import BACKLOG, Session
+from clmagic.runtime.settings import settings
+
+T = TypeVar("T")
+Arguments = Sequence[Any]  # for each array its buffer and its offset in bytes, and for each number its bytes
+long_bytes = struct.Struct("q").pack
+
+_PARTS = 1024  # of a reduction, which the host finishes
+_KEPT = 512  # kernels
+_ZERO, _ONE = long_bytes(0), long_bytes(1)
+_uint_bytes = struct.Struct("I").pack
+
+
+class _Tiling(NamedTuple):
+    """A work-item takes `rounds` times `lanes` elements that lie `stride` apart, so that neighbours share a tile."""
+
+    stride: int
+    lanes: int
+    rounds: int
+
+    def items(self, count: int) -> int:
+        return -(-count // (self.stride * self.lanes * self.rounds)) * self.stride
+
+
+_CPU, _GPU = _Tiling(1, 16, 512), _Tiling(256, 4, 1)
+
+# A round is read before any of it is written, so compilers can use vectors though the result may be an input.
+_TILE = """
+#pragma OPENCL FP_CONTRACT OFF
+{functions}
+static inline {type} value({parameters}, long j) {{ return {code}; }}
+static inline {type} tile({declared}, long count, long item) {{
+    {type} lane[{lanes}];
+    long at = item / {stride} * ({stride} * {lanes} * {rounds}) + item % {stride};
+    int turn = 0;
+    for (int k = 0; k < {lanes}; k++) lane[k] = {neutral};
+    for (; turn < {rounds} && at + ({lanes} - 1) * {stride} < count; turn++, at += {lanes} * {stride}) {{
+        for (int k = 0; k < {lanes}; k++) lane[k] = TAKE(lane[k], value({names}, at + k * {stride}));
+        for (int k = 0; k < {lanes}; k++) PUT(at + k * {stride}, lane[k]);
+    }}
+    for (; turn < {rounds} && at < count; at += {stride}) {{
+        lane[0] = TAKE(lane[0], value({names}, at));
+        PUT(at, lane[0]);
+    }}
+    for (int k = 1; k < {lanes}; k++) lane[0] = TAKE(lane[0], lane[k]);
+    return lane[0];
+}}
+"""
+
+
+def check_double(session: Session) -> None:
+    if not session.device.has_double:
+        raise DeviceError(
+            f"This needs float64, but {session.device.label} has no `double`.\n"
+            "Convert NumPy's arrays and scalars first, with `.astype(np.float32)`. Integers also give float64 when "
+            "they are divided, or meet a float: convert them too."
+        )
+
+
+class Kernels:
+    """One session's built kernels."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._built: dict[object, Any] = {}
+        self._parts: tuple[cl.Buffer, np.ndarray] | None = None
+        exact = session.device.cl.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+
+    def compute(self, formula: Formula, arguments: Arguments, count: int) -> None:
+        """Write `count` elements to the array that ends the `arguments`."""
+        tiling = self._tiling()
+        kernel, group = self._built.get((formula.code, formula.parameters, tiling)) or self._elementwise(
+            formula, tiling
+        )
+        items = tiling.items(count)
+        self._launch(kernel, (*arguments, long_bytes(count), long_bytes(items)), items, group)
+        self._pace(count * formula.dtype.itemsize)
+
+    def reduce(self, ufunc: np.ufunc, formula: Formula, arguments: Arguments, count: int) -> np.ndarray:
+        """Wait for the results of parts of the `count` elements, and raise what checked launches found."""
+        session, tiling = self._session, self._tiling()
+        key = formula.code, formula.parameters, tiling, ufunc
+        kernel, group = self._built.get(key) or self._reduction(key, ufunc, formula, tiling)
+        if self._parts is None:
+            self._parts = cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 8 * _PARTS), host.pin(session, 8 * _PARTS)
+        buffer, landing = self._parts
+        items = tiling.items(count)
+        turns = -(-items // (group * _PARTS))
+        groups, total = -(-items // (group * turns)), long_bytes(items)
+        arguments = buffer, _ZERO, *arguments, long_bytes(count), _ZERO, _ONE, total, _uint_bytes(turns), total
+        self._launch(kernel, arguments, groups * group, group)
+        parts = landing[: groups * formula.dtype.itemsize]
+        session.last = opencl.read_buffer(self._queue(), buffer, parts, 0, None, False)
+        session.drain()
+        return parts.view(formula.dtype)
+
+    def scan(self, buffer: cl.Buffer, dtype: np.dtype, count: int) -> None:
+        """Replace the elements with their running sums."""
+        from pyopencl.array import Array
+        from pyopencl.scan import InclusiveScanKernel
+
+        session, dtype = self._session, np.dtype(f"u{dtype.itemsize}") if dtype.kind == "i" else dtype
+        kernel = self._built.get(dtype) or self._build(
+            dtype,
+            lambda: InclusiveScanKernel(
+                session.context, dtype, "a + b", "0", options=self._options, devices=[session.device.cl]
+            ),
+        )
+        queue = self._queue()
+        with warnings.catch_warnings():  # it compiles at its first call
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            kernel(Array(queue, (count,), dtype, data=buffer), queue=queue)
+        session.last = cl.enqueue_marker(queue)
+        self._pace(count * dtype.itemsize)
+
+    def copy(self, source: cl.Buffer, start: int, target: cl.Buffer, offset: int, nbytes: int) -> None:
+        self._session.last = opencl.copy_buffer(self._queue(), source, target, nbytes, start, offset)
+        self._pace(nbytes)
+
+    def fill(self, pattern: bytes, target: cl.Buffer, offset: int, nbytes: int) -> None:
+        self._session.last = cl.enqueue_fill_buffer(self._queue(), target, pattern, offset, nbytes)
+        self._pace(nbytes)
+
+    def _tiling(self) -> _Tiling:
+        return _CPU if self._session.device.kind == "cpu" and settings.zero_copy else _GPU
+
+    def _queue(self) -> cl.CommandQueue:
+        return self._session.lane(True)
+
+    def _launch(self, kernel: cl.Kernel, arguments: Arguments, items: int, group: int) -> None:
+        objects: tuple[Any, ...] = ()
+        values: tuple[Any, ...] = ()
+        for pair in enumerate(arguments):
+            if type(pair[1]) is bytes:
+                values += pair
+            else:
+                objects += pair
+        opencl.set_objects(kernel, objects)
+        opencl.set_bytes(kernel, values)
+        self._session.last = cl.enqueue_nd_range_kernel(self._queue(), kernel, (items,), (group,))
+
+    def _pace(self, nbytes: int) -> None:
+        """Keep a loop from running far ahead of the device."""
+        session = self._session
+        session.backlog += 1 + (nbytes >> (19 if session.device.kind == "cpu" else 24))
+        if session.backlog >= BACKLOG:
+            session.flush()
+            session.pace()
+
+    def _elementwise(self, formula: Formula, tiling: _Tiling) -> tuple[cl.Kernel, int]:
+        from pyopencl.elementwise import get_elwise_kernel
+
+        def make() -> tuple[cl.Kernel, int]:
+            macros = "#define TAKE(old, new) (new)\n#define PUT(j, x) out[j] = (x)"
+            declared, call, preamble = _code(formula, tiling, macros, "0", writes=True)
+            kernel = get_elwise_kernel(context, declared, call, options=self._options, preamble=preamble)
+            return kernel, self._group(kernel, tiling.stride)
+
+        context = self._session.context
+        return self._build((formula.code, formula.parameters, tiling), make, formula)
+
+    def _reduction(self, key: object, ufunc: np.ufunc, formula: Formula, tiling: _Tiling) -> tuple[cl.Kernel, int]:
+        from pyopencl.reduction import get_reduction_kernel
+
+        def make() -> tuple[cl.Kernel, int]:
+            group = tiling.stride
+            while True:
+                built = get_reduction_kernel(
+                    1, session.context, _stored(dtype), neutral, f"{name}(a, b)", call, declared,
+                    preamble=preamble, device=session.device.cl, options=self._options, max_group_size=group,
+                )  # fmt: skip
+                if (group := self._group(built.kernel, built.group_size)) == built.group_size:
+                    return built.kernel, group
+
+        session, dtype = self._session, formula.dtype
+        name, definition = formulas.function(ufunc, dtype, dtype)
+        macros = f"#define TAKE {name}\n#define PUT(j, x)\n{definition * (definition not in formula.functions)}"
+        neutral = _neutral(ufunc, dtype)
+        declared, call, preamble = _code(formula, tiling, macros, neutral, writes=False)
+        return self._build(key, make, formula)
+
+    def _group(self, kernel: cl.Kernel, wanted: int) -> int:
+        """The largest power of two, up to `wanted`, that the kernel's groups can have."""
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._session.device.cl)
+        return min(wanted, 1 << (int(limit).bit_length() - 1))
+
+    def _build(self, key: object, make: Callable[[], T], formula: Formula | None = None) -> T:
+        if formula and formula.needs_double:
+            check_double(self._session)
+        self._session.check_compiler()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            (built,) = waiting.beside(make)
+        if len(self._built) >= _KEPT:
+            del self._built[next(iter(self._built))]
+        self._built[key] = built
+        return built
+
+
+def _stored(dtype: np.dtype) -> np.dtype:
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype
+
+
+def _neutral(ufunc: np.ufunc, dtype: np.dtype) -> str:
+    if ufunc is np.add:
+        return "0"
+    if dtype.kind == "f":
+        return "INFINITY" if ufunc is np.minimum else "-INFINITY"
+    limits = np.iinfo(_stored(dtype))
+    return f"({formulas.c_type(dtype)}){(limits.max if ufunc is np.minimum else limits.min) % 2**64}UL"
+
+
+def _code(formula: Formula, tiling: _Tiling, macros: str, neutral: str, writes: bool) -> tuple[list[Any], str, str]:
+    """A kernel's parameters, what it does for work-item `i`, and the functions for that."""
+    from pyopencl.tools import ScalarArg, VectorArg
+
+    names = [f"p{index}" for index in range(len(formula.parameters))]
+    named = [*zip(names, formula.parameters, strict=True), *[("out", (formula.dtype, True))] * writes]
+    declared = [f"{'__global ' * array}{formulas.c_type(dtype)} {'*' * array}{name}" for name, (dtype, array) in named]
+    preamble = macros + _TILE.format(
+        functions="\n".join(sorted(formula.functions)),
+        type=formulas.c_type(formula.dtype),
+        parameters=", ".join(declared[: len(names)]),
+        declared=", ".join(declared),
+        names=", ".join(names),
+        code=formula.code.format(*names),
+        neutral=neutral,
+        **tiling._asdict(),
+    )
+    parameters = [
+        VectorArg(_stored(dtype), name, with_offset=True) if array else ScalarArg(_stored(dtype), name)
+        for name, (dtype, array) in named
+    ]
+    call = f"tile({', '.join(name for name, _ in named)}, count, i)"
+    return [*parameters, ScalarArg(np.int64, "count")], call, preamble

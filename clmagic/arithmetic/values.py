@@ -1,0 +1,217 @@
+"""The values of a DeviceArray: stored, or still a formula of stored ones.
+
+A result stays a formula until it is needed, or until one of its inputs may change. So a whole expression is one
+kernel, and its intermediate results never take memory.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import pyopencl as cl
+
+from clmagic.arithmetic import formulas
+from clmagic.arithmetic.formulas import Formula
+from clmagic.arithmetic.kernels import Kernels, check_double, long_bytes
+from clmagic.memory import host
+from clmagic.memory.resident import ResidentStorage
+from clmagic.memory.storage import Storage
+from clmagic.runtime import waiting
+from clmagic.runtime.selection import resolve
+from clmagic.runtime.session import Session
+
+T = TypeVar("T")
+Inputs = tuple[Any, ...]  # for each of a formula's parameters: a stored Value, or a number's bytes
+
+_LONGEST = 400  # characters of a formula, beyond which it is computed at once
+_READERS = 32  # that a storage lists before the dead ones are dropped
+
+
+class Value:
+    """Elements in C order. Either `storage` holds them from byte `start` on, or `formula` gives them from `inputs`."""
+
+    __slots__ = ("__weakref__", "dtype", "formula", "inputs", "shape", "size", "start", "storage")
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, storage: Any = None, start: int = 0) -> None:
+        self.shape, self.dtype, self.size, self.start = shape, dtype, math.prod(shape), start
+        self.storage: ResidentStorage = storage
+        self.formula: Formula | None = None
+        self.inputs: Inputs = ()
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.size * self.dtype.itemsize
+
+    def terms(self) -> tuple[Formula, Inputs]:
+        inputs, formula = self.inputs, self.formula  # in this order, since another thread may be computing it
+        return (formula, inputs) if formula else (formulas.element(self.dtype), (self,))
+
+    def compute(self) -> Value:
+        if self.formula:
+            _on_device(self._compute)
+        return self
+
+    def _compute(self, session: Session) -> None:
+        if self.formula:
+            self.storage = _new(session, self.shape, self.formula, self.inputs)
+            self.formula, self.inputs = None, ()
+
+    def view(self, shape: tuple[int, ...], first: int = 0) -> Value:
+        """The same memory, from element `first` on."""
+        self.compute()
+        return Value(shape, self.dtype, self.storage, self.start + first * self.dtype.itemsize)
+
+
+def deferred(shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> Value:
+    if formula.needs_double and formula is not formulas.element(formula.dtype):
+        check_double(resolve(None)[0])
+    value = Value(shape, formula.dtype)
+    value.formula, value.inputs = formula, inputs
+    reference, can_wait = weakref.ref(value), len(formula.code) < _LONGEST
+    for each in inputs:
+        if type(each) is Value:
+            storage = each.storage
+            if len(storage.readers) >= _READERS:
+                storage.readers[:] = [ref for ref in storage.readers if getattr(ref(), "formula", None)]
+                can_wait &= len(storage.readers) < _READERS // 2
+            storage.readers.append(reference)
+            can_wait &= storage.can_be_read_later
+    return value if can_wait else value.compute()
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype) -> Value:
+    def make(session: Session) -> ResidentStorage:
+        storage = ResidentStorage(session, shape, dtype)
+        if nbytes := storage.mirror.size:
+            session.own(Kernels).fill(bytes(math.gcd(nbytes, 16)), _buffer(storage, session), 0, nbytes)
+        return storage
+
+    return Value(shape, dtype, _on_device(make, reads=False))
+
+
+def uploaded(array: np.ndarray) -> Value:
+    array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    session = resolve(None)[0]
+    storage = ResidentStorage(session, array.shape, array.dtype)
+    with storage.mirror.moving() as transfers:
+        storage.mirror.store(session, 0, host.as_bytes(array), transfers)
+    return Value(array.shape, array.dtype, storage)
+
+
+def copied(storage: Storage) -> Value:
+    """The values of a fast ClArray, without a visit to the host."""
+    shape, dtype = storage.array.shape, storage.array.dtype
+    inputs = (Value(shape, dtype, storage),)
+    return Value(shape, dtype, _on_device(_new, shape, formulas.element(dtype), inputs))
+
+
+def assign(target: Value, formula: Formula, inputs: Inputs) -> None:
+    """As in NumPy, every input is read before `target` is written."""
+    storage = target.compute().storage
+    storage.serve_readers()
+    for each in inputs:
+        if type(each) is Value and each.storage is storage and each.start < target.stop and target.start < each.stop:
+            if (each.start, each.stop) != (target.start, target.stop):
+                return assign(target, *deferred(target.shape, formula, inputs).compute().terms())
+            if formula is formulas.element(formula.dtype):
+                return None
+    if target.size:
+        _on_device(_assign, target, formula, inputs)
+    return None
+
+
+def reduced(ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> Any:
+    return _on_device(_reduce, ufunc, formula, inputs, count)
+
+
+def running_sums(value: Value, dtype: np.dtype) -> Value:
+    formula, inputs = value.terms()
+    if dtype == formulas.FLOAT64:
+        check_double(resolve(None)[0])
+
+    def make(session: Session) -> ResidentStorage:
+        storage = _new(session, (value.size,), formulas.cast(formula, dtype), inputs)
+        if value.size:
+            session.own(Kernels).scan(_buffer(storage, session), dtype, value.size)
+        return storage
+
+    return Value((value.size,), dtype, _on_device(make))
+
+
+def _on_device(work: Callable[..., T], *arguments: Any, reads: bool = True) -> T:
+    session = resolve(None)[0]
+    waiting.acquire(session.lock)
+    try:
+        session.check()
+        if reads and session.unverified:  # a fault there must keep this from running
+            session.catch_up()
+        return work(session, *arguments)
+    except cl.Error as error:
+        raise session.explain(error) from None
+    finally:
+        session.lock.release()
+
+
+def _new(session: Session, shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> ResidentStorage:
+    storage = ResidentStorage(session, shape, formula.dtype)
+    if storage.mirror.size:
+        _write(session, formula, _arguments(session, inputs), _buffer(storage, session), 0, math.prod(shape))
+    return storage
+
+
+def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -> None:
+    storage, arguments = target.storage, _arguments(session, inputs)
+    if (buffer := storage.mirror.ready.get((session, True))) is not None:
+        _write(session, formula, arguments, buffer, target.start, target.size)
+        return
+    operand = storage.operand(True)
+    operand.quiet(session)
+    _write(session, formula, arguments, operand.buffer(session, 1), target.start, target.size)
+    operand.mark_written(session, target.start, target.stop)
+    operand.finish()
+    storage.mark_ready((session, True), session, True)
+
+
+def _reduce(session: Session, ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> Any:
+    parts = session.own(Kernels).reduce(ufunc, formula, _arguments(session, inputs), count) if count else ()
+    return ufunc.reduce(parts, dtype=formula.dtype)
+
+
+def _write(session: Session, formula: Formula, arguments: list[Any], buffer: cl.Buffer, start: int, count: int) -> None:
+    kernels, dtype = session.own(Kernels), formula.dtype
+    if formula is formulas.element(dtype):
+        kernels.copy(arguments[0], memoryview(arguments[1]).cast("q")[0], buffer, start, count * dtype.itemsize)
+    elif formula is formulas.number(dtype):
+        kernels.fill(arguments[0], buffer, start, count * dtype.itemsize)
+    else:
+        kernels.compute(formula, (*arguments, buffer, long_bytes(start)), count)
+
+
+def _arguments(session: Session, inputs: Inputs) -> list[Any]:
+    arguments: list[Any] = []
+    for each in inputs:
+        if type(each) is bytes:
+            arguments.append(each)
+        else:
+            arguments += each.storage.mirror.ready.get(session) or _bring(session, each), long_bytes(each.start)
+    return arguments
+
+
+def _bring(session: Session, value: Value) -> cl.Buffer:
+    """Make a stored value current on a device."""
+    storage = value.storage
+    operand = storage.operand(False)
+    operand.quiet(session)
+    with storage.mirror.moving() as transfers:
+        operand.copy_in(session, value.start, value.stop, transfers)
+    operand.finish()
+    storage.mark_ready(session, session, False)
+    return operand.buffer(session, 1)
+
+
+def _buffer(storage: Storage, session: Session) -> cl.Buffer:
+    return storage.mirror.replicas[session].buffer

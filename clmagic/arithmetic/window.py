@@ -1,0 +1,89 @@
+"""The storage of a slice, or of a reshaped array: a window on another's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from clmagic.arithmetic import values
+from clmagic.arithmetic.values import Value
+from clmagic.errors import BindingError
+from clmagic.memory import host
+from clmagic.memory.operand import MirrorOperand
+from clmagic.runtime.session import Session
+
+_NEVER_READY = SimpleNamespace(ready={})
+
+
+class Window:
+    """It stands in for a Storage. Byte positions count from its own start."""
+
+    def __init__(self, value: Value) -> None:
+        self._value, self._base = value, value.storage
+        self._is_whole = value.stop - value.start == value.storage.mirror.size
+        self.per_item: int | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._base, name)
+
+    @property
+    def mirror(self) -> Any:
+        return self._base.mirror if self._is_whole else _NEVER_READY
+
+    @property
+    def open_views(self) -> int:
+        return self._base.open_views
+
+    @open_views.setter
+    def open_views(self, count: int) -> None:
+        self._base.open_views = count
+        self._base.mirror.ready.clear()
+
+    @property
+    def array(self) -> np.ndarray:
+        value = self._value
+        return host.as_bytes(self._base.array)[value.start : value.stop].view(value.dtype).reshape(value.shape)
+
+    def _within(self, start: int, stop: int | None) -> tuple[int, int]:
+        return self._value.start + start, self._value.stop if stop is None else self._value.start + stop
+
+    def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        self._base.read(*self._within(start, stop))
+        return self.array
+
+    peek = read
+
+    def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
+        self._base.begin_write(*self._within(start, stop), replace)
+        return self.array
+
+    def end_write(self, start: int = 0, stop: int | None = None) -> None:
+        self._base.end_write(*self._within(start, stop))
+
+    def upload(self, session: Session, pieces: Iterable[tuple[int, int]]) -> None:
+        self._base.upload(session, [self._within(*piece) for piece in pieces])
+
+    def download(self, pieces: Iterable[tuple[int, int]]) -> None:
+        self._base.download([self._within(*piece) for piece in pieces])
+
+    def operand(self, written: bool) -> MirrorOperand:
+        """A kernel gets a slice as a copy on the device, since a buffer cannot start at any element."""
+        if self._is_whole:
+            return self._base.operand(written)
+        copy = values.deferred(self._value.shape, *self._value.terms()).compute()
+        operand = copy.storage.operand(written)
+        if written:
+            operand.after = [*operand.after, lambda: values.assign(self._value, *copy.terms())]
+        return operand
+
+    def mark_ready(self, use: object, session: Session, written: bool) -> None:
+        if self._is_whole:
+            self._base.mark_ready(use, session, written)
+
+    def release(self) -> None:
+        if not self._is_whole:
+            raise BindingError("A slice shares the memory of its DeviceArray. Release that instead.")
+        self._base.release()
