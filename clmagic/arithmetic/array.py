@@ -50,6 +50,7 @@ class DeviceArray(ClArray):
     through the host, with a note.
     """
 
+    _lives_on_device = True
     _value: Value
     _window: Window | None = None  # of a view
     _noted: frozenset[str] = frozenset()

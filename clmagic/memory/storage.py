@@ -28,10 +28,16 @@ class Holder:
 
     _storage: Storage
     _normalized: bool | None = None  # of an Image
+    _lives_on_device = False
 
 
 def storage_of(array: Holder) -> Storage:
     return array._storage
+
+
+def lives_on_device(array: object) -> bool:
+    """It is a DeviceArray."""
+    return isinstance(array, Holder) and array._lives_on_device
 
 
 def normalized_of(array: object) -> bool | None:
