@@ -28,9 +28,10 @@ def load(path: str | os.PathLike[str], /, **names: Any) -> Program:
         raise LaunchError(f"{file} has `--tune`, but `load` does not search. Write the best values, as `-D T=16`.")
     if unused := sorted(names.keys() - files.names_in(flags)):
         raise LaunchError(f"`load` was given {text.names(unused)}, which no flag of {file} uses. Drop it.")
+    compiled: dict[str, str] = {}
     with files.blamed(file):
         arguments.check_range(flags)
-        source = arguments.source_of(flags, file, scope, compiled := {})
+        source = arguments.source_of(flags, file, scope, compiled)
     program = Program(Build(source, arguments.selector_of(flags.one("device"), scope)))
     if "global" in flags:
         with files.blamed(file):

@@ -26,4 +26,5 @@ def source_state(source: Source) -> dict[str, Any]:
 
 
 def source_from(state: dict[str, Any]) -> Source:
-    return Source(**state | {"files": tuple([File(*file) for file in state["files"]])})
+    files = tuple([File(*file) for file in state["files"]])
+    return Source(files, state["options"], state["preamble"], state["search"], salt=state["salt"])

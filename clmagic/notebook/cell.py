@@ -14,9 +14,9 @@ from IPython.display import display
 from clmagic import plots, text
 from clmagic.api.build import Build
 from clmagic.api.flags import arguments, files, grammar
-from clmagic.api.function import Function
 from clmagic.api.flags.scope import Scope
 from clmagic.api.flags.table import NEED_ANOTHER
+from clmagic.api.function import Function
 from clmagic.api.program import Kernel, Program, publish
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
