@@ -178,7 +178,9 @@ def start(prepared: GuardedLaunch, binding: Binding, began: float) -> Run:
         for note in run.notes:
             notice_once(note, run.info.kernels)
         sys.stdout.write(run.printed)
-    elif stays and any(storage.transfers.held for storage in held):  # waiting here would keep the user from releasing it
+    elif stays and any(
+        storage.transfers.held for storage in held
+    ):  # waiting here would keep the user from releasing it
         work = PendingWork([storage.transfers for storage in held], lambda: prepared.call(binding, began))
         run = DeferredRun(info_of(binding), began, binding.plan.values, work.future)
     else:

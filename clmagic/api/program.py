@@ -125,7 +125,9 @@ class Kernel:
     @property
     def signature(self) -> Signature:
         if (found := self.build.first.kernels.get(self.name)) is None:
-            raise LaunchError(f"The source has no kernel `{self.name}` with this device and these headers. Build it again.")
+            raise LaunchError(
+                f"The source has no kernel `{self.name}` with this device and these headers. Build it again."
+            )
         return found
 
     @property
@@ -175,7 +177,9 @@ class Kernel:
         except TypeError:  # a list or an array, which cannot be a key
             return self._launch(None, 0, *sizes, *chosen)
 
-    def _launch(self, device: object, _edits: int, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any) -> Launch:
+    def _launch(
+        self, device: object, _edits: int, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any
+    ) -> Launch:
         checked = options.read([self.signature], *chosen)
         return Launch([(self, geometry.read(self.signature, size, local, offset, round_up))], checked, device)
 

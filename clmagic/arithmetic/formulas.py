@@ -117,15 +117,21 @@ def packer(dtype: np.dtype) -> Callable[[Any], bytes]:
     return struct.Struct(_CODES[dtype]).pack
 
 
+def _loaded(dtype: np.dtype, code: str) -> str:
+    """A kernel may have stored any byte for True."""
+    return f"(uchar)({code} != 0)" if dtype == BOOL else code
+
+
 @functools.cache
 def element(dtype: np.dtype) -> Formula:
-    return Formula(dtype, "{}[j]", Parameter(dtype, True))
+    return Formula(dtype, _loaded(dtype, "{}[j]"), Parameter(dtype, True))
 
 
 @functools.cache
 def repeated(dtype: np.dtype) -> Formula:
     """An array that is broadcast. It also takes how often each element repeats, and how many there are."""
-    return Formula(dtype, "{}[j / {} % {}]", Parameter(dtype, True), Parameter(INT64, False), Parameter(INT64, False))
+    count = Parameter(INT64, False)
+    return Formula(dtype, _loaded(dtype, "{}[j / {} % {}]"), Parameter(dtype, True), count, count)
 
 
 @functools.cache

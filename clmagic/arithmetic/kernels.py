@@ -227,7 +227,9 @@ def _neutral(ufunc: np.ufunc, dtype: np.dtype) -> str:
         return "0"
     if dtype.kind == "f":
         return "INFINITY" if ufunc is np.minimum else "-INFINITY"
-    limits = np.iinfo(_stored(dtype))
+    if dtype.kind == "b":
+        return "1" if ufunc is np.minimum else "0"
+    limits = np.iinfo(dtype)
     return f"({formulas.c_type(dtype)}){(limits.max if ufunc is np.minimum else limits.min) % 2**64}UL"
 
 

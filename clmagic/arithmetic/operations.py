@@ -53,6 +53,8 @@ def elementwise(ufunc: np.ufunc, operands: Sequence[Any], shape: Shape = ()) -> 
         operands = [each if type(each) is Value else common.type(each) for each in operands]
     if ufunc is np.power and (terms := _power(*operands, shape)):
         return terms
+    if len(operands) == 2 and operands[0] is operands[1] and type(operands[0]) is Value:
+        operands[0].compute()
     parts = [_spread(each, shape) if type(each) is Value else (type(each), None) for each in operands]
     formula, pack = formulas.applied(ufunc, *[part[0] for part in parts])
     inputs: Inputs = ()
@@ -89,14 +91,14 @@ def converted(value: Value, dtype: np.dtype) -> Value:
     return values.deferred(value.shape, *_as(value, dtype, value.shape))
 
 
-def where(condition: Any, one: Any, other: Any) -> Value:
+def where(condition: Any, one: Any, other: Any) -> Terms:
     shape = _shape_of([condition, one, other])
     # NumPy converts the numbers, and refuses those that it would.
     samples = [np.zeros(1, each.dtype) if type(each) is Value else each for each in (one, other)]
     both = np.where([True, False], *samples)
     one, other = (each if type(each) is Value else number for each, number in zip((one, other), both, strict=True))
     parts = _as(condition, BOOL, shape), _as(one, both.dtype, shape), _as(other, both.dtype, shape)
-    return values.deferred(shape, formulas.chosen(*[part[0] for part in parts]), sum([part[1] for part in parts], ()))
+    return shape, formulas.chosen(*[part[0] for part in parts]), sum([part[1] for part in parts], ())
 
 
 def update(target: Value, ufunc: np.ufunc, operands: Sequence[Any]) -> None:
@@ -123,10 +125,22 @@ def put(target: Value, source: Any) -> None:
         if _shape_of([target, source]) != target.shape:
             raise ValueError(f"An array of shape {target.shape} cannot take values of shape {source.shape}.")
     else:
-        cell = np.zeros(1, target.dtype)
-        cell[:] = source  # NumPy refuses what does not fit
-        source = cell[0]
+        source = _fitted(source, target.dtype)
     values.assign(target, *_as(source, target.dtype, target.shape))
+
+
+def put_where(target: Value, mask: Value, number: Any) -> None:
+    """`target[mask] = number`."""
+    target.compute().storage.serve_readers()
+    values.assign(target, *where(mask, _fitted(number, target.dtype), target)[1:])
+
+
+def _fitted(number: Any, dtype: np.dtype) -> Any:
+    """NumPy converts a number for assignment, or refuses it."""
+    formulas.c_type(dtype)
+    cell = np.zeros(1, dtype)
+    cell[:] = number
+    return cell[0]
 
 
 def total_dtype(dtype: np.dtype) -> np.dtype:
@@ -146,10 +160,11 @@ def mean(value: Value, dtype: Any = None) -> Any:
 
 
 def dot(one: Any, other: Any) -> Any:
-    if type(one) is not Value or type(other) is not Value or len(one.shape) != 1 or len(other.shape) != 1:
-        raise NotOnDevice("of anything but two vectors")
+    """Of the elements in order, whatever the shapes."""
+    if type(one) is not Value or type(other) is not Value:
+        raise NotOnDevice("of a number")
     if one.size != other.size:
-        raise ValueError(f"A dot product needs two vectors of one length, not {one.size} and {other.size}.")
+        raise ValueError(f"A dot product needs two arrays of one size, not {one.size} and {other.size}.")
     _, formula, inputs = elementwise(np.multiply, (one, other), one.shape)
     return values.reduced(np.add, formula, inputs, one.size)
 

@@ -28,25 +28,29 @@ T = TypeVar("T")
 Inputs = tuple[Any, ...]  # for each of a formula's parameters: a stored Value, or a number's bytes
 
 _LONGEST = 400  # characters of a formula, beyond which it is computed at once
-_READERS = 32  # that a storage lists before the dead ones are dropped
 
 
 class Value:
     """Elements in C order. Either `storage` holds them from byte `start` on, or `formula` gives them from `inputs`."""
 
-    __slots__ = ("__weakref__", "dtype", "formula", "inputs", "shape", "size", "start", "storage")
+    __slots__ = ("__weakref__", "dtype", "formula", "inputs", "is_used", "is_view", "shape", "size", "start", "storage")
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, storage: Any = None, start: int = 0) -> None:
         self.shape, self.dtype, self.size, self.start = shape, dtype, math.prod(shape), start
         self.storage: ResidentStorage = storage
         self.formula: Formula | None = None
         self.inputs: Inputs = ()
+        self.is_used = self.is_view = False
 
     @property
     def stop(self) -> int:
         return self.start + self.size * self.dtype.itemsize
 
     def terms(self) -> tuple[Formula, Inputs]:
+        """For use in a larger formula. What is used a second time is worth storing."""
+        if self.formula and self.is_used:
+            self.compute()
+        self.is_used = True
         inputs, formula = self.inputs, self.formula  # in this order, since another thread may be computing it
         return (formula, inputs) if formula else (formulas.element(self.dtype), (self,))
 
@@ -63,7 +67,9 @@ class Value:
     def view(self, shape: tuple[int, ...], first: int = 0) -> Value:
         """The same memory, from element `first` on."""
         self.compute()
-        return Value(shape, self.dtype, self.storage, self.start + first * self.dtype.itemsize)
+        view = Value(shape, self.dtype, self.storage, self.start + first * self.dtype.itemsize)
+        view.is_view = True
+        return view
 
 
 def deferred(shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> Value:
@@ -71,19 +77,18 @@ def deferred(shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> Value:
         check_double(resolve(None)[0])
     value = Value(shape, formula.dtype)
     value.formula, value.inputs = formula, inputs
-    reference, can_wait = weakref.ref(value), len(formula.code) < _LONGEST
+    can_wait = len(formula.code) < _LONGEST
     for each in inputs:
         if type(each) is Value:
-            storage = each.storage
-            if len(storage.readers) >= _READERS:
-                storage.readers[:] = [ref for ref in storage.readers if getattr(ref(), "formula", None)]
-                can_wait &= len(storage.readers) < _READERS // 2
-            storage.readers.append(reference)
-            can_wait &= storage.can_be_read_later
+            readers = each.storage.readers
+            readers.add(weakref.ref(value, readers.discard))
+            can_wait &= each.storage.can_be_read_later
     return value if can_wait else value.compute()
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype) -> Value:
+    shape, dtype = shape + dtype.shape, dtype.base
+
     def make(session: Session) -> ResidentStorage:
         storage = ResidentStorage(session, shape, dtype)
         if nbytes := storage.mirror.size:
@@ -130,11 +135,12 @@ def reduced(ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> An
 
 def running_sums(value: Value, dtype: np.dtype) -> Value:
     formula, inputs = value.terms()
+    formula = formulas.cast(formula, dtype)
     if dtype == formulas.FLOAT64:
         check_double(resolve(None)[0])
 
     def make(session: Session) -> ResidentStorage:
-        storage = _new(session, (value.size,), formulas.cast(formula, dtype), inputs)
+        storage = _new(session, (value.size,), formula, inputs)
         if value.size:
             session.own(Kernels).scan(_buffer(storage, session), dtype, value.size)
         return storage

@@ -7,15 +7,28 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
 from clmagic.arithmetic import values
 from clmagic.arithmetic.values import Value
 from clmagic.errors import BindingError
 from clmagic.memory import host
 from clmagic.memory.operand import MirrorOperand
+from clmagic.memory.storage import Storage
 from clmagic.runtime.session import Session
 
-_NEVER_READY = SimpleNamespace(ready={})
+
+class _Ready:
+    """The entries of a `Mirror.ready` that hold for all of the array, seen in one shape."""
+
+    def __init__(self, base: Storage, shape: tuple[int, ...] | None) -> None:
+        self._base, self._shape = base, shape
+
+    def __getitem__(self, use: object) -> cl.Buffer:
+        return self._base.mirror.ready[use, self._shape]
+
+    def clear(self) -> None:
+        self._base.mirror.ready.clear()
 
 
 class Window:
@@ -25,13 +38,10 @@ class Window:
         self._value, self._base = value, value.storage
         self._is_whole = value.stop - value.start == value.storage.mirror.size
         self.per_item: int | None = None
+        self.mirror = SimpleNamespace(ready=_Ready(self._base, value.shape if self._is_whole else None))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._base, name)
-
-    @property
-    def mirror(self) -> Any:
-        return self._base.mirror if self._is_whole else _NEVER_READY
 
     @property
     def open_views(self) -> int:
@@ -40,7 +50,6 @@ class Window:
     @open_views.setter
     def open_views(self, count: int) -> None:
         self._base.open_views = count
-        self._base.mirror.ready.clear()
 
     @property
     def array(self) -> np.ndarray:
@@ -81,7 +90,7 @@ class Window:
 
     def mark_ready(self, use: object, session: Session, written: bool) -> None:
         if self._is_whole:
-            self._base.mark_ready(use, session, written)
+            self._base.mark_ready((use, self._value.shape), session, written)
 
     def release(self) -> None:
         if not self._is_whole:

@@ -182,7 +182,9 @@ def load(
     places = [*folders, home, SHIPPED_HEADERS, PYOPENCL_HEADERS]
     files, computed = _gather(File(name, body), home, places)
     search = tuple(str(folder.absolute()) for folder in (home, *folders, SHIPPED_HEADERS)) if computed else ()
-    return Source(files, (*plain, *define_options), tuple(preamble), search, tuple(each.absolute() for each in (home, *places)))
+    return Source(
+        files, (*plain, *define_options), tuple(preamble), search, tuple(each.absolute() for each in (home, *places))
+    )
 
 
 def define_header(name: str, cell: str) -> None:
@@ -245,7 +247,9 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
                 continue
             if (key := path.resolve() if path else wanted) not in indices:
                 indices[key] = len(files)
-                files.append(File(os.path.normpath(path), read_text(path)) if path else File(wanted, headers[wanted], (), True))
+                files.append(
+                    File(os.path.normpath(path), read_text(path)) if path else File(wanted, headers[wanted], (), True)
+                )
                 homes.append(path.parent if path else home)
                 total += len(files[-1].text)
                 _check_size(total, "The source with its headers")

@@ -16,6 +16,7 @@ from clmagic import text
 from clmagic.errors import BindingError
 from clmagic.memory import host
 from clmagic.memory.mirror import Mirror, Replica
+from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.pool import BufferPool, give_back
 from clmagic.memory.storage import Storage
 from clmagic.runtime.devices import loader
@@ -23,6 +24,7 @@ from clmagic.runtime.session import Session
 
 _MAPPED_FROM = 1 << 16
 _KNOWN_LAYOUTS, _KNOWN_USES = 256, 24
+_NOTHING = np.zeros(0, np.uint8)
 
 
 def _reserve(nbytes: int) -> np.ndarray:
@@ -52,9 +54,6 @@ class _ReservedMirror(Mirror):
         return self.data
 
 
-_NOTHING = np.zeros(0, np.uint8)
-
-
 def _known_uses(_: Session) -> dict[tuple[tuple[int, ...], np.dtype], list[object]]:
     """What arrays of each shape and dtype have been ready for. A loop's next such array is so from the start."""
     return {}
@@ -68,7 +67,7 @@ class ResidentStorage(Storage):
 
     def __init__(self, session: Session, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._shape, self._dtype, self._nbytes = shape, dtype, math.prod(shape) * dtype.itemsize
-        self.readers: list[weakref.ref[Any]] = []
+        self.readers: set[weakref.ref[Any]] = set()
         buffer = _allocate(session, self._nbytes)
         super().__init__(_NOTHING, True, True, True)
         del self._array
@@ -92,10 +91,21 @@ class ResidentStorage(Storage):
 
     def serve_readers(self) -> None:
         """Call before the values may change."""
-        for reference in self.readers[:]:
+        for reference in list(self.readers):
             if (reader := reference()) is not None:
                 reader.compute()
-        self.readers.clear()
+            self.readers.discard(reference)
+
+    @property
+    def released(self) -> bool:
+        return vars(self).get("_array", _NOTHING) is None
+
+    def operand(self, written: bool) -> MirrorOperand:
+        if self.released:
+            raise BindingError("This DeviceArray was released, and holds no data. Make a new one.")
+        if written:
+            self.serve_readers()
+        return super().operand(written)
 
     def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
         self.serve_readers()

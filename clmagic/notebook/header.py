@@ -20,6 +20,8 @@ def define(name: str, body: str, quiet: bool) -> list[Block]:
         Build(load(f'#include "{name}"'))
     except BuildError as error:
         found = [each for each in error.diagnostics if not str(each.file).startswith("<")]
-        page.append(blocks.remark("note", "It does not build by itself. That is fine if its includers supply the rest."))
+        page.append(
+            blocks.remark("note", "It does not build by itself. That is fine if its includers supply the rest.")
+        )
         page.append(blocks.varying(logs.as_block(found, {"": error.log})))
     return page

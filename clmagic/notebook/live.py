@@ -100,10 +100,15 @@ class LivePicture:
                 png, size = self._frames.draw(sample(values), frame.shape, frame.caption)
                 is_update = self._output is not None
                 # nbval holds a run's first frame against the stored last one, so the text is the same for all.
-                self._output = {"image/png": base64.b64encode(png).decode(), "text/plain": repr(self)}, {"image/png": size}
+                self._output = (
+                    {"image/png": base64.b64encode(png).decode(), "text/plain": repr(self)},
+                    {"image/png": size},
+                )
                 self._publish(is_update)
             spent = time.perf_counter() - began if is_update else 0  # the first has fonts to load
-            self._due = max(began + max(INTERVAL, spent / _SHARE, len(png) / BYTES_PER_SECOND), time.perf_counter() + INTERVAL / 2)
+            self._due = max(
+                began + max(INTERVAL, spent / _SHARE, len(png) / BYTES_PER_SECOND), time.perf_counter() + INTERVAL / 2
+            )
 
     def _publish(self, is_update: bool) -> None:
         if self._output:

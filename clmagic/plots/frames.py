@@ -35,7 +35,9 @@ class Frames:
 
     def __init__(self, title: str, cmap: Any, vmin: float | None, vmax: float | None) -> None:
         if isinstance(cmap, str) and cmap not in matplotlib.colormaps:
-            raise LaunchError(f"Matplotlib has no colour map {text.brief(cmap)}.{text.near(cmap, matplotlib.colormaps)}")
+            raise LaunchError(
+                f"Matplotlib has no colour map {text.brief(cmap)}.{text.near(cmap, matplotlib.colormaps)}"
+            )
         self._title, self._given = title, (vmin, vmax)
         self._cmap = matplotlib.colormaps.get_cmap(cmap).with_extremes(bad=style.WRONG)
         self._limits = (math.inf, -math.inf)
@@ -57,13 +59,22 @@ class Frames:
         for artist in (self._artist, self._caption):
             self._figure.draw_artist(artist)
         data = io.BytesIO()
-        imsave(data, np.asarray(canvas.buffer_rgba()), format="png", metadata={"Software": None}, pil_kwargs={"compress_level": 3})
+        imsave(
+            data,
+            np.asarray(canvas.buffer_rgba()),
+            format="png",
+            metadata={"Software": None},
+            pil_kwargs={"compress_level": 3},
+        )
         width, height = self._figure.get_size_inches() * _SHOWN_DPI
         return data.getvalue(), {"width": round(width), "height": round(height)}
 
     def _follow(self, values: np.ndarray) -> None:
         finite = values[np.isfinite(values)]
-        (low, high), (old_low, old_high) = (float(finite.min()), float(finite.max())) if finite.size else (0, 0), self._limits
+        (low, high), (old_low, old_high) = (
+            (float(finite.min()), float(finite.max())) if finite.size else (0, 0),
+            self._limits,
+        )
         if old_low <= low and high <= old_high and (high == low or (high - low) * _ROOMY > old_high - old_low):
             return
         room = (high - low) * (0.25 if self._drawn else 0.02) or abs(high) * 0.1 or 1.0

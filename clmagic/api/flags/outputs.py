@@ -107,6 +107,8 @@ def _array(param: Param, model: Model, default: tuple[int, ...]) -> Output:
         raise BindingError(
             f"`-o {param.name}` cannot tell a dtype from `{param}`. Make the array yourself, and drop the `-o`."
         )
-    has_axis = model.lends and len(shape) > len(element.shape) and shape[len(shape) - len(element.shape) :] == element.shape
+    has_axis = (
+        model.lends and len(shape) > len(element.shape) and shape[len(shape) - len(element.shape) :] == element.shape
+    )
     shape += () if has_axis else element.shape
     return Output(shape, element.base, math.prod(element.shape) if shape == default + element.shape else None)

@@ -94,7 +94,9 @@ class Recipe:
         """The variables that evaluating it needs, besides the `parameters`."""
         found = _names_in([*self._shaping.values(), *grammar.fields(self._label or "")])
         found |= _names_in([expression for *_, expression in self._outputs.values() if expression]) - _OF_THE_GROUP
-        found |= _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*map(outputs.variable_for, self._outputs)}
+        found |= (
+            _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*map(outputs.variable_for, self._outputs)}
+        )
         return found - self.parameters.keys()
 
     def supplier(self, name: str) -> str | None:
@@ -251,7 +253,7 @@ class Recipe:
                     source = source._replace(
                         expression=expression,
                         key=key,
- of_group=bool(expressions.free_names(expression) & _OF_THE_GROUP),
+                        of_group=bool(expressions.free_names(expression) & _OF_THE_GROUP),
                         suspects=[used for used in read if outputs.parameter_for(used) in unwritten],
                     )
             if param.kind == "local" and not source.expression:
@@ -288,7 +290,9 @@ def _check_read(found: Arguments, kernel: str, name: str, expression: str, value
             f"`-a {name}={expression[:80]}` reads `{used}` before any kernel has run, "
             f"when that new array holds only zeros.\n{fix}"
         )
-    found.notes.append(f"`-a {name}={expression[:80]}` read `{used}` as it was before the run. For its new values: {fix}")
+    found.notes.append(
+        f"`-a {name}={expression[:80]}` read `{used}` as it was before the run. For its new values: {fix}"
+    )
 
 
 def _unbound(kernel: str, param: Param, variable: str, scope: Scope) -> BindingError:
