@@ -135,6 +135,7 @@ def _watch(shell: Any, picture: LivePicture) -> None:
 
 def _finish() -> None:
     """After a cell or a widget's callback, however it ended."""
+    get_ipython().events.unregister("post_execute", _finish)
     while _unfinished:
         _unfinished.pop().flush()
 

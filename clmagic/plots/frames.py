@@ -15,9 +15,10 @@ from clmagic.errors import LaunchError
 from clmagic.plots import style
 
 MOST_PIXELS = 640  # along one side; larger arrays are sampled
+_HUGE = 1e38  # the scale ends here, so that a run that blows up overflows nothing
 _DPI = 120
 _SHOWN_DPI = 96
-_ROOMY = 8  # the scale shrinks once it is this many times too wide
+_ROOMY = 3  # the scale shrinks once it is this many times too wide
 
 
 def sample(values: np.ndarray) -> np.ndarray:
@@ -64,18 +65,21 @@ class Frames:
         return data.getvalue(), {"width": round(width), "height": round(height)}
 
     def _follow(self, values: np.ndarray) -> None:
+        (vmin, vmax), (old_low, old_high) = self._given, self._limits
         finite = values[np.isfinite(values)]
-        (low, high), (old_low, old_high) = (
-            (float(finite.min()), float(finite.max())) if finite.size else (0, 0),
-            self._limits,
-        )
+        if not finite.size and self._drawn:
+            return
+        low = float(finite.min() if finite.size else 0) if vmin is None else vmin
+        high = float(finite.max() if finite.size else 0) if vmax is None else vmax
+        low, high = (low, max(low, high)) if vmax is None else (min(low, high), high)
         if old_low <= low and high <= old_high and (high == low or (high - low) * _ROOMY > old_high - old_low):
             return
-        room = (high - low) * (0.25 if self._drawn else 0.02) or abs(high) * 0.1 or 1.0
-        low, high = low if low == 0 and values.ndim == 2 else low - room, high + room
-        vmin, vmax = self._given
-        low, high = low if vmin is None else vmin, high if vmax is None else vmax
-        self._limits = (low, high) if low < high else (low, low + room) if vmax is None else (high - room, high)
+        room = max((high - low) * (0.15 if self._drawn else 0.03), abs(high) * 1e-6) if high > low else abs(high) or 1.0
+        keeps_sign = low >= 0 and values.ndim == 2 and vmax is None
+        self._limits = (
+            vmin if vmin is not None else max(low - room, 0) if keeps_sign else low - room,
+            vmax if vmax is not None else high + room,
+        )
 
     def _draw_axes(self, values: np.ndarray, shape: tuple[int, ...]) -> None:
         """Margins are fixed, so that the picture keeps its place when the numbers beside it change."""
@@ -120,8 +124,9 @@ def _as_numbers(values: np.ndarray) -> tuple[np.ndarray, str]:
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         remarks.append("has NaN or infinity")
     if values.ndim == 3:
-        values = np.clip(np.nan_to_num(values / (255 if values.dtype.kind in "iu" else 1)), 0, 1)
-    return values.astype(np.promote_types(values.dtype, np.float32), copy=False), ", ".join(remarks)
+        return np.nan_to_num(values / (255 if values.dtype.kind in "iu" else 1)).clip(0, 1), ", ".join(remarks)
+    values = values.astype(np.float64)
+    return np.clip(values, -_HUGE, _HUGE, out=values, where=np.isfinite(values)), ", ".join(remarks)
 
 
 def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -194,6 +194,17 @@ def test_an_endless_kernel_is_interrupted_and_the_notebook_goes_on(lab):
     expect(lab.run("x.tolist()")).to_contain_text("[0, 2, 4, 6]")
 
 
+def test_a_live_picture_moves_in_place_and_stays_after_stop(lab):
+    cell = lab.start("picture = clmagic.show(a)\nfor n in range(10**9): picture.update(np.sin(np.arange(99) / 9 + n))")
+    image = cell.locator(".jp-RenderedImage img")
+    for _ in range(3):
+        expect(image).not_to_have_attribute("src", image.get_attribute("src"))
+    lab.page.locator("[data-command='notebook:interrupt-kernel']").click()
+    expect(lab.output(cell)).to_contain_text("KeyboardInterrupt")
+    expect(image).to_have_count(1)
+    expect(image).to_be_visible()
+
+
 def test_tab_completes_a_flag(lab):
     editor = lab.type("%%cl -g 100 --").locator(".cm-content")
     editor.press_sequentially("ro")

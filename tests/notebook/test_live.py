@@ -84,6 +84,7 @@ def test_a_saved_notebook_has_the_last_frame_and_passes_nbval(tmp_path):
     assert "3 passed" in done.stdout, done.stdout
 
 
+@pytest.mark.filterwarnings("error")
 def test_odd_values_and_changing_shapes_are_drawn():
     frames, spike = Frames("$x_1$ <b>", "viridis", None, None), np.zeros(1 << 20)
     spike[12345] = 1
