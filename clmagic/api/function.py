@@ -47,7 +47,7 @@ class Function:
         """For flags that a cell has just run in `scope`, or that a file holds."""
         self = cls(program, flags, {}, {}, compiled)
         self._read_flags()
-        self._kept |= {name: scope[name] for name in self._others if name in scope}
+        self._kept |= {name: scope[name] for name in self._others if name in scope or name in scope.variables}
         if ran:
             arrays = [name for name, param in self._recipe.parameters.items() if param.kind in ("array", "image")]
             arrays += [name for name, value in self._kept.items() if isinstance(getattr(value, "shape", 0), tuple)]

@@ -12,13 +12,15 @@ from clmagic.binding.arrays import ArrayArgument, ClArrayArgument, NumpyArgument
 from clmagic.binding.layouts import Layout
 from clmagic.binding.request import Binding
 from clmagic.errors import ClError, LaunchError
-from clmagic.execute.run import Run, Span
+from clmagic.execute.run import Run, Span, busy
 from clmagic.guard import faults
 from clmagic.guard.launch import GuardedLaunch, info_of
 from clmagic.plan.swap import stretch_of
 from clmagic.runtime import waiting
+from clmagic.runtime.output import Printed
 
 LOOKS = 50  # in a launch that does not say how often
+_MOST_SPANS = 4096
 
 
 def run_in_stretches(binding: Binding, began: float, look: Callable[[int], object], every: int | None) -> Run:
@@ -38,17 +40,32 @@ def _run(binding: Binding, began: float, look: Callable[[int], object], every: i
     plan, whole = binding.plan, Run(info_of(binding), began, binding.plan.values)
     spans: list[Span] = []
     notes: dict[str, None] = {}
-    instrumented = False
+    printed, instrumented, spent, timeout = Printed(), False, 0.0, binding.options.timeout
     for done in range(0, max(plan.repeat, 1), every):
+        if timeout and spent > timeout:
+            raise faults.timed_out(timeout, plan.running)
         steps = min(every, plan.repeat - done)
         stretch = dataclasses.replace(binding, plan=stretch_of(plan, done, steps))
         run = GuardedLaunch(stretch).first(stretch, began)
         spans += run.spans  # which waits, so that no fault comes later
         notes |= dict.fromkeys(note for note in run.notes if note not in whole.notes)
-        whole.printed += run.printed
-        instrumented |= run.instrumented
+        printed.add(run.printed.encode())
+        instrumented, spent = instrumented or run.instrumented, spent + run.kernel
+        spans = _merged(spans) if len(spans) > _MOST_SPANS else spans
         look(done + steps)
+    whole.printed = str(printed)
     return whole.conclude(spans=spans, notes=list(notes), instrumented=instrumented)
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    """One span for each kind of work on each device, as long as all of that work took."""
+    groups: dict[tuple[str, int], list[Span]] = {}
+    for span in spans:
+        groups.setdefault((span.kind, span.device), []).append(span)
+    return [
+        same[0]._replace(end=same[0].start + busy(same), nbytes=sum([span.nbytes for span in same]))
+        for same in groups.values()
+    ]
 
 
 def _lasting(argument: ArrayArgument) -> ArrayArgument:

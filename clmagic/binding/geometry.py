@@ -100,6 +100,11 @@ def _not_a_multiple(size: Size, group: Size, rounded: Size, signature: Signature
 def check_on(device: Device, signature: Signature, geometry: Geometry, local_args: dict[str, int]) -> None:
     """Check the limits of one device. `local_args` are the bytes of each `__local` parameter."""
     group = geometry.local_size
+    if signature.required_local and (*(group or (0,)), 1, 1)[:3] != signature.required_local:
+        raise LaunchError(
+            f"`{signature.name}` now declares reqd_work_group_size{signature.required_local}, after a change of "
+            "header or device. Make the Launch again, with `over`."
+        )
     if group:
         limit = min(signature.max_group_size, device.max_group_size)
         if math.prod(group) > limit or any(map(int.__gt__, group, device.max_local_sizes)):

@@ -62,7 +62,7 @@ class LivePicture:
         self._lock = threading.RLock()
         self._waiting: _Frame | None = None  # the latest, if it has not been drawn
         self._output: tuple[dict[str, Any], dict[str, Any]] | None = None
-        self._due = 0.0
+        self._due = self._spent = 0.0
         self._timer: threading.Timer | None = None
 
     def update(self, x: Any, caption: str = "") -> None:
@@ -105,10 +105,10 @@ class LivePicture:
                     {"image/png": size},
                 )
                 self._publish(is_update)
-            spent = time.perf_counter() - began if is_update else 0  # the first has fonts to load
-            self._due = max(
-                began + max(INTERVAL, spent / _SHARE, len(png) / BYTES_PER_SECOND), time.perf_counter() + INTERVAL / 2
-            )
+            # A frame with new axes is slow, and must not slow the next.
+            earlier, self._spent = self._spent, time.perf_counter() - began
+            pause = max(INTERVAL, min(earlier, self._spent) / _SHARE, len(png) / BYTES_PER_SECOND)
+            self._due = began + max(pause, self._spent + INTERVAL / 2)
 
     def _publish(self, is_update: bool) -> None:
         if self._output:

@@ -64,6 +64,11 @@ def test_other_names_keep_the_cells_values_and_are_keywords(cell, shell):
     assert scale(ramp(8))[0][1] == 2
 
 
+def test_a_name_from_a_startup_file_is_kept_too(cell, shell):
+    shell.ipython.push({"twice": 2}, interactive=False)
+    assert cell("-g a.size -o c[twice*a.size]")(ramp(8), ramp(8)).size == 16
+
+
 def test_a_range_that_ignores_the_arguments_refuses_other_shapes(cell):
     add = cell("-g n -o c", n=8)
     assert add(ramp(8), ramp(8))[7] == 14

@@ -64,6 +64,18 @@ def test_headers_nest_and_a_fault_names_their_line(shell):
     assert y[0] == 7
 
 
+def test_a_required_group_size_follows_an_edit(shell):
+    source = '#include "tile"\n__kernel SHAPE void k(__global int *y) { y[get_global_id(0)] = get_local_size(0); }'
+    header = "%%cl --header tile -q\n#define SHAPE __attribute__((reqd_work_group_size({}, 1, 1)))"
+    shell.run(header.format(2))
+    shell.run(f"%%cl -g 4 -o y\n{source}")
+    earlier = shell["k"].over(4)
+    shell.run(header.format(4))
+    assert (shell["k"]()[0], shell["k"].over(4).local_size) == (4, (4,))
+    with pytest.raises(LaunchError, match="Make the Launch again"):
+        earlier(shell["y"])
+
+
 def test_it_hides_a_file_except_from_that_files_neighbour(shell, tmp_path):
     (tmp_path / "common").write_text(common(2).partition("\n")[2])
     (tmp_path / "fill.cl").write_text(FILL)

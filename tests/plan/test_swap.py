@@ -82,6 +82,16 @@ def test_a_fault_or_stop_in_a_later_stretch_changes_no_array(k, device, place):
     assert listed(arrays) == listed(start())
 
 
+def test_a_timeout_and_the_times_are_for_all_stretches(k, monkeypatch):
+    monkeypatch.setattr("clmagic.api.stepping._MOST_SPANS", 8)
+    clmagic.settings.zero_copy, arrays = False, start()
+    run = k.over(4, repeat=40, counter="t", show=list, every=1)(**arrays)
+    assert (len(run.spans) <= 8, run.bytes_in) == (True, 40 * 7 * 16)
+    with pytest.raises(KernelFault, match=r"timeout of 0\.01 s"):
+        k.over(4, repeat=10**7, swap=SWAPS, counter="t=1001", show=list, every=20, timeout=0.01)(**(arrays := start()))
+    assert listed(arrays) == listed(start())
+
+
 def test_a_start_that_steers_is_checked_though_another_has_passed(k):
     for _ in range(2):
         k.over(4, repeat=2, counter="t")(**start())
