@@ -75,12 +75,16 @@ def _lasting(argument: ArrayArgument) -> ArrayArgument:
         twin = NumpyArgument(argument.name, argument.value, True, False, data)
         twin.layout = Layout(data, data.dtype)
         return twin
+    name = argument.name
+    if argument.is_pyopencl_image and argument.written:
+        raise LaunchError(f"`{name}` is a pyopencl Image, which cannot be put back after Stop. Pass a clmagic.Image.")
     if isinstance(argument, ClArrayArgument) and argument.written:
-        storage, name = argument.storage, argument.name
-        if not (storage.fast or storage.copy_out):
+        storage = argument.storage
+        if not (storage.copy_in and (storage.fast or storage.copy_out)):
+            flag = "copy_out" if storage.copy_in else "copy_in"
             raise LaunchError(
-                f"`{name}` has `copy_out=False`, so its steps would never reach the picture.\n"
-                f"Set `{name}.copy_out = True`, or keep it on the device as a DeviceArray."
+                f"`{name}` has `{flag}=False`, but a picture needs the host and the device to agree.\n"
+                f"Set `{name}.{flag} = True`, or keep it on the device as a DeviceArray."
             )
     argument = copy.copy(argument)
     argument.blank = False

@@ -15,7 +15,7 @@ from IPython import get_ipython
 from IPython.display import display
 
 from clmagic import text
-from clmagic.binding import exchange
+from clmagic.binding import exchange, foreign
 from clmagic.errors import BindingError, LaunchError
 from clmagic.memory.storage import lives_on_device
 from clmagic.notebook.showing import in_terminal
@@ -142,7 +142,7 @@ def _finish() -> None:
 
 def _on_host(x: Any) -> np.ndarray:
     try:
-        return exchange.as_numpy(x)
+        return exchange.as_numpy(x.get() if foreign.is_array(x) else x)
     except exchange.REFUSALS as error:
         raise BindingError(f"NumPy cannot make an array of {text.brief(x)} to show: {error}") from None
 

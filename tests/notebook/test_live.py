@@ -84,6 +84,12 @@ def test_a_saved_notebook_has_the_last_frame_and_passes_nbval(tmp_path):
     assert "3 passed" in done.stdout, done.stdout
 
 
+def test_other_kinds_of_array_are_drawn(shell):
+    values = np.full((4, 4), 90, "f4")
+    shell.set(kinds=[values.tolist(), clmagic.ClArray(values), clmagic.ClArray(values, fast=True).to_pyopencl()])
+    assert [grey(each) for each in shell.run(f"for u in kinds: {GREY}").pictures] == [90] * 3
+
+
 @pytest.mark.filterwarnings("error")
 def test_odd_values_and_changing_shapes_are_drawn():
     frames, spike = Frames("$x_1$ <b>", "viridis", None, None), np.zeros(1 << 20)

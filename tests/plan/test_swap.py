@@ -139,8 +139,9 @@ def test_arrays_that_cannot_take_part_are_refused(k):
     arrays = start()
     with pytest.raises(BindingError, match="`u` and `vo` are one array"):
         k.over(4, swap=SWAPS, counter="t")(**arrays | {"vo": arrays["u"]})
-    with pytest.raises(LaunchError, match="`c` has `copy_out=False`"):
-        k.over(4, counter="t", show=print)(**arrays | {"c": ClArray(arrays["c"], copy_out=False)})
+    for flag in ("copy_in", "copy_out"):
+        with pytest.raises(LaunchError, match=f"`c` has `{flag}=False`"):
+            k.over(4, counter="t", show=print)(**arrays | {"c": ClArray(arrays["c"], **{flag: False})})
 
 
 @pytest.mark.parametrize(

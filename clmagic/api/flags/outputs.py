@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,11 +64,12 @@ class Output(NamedTuple):
     dtype: np.dtype
     per_item: int | None = None
     normalized: bool = False
+    zeros: Callable[..., np.ndarray] = host.zeros
 
     def make(self, resident: Any = None) -> Any:
         """The argument for a launch: a NewArray, or one that the class `resident` makes on the device."""
         if resident is None or self.normalized or not self.shape:
-            return NewArray(host.zeros(self.shape, self.dtype), self.per_item, self.normalized)
+            return NewArray(self.zeros(self.shape, self.dtype), self.per_item, self.normalized)
         array = resident.zeros(self.shape, self.dtype)
         storage_of(array).per_item = self.per_item
         return array
@@ -95,7 +96,9 @@ def describe(facts: KernelFacts, param: Param, extent: Geometry, model: Model | 
     nbytes = math.prod(output.shape) * output.dtype.itemsize
     if any(nbytes > session.device.max_allocation for session in sessions):
         raise too_large(param.name, nbytes, sessions)
-    return output
+    # NumPy's own alignment will do for a small array, and is several times quicker to come by.
+    align = max(param.ctype.align, facts.alignment.get(param.name, 1))
+    return output._replace(zeros=np.zeros) if nbytes < 1 << 16 and param.kind == "array" and align <= 16 else output
 
 
 def _array(param: Param, model: Model, default: tuple[int, ...]) -> Output:
