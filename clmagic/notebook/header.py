@@ -9,6 +9,8 @@ from clmagic.display.blocks import Block
 from clmagic.errors import BuildError
 from clmagic.notebook import logs
 
+_KERNEL = "__kernel void clmagic_header(int unused) {}"  # so that the driver has something to build
+
 
 def define(name: str, body: str, quiet: bool) -> list[Block]:
     """Define it, and show any slip at once. That is no error: a header may use what its includers define."""
@@ -17,7 +19,7 @@ def define(name: str, body: str, quiet: bool) -> list[Block]:
         return []
     page = [blocks.line(f'`#include "{name}"` now reads this cell.')]
     try:
-        Build(load(f'#include "{name}"'))
+        Build(load(f'{_KERNEL}\n#include "{name}"'))
     except BuildError as error:
         found = [each for each in error.diagnostics if not str(each.file).startswith("<")]
         page.append(

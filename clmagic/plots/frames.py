@@ -8,6 +8,8 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.image import imsave
 
 from clmagic import text
@@ -55,14 +57,32 @@ class Frames:
             self._drawn = shape, self._limits
         canvas = self._figure.canvas
         canvas.restore_region(self._background)
-        self._artist.set_data(*(_envelope(values) if values.ndim == 1 else [values]))
+        pixels = np.asarray(canvas.buffer_rgba())
+        if values.ndim == 1:
+            self._curve.set_data(*_envelope(values))
+            self._figure.draw_artist(self._curve)
+        else:
+            self._paint(pixels, values)
         self._caption.set_text(style.plain(", ".join(filter(None, [self._title, caption, remark])), 90))
-        for artist in (self._artist, self._caption):
-            self._figure.draw_artist(artist)
+        self._figure.draw_artist(self._caption)
         data = io.BytesIO()
-        imsave(data, np.asarray(canvas.buffer_rgba()), format="png", pil_kwargs={"compress_level": 3})
+        imsave(data, pixels, format="png", pil_kwargs={"compress_level": 1})
         width, height = self._figure.get_size_inches() * _SHOWN_DPI
         return data.getvalue(), {"width": round(width), "height": round(height)}
+
+    def _paint(self, pixels: np.ndarray, values: np.ndarray) -> None:
+        """Fill the axes with each pixel's nearest value. Matplotlib's own resampling is slow."""
+        left, bottom, right, top = map(round, self._axes.bbox.extents)
+        area = pixels[len(pixels) - top : len(pixels) - bottom, left:right]
+        for axis in (0, 1):
+            have, want = values.shape[axis], area.shape[axis]
+            values = values.take((2 * np.arange(want) + 1) * have // (2 * want), axis)
+        if values.ndim == 2:
+            low, high = self._limits
+            area[:] = self._cmap(np.where(np.isfinite(values), (values - low) / (high - low), np.nan), bytes=True)
+        else:
+            area[..., 3] = 255
+            area[..., : values.shape[2]] = np.rint(255 * values)
 
     def _follow(self, values: np.ndarray) -> None:
         (vmin, vmax), (old_low, old_high) = self._given, self._limits
@@ -95,25 +115,22 @@ class Frames:
         def box(x: float, across: float) -> list[float]:
             return [x / whole[0], bottom / whole[1], across / whole[0], height / whole[1]]
 
-        axes = style.dress(figure.add_axes(box(left, width)), grid="y" if values.ndim == 1 else None)
+        self._axes = axes = style.dress(figure.add_axes(box(left, width)), grid="y" if values.ndim == 1 else None)
         if values.ndim == 1:
-            self._artist: Any = axes.plot([], [], color=style.SERIES[0], linewidth=1.2)[0]
+            self._curve = axes.plot([], [], color=style.SERIES[0], linewidth=1.2)[0]
             axes.set(xlim=(0, max(shape[0] - 1, 1)), ylim=self._limits)
         else:
-            edges = (-0.5, shape[1] - 0.5, shape[0] - 0.5, -0.5)
-            self._artist = axes.imshow(values, self._cmap, extent=edges, aspect="auto", interpolation="nearest")
+            axes.set(xlim=(-0.5, shape[1] - 0.5), ylim=(shape[0] - 0.5, -0.5))
             axes.spines[:].set_visible(False)
             axes.locator_params(integer=True, nbins=6, steps=[1, 2, 5, 10])
         if values.ndim == 2:
-            self._artist.set_clim(self._limits)
-            bar = figure.colorbar(self._artist, cax=figure.add_axes(box(left + width + 0.12, 0.14)))
+            scale = ScalarMappable(Normalize(*self._limits), self._cmap)
+            bar = figure.colorbar(scale, cax=figure.add_axes(box(left + width + 0.12, 0.14)))
             bar.outline.set_visible(False)
             bar.ax.tick_params(colors=style.INK, labelsize=9)
             bar.ax.yaxis.set_offset_position("left")
         self._caption = figure.text(left / whole[0], 1 - 0.2 / whole[1], "", color=style.INK, fontsize=10)
-        self._artist.set_visible(False)
         figure.canvas.draw()
-        self._artist.set_visible(True)
         self._figure, self._background = figure, figure.canvas.copy_from_bbox(figure.bbox)
 
 
