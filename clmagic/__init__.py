@@ -121,6 +121,8 @@ if TYPE_CHECKING:
 
 
 def __getattr__(name: str) -> Any:
+    if name == "gl":
+        return importlib.import_module("clmagic.gl")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'clmagic' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"clmagic.{_HOME_OF[name]}"), name)
@@ -128,4 +130,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "gl"]

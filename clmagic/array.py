@@ -357,3 +357,10 @@ class ClArray(Holder, NDArrayOperatorsMixin):
 
     def _repr_html_(self) -> str:
         return as_html(blocks.named_value(*self._summary()))
+
+
+def holder_of(storage: Storage, kind: type[Self]) -> Self:
+    """A ClArray for a storage that was made elsewhere."""
+    array = kind.__new__(kind)
+    array._storage = storage
+    return array
