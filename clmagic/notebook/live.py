@@ -15,7 +15,7 @@ from IPython import get_ipython
 from IPython.display import display
 
 from clmagic import text
-from clmagic.binding import exchange
+from clmagic.binding import exchange, foreign
 from clmagic.errors import BindingError, LaunchError
 from clmagic.memory.storage import lives_on_device
 from clmagic.notebook.showing import in_terminal
@@ -62,11 +62,11 @@ class LivePicture:
         self._lock = threading.RLock()
         self._waiting: _Frame | None = None  # the latest, if it has not been drawn
         self._output: tuple[dict[str, Any], dict[str, Any]] | None = None
-        self._due = 0.0
+        self._due = self._spent = 0.0
         self._timer: threading.Timer | None = None
 
     def update(self, x: Any, caption: str = "") -> None:
-        """Show `x` as it is now. Call it as often as you like: frames that come too soon are dropped, but never the last."""
+        """Show `x` as it is now. Frames that come too soon are dropped, but never the last."""
         shell = get_ipython()
         shape = _drawable_shape(x := x if lives_on_device(x) else _on_host(x))
         if shell is None or (self._output and in_terminal()):
@@ -105,10 +105,10 @@ class LivePicture:
                     {"image/png": size},
                 )
                 self._publish(is_update)
-            spent = time.perf_counter() - began if is_update else 0  # the first has fonts to load
-            self._due = max(
-                began + max(INTERVAL, spent / _SHARE, len(png) / BYTES_PER_SECOND), time.perf_counter() + INTERVAL / 2
-            )
+            # A frame with new axes is slow, and must not slow the next.
+            earlier, self._spent = self._spent, time.perf_counter() - began
+            pause = max(INTERVAL, min(earlier, self._spent) / _SHARE, len(png) / BYTES_PER_SECOND)
+            self._due = began + max(pause, self._spent + INTERVAL / 2)
 
     def _publish(self, is_update: bool) -> None:
         if self._output:
@@ -135,13 +135,14 @@ def _watch(shell: Any, picture: LivePicture) -> None:
 
 def _finish() -> None:
     """After a cell or a widget's callback, however it ended."""
+    get_ipython().events.unregister("post_execute", _finish)
     while _unfinished:
         _unfinished.pop().flush()
 
 
 def _on_host(x: Any) -> np.ndarray:
     try:
-        return exchange.as_numpy(x)
+        return exchange.as_numpy(x.get() if foreign.is_array(x) else x)
     except exchange.REFUSALS as error:
         raise BindingError(f"NumPy cannot make an array of {text.brief(x)} to show: {error}") from None
 
