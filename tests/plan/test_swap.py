@@ -105,7 +105,9 @@ def test_a_split_loop_ends_in_order(k, cpus):
     assert listed(arrays) == listed(reference(5, n=64))
 
 
-@pytest.mark.parametrize("flags", ["--check", "--bench --budget 0.01", "--tune W=2,4 -l W --show u", "--show-host"])
+@pytest.mark.parametrize(
+    "flags", ["--check --show u --every 2", "--bench --budget 0.01", "--tune W=2,4 -l W --show u", "--show-host"]
+)
 def test_the_labs_flags_run_the_same_loop(shell, flags):
     shell.set(**start(), want=reference(5, 2))
     expected = " ".join(f"--expect {name}=want['{name}']" for name in ("u", "v", "a", "b"))
