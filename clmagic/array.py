@@ -58,6 +58,9 @@ def checked_array(a: Any) -> np.ndarray:
 
 def checked_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype]:
     """The shape and dtype of a new ClArray."""
+    is_plain = type(shape) is tuple and shape and isinstance(dtype, np.dtype) and dtype.kind in "biufc"
+    if is_plain and all([type(n) is int and 0 <= n < 2**31 for n in shape]):  # a loop makes many such
+        return shape, dtype
     sizes = tuple(_count(n, "shape") for n in (shape if isinstance(shape, tuple | list) and shape else [shape]))
     try:
         dtype = np.dtype(dtype)

@@ -144,7 +144,7 @@ def plain(x: Any) -> Any:
 def on_host(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
     """Call one of NumPy's functions, or a method of ndarray."""
     out = options.get("out")
-    args_, options = plain(list(args)), {name: plain(value) for name, value in options.items()}
+    args_, options = plain(tuple(args)), {name: plain(value) for name, value in options.items()}
     if function in _WRITE_THEIR_FIRST and args and isinstance(args[0], ClArray):
         with args[0].host() as opened:
             return function(opened, *args_[1:], **options)

@@ -111,7 +111,7 @@ class Kernels:
         arguments = buffer, _ZERO, *arguments, long_bytes(count), _ZERO, _ONE, total, _uint_bytes(turns), total
         self._launch(kernel, arguments, groups * group, group)
         parts = landing[: groups * formula.dtype.itemsize]
-        session.last = opencl.read_buffer(self._queue(), buffer, parts, 0, None, False)
+        session.enqueue(opencl.read_buffer, buffer, parts, 0, None, False)
         session.drain()
         return parts.view(formula.dtype)
 
@@ -127,7 +127,7 @@ class Kernels:
                 session.context, dtype, "a + b", "0", options=self._options, devices=[session.device.cl]
             ),
         )
-        queue = self._queue()
+        queue = session.work
         with warnings.catch_warnings():  # it compiles at its first call
             warnings.simplefilter("ignore", cl.CompilerWarning)
             kernel(Array(queue, (count,), dtype, data=buffer), queue=queue)
@@ -135,18 +135,15 @@ class Kernels:
         self._pace(count * dtype.itemsize)
 
     def copy(self, source: cl.Buffer, start: int, target: cl.Buffer, offset: int, nbytes: int) -> None:
-        self._session.last = opencl.copy_buffer(self._queue(), source, target, nbytes, start, offset)
+        self._session.enqueue(opencl.copy_buffer, source, target, nbytes, start, offset)
         self._pace(nbytes)
 
     def fill(self, pattern: bytes, target: cl.Buffer, offset: int, nbytes: int) -> None:
-        self._session.last = cl.enqueue_fill_buffer(self._queue(), target, pattern, offset, nbytes)
+        self._session.enqueue(cl.enqueue_fill_buffer, target, pattern, offset, nbytes)
         self._pace(nbytes)
 
     def _tiling(self) -> _Tiling:
         return _CPU if self._session.device.kind == "cpu" and settings.zero_copy else _GPU
-
-    def _queue(self) -> cl.CommandQueue:
-        return self._session.lane(True)
 
     def _launch(self, kernel: cl.Kernel, arguments: Arguments, items: int, group: int) -> None:
         objects: tuple[Any, ...] = ()
@@ -158,7 +155,7 @@ class Kernels:
                 objects += pair
         opencl.set_objects(kernel, objects)
         opencl.set_bytes(kernel, values)
-        self._session.last = cl.enqueue_nd_range_kernel(self._queue(), kernel, (items,), (group,))
+        self._session.enqueue(cl.enqueue_nd_range_kernel, kernel, (items,), (group,))
 
     def _pace(self, nbytes: int) -> None:
         """Keep a loop from running far ahead of the device."""

@@ -27,6 +27,9 @@ class _Ready:
     def __getitem__(self, use: object) -> cl.Buffer:
         return self._base.mirror.ready[use, self._shape]
 
+    def __contains__(self, use: object) -> bool:
+        return (use, self._shape) in self._base.mirror.ready
+
     def clear(self) -> None:
         self._base.mirror.ready.clear()
 
@@ -49,6 +52,7 @@ class Window:
 
     @open_views.setter
     def open_views(self, count: int) -> None:
+        self._base.read()  # while any part is open, the host's side of it all counts as current
         self._base.open_views = count
 
     @property
@@ -91,6 +95,10 @@ class Window:
     def mark_ready(self, use: object, session: Session, written: bool) -> None:
         if self._is_whole:
             self._base.mark_ready((use, self._value.shape), session, written)
+
+    def make_ready(self, use: object, session: Session, written: bool) -> None:
+        if self._is_whole:
+            self._base.make_ready((use, self._value.shape), session, written)
 
     def release(self) -> None:
         if not self._is_whole:

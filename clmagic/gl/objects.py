@@ -24,7 +24,16 @@ _CHANNEL_BITS = 0x805C, 0x805D, 0x805E, 0x805F  # TEXTURE_RED_SIZE, GREEN, BLUE 
 _RED_TYPE, _COMPRESSED = 0x8C10, 0x86A1
 # FLOAT, INT, UNSIGNED_INT, SIGNED_NORMALIZED and UNSIGNED_NORMALIZED: NumPy's kind, and whether it reads as 0 to 1
 _KINDS = {0x1406: ("f", False), 0x1404: ("i", False), 0x1405: ("u", False), 0x8F9C: ("i", True), 0x8C17: ("u", True)}
-_TYPES = {"i1": 0x1400, "u1": 0x1401, "i2": 0x1402, "u2": 0x1403, "i4": 0x1404, "u4": 0x1405, "f4": 0x1406, "f2": 0x140B}
+_TYPES = {
+    "i1": 0x1400,
+    "u1": 0x1401,
+    "i2": 0x1402,
+    "u2": 0x1403,
+    "i4": 0x1404,
+    "u4": 0x1405,
+    "f4": 0x1406,
+    "f2": 0x140B,
+}
 _FORMATS = 0x1903, 0x8227, 0x1907, 0x1908  # RED, RG, RGB and RGBA
 _INTEGER_FORMATS = 0x8D94, 0x8228, 0x8D98, 0x8D99
 # For each direction: its pixel buffer and the query for that; ALIGNMENT; and SWAP_BYTES, ROW_LENGTH, SKIP_ROWS,

@@ -8,6 +8,7 @@ from clmagic.errors import BindingError
 from clmagic.gl.objects import GlObject
 from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.storage import Storage, new_zeros
+from clmagic.runtime.session import Session
 
 
 class SharedStorage(Storage):
@@ -63,6 +64,11 @@ class SharedStorage(Storage):
         self._is_changed |= written
         return super().operand(written)
 
+    def make_ready(self, use: object, session: Session, written: bool) -> None:
+        if self.is_acquired:
+            self._is_changed |= written
+            super().make_ready(use, session, written)
+
     def configure(self, fast: bool, copy_in: bool, length: int | None = None) -> None:
         if not (fast and copy_in and length is None):
             raise BindingError(f"This array is {self.source}, so its size and flags are fixed. Change a copy of it.")
@@ -80,4 +86,8 @@ class SharedStorage(Storage):
             self.is_acquired = False
 
     def whereabouts(self) -> str:
-        return super().whereabouts() if self.is_acquired or self.released else f"held by OpenGL, as its {self.source.kind} {self.source.name}"
+        return (
+            super().whereabouts()
+            if self.is_acquired or self.released
+            else f"held by OpenGL, as its {self.source.kind} {self.source.name}"
+        )

@@ -111,7 +111,15 @@ def test_a_cell_runs_on_it_only_while_it_is_acquired(ctx, shell):
 
 @pytest.mark.parametrize(
     ("code", "dtype", "channels"),
-    [("f1", "u1", 3), ("f2", "f2", 2), ("f4", "f4", 1), ("u1", "u1", 4), ("i2", "i2", 3), ("u4", "u4", 1), ("nu2", "u2", 4)],
+    [
+        ("f1", "u1", 3),
+        ("f2", "f2", 2),
+        ("f4", "f4", 1),
+        ("u1", "u1", 4),
+        ("i2", "i2", 3),
+        ("u4", "u4", 1),
+        ("nu2", "u2", 4),
+    ],
 )
 @pytest.mark.parametrize("size", [(5, 3), (5, 3, 2)])
 def test_texture_formats(ctx, code, dtype, channels, size):

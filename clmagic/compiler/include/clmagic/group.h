@@ -15,38 +15,48 @@ static inline uint group_item(void) {
     return (uint)(get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2)));
 }
 
+/* The first few work-items each take a part, and then the first of all joins those. So no barrier lies in a loop,
+ * where several of them can take PoCL minutes to compile.
+ */
+#define CLMAGIC_GROUP_PARTS 32u
 #define CLMAGIC_GROUP_PLUS(a, b) ((a) + (b))
 
-#define CLMAGIC_GROUP_REDUCTION(name, T, combine)                                     \
-    static inline T name(T x, __local T *scratch) {                                   \
-        uint item = group_item();                                                     \
-        scratch[item] = x;                                                            \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                 \
-        for (uint live = group_items(); live > 1; live = (live + 1) / 2) {            \
-            uint other = item + (live + 1) / 2;                                       \
-            if (other < live) scratch[item] = combine(scratch[item], scratch[other]); \
-            barrier(CLK_LOCAL_MEM_FENCE);                                             \
-        }                                                                             \
-        T result = scratch[0];                                                        \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                 \
-        return result;                                                                \
+#define CLMAGIC_GROUP_REDUCTION(name, T, combine)                                                 \
+    static inline T name(T x, __local T *scratch) {                                               \
+        uint item = group_item(), items = group_items(), parts = min(items, CLMAGIC_GROUP_PARTS); \
+        scratch[item] = x;                                                                        \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+        if (item < parts) {                                                                       \
+            for (uint at = item + parts; at < items; at += parts) x = combine(x, scratch[at]);    \
+            scratch[item] = x;                                                                    \
+        }                                                                                         \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+        if (item == 0) {                                                                          \
+            for (uint at = 1; at < parts; at++) x = combine(x, scratch[at]);                      \
+            scratch[0] = x;                                                                       \
+        }                                                                                         \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+        T result = scratch[0];                                                                    \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
+        return result;                                                                            \
     }
 
-/* The sum up to this work-item, less the last `omitted`. In each round, the upper half of a block takes in the
- * total of the lower half, which nobody writes in that round.
- */
-#define CLMAGIC_GROUP_SCAN(name, T, omitted)                                     \
-    static inline T name(T x, __local T *scratch) {                              \
-        uint item = group_item();                                                \
-        scratch[item] = x;                                                       \
-        barrier(CLK_LOCAL_MEM_FENCE);                                            \
-        for (uint span = 1; span < group_items(); span *= 2) {                   \
-            if (item & span) scratch[item] += scratch[(item & ~(span - 1)) - 1]; \
-            barrier(CLK_LOCAL_MEM_FENCE);                                        \
-        }                                                                        \
-        T result = item + 1 > omitted ? scratch[item - omitted] : 0;             \
-        barrier(CLK_LOCAL_MEM_FENCE);                                            \
-        return result;                                                           \
+/* The sum up to this work-item, less the last `omitted`. Parts of an odd length start in different banks. */
+#define CLMAGIC_GROUP_SCAN(name, T, omitted)                                                                       \
+    static inline T name(T x, __local T *scratch) {                                                                \
+        uint item = group_item(), items = group_items(), span = (items / CLMAGIC_GROUP_PARTS) | 1;                 \
+        scratch[item] = x;                                                                                         \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
+        for (uint at = item * span + 1; at < min(item * span + span, items); at++) scratch[at] += scratch[at - 1]; \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
+        if (item == 0)                                                                                             \
+            for (uint end = 2 * span - 1; end < items; end += span) scratch[end] += scratch[end - span];           \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
+        uint count = item + 1 - omitted, whole = count / span * span;                                              \
+        T result = whole > 0 ? scratch[whole - 1] : 0;                                                             \
+        if (count > whole) result += scratch[count - 1];                                                           \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
+        return result;                                                                                             \
     }
 
 #define CLMAGIC_GROUP_FUNCTIONS(T, least, most)                   \
