@@ -29,7 +29,7 @@ def loaded(source: str) -> clmagic.Kernel:
     return kernel
 
 
-def extra(what: str, launch: Callable[[], Any], call: Callable[[], Any]) -> bool:
+def extra(what: str, launch: Callable[[], Any], call: Callable[[], Any], *, has_target: bool = True) -> bool:
     """Both return the array that they wrote, and it is read after the last of each batch."""
 
     def batch(once: Callable[[], Any]) -> Callable[[], np.ndarray]:
@@ -43,6 +43,9 @@ def extra(what: str, launch: Callable[[], Any], call: Callable[[], Any]) -> bool
     launched, called = (each / CALLS for each in race({"Launch": batch(launch), "call": batch(call)}).values())
     assert np.array_equal(batch(launch)(), batch(call)())
     times = f"{what}: Launch {text.seconds(launched)}, call {text.seconds(called)}"
+    if not has_target:
+        print(f"     {times}")
+        return True
     return verdict(f"{times}; µs more", (called - launched) * 1e6, at_most=20)
 
 
@@ -59,7 +62,7 @@ def compare(kind: str, place: Callable[[np.ndarray], Any], zeros: Callable[..., 
         extra(f"{kind}, in place", lambda: axpy_over(0.5, a, theirs, N) and theirs, lambda: axpy(0.5, a, ours) or ours),
         extra(f"{kind}, a new output for both", lambda: into(zeros(N, np.float32)), lambda: add(a, b)),
     ]
-    extra(f"(no target) {kind}, a new output against an old one", lambda: into(c), lambda: add(a, b))
+    extra(f"{kind}, a new output against an old one", lambda: into(c), lambda: add(a, b), has_target=False)
     return met
 
 

@@ -19,7 +19,6 @@ from clmagic.api.flags.scope import Scope
 from clmagic.api.launch import run_steps
 from clmagic.compiler.headers import headers
 from clmagic.errors import BindingError, LaunchError
-from clmagic.memory.storage import lives_on_device
 from clmagic.runtime.progress import notice_once
 
 
@@ -73,21 +72,18 @@ class Function:
     def __call__(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
         if self._edits != headers.edits:
             self._read_flags()
-        given = dict(zip(self._parameters, args, strict=False))
-        given.update(named)
-        if len(given) != len(args) + len(named) or not self._required <= given.keys() <= self._allowed:
-            raise self._misuse(args, named)
-        scope = Scope({}, {}, {**self._kept, **given})
+        given = dict(zip(self._parameters, args))  # noqa: B905 (a keyword would slow it)
+        if named or not len(args) == len(given) == len(self._required):
+            given.update(named)
+            if len(given) != len(args) + len(named) or not self._required <= given.keys() <= self._allowed:
+                raise self._misuse(args, named)
+        scope = Scope({**self._kept, **given}, {})
         if self._shapes and self._range.isdisjoint(given):
             self._check_shapes(given)
         for field, names in self._in_build.items():
             if not names.isdisjoint(given):
                 self._check_build(field, scope)
-        resident = None
-        for value in given.values():
-            if lives_on_device(value):
-                resident = type(value)
-        launch, values, made, notes = self._recipe.evaluate(scope, resident)
+        launch, values, made, notes = self._recipe.evaluate(scope, given)
         for note in notes:
             notice_once(note, self.name)
         run_steps(launch, values)

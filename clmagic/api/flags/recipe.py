@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,29 +19,25 @@ from clmagic.binding.arrays import NewArray
 from clmagic.binding.geometry import Geometry
 from clmagic.errors import BindingError, LaunchError
 from clmagic.language.facts import Param
+from clmagic.memory.storage import lives_on_device
 
 _SIZES = {"global": "-g", "local": "-l", "offset": "--offset"}
 _OF_THE_GROUP = frozenset({"local_size", "num_groups"})
 
 
-class Arguments(NamedTuple):
-    """`values` are each step's, by parameter; `made` has the new arrays of `-o`, by variable name."""
-
-    launch: Launch
-    values: list[dict[str, Any]]
-    made: dict[str, Any]
-    notes: list[str]
+# The launch, each step's values by parameter, the new arrays of `-o` by variable, and notes.
+Arguments = tuple[Launch, list[dict[str, Any]], dict[str, Any], list[str]]
 
 
 class _Source(NamedTuple):
-    """Where a parameter's value comes from: the `expression` of an `-a`, an `-o`, or the `variable` of its name.
+    """Where a parameter's value comes from: the `expression` of an `-a`, or else an `-o` or a variable.
 
     Steps with one `key` share one value, unless it is `of_group` and their ranges differ. `suspects` are the arrays
     that it reads before they have been written.
     """
 
+    kernel: str
     param: Param
-    variable: str
     expression: str = ""
     key: object = None
     of_group: bool = False
@@ -76,10 +72,10 @@ class Recipe:
         }
         self._sources = [self._sources_of(index) for index in range(len(kernels))]
         self.parameters = {
-            each.variable: each.param
+            variable: source.param
             for sources in self._sources
-            for each in sources
-            if not each.expression and each.param.name not in self._outputs
+            for name, variable, expression, source in sources
+            if not expression and name not in self._outputs
         }
         self._known_launch = functools.lru_cache(64, typed=True)(self._launch)
         self._known_output = functools.lru_cache(64, typed=True)(self._output)
@@ -105,41 +101,56 @@ class Recipe:
             return f"-o {name}" if name in self._outputs else f"--counter {name}"
         return next((f"-a {name}={value[:80]}" for (_, key), value in self._expressions.items() if key == name), None)
 
-    def evaluate(self, scope: Scope, resident: Any = None) -> Arguments:
-        """New arrays are NumPy's, unless `resident` is a class that makes them on the device."""
+    def evaluate(self, scope: Scope, given: Mapping[str, Any] = {}) -> Arguments:
+        """`given` are a call's arguments, which `scope` has too. If one is a DeviceArray, so are the new arrays."""
         shaping = [scope.evaluate(expression, flag) for (flag, _), expression in self._shaping.items()]
         label = self._label and scope.expand(self._label, "--label")
         try:
             launch, ranges = self._known_launch(label, *shaping)
         except TypeError:  # a list or an array, which cannot be a key
             launch, ranges = self._launch(label, *shaping)
-        fresh, made = {}, {}
+        fresh: dict[str, Any] = {}
+        made: dict[str, Any] = {}
+        if self._outputs:
+            self._make_outputs(launch, ranges, scope, given, fresh, made)
+            scope = scope.with_names(made) if self._expressions else scope
+        steps, notes = [], []
+        evaluated: dict[object, Any] = {}  # once, so that the kernels of a chain share an array that `-a` makes
+        for index, sources in enumerate(self._sources):
+            values = {}
+            for name, variable, expression, source in sources:
+                if expression:
+                    if (key := (source.key, ranges[index]) if source.of_group else source.key) not in evaluated:
+                        inner = _in_group(scope, ranges[index]) if source.of_group else scope
+                        evaluated[key] = inner.evaluate(expression, f"-a {name}=", BindingError)
+                        for used in source.suspects:
+                            notes += _check_read(source, evaluated[key], used, inner.get(used), used in made)
+                    values[name] = evaluated[key]
+                elif name in fresh:
+                    values[name] = fresh[name]
+                elif variable in given:
+                    values[name] = given[variable]
+                else:
+                    values[name] = _variable(source, variable, scope)
+            steps.append(values)
+        return launch, steps, made, notes
+
+    def _make_outputs(
+        self, launch: Launch, ranges: list[Geometry], scope: Scope, given: Mapping[str, Any], fresh: dict, made: dict
+    ) -> None:
+        """`fresh` receives the arguments by parameter, and `made` the arrays by variable."""
+        resident = None
+        for value in given.values():
+            if type(value) is not np.ndarray and lives_on_device(value):
+                resident = type(value)
+                break
         for name, (index, _, expression) in self._outputs.items():
             model = None
             if expression:
-                model = outputs.model_of(_in_group(scope, ranges[index]).evaluate(expression, "-o", BindingError), name)
+                shape = _in_group(scope, ranges[index]).evaluate(expression, "-o", BindingError)
+                model = outputs.model_of(shape, name)
             fresh[name] = value = self._known_output(name, launch, ranges[index], model).make(resident)
             made[outputs.variable_for(name)] = value.array if type(value) is NewArray else value
-        result, later = Arguments(launch, [], made, []), scope.with_names(made) if self._expressions else scope
-        evaluated: dict[object, Any] = {}  # once, so that the kernels of a chain share an array that `-a` makes
-        for kernel, sources, extent in zip(self.kernels, self._sources, ranges, strict=True):
-            result.values.append(values := {})
-            for param, variable, expression, key, of_group, suspects in sources:
-                name = param.name
-                if expression:
-                    if (memo := (key, extent) if of_group else key) not in evaluated:
-                        inner = _in_group(later, extent) if of_group else later
-                        evaluated[memo] = inner.evaluate(expression, f"-a {name}=", BindingError)
-                        for used in suspects:
-                            _check_read(result, kernel.name, name, expression, evaluated[memo], used, inner)
-                    values[name] = evaluated[memo]
-                elif name in fresh:
-                    values[name] = fresh[name]
-                elif variable in scope:
-                    values[name] = scope[variable]
-                else:
-                    raise _unbound(kernel.name, param, variable, scope)
-        return result
 
     def _read_options(self, **varying: Any) -> options.Options:
         return options.read([kernel.signature for kernel in self.kernels], **self._fixed, **varying)  # type: ignore[arg-type]
@@ -242,11 +253,12 @@ class Recipe:
             "An output is a `__global` pointer without `const`, or a `write_only` image."
         )
 
-    def _sources_of(self, index: int) -> list[_Source]:
+    def _sources_of(self, index: int) -> list[tuple[str, str, str, _Source]]:
+        """A step's parameters: each one's name, its variable's, its expression, and the rest."""
         kernel, found = self.kernels[index], []
         unwritten = {*self._outputs, *[name for each in self.kernels[:index] for name in each.signature.facts.writes]}
         for param in kernel.params:
-            source = _Source(param, outputs.variable_for(param.name))
+            source = _Source(kernel.name, param)
             for key in ((None, param.name), (kernel.name, param.name)):
                 if expression := self._expressions.get(key):
                     read = sorted(expressions.contents_read(expression))
@@ -262,7 +274,7 @@ class Recipe:
                     f"-a {param.name}=local_size"
                 )
             if param.name != self._options.counter:
-                found.append(source)
+                found.append((param.name, outputs.variable_for(param.name), source.expression, source))
         return found
 
 
@@ -277,28 +289,27 @@ def _in_group(scope: Scope, extent: Geometry) -> Scope:
     return scope.with_names({"local_size": items, "num_groups": math.prod(extent.global_size) // items})
 
 
-def _check_read(found: Arguments, kernel: str, name: str, expression: str, value: Any, used: str, scope: Scope) -> None:
+def _check_read(source: _Source, value: Any, used: str, array: Any, is_new: bool) -> list[str]:
     """An expression sees arrays as they are before the run, whatever an earlier kernel will write to them."""
-    array = scope.get(used)
     if array is value or (
         isinstance(value, np.ndarray) and isinstance(array, np.ndarray) and np.may_share_memory(array, value)
     ):
-        return  # a view, through which the kernel sees the results
-    fix = f"Give `{kernel}` the array `{used}` as a parameter, or use two cells."
-    if used in found.made:
+        return []  # a view, through which the kernel sees the results
+    flag = f"`-a {source.param.name}={source.expression[:80]}`"
+    fix = f"Give `{source.kernel}` the array `{used}` as a parameter, or use two cells."
+    if is_new:
         raise BindingError(
-            f"`-a {name}={expression[:80]}` reads `{used}` before any kernel has run, "
-            f"when that new array holds only zeros.\n{fix}"
+            f"{flag} reads `{used}` before any kernel has run, when that new array holds only zeros.\n{fix}"
         )
-    found.notes.append(
-        f"`-a {name}={expression[:80]}` read `{used}` as it was before the run. For its new values: {fix}"
-    )
+    return [f"{flag} read `{used}` as it was before the run. For its new values: {fix}"]
 
 
-def _unbound(kernel: str, param: Param, variable: str, scope: Scope) -> BindingError:
-    name = param.name
+def _variable(source: _Source, variable: str, scope: Scope) -> Any:
+    if variable in scope:
+        return scope[variable]
+    kernel, param, name = source.kernel, source.param, source.param.name
     fixes = f"Define it, or bind it with `-a {name}=...`" + ("" if param.const else f", or create it with `-o {name}`")
-    return BindingError(
+    raise BindingError(
         f"`{kernel}` takes `{param}`, but there is no variable `{variable}`."
         f"{text.near(variable, scope.names())}\n{fixes}."
     )

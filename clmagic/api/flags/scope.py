@@ -34,7 +34,11 @@ class Scope:
         local: Mapping[str, Any] | None = None,
     ) -> None:
         self._local = {} if local is None or local is variables else local
-        self.variables, self._hidden, self._extra = variables, hidden, {**self._local, **(extra or {})}
+        self.variables, self._hidden, self._extra = (
+            variables,
+            hidden,
+            {**self._local, **extra} if extra else self._local,
+        )
 
     def with_names(self, names: Mapping[str, Any]) -> Scope:
         return Scope(self.variables, self._hidden, {**self._extra, **names}, self._local)
