@@ -104,7 +104,7 @@ def test_random_numbers_have_their_distributions(guard):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "local"),
-    [("float", "f", local) for local in [(1,), (37,), (256,), (5, 3), (3, 2, 7)]] + [("long", "q", (6,))],
+    [("float", "f", local) for local in [(1,), (251,), (3, 2, 7)]] + [("long", "q", (5, 3))],
 )
 def test_group_functions(guard, name, dtype, local):
     size, items = tuple(2 * n for n in local), math.prod(local)

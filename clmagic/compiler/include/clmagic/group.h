@@ -15,48 +15,52 @@ static inline uint group_item(void) {
     return (uint)(get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2)));
 }
 
-/* The first few work-items each take a part, and then the first of all joins those. So no barrier lies in a loop,
- * where several of them can take PoCL minutes to compile.
+/* The first few work-items each take a part, and then the first of all joins those. No loop holds a barrier, and each
+ * has a constant bound, which groups of 65,536 would reach. So checked builds need not watch them.
  */
 #define CLMAGIC_GROUP_PARTS 32u
+#define CLMAGIC_GROUP_TURNS(count) for (uint turn = 1; turn < 2050; turn++) if (turn >= (count)) break; else
 #define CLMAGIC_GROUP_PLUS(a, b) ((a) + (b))
 
-#define CLMAGIC_GROUP_REDUCTION(name, T, combine)                                                 \
-    static inline T name(T x, __local T *scratch) {                                               \
-        uint item = group_item(), items = group_items(), parts = min(items, CLMAGIC_GROUP_PARTS); \
-        scratch[item] = x;                                                                        \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
-        if (item < parts) {                                                                       \
-            for (uint at = item + parts; at < items; at += parts) x = combine(x, scratch[at]);    \
-            scratch[item] = x;                                                                    \
-        }                                                                                         \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
-        if (item == 0) {                                                                          \
-            for (uint at = 1; at < parts; at++) x = combine(x, scratch[at]);                      \
-            scratch[0] = x;                                                                       \
-        }                                                                                         \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
-        T result = scratch[0];                                                                    \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                             \
-        return result;                                                                            \
+#define CLMAGIC_GROUP_REDUCTION(name, T, combine)                                                   \
+    static inline T name(T x, __local T *scratch) {                                                 \
+        uint item = group_item(), items = group_items(), parts = min(items, CLMAGIC_GROUP_PARTS);   \
+        scratch[item] = x;                                                                          \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                               \
+        if (item < parts) {                                                                         \
+            uint length = (items - item - 1) / CLMAGIC_GROUP_PARTS + 1;                             \
+            CLMAGIC_GROUP_TURNS(length) x = combine(x, scratch[item + turn * CLMAGIC_GROUP_PARTS]); \
+            scratch[item] = x;                                                                      \
+        }                                                                                           \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                               \
+        if (item == 0) {                                                                            \
+            CLMAGIC_GROUP_TURNS(parts) x = combine(x, scratch[turn]);                               \
+            scratch[0] = x;                                                                         \
+        }                                                                                           \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                               \
+        T result = scratch[0];                                                                      \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                               \
+        return result;                                                                              \
     }
 
 /* The sum up to this work-item, less the last `omitted`. Parts of an odd length start in different banks. */
-#define CLMAGIC_GROUP_SCAN(name, T, omitted)                                                                       \
-    static inline T name(T x, __local T *scratch) {                                                                \
-        uint item = group_item(), items = group_items(), span = (items / CLMAGIC_GROUP_PARTS) | 1;                 \
-        scratch[item] = x;                                                                                         \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
-        for (uint at = item * span + 1; at < min(item * span + span, items); at++) scratch[at] += scratch[at - 1]; \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
-        if (item == 0)                                                                                             \
-            for (uint end = 2 * span - 1; end < items; end += span) scratch[end] += scratch[end - span];           \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
-        uint count = item + 1 - omitted, whole = count / span * span;                                              \
-        T result = whole > 0 ? scratch[whole - 1] : 0;                                                             \
-        if (count > whole) result += scratch[count - 1];                                                           \
-        barrier(CLK_LOCAL_MEM_FENCE);                                                                              \
-        return result;                                                                                             \
+#define CLMAGIC_GROUP_SCAN(name, T, omitted)                                                               \
+    static inline T name(T x, __local T *scratch) {                                                        \
+        uint item = group_item(), items = group_items(), span = (items / CLMAGIC_GROUP_PARTS) | 1;         \
+        scratch[item] = x;                                                                                 \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                      \
+        uint first = min(item * span, items), length = min(span, items - first);                           \
+        CLMAGIC_GROUP_TURNS(length) scratch[first + turn] += scratch[first + turn - 1];                    \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                      \
+        if (item == 0) {                                                                                   \
+            CLMAGIC_GROUP_TURNS(items / span) scratch[turn * span + span - 1] += scratch[turn * span - 1]; \
+        }                                                                                                  \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                      \
+        uint count = item + 1 - omitted, whole = count / span * span;                                      \
+        T result = whole > 0 ? scratch[whole - 1] : 0;                                                     \
+        if (count > whole) result += scratch[count - 1];                                                   \
+        barrier(CLK_LOCAL_MEM_FENCE);                                                                      \
+        return result;                                                                                     \
     }
 
 #define CLMAGIC_GROUP_FUNCTIONS(T, least, most)                   \
