@@ -11,8 +11,8 @@ from types import CodeType
 from typing import Any
 
 from clmagic import text
+from clmagic.api.flags import grammar
 from clmagic.errors import ClError, LaunchError, amend
-from clmagic.notebook import grammar
 
 _IPYTHONS_OWN = re.compile(r"_+|_i+\d*|_\d+|_[iod]h|__\w+__")
 _LATER = dict.fromkeys(("local_size", "num_groups"), "needs `-l`")
@@ -34,7 +34,11 @@ class Scope:
         local: Mapping[str, Any] | None = None,
     ) -> None:
         self._local = {} if local is None or local is variables else local
-        self.variables, self._hidden, self._extra = variables, hidden, {**self._local, **(extra or {})}
+        self.variables, self._hidden, self._extra = (
+            variables,
+            hidden,
+            {**self._local, **extra} if extra else self._local,
+        )
 
     def with_names(self, names: Mapping[str, Any]) -> Scope:
         return Scope(self.variables, self._hidden, {**self._extra, **names}, self._local)
@@ -94,9 +98,17 @@ class Scope:
         expression = flags.one(name)
         return default if expression is None else self.evaluate(expression, f"--{name}")
 
-    def expand(self, value: str, flag: str) -> str:
+    def expand(self, value: str, flag: str, filled: dict[str, str] | None = None) -> str:
+        """`filled` receives the text that each expression gave."""
+
+        def fill(expression: str) -> str:
+            words = grammar.as_text(self.evaluate(expression, flag))
+            if filled is not None:
+                filled[expression] = words
+            return words
+
         try:
-            return grammar.expand(value, lambda expression: self.evaluate(expression, flag))
+            return grammar.expand(value, fill)
         except LaunchError as error:
             amend(error, *[grammar.BRACES] * ("{" in value))
             raise

@@ -1,0 +1,117 @@
+"""The new arrays that `-o` asks for."""
+
+from __future__ import annotations
+
+import keyword
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from clmagic import text
+from clmagic.api.flags import grammar
+from clmagic.binding import layouts, pixels
+from clmagic.binding.arrays import NewArray
+from clmagic.binding.geometry import Geometry, whole_number
+from clmagic.binding.limits import too_large
+from clmagic.errors import BindingError
+from clmagic.language.facts import KernelFacts, Param
+from clmagic.memory import host
+from clmagic.memory.storage import normalized_of, storage_of
+from clmagic.runtime.selection import Sessions
+
+_ITEM = re.compile(r"(\w+)\s*(?:\[(.+)\])?", re.DOTALL)
+
+
+def variable_for(parameter: str) -> str:
+    return f"{parameter}_" if keyword.iskeyword(parameter) else parameter
+
+
+def parameter_for(name: str) -> str:
+    return name[:-1] if name.endswith("_") and keyword.iskeyword(name[:-1]) else name
+
+
+def requested(values: Sequence[str]) -> dict[str, str | None]:
+    """Each parameter that `-o` names, with the expression in its brackets."""
+    found: dict[str, str | None] = {}
+    for item in (item for value in values for item in grammar.split(value)):
+        if not (match := _ITEM.fullmatch(item)):
+            raise BindingError(
+                f"`-o` takes names with commas between, such as `c,d[m,n]`, not {text.brief(item)}."
+                f"{grammar.stray_hint(item)}"
+            )
+        if parameter_for(match[1]) in found:
+            raise BindingError(f"`-o` names `{match[1]}` twice. Keep one.")
+        found[parameter_for(match[1])] = match[2]
+    return found
+
+
+class Model(NamedTuple):
+    """What the brackets of an `-o` hold: a shape, or an array that `lends` its own, and perhaps its dtype."""
+
+    shape: tuple[int, ...]
+    lends: bool = False
+    dtype: Any = None
+    normalized: bool = False
+
+
+class Output(NamedTuple):
+    """A new array, as yet with no memory."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    per_item: int | None = None
+    normalized: bool = False
+    zeros: Callable[..., np.ndarray] = host.zeros
+
+    def make(self, resident: Any = None) -> Any:
+        """The argument for a launch: a NewArray, or one that the class `resident` makes on the device."""
+        if resident is None or self.normalized or not self.shape:
+            return NewArray(self.zeros(self.shape, self.dtype), self.per_item, self.normalized)
+        array = resident.zeros(self.shape, self.dtype)
+        storage_of(array).per_item = self.per_item
+        return array
+
+
+def model_of(given: Any, name: str) -> Model | None:
+    """`given` is the value in the brackets."""
+    if shape := getattr(given, "shape", None):
+        return Model(tuple(shape), True, getattr(given, "dtype", None), bool(normalized_of(given)))
+    if given is None:
+        return None
+    sizes = given if isinstance(given, tuple | list) else [given]
+    return Model(tuple([whole_number(size, f"size in `-o {name}[...]`", 0) for size in sizes]))
+
+
+def describe(facts: KernelFacts, param: Param, extent: Geometry, model: Model | None, sessions: Sessions) -> Output:
+    default = extent.asked[::-1]
+    model = model or Model(default)
+    if param.kind == "image":
+        dtype = pixels.default_dtype(facts, param) if model.dtype is None else np.dtype(model.dtype)
+        output = Output(model.shape, dtype, normalized=model.normalized)
+    else:
+        output = _array(param, model, default)
+    nbytes = math.prod(output.shape) * output.dtype.itemsize
+    if any(nbytes > session.device.max_allocation for session in sessions):
+        raise too_large(param.name, nbytes, sessions)
+    # NumPy's own alignment will do for a small array, and is several times quicker to come by.
+    align = max(param.ctype.align, facts.alignment.get(param.name, 1))
+    return output._replace(zeros=np.zeros) if nbytes < 1 << 16 and param.kind == "array" and align <= 16 else output
+
+
+def _array(param: Param, model: Model, default: tuple[int, ...]) -> Output:
+    shape, element = model.shape, param.ctype.field_dtype
+    if element is not None and element.names and getattr(model.dtype, "kind", "") == "c":
+        pair = layouts.as_pair(param.ctype)
+        element = np.dtype(f"c{pair.size}") if pair.element else element
+    if element is None:
+        raise BindingError(
+            f"`-o {param.name}` cannot tell a dtype from `{param}`. Make the array yourself, and drop the `-o`."
+        )
+    has_axis = (
+        model.lends and len(shape) > len(element.shape) and shape[len(shape) - len(element.shape) :] == element.shape
+    )
+    shape += () if has_axis else element.shape
+    return Output(shape, element.base, math.prod(element.shape) if shape == default + element.shape else None)
