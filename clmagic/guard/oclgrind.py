@@ -195,8 +195,7 @@ def _environment(device: Device, plan: Plan) -> dict[str, str | None]:
 
 
 def _fault(found: list[reports.Finding], printed: str) -> KernelFault:
-    findings = [race_reports.Finding(f.diagnostics, f.kernel, f.argument, f.index, f.access) for f in found]
-    fault = race_reports.fault(findings, faults.kept())
+    fault = race_reports.fault(found, faults.kept())
     fault.printed = printed
     return fault
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from clmagic import text
 from clmagic.compiler.diagnostics import Diagnostic, Places
 from clmagic.compiler.tokens import code_tokens
+from clmagic.guard import race_reports
 from clmagic.plan.plan import Plan
 
 _ADDRESS = r"(global|local|private|constant) memory address 0x([0-9a-f]{1,16})"
@@ -34,12 +35,7 @@ class Report:
 
 
 @dataclass
-class Finding:
-    diagnostics: list[Diagnostic]
-    kernel: str | None
-    argument: str | None = None
-    index: int | None = None
-    access: str | None = None
+class Finding(race_reports.Finding):
     times: int = 1
 
 

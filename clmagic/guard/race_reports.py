@@ -18,7 +18,7 @@ from clmagic.plan.plan import Step
 _RACES = ("between", "within", "unnamed")  # the first that a pair of lines has is the one that is shown
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Finding:
     """An error, and the notes that go with it."""
 
@@ -202,7 +202,14 @@ def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str
             f"Warning: `{step.kernel}` reads elements of `{problem.array.name}` that nothing has set, on "
             f"{_lines(problem)}. With this input, what they hold makes no difference to the results."
         )
-    for problem in _folded([each for each in found.problems if each.what == "equal"]):
+    equal = [each for each in found.problems if each.what == "equal"]
+    for problem in _folded([each for each in equal if each.sides[0].access.for_lanes]):
+        yield (
+            f"Warning: in `{step.kernel}`, several work-items set parts of one vector of `{problem.array.name}`, on "
+            f"{_lines(problem)}. A GPU may write the whole vector back, and lose the others' parts. "
+            "Give each work-item whole vectors, or index the array as scalars."
+        )
+    for problem in _folded([each for each in equal if not each.sides[0].access.for_lanes]):
         first = f"get_{'local' if problem.array.space == 'local' else 'global'}_id(0)"
         yield (
             f"Warning: in `{step.kernel}`, several work-items write the same value to one place in "

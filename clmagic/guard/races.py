@@ -35,7 +35,7 @@ from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan, Step
 from clmagic.plan.races import RacePlan, add_race_checks
 from clmagic.runtime import quirks, waiting
-from clmagic.runtime.devices import Device
+from clmagic.runtime.devices import Device, DeviceKey
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
 from clmagic.worker import protocol, sharing
@@ -145,7 +145,7 @@ def memory_limit(device: Device) -> int:
 
 
 def _sharing(step: Step) -> tuple[Aliases, frozenset[str]]:
-    """The parameters that are given one array, and those of which each work-item is known to keep to its own element."""
+    """The parameters that are given one array, and those in which each work-item keeps to its own element."""
     names = defaultdict(list)
     for arg in step.args:
         if arg.kind == "array":
@@ -159,7 +159,7 @@ def _sharing(step: Step) -> tuple[Aliases, frozenset[str]]:
 def _build(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], device: Device) -> RaceBuild | str:
     with lease() as worker:
         try:
-            return worker.call(_rewrite, source, kernel, aliases, apart, Target.of(device))
+            return worker.call(_rewrite, source, kernel, aliases, apart, device.key)
         except Lost as lost:
             if lost.code and (error := faults.not_the_kernels_fault(lost.code, worker.last_words())):
                 raise error from None
@@ -245,11 +245,14 @@ def _read(session: Session, buffer: cl.Buffer, nbytes: int) -> np.ndarray:
 
 
 # The rest runs in the worker.
-def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], target: Target) -> RaceBuild | str:
+def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], key: DeviceKey) -> RaceBuild | str:
+    from clmagic.language import vendor
     from clmagic.language.parsing import Unreadable, parse
     from clmagic.language.races import watcher
 
+    session = sharing.session_for(key)
     try:
+        target = vendor.as_the_driver_has_it(session, source, Target.of(session.device))
         return watcher.add_race_checks(parse(source, target), kernel, aliases, apart)
     except Unreadable as unreadable:
         return str(unreadable)

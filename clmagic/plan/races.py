@@ -95,10 +95,10 @@ def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device
     bases: list[int] = []
     taken = {True: 0, False: start}  # by whether it is local
     placed: dict[object, int] = {}
-    for array, shift in build.shadowed:
+    for array, shift, for_lanes in build.shadowed:
         is_local = array.space == "local"
-        key, size = _identity(plan, step, array)
-        if key not in placed:
+        memory, size = _identity(plan, step, array)
+        if (key := (memory, for_lanes)) not in placed:
             placed[key] = taken[is_local] + 1
             taken[is_local] += -(-size >> shift)
         bases.append(placed[key])

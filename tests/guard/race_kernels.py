@@ -80,6 +80,8 @@ WRONG = {
     "uneven_loop": Case("for (int k = l; k < 40; k += 16) { b[i]++;; barrier(LOCAL); }", "only 8 of 16"),
     "helper_in_if": Case("if (l) b[i] = total(t, 1);", "only 15 of 16"),
     "if_in_helper": Case("b[i] = 1;; sync_if(a[i] < 3);; b[i] = 2;", "only 3 of 16"),
+    "after_helper": Case("b[i] = total(t, l);; if (l > 2) barrier(LOCAL);", "only 13 of 16"),
+    "after_helper_in_condition": Case("if (total(t, l) > 0) b[i] = 1;; if (l < 2) barrier(LOCAL);", "only 2 of 16"),
     "unset": Case("if (l < 15) t[l] = l; barrier(LOCAL);; b[i] = t[15 - l];", "reads `t[15]`, which no work-item"),
     "unset_bins": Case("atomic_inc(&t[l / 2]); barrier(LOCAL);; b[i] = t[l / 2];", "uninitialised"),
     "unset_in_one_group": Case("__local int n; if (!l && g != 2) n = 1; barrier(LOCAL);; b[i] = n;", "reads `n`"),
@@ -115,7 +117,7 @@ RIGHT = {
         "Cell own = s[15 - l]; b[i] = own.parts[1];"
     ),
     "vectors": Case("if (i < 20) vstore3(vload3(i, a) + 1, i, a);"),
-    "lanes": Case("__global int2 *v = (__global int2 *)b; if (i & 1) v[i / 2].y = i; else v[i / 2].x = i;"),
+    "lanes": Case("__global int2 *v = (__global int2 *)b; v[i].y = i; v[i].x = v[i].y + 1;"),
     "stored_pointer": Case("__global int *p[2] = {a, b}; p[i & 1][i] = i;"),
     "copies": Case(
         "event_t e = async_work_group_copy(t, a + 16 * g, 16, 0); wait_group_events(1, &e);"
@@ -131,7 +133,17 @@ RIGHT = {
         "if (t[l]) { t[l] /= 2; atomic_or(&again, 1); b[i]++; } barrier(LOCAL); } while (again);"
     ),
     "helper_under_data": Case("if (a[16 * g] != 16) { if (l & 1) b[i] = 1; b[i] += total(t, l); } if (l < 3) b[i]++;"),
-    "helper_in_condition": Case("int v = l; while (total(t, v)) { if (v) v /= 2; b[i]++; } if (l > 7) b[i] += 10;"),
+    "helper_in_condition": Case(
+        "int v = l; while (total(t, v)) { v /= 2; if (!v) continue; b[i]++; } if (l > 7) b[i] += 10;"
+    ),
+    "helper_decides": Case("if (total(t, l) > 3 * l + 100) b[i] = 1; else if (l & 1) return; b[i] += 2;"),
+    "helper_then_branches": Case(
+        "for (int k = a[0]; k < 3; k++) { if (total(t, k) && l & 1) b[i] += 2; if (l > 9) continue; b[i]++; }"
+    ),
+    "helper_ends_loops": Case(
+        "int v = l; do { v /= 2; if (v & 1) continue; b[i]++; } while (total(t, v));"
+        "switch (a[16 * g] % 32) { case 0: barrier(LOCAL); if (l & 2) break; default: b[i] += 5; }"
+    ),
     "uniform_argument": Case("t[l] = i; sync_if(a[16 * g] >= 0); if (l & 1) b[i] = t[l - 1];"),
     "compare_and_swap": Case(
         "volatile __global int *p = b; int old; do old = *p; while (atomic_cmpxchg(p, old, old + i) != old);",

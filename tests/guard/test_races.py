@@ -94,6 +94,19 @@ def test_equal_values_get_a_warning(device):
     assert flag[0] == 1.5
 
 
+def test_lanes_of_one_vector_get_a_warning(device):
+    """An H100 loses half of these stores."""
+    k = kernel("__global int2 *v", "if (i & 1) v[i / 2].y = i; else v[i / 2].x = i;")
+    (note,) = k.over(8, check=True)(np.zeros((4, 2), np.int32)).notes
+    assert "parts of one vector of `v`, on line 2" in note
+
+
+def test_a_barrier_under_an_operator_never_runs_on_the_device():
+    k = kernel("__global int *y", "y[i] = i & 1 ? wait() : 0;", "int wait() { barrier(0); return 1; }")
+    with pytest.raises(LaunchError, match="Nothing was checked or run.*a barrier inside an expression"):
+        k.over(8, local=8, check=True)(np.zeros(8, np.int32))
+
+
 def test_unset_memory_is_an_error_only_if_the_results_depend_on_it(device):
     body = """__local float t[9]; t[i] = x[i]; barrier(CLK_LOCAL_MEM_FENCE);
         float next = t[i + 1]; x[i] = i < n ? fmin(next, 3) : 0;"""

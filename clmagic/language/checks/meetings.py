@@ -25,7 +25,7 @@ def statements_for(frame: Frame, rewritten: Mapping[Node, bool]) -> Statements:
 
 
 class Meetings(Statements):
-    """Its barriers are gone, so it needs no votes. The group also meets before it calls what has barriers."""
+    """Its barriers are gone, so it needs no votes. The group also meets around each time it calls what has barriers."""
 
     skipped = "clmagic_skipped"
 
@@ -35,22 +35,54 @@ class Meetings(Statements):
         self._survey.with_barrier, self._survey.steering = set(), set()
         self._point = frame.declare("uint {};")
         self._points: list[int] = []
+        self._tests: dict[Node, str] = {}  # the variable for each condition that is settled beforehand
 
     def statement(self, node: Node) -> str:
         parent = node.parent
         assert parent
         if not all([outer.kind in _STATEMENTS for outer in ancestors(node)]):  # C cannot jump into an expression
             return super().statement(node)
+        text = self._with_meetings(node)
+        if node.kind in ("break", "continue", "goto"):
+            text = f"{{ {GATHER} {text} }}"
+        elif node in self._grouped and parent.kind not in ("block", "function"):
+            text = f"{{ {text} {GATHER} }}"
+        if parent.kind not in LOOPS or not self._calls_in(_head(parent)):
+            return text
+        test, last = _test(parent), self._calls_in(parent.children[2:3] * (parent.kind == "for"))
+        first = f"{self._settled(test)} if (!{self._tests[test]}) break;" if test in self._tests else ""
+        first, end = ("", first) if parent.kind == "do" else (first, "".join(map(self._meet, last[:1])))
+        return f"{{ {first} {text} clmagic_continue_{parent.start}: {GATHER} {end} }}"
+
+    def condition(self, node: Node) -> str:
+        if node not in self._tests:
+            return super().condition(node)
+        return self._tests[node] if node.parent and node.parent.kind == "if" else "true"
+
+    def _with_meetings(self, node: Node) -> str:
+        """The group meets after a call too: from its barriers on, PoCL follows only the first work-item's branches."""
         if node in self._grouped and node.kind == "call" and node.name in BARRIERS and not node.declaration:
-            text = f"{{ {self.expressions.flags(node)}; {self._meet(node)} }}"
-        elif (call := self._own_call(node)) and parent.kind != "attributed":
-            text = f"{self._meet(call)} {super().statement(node)}"
-            text = text if parent.kind == "block" else f"{{ {text} }}"
-        else:
-            text = super().statement(node)
-        if parent.kind in LOOPS and (call := self._own_call(parent)):
-            return f"{{ {text} {self._meet(call)} }}"
-        return text
+            return f"{self.expressions.flags(node)}; {self._meet(node)}"
+        if node.kind == "continue":
+            loop = next(outer for outer in ancestors(node) if outer.kind in LOOPS)
+            return f"goto clmagic_continue_{loop.start};" if self._calls_in(_head(loop)) else "continue;"
+        inner = node
+        while inner.kind == "attributed":
+            inner = inner.children[-1]
+        calls = self._calls_in(_head(inner))
+        if not calls:
+            return super().statement(node)
+        if inner.kind in ("if", *LOOPS) and self._calls_in([test := _test(inner)]):
+            self._tests[test] = self._frame.declare("bool {};")
+            if inner.kind == "if":
+                return f"{self._settled(test)} {super().statement(node)}"
+        after = "" if inner.kind in (*_STATEMENTS, "return") else self._meet(calls[-1])
+        return f"{self._meet(calls[-1])} {super().statement(node)} {after}"
+
+    def _settled(self, test: Node) -> str:
+        """Statements that evaluate a condition beforehand, between two meetings."""
+        call = self._calls_in([test])[-1]
+        return f"{self._meet(call)} {self._tests[test]} = !!({super().condition(test)}); {self._meet(call)}"
 
     def ending(self) -> str:
         agreed = self._frame.observer.meet(self._frame, self._point)
@@ -64,17 +96,21 @@ class Meetings(Statements):
 
     def _meet(self, call: Node) -> str:
         self._points.append(point := self._frame.observer.meeting_point(self._frame, call))
-        return f"{self._point} = {point}; goto clmagic_meet; clmagic_resume_{point}:;"
+        return f"{GATHER} {self._point} = {point}; goto clmagic_meet; clmagic_resume_{point}:;"
 
-    def _own_call(self, statement: Node) -> Node | None:
-        """A call that needs the whole group, in the statement but not in the statements under it."""
-        while statement.kind == "attributed":
-            statement = statement.children[-1]
-        if statement.kind in LOOPS:
-            parts = [child for child in statement.children if child is not body_of(statement)]
-        elif statement.kind in ("if", "switch"):
-            parts = statement.children[:1]
-        else:
-            parts = [] if statement.kind in _HOLD_STATEMENTS else [statement]
-        calls = [node for part in parts for node in part.walk() if node.kind == "call" and node in self._grouped]
-        return calls[-1] if calls else None
+    def _calls_in(self, parts: list[Node]) -> list[Node]:
+        """Those that need the whole group."""
+        return [node for part in parts for node in part.walk() if node.kind == "call" and node in self._grouped]
+
+
+def _test(statement: Node) -> Node:
+    return statement.children[statement.kind in ("for", "do")]
+
+
+def _head(statement: Node) -> list[Node]:
+    """What a statement evaluates itself, rather than in the statements under it."""
+    if statement.kind in LOOPS:
+        return [child for child in statement.children if child is not body_of(statement)]
+    if statement.kind in ("if", "switch"):
+        return statement.children[:1]
+    return [] if statement.kind in _HOLD_STATEMENTS else [statement]

@@ -52,6 +52,9 @@ class Statements:
         self._may_differ |= node in survey.breakable and not is_followed
         return text if not vote else f"{vote}\n{text}" if parent.kind == "block" else f"{{ {vote}\n{text} }}"
 
+    def condition(self, node: Node) -> str:
+        return self.expressions.condition(node)
+
     def beginning(self) -> str:
         """What comes before a function's first statement, once all have been rewritten."""
         return ""
@@ -91,13 +94,13 @@ class Statements:
         return f"{self._value(node)};"
 
     def _with(self, node: Node, conditions: list[Node], statements: list[Node]) -> str:
-        edits = [(child.start, child.end, self.expressions.condition(child)) for child in conditions]
+        edits = [(child.start, child.end, self.condition(child)) for child in conditions]
         edits += [(child.start, statement_end(self._text, child), self.statement(child)) for child in statements]
         return splice(self._text, node.start, statement_end(self._text, node), edits)
 
     def _if(self, node: Node) -> str:
         condition, *branches = node.children
-        edits = [(condition.start, condition.end, self.expressions.condition(condition))]
+        edits = [(condition.start, condition.end, self.condition(condition))]
         before = after = self._may_differ or condition in self._survey.breakable
         for branch in branches:
             self._may_differ = before
@@ -170,12 +173,12 @@ class Statements:
         hint = f"\n{self._text[statement.start : loop.start]}"
         if loop.kind == "do":
             body = self._body(loop)
-            return f"{hint}do {body} while ({self.expressions.condition(loop.children[1])});"
+            return f"{hint}do {body} while ({self.condition(loop.children[1])});"
         if loop.kind == "while":
-            return f"{hint}while ({self.expressions.condition(loop.children[0])}) {self._body(loop)}"
+            return f"{hint}while ({self.condition(loop.children[0])}) {self._body(loop)}"
         start, condition, step, _ = loop.children
         first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
-        rest = f"{self.expressions.condition(condition)}; {self._value(step)}"
+        rest = f"{self.condition(condition)}; {self._value(step)}"
         hoisting = None if self._frame.observer.watches else self._hoisting(loop)
         if not hoisting:
             return f"{hint}for ({first} {rest}) {self._body(loop)}"

@@ -31,6 +31,13 @@ def piece_bytes(use: Use) -> int:
     return math.gcd(*sizes)
 
 
+def vector_bytes(use: Use) -> int:
+    """The size of the vector of which this sets only some lanes, or else 0. Compilers write back the others too."""
+    steps = [step for step in find_access(use.node).steps if step.in_vector] if use.writes else []
+    vector = steps[0].operand.type if steps else None
+    return 0 if vector is None else (pointee(vector) if vector.kind == "pointer" else vector).size
+
+
 def has_padding(ctype: Type) -> bool:
     return ctype.kind in ("struct", "union") or (ctype.kind == "vector" and ctype.length == 3)
 

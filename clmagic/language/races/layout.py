@@ -27,12 +27,14 @@ class Shadowed(NamedTuple):
 
     array: Array
     shift: int
+    for_lanes: bool
 
 
 class Watched(NamedTuple):
     """An access in the source. `kind` is "read", "write" or "atomic".
 
-    It `updates` if it is either half of `x += 1` or `x = x + 1`. `is_copy` marks an asynchronous copy.
+    It `updates` if it is either half of `x += 1` or `x = x + 1`. `is_copy` marks an asynchronous copy, and
+    `for_lanes` the whole of a vector of which some lanes are set.
     """
 
     site: Site
@@ -40,6 +42,7 @@ class Watched(NamedTuple):
     updates: bool
     in_loop: bool
     is_copy: bool
+    for_lanes: bool
 
 
 class Side(NamedTuple):

@@ -35,6 +35,14 @@ class Uniformity:
         survey = self._surveys[function]
         return survey.has_barrier and bool(survey.labels or survey.steering & self.splitting)
 
+    def hides_barrier(self, function: Node, node: Node) -> bool:
+        """Whether the group might part at a barrier within this expression, where it cannot be made to meet first."""
+        grouped = self._surveys[function].with_barrier
+        if node.kind == "other":
+            return node in grouped and self.may_diverge(function)
+        is_operator = node.kind in ("conditional", "binary")
+        return is_operator and node in self.splitting and bool(grouped.intersection(node.children[1:]))
+
     def _visit(self, function: Node, node: Node) -> None:
         kind, children = node.kind, node.children
         if kind in ("if", "switch", "conditional", *LOOPS) or node.operator in ("&&", "||"):

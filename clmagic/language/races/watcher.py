@@ -21,6 +21,7 @@ from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
 from clmagic.language.races import idioms
 from clmagic.language.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
 from clmagic.language.races.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases, is_barrier
+from clmagic.language.races.pieces import Shadow, pieces
 from clmagic.language.races.reach import Reach
 from clmagic.language.races.uniformity import Uniformity
 from clmagic.language.tree import Node
@@ -96,44 +97,30 @@ class _Watcher(Observer):
         self._parsed, self._reach = parsed, Reach(kernel, list(surveys))
         self._phases, self._uniformity = Phases(kernel, surveys), Uniformity(surveys)
         self._writes = [(use.node, set(self._reach.arrays(use))) for use in found.uses if use.writes]
-        named = [[each for each in kernel.parameters if each.name in names] for names in aliases]
-        self._pieces = self._cut(found.uses, named)
-        for parameter in kernel.parameters:
-            if parameter.name in apart and self._reach.spaces.get(parameter) == "global":
-                self._pieces.pop(parameter, None)
+        self._pieces = pieces(kernel, self._reach, found.uses, aliases, apart)
         self.has_fences = found.has_fence and any([use.is_atomic for use in found.uses])
         self.spares = 2 if any(map(_orders_global_memory, self.nodes)) else 1
         self.shadowed: list[Shadowed] = []
         self.watched: list[Watched] = []
         self.points: list[Site] = []
         self.fields = [
-            "#ifdef CLMAGIC_SPILLS\n#define CLMAGIC_LOCAL_SHADOW __global\n#else",
-            "#define CLMAGIC_LOCAL_SHADOW __local\n#endif",
+            "#ifdef CLMAGIC_SPILLS",
+            "#define CLMAGIC_LOCAL_SHADOW __global",
+            "#else",
+            "#define CLMAGIC_LOCAL_SHADOW __local",
+            "#endif",
             "__global ulong *table, *shadow; volatile __global uint *marks; CLMAGIC_LOCAL_SHADOW ulong *local_shadow;",
             f"ulong stamp[2], first[2], apart[2], bases[{len(self._pieces) or 1}];",
-            "uint item, size, items, unset, unset_at, fenced, marked, meetings, parted, waiting, poison;",
-            "uint found; bool has_acquired; volatile __local uint *meeting;",
+            "uint item, size, items, found, unset, unset_at, poison, fenced, marked, meetings, parted, waiting;",
+            "bool has_acquired; volatile __local uint *meeting;",
         ]
-        self.fields = [line for lines in self.fields for line in lines.split("\n")]
-
-    def _cut(self, uses: list[Use], aliases: list[list[Node]]) -> dict[Node, int]:
-        """The bytes of a piece, for each array that needs shadow memory. Arrays that share a use are cut alike."""
-        written = {array for _, arrays in self._writes for array in arrays}
-        written |= {array for names in aliases if written.intersection(names) for array in names}
-        pieces = {array: 128 for array, space in self._reach.spaces.items() if array in written or space == "local"}
-        together = [(names, 128) for names in aliases] + [(self._reach.arrays(u), idioms.piece_bytes(u)) for u in uses]
-        before = None
-        while pieces != before:
-            before = dict(pieces)
-            for arrays, most in together:
-                shadowed = [array for array in arrays if array in pieces]
-                pieces |= dict.fromkeys(shadowed, min([most, *map(pieces.__getitem__, shadowed)]))
-        used = {array for arrays, _ in together for array in arrays}
-        return {array: size for array, size in pieces.items() if array in used}
+        if any([self._uniformity.hides_barrier(function, node) for function in surveys for node in function.walk()]):
+            raise Unreadable("it has a barrier inside an expression that only some work-items may evaluate")
 
     def runtime(self, catalogue: Catalogue) -> list[str]:
-        for array, size in self._pieces.items():
-            self.shadowed.append(Shadowed(catalogue.arrays[self._number(catalogue, array)], size.bit_length() - 1))
+        for (array, for_lanes), size in self._pieces.items():
+            known = catalogue.arrays[self._number(catalogue, array)]
+            self.shadowed.append(Shadowed(known, size.bit_length() - 1, for_lanes))
         bits, count = len(self.watched).bit_length(), len(self._pieces) or 1
         kinds = [_KINDS[each.kind] | _BY_GROUP * each.is_copy for each in self.watched]
         lines = [
@@ -153,7 +140,7 @@ class _Watcher(Observer):
         if self.points:
             first.append("volatile __local uint clmagic_meetings[CLMAGIC_MEETING_WORDS];")
             first.append("clmagic_clear_meetings(clmagic, clmagic_meetings);")
-        if "local" in map(self._reach.spaces.get, self._pieces):
+        if any([self._reach.spaces[shadow.array] == "local" for shadow in self._pieces]):
             first.append("clmagic_clear_local(clmagic, clmagic_words, clmagic_where.local_words);")
             first += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (not frame.survey.has_barrier)  # else a vote follows
         return first
@@ -162,7 +149,7 @@ class _Watcher(Observer):
         return ["clmagic_finish(clmagic);"]
 
     def access(self, frame: Frame, use: Use) -> list[str]:
-        arrays, told = [array for array in self._reach.arrays(use) if array in self._pieces], []
+        arrays, told = [array for array in self._reach.arrays(use) if Shadow(array) in self._pieces], []
         if use.space == "image":  # an image has no bounds that follow it into a function
             arrays = arrays if len(self._reach.arrays(use)) == 1 else []
             use = use._replace(array=str(self._number(frame.catalogue, arrays[0]))) if arrays else use
@@ -197,38 +184,47 @@ class _Watcher(Observer):
 
     def _touch(self, frame: Frame, use: Use, arrays: list[Node], is_local: bool) -> list[str]:
         """Notes a use of one of these arrays, which are all local or all not."""
-        base = "0"
-        for array in arrays:
-            where = f"{frame.state()}->bases[{list(self._pieces).index(array)}]"
-            base = f"{use.array} == {self._number(frame.catalogue, array)} ? {where} : {base}"
-        head = f"clmagic, {is_local:d}, {use.inside} ? ({base}) : 0, {use.array}"
-        shift = self._pieces[arrays[0]].bit_length() - 1
+        head, shift = self._choice(frame, use, [Shadow(array) for array in arrays], is_local)
         kind = "atomic" if use.is_atomic or idioms.is_guess_for_exchange(use) else "write" if use.writes else "read"
         site, code = self._watch(frame, use, kind), _KINDS[kind]
         reads = not idioms.overwrites(use.node) if use.is_atomic else not use.writes
         unset = reads * (2 if use.elements or idioms.has_padding(use.node.type) else 1)
-        place = f"CLMAGIC_LOCAL_AT({use.address})" if is_local else "(__local uchar *)0"
+        place = f"CLMAGIC_LOCAL_AT({use.address if is_local else 0})"
         if use.elements:
-            pieces = f"{use.offset}, {use.nbytes >> shift}, {shift}"
-            return [
-                f"clmagic_copy({head}, {pieces}, {site}, {code | _BY_GROUP}, {use.elements}, {use.stride}, {unset}, {place})"
-            ]
+            each = f"{use.offset}, {use.nbytes >> shift}, {shift}, {site}, {code | _BY_GROUP}"
+            return [f"clmagic_copy({head}, {each}, {use.elements}, {use.stride}, {unset}, {place})"]
         if is_local and not use.writes and not self._may_meet_a_write(use, arrays):
             code = 0
         told, value = _value(frame, use)
         for skip, nbytes in use.parts or [(0, use.nbytes)]:
-            pieces = f"{use.offset} + {skip}, {nbytes >> shift}, {shift}"
-            told.append(f"clmagic_access({head}, {pieces}, {site}, {code}, {value}, {unset}, {place} + {skip})")
+            each = f"{use.offset} + {skip}, {nbytes >> shift}, {shift}, {site}, {code}"
+            told.append(f"clmagic_access({head}, {each}, {value}, {unset}, {place} + {skip})")
+        if size := idioms.vector_bytes(use):  # as a write of one value, so that it is only warned of
+            head, shift = self._choice(frame, use, [Shadow(array, True) for array in arrays], is_local)
+            each = (
+                f"{use.offset} & ~{size - 1}ul, {size >> shift}, {shift}, {self._watch(frame, use, kind, True)}, {code}"
+            )
+            told.append(f"clmagic_access({head}, {each}, &{frame.declare('uchar {} = 0;')}, 1, 0, 0)")
         return told
+
+    def _choice(self, frame: Frame, use: Use, shadows: list[Shadow], is_local: bool) -> tuple[str, int]:
+        """The first arguments of clmagic_access, which pick the shadow of the array in use; and the pieces' shift."""
+        base = "0"
+        for shadow in shadows:
+            where = f"{frame.state()}->bases[{list(self._pieces).index(shadow)}]"
+            base = f"{use.array} == {self._number(frame.catalogue, shadow.array)} ? {where} : {base}"
+        shift = self._pieces[shadows[0]].bit_length() - 1
+        return f"clmagic, {is_local:d}, {use.inside} ? ({base}) : 0, {use.array}", shift
 
     def _may_meet_a_write(self, use: Use, arrays: list[Node]) -> bool:
         return any([self._phases.may_share(use.node, node) for node, into in self._writes if into.intersection(arrays)])
 
-    def _watch(self, frame: Frame, use: Use, kind: str) -> int:
+    def _watch(self, frame: Frame, use: Use, kind: str, for_lanes: bool = False) -> int:
         """The number of a new site."""
         updates = idioms.updates(self._parsed, use.node)
         in_loop = any([outer.kind in LOOPS for outer in ancestors(use.node)])
-        self.watched.append(Watched(_place(frame, use.node, kind), kind, updates, in_loop, bool(use.elements)))
+        place = _place(frame, use.node, kind)
+        self.watched.append(Watched(place, kind, updates, in_loop, bool(use.elements), for_lanes))
         return len(self.watched)
 
     def _number(self, catalogue: Catalogue, array: Node) -> int:

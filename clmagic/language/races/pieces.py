@@ -1,0 +1,44 @@
+"""Which arrays need shadow memory, and in how large pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from clmagic.language.checks.observer import Use
+from clmagic.language.facts import MAX_ALIGNMENT
+from clmagic.language.races import idioms
+from clmagic.language.races.reach import Reach
+from clmagic.language.tree import Node
+
+
+class Shadow(NamedTuple):
+    """An array's shadow. One of whose vectors only some lanes are set has a second, `for_lanes`, of whole vectors."""
+
+    array: Node
+    for_lanes: bool = False
+
+
+def pieces(
+    kernel: Node, reach: Reach, uses: Sequence[Use], aliases: Sequence[Collection[str]], apart: Collection[str]
+) -> dict[Shadow, int]:
+    """The bytes of a piece, for each shadow. Arrays that share a use, or their memory, are cut alike."""
+    same = [[each for each in kernel.parameters if each.name in names] for names in aliases]
+    written = {array for use in uses if use.writes for array in reach.arrays(use)}
+    written |= {array for arrays in same if written.intersection(arrays) for array in arrays}
+    written -= {each for each in kernel.parameters if each.name in apart}
+    needy = {array for array, space in reach.spaces.items() if array in written or space == "local"}
+    together = [([Shadow(each, lanes) for each in arrays], MAX_ALIGNMENT) for arrays in same for lanes in (False, True)]
+    found: dict[Shadow, int] = {}
+    for use in uses:
+        for for_lanes, size in ((False, idioms.piece_bytes(use)), (True, idioms.vector_bytes(use))):
+            shadows = [Shadow(array, for_lanes) for array in reach.arrays(use) if size and array in needy]
+            found |= dict.fromkeys(shadows, MAX_ALIGNMENT)
+            together.append((shadows, size))
+    before = None
+    while found != before:
+        before = dict(found)
+        for shadows, most in together:
+            shadows = [shadow for shadow in shadows if shadow in found]
+            found |= dict.fromkeys(shadows, min([most, *map(found.__getitem__, shadows)]))
+    return found
