@@ -123,9 +123,11 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
  * takes to be the same for all, as it does whatever is read from one address. CLMAGIC_PER_ITEM prevents that. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define CLMAGIC_PER_ITEM(variable) __asm__ volatile("" : "+r"(variable) : "r"(get_local_id(0)))
+#define CLMAGIC_FETCH_AHEAD(word) __builtin_prefetch((const void *)(size_t)((word) + 32), 1)
 #define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
 #else
 #define CLMAGIC_PER_ITEM(variable)
+#define CLMAGIC_FETCH_AHEAD(word)
 #define CLMAGIC_SWAP_local atom_cmpxchg
 #endif
 #define CLMAGIC_SWAP_global atom_cmpxchg
@@ -143,6 +145,13 @@ CLMAGIC_INLINE ulong clmagic_first_word(ulong mine, uint kind) {
     return mine | (kind & 7) << CLMAGIC_EVER | kind & 7 | (kind & CLMAGIC_BY_GROUP ? CLMAGIC_MANY : 0);
 }
 
+/* Which spare word keeps a witness of these kinds. With global barriers there is a second, for an earlier phase's
+ * write, or else its atomic: other groups race with that, whatever has come since. */
+CLMAGIC_INLINE uint clmagic_spare(bool is_local, uint kinds, ulong word) {
+    uint strongest = word & CLMAGIC_WRITE << CLMAGIC_EVER ? CLMAGIC_WRITE : CLMAGIC_ATOMIC;
+    return !is_local && CLMAGIC_SPARES == 2 && kinds & strongest;
+}
+
 /* Notes an access to the piece that has this word, whose spare words lie `apart` from it. Gives a bit for each kind
  * of finding, and CLMAGIC_WAS_SET. Inlined at every access, it would take a compiler several times as long. */
 #define CLMAGIC_WAS_SET 256u
@@ -151,21 +160,20 @@ CLMAGIC_INLINE ulong clmagic_first_word(ulong mine, uint kind) {
         volatile space ulong *word, ulong apart, ulong mine, ulong first, uint items, uint size, uint kind,           \
         __global ulong *table, volatile __global uint *marks, uint item, uint array, ulong offset, uint waited        \
     ) {                                                                                                               \
-        bool has_two = !is_local && CLMAGIC_SPARES == 2; /* the second keeps a write of an earlier phase */           \
         uint found = 0, clash;                                                                                        \
         for (ulong old = *word;;) {                                                                                   \
             ulong next = clmagic_after(old, mine, first, items, size, kind, &clash);                                  \
             if (CLMAGIC_RARELY(clash)) {                                                                              \
                 bool is_equal = kind == CLMAGIC_WRITE && clash == kind && next >> CLMAGIC_HASH & CLMAGIC_HASHES;      \
                 uint what = clmagic_clash(                                                                            \
-                    table, marks, mine, old, word[apart << (has_two && clash != CLMAGIC_READ)], first, items, size,   \
+                    table, marks, mine, old, word[apart << clmagic_spare(is_local, clash, old)], first, items, size,  \
                     item, array, offset, is_local, is_equal, waited                                                   \
                 );                                                                                                    \
                 found |= 1 << what;                                                                                   \
                 if (what == CLMAGIC_TRUSTED) next = kind & CLMAGIC_WRITE ? clmagic_first_word(mine, kind) : old;      \
             }                                                                                                         \
             if (next != old && old && (kind != CLMAGIC_WRITE || next & CLMAGIC_MANY))                                 \
-                word[apart << (has_two && clmagic_kinds[CLMAGIC_SITE_OF(old)] & 6)] = old;                            \
+                word[apart << clmagic_spare(is_local, clmagic_kinds[CLMAGIC_SITE_OF(old)], old)] = old;               \
             ulong seen = next == old ? old : swap(word, old, next);                                                   \
             if (seen == old) return found | (old & CLMAGIC_IS_SET ? CLMAGIC_WAS_SET : 0);                             \
             old = seen;                                                                                               \
@@ -189,9 +197,11 @@ CLMAGIC_INLINE bool clmagic_touch(
         );
     } else {
         /* Most pieces that are written are written once, and never read. */
-        if (kind == CLMAGIC_WRITE && !atom_cmpxchg(state->shadow + at, 0ul, clmagic_first_word(mine, kind))) return true;
+        volatile __global ulong *word = state->shadow + at;
+        CLMAGIC_FETCH_AHEAD(word);
+        if (kind == CLMAGIC_WRITE && !atom_cmpxchg(word, 0ul, clmagic_first_word(mine, kind))) return true;
         found = clmagic_touch_global(
-            state->shadow + at, state->apart[0], mine, state->first[0], state->items, state->size, kind, state->table,
+            word, state->apart[0], mine, state->first[0], state->items, state->size, kind, state->table,
             state->marks, state->item, array, offset, waited
         );
     }
@@ -288,8 +298,8 @@ CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, 
     state->local_shadow = memory + layout.spill + group * layout.local_words;
 #endif
     state->has_acquired = false;
-    state->found = 0;
-    state->unset = state->unset_at = state->fenced = state->marked = state->meetings = state->parted = state->waiting = 0;
+    state->found = state->unset = state->unset_at = state->fenced = state->marked = 0;
+    state->meetings = state->parted = state->waiting = 0;
     CLMAGIC_PER_ITEM(state->unset);
 }
 

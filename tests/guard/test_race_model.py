@@ -1,0 +1,64 @@
+"""Random programs of accesses, which one kernel interprets, against the definition of a race."""
+
+import itertools
+import re
+
+import numpy as np
+import pytest
+
+import clmagic
+
+ITEMS, GROUP, PHASES, TURNS, CELLS = 128, 64, 3, 2, 3
+NOTHING, READ, WRITE, ATOMIC = range(4)
+SOURCE = """__kernel void play(__global const int4 *moves, __global int *all, __global int *sums) {
+    __local int own[3]; int i = get_global_id(0), sum = 0;
+    if (get_local_id(0) < 3) own[get_local_id(0)] = 0;
+    for (int turn = 0; turn < 6; turn++) {
+        if (turn % 2 == 0) barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        int4 m = moves[6 * i + turn];
+        if (m.x == 1) sum += m.w ? own[m.y] : all[m.y];
+        if (m.x == 2) { if (m.w) own[m.y] = m.z; else all[m.y] = m.z; }
+        if (m.x == 3) { if (m.w) atomic_inc(own + m.y); else atomic_inc(all + m.y); }
+    }
+    sums[i] = sum;
+}"""
+FIRST_LINE = 6  # plus a kind, gives its line
+
+
+def conflicts(moves):
+    """Each pair of accesses that nothing orders, as (is local, sides), and whether they write one value."""
+    made = [(item, turn // TURNS, *moves[item, turn].tolist()) for item, turn in np.argwhere(moves[..., 0]).tolist()]
+    for (i, phase, kind, cell, value, local), (j, *other) in itertools.combinations(made, 2):
+        together = i // GROUP == j // GROUP
+        is_unordered = phase == other[0] if together else not local
+        if i != j and (cell, local) == (other[2], other[4]) and is_unordered and (kind != other[1] or kind == WRITE):
+            yield (local, frozenset([(i, kind), (j, other[1])])), kind == other[1] and value == other[3]
+
+
+def test_every_verdict_and_every_pair_named_is_right(device):
+    launch, rng = clmagic.build(SOURCE).kernels["play"].over(ITEMS, local=GROUP, check=True), np.random.default_rng(0)
+    verdicts = []
+    for _ in range(300):
+        moves, count = np.zeros((ITEMS, PHASES * TURNS, 4), np.int32), rng.integers(2, 8)
+        items = rng.choice([0, 1, 40, 64, 127][: rng.integers(2, 6)], count)
+        kinds = rng.choice([READ, WRITE, ATOMIC], count, p=rng.dirichlet([1, 1, 1]))
+        made = [kinds, rng.integers(rng.integers(1, CELLS + 1), size=count), rng.permutation(9)[:count], 0 * kinds]
+        made[2] *= rng.integers(2)
+        made[3] += rng.integers(2)
+        moves[items, rng.integers(PHASES * TURNS, size=count)] = np.transpose(made)
+        pairs = list(conflicts(moves))
+        arguments = moves, np.zeros(CELLS, np.int32), np.zeros(ITEMS, np.int32)
+        verdicts.append("race" if not all(equal for _, equal in pairs) else "warning" if pairs else "pass")
+        if verdicts[-1] != "race":
+            assert bool(launch(*arguments).notes) == bool(pairs)
+            continue
+        with pytest.raises(clmagic.KernelFault) as caught:
+            launch(*arguments)
+        marks = caught.value.diagnostics
+        for error, after in zip(marks, [*marks[1:], marks[0]], strict=True):
+            if error.severity == "error":
+                one, other = map(int, re.search(r"work-items (\d+) and (\d+)", error.message).groups())
+                earlier = after if after.severity == "note" else error
+                sides = frozenset([(one, earlier.line - FIRST_LINE), (other, error.line - FIRST_LINE)])
+                assert ("`own`" in error.message, sides) in dict(pairs)
+    assert min(map(verdicts.count, ("race", "warning", "pass"))) > 10
