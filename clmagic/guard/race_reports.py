@@ -158,7 +158,8 @@ def _advice(step: Step, build: RaceBuild, problem: Problem) -> str:
             "Work-items that update one element lose each other's updates. Use an atomic function, such as atomic_add."
         )
     if one_place and accesses[0].kind == "write":
-        first = f"get_{'local' if is_local else 'global'}_id(0)"
+        in_group = is_local or (problem.what == "within" and step.local_size is not None)
+        first = f"get_{'local' if in_group else 'global'}_id(0)"
         return f"Give each work-item its own element, or let one work-item only write it:  if ({first} == 0)"
     if not is_local and (problem.what != "within" or step.local_size is None):
         return (
@@ -210,11 +211,13 @@ def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str
             "Give each work-item whole vectors, or index the array as scalars."
         )
     for problem in _folded([each for each in equal if not each.sides[0].access.for_lanes]):
-        first = f"get_{'local' if problem.array.space == 'local' else 'global'}_id(0)"
+        advice = "Let one work-item of each group do it:  if (get_local_id(0) == 0)"
+        if problem.array.space != "local":
+            advice = "Where you can, let one of them do it, by a test of get_global_id or get_local_id."
         yield (
             f"Warning: in `{step.kernel}`, several work-items write the same value to one place in "
             f"`{problem.array.name}`, on {_lines(problem)}. OpenCL leaves that undefined, and some drivers get it "
-            f"wrong. Let one of them do it, as with:  if ({first} == 0)"
+            f"wrong. {advice}"
         )
     if trusted := sorted({str(each.array.name) for each in found.problems if each.what == "trusted"}):
         yield f"In `{step.kernel}`, a fence and an atomic were taken to order the accesses to {text.names(trusted)}."

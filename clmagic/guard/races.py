@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import math
+import os
 import threading
 import time
 from collections import defaultdict
@@ -19,7 +20,7 @@ from cachetools import LRUCache, cached
 from clmagic import text
 from clmagic.compiler.source import Source
 from clmagic.display.markers import varying
-from clmagic.errors import KernelFault, LaunchError
+from clmagic.errors import BuildError, KernelFault, LaunchError
 from clmagic.execute.run import spans_of
 from clmagic.guard import builds, faults, isolated, oclgrind, policy, race_reports
 from clmagic.guard.checked import CheckedLaunch
@@ -43,6 +44,7 @@ from clmagic.worker.process import Lost, lease
 
 Aliases = tuple[tuple[str, ...], ...]
 _POISONS = (0x00, 0x7E, 0xFE, 0xFF)  # as numbers of any type: zero, huge, hugely negative, and NaN
+_UNROLLED_GROUPS = "POCL_FULL_REPLICATION_THRESHOLD"  # PoCL can crash as it unrolls a group of two work-items
 _WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 
 
@@ -67,7 +69,7 @@ def run(
     is_risky = gaps or second.fault or session.is_stuck() or policy.may_crash(plan, [session.device], record)
     copies = _Copies(plan, operands, session, began, timeout)
     try:
-        if apart := bool(is_risky) and not plan.takes_pyopencl_images:
+        if apart := bool(is_risky or not _compiles(races, session.device)) and not plan.takes_pyopencl_images:
             outcome = copies.run([races], second.fault)
         else:
             builds.precompile(add_checks(races.plan, [session.device]), [session.device])
@@ -109,6 +111,14 @@ class _Copies(NamedTuple):
             with contextlib.suppress(KernelFault):
                 return self.run([add_race_checks(self.plan, found, self.session.device, p) for p in _POISONS], None)
         raise unset from None
+
+
+def _compiles(races: RacePlan, device: Device) -> bool:
+    try:
+        builds.precompile(add_checks(races.plan, [device]), [device])
+    except BuildError:
+        return False
+    return True
 
 
 def _race_plan(plan: Plan, device: Device) -> RacePlan | str:
@@ -260,11 +270,13 @@ def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str
 
 def _run_in_worker(races: RacePlan, shared: sharing.SharedLaunch, timeout: float | None) -> isolated.Outcome:
     began, (session,) = time.perf_counter() - shared.elapsed, shared.sessions()
+    os.environ[_UNROLLED_GROUPS] = "0"
     if timeout is not None:  # which must not count the compiling
         builds.compile_for_ranges(add_checks(races.plan, [session.device]), shared.devices)
     nothing = Undo(shared.plan._replace(slots=(), steps=(), swap=None), ())  # the arrays here are copies
     try:
         return _run(races, shared.operands(), session, began, timeout, nothing, protocol.report_start)
     finally:
+        del os.environ[_UNROLLED_GROUPS]
         if session.is_stuck(0.1):
             protocol.send("stuck")

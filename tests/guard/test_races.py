@@ -107,6 +107,33 @@ def test_a_barrier_under_an_operator_never_runs_on_the_device():
         k.over(8, local=8, check=True)(np.zeros(8, np.int32))
 
 
+def test_a_kernel_that_calls_a_kernel():
+    k = kernel("__global int *y", "inner(y, i / 2);", "__kernel void inner(__global int *z, int at) { z[at]++; }")
+    assert fault_of(k.over(8, check=True), np.zeros(8, np.int32)).argument == "y"
+
+
+def test_more_barriers_than_can_be_counted():
+    body = f"""__local int t[2]; {"t[i] = 1;" * 28} for (int k = 0; k < n; k++) barrier(CLK_LOCAL_MEM_FENCE);
+        t[i] = 2; barrier(CLK_LOCAL_MEM_FENCE); y[i] = t[1 - i]; barrier(CLK_LOCAL_MEM_FENCE); t[i] = t[i] + 1;"""
+    launch, y = kernel("__global int *y, int n", body).over(2, local=2, check=True), np.zeros(2, np.int32)
+    assert not launch(y, 1 << 21).notes
+    assert "more barriers than the checker can count" in launch(y, 1 << 22).notes[0]
+
+
+def test_the_front_end_and_the_checker_warn_of_a_local_variable_that_all_set(shell):
+    shown = shell.run("""%%cl -g 64 -l 16 -o y[4] --check
+    __kernel void k(__global int *y) {
+        __local int n;
+        n = 0;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (int k = 0; k < 3; k++) atomic_inc(&n);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (!get_local_id(0)) y[get_group_id(0)] = n;
+    }""")
+    assert "the same value to one place in `n`, on line 4" in shown.text
+    assert shown.text.count("if (get_local_id(0) == 0)") == 2
+
+
 def test_unset_memory_is_an_error_only_if_the_results_depend_on_it(device):
     body = """__local float t[9]; t[i] = x[i]; barrier(CLK_LOCAL_MEM_FENCE);
         float next = t[i + 1]; x[i] = i < n ? fmin(next, 3) : 0;"""

@@ -109,7 +109,7 @@ class _Program:
             parts.append(f"{header};" if self._rewritten[function] else f"{header}{helper_body}")
         if helper_body and self._rewritten[function]:
             parts.append(f"{functions.helper_header(text, function)}{helper_body}")
-        if function.is_kernel:
+        if function.name in self._parsed.kernels:  # the checker builds one kernel, which may call another
             header = functions.kernel_header(text, function, body.start, self._observer)
             parts.append(f"{header}{self._kernel_body(function)}")
         return "\n".join(parts)
