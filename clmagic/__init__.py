@@ -88,8 +88,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from clmagic.api.launch import Launch
-    from clmagic.api.program import Kernel, Program, build, build_async
     from clmagic.api.loading import load
+    from clmagic.api.program import Kernel, Program, build, build_async
     from clmagic.arithmetic.array import DeviceArray, to_device
     from clmagic.array import ClArray
     from clmagic.compiler.diagnostics import Diagnostic

@@ -51,7 +51,8 @@ def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
     first = last = ""
     if statements.ends_once and function.type.kind != "void":
         first = f"{unqualified(function.type).declare(RESULT)} = {frame.zero(function.type)};"
-        last = f"{statements.ending()} return {RESULT};"
+        same_for_all = frame.either(f"!{frame.state()}->left", RESULT, function.type)
+        last = f"{statements.ending()} return {same_for_all};"
     elif statements.ends_once:
         last = statements.ending()
     return "\n".join(["{", first, *frame.declarations, statements.beginning() + body[1:-1], last, "}"])

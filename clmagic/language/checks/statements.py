@@ -3,6 +3,9 @@
 In a function without barriers, a work-item that must leave returns. In one with barriers it only breaks out of its
 loop, after which its variables mean nothing. So before the next barrier, or anything that decides whether one is
 reached, the group votes, and leaves together.
+
+A helper, or a kernel with many such loops, leaves by running on to its end with each condition that decides a barrier
+false. PoCL copies the rest of the kernel for every way past a barrier, so each would multiply the time to compile.
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ from clmagic.language.tree import Node
 RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # labels at the end of a function, if it `ends_once`
 RESULT, RESULT_BOUNDS = "clmagic_result", "clmagic_result_bounds"
 GATHER = "CLMAGIC_GATHER;"
+_JUMPS = ("switch", "conditional", "goto")
 _LABELLED = ("label", "case", "default")
 _PATIENCE = 64  # looks at the stop flag, from a fault until a counted loop is left
 
@@ -33,6 +37,10 @@ class Statements:
         self._gather = GATHER if frame.survey.has_barrier else ""
         self.expressions = Expressions(frame, self.statement, rewritten)
         self._value = self.expressions.value
+        steering = frame.survey.steering
+        jumps = any([node.kind in _JUMPS or node.operator in ("&&", "||") for node in steering])
+        has_many_loops = len(frame.survey.watched & frame.survey.with_barrier) > 2
+        self._runs_on = bool(steering) and not jumps and (has_many_loops or not frame.as_kernel)
         self._may_differ = False  # whether some work-items may have broken out of a loop since the last vote
         self._votes: set[Node] = set()  # the user's barriers that are to be votes as well
         self.shared_variables: list[Node] = []  # __local and __constant ones, which unknown pointers may point into
@@ -95,9 +103,20 @@ class Statements:
         edits += [(child.start, statement_end(self._text, child), self.statement(child)) for child in statements]
         return splice(self._text, node.start, statement_end(self._text, node), edits)
 
+    def _condition(self, node: Node) -> str:
+        text, statement = self.expressions.condition(node), node.parent
+        if not self._runs_on or statement is None or statement not in self._survey.steering:
+            return text
+        vote = ""
+        if statement in self._survey.watched and statement in self._survey.with_barrier:
+            # With a barrier before its test, a loop has one way out, and PoCL has nothing to copy.
+            looks = self._looks(statement, self._survey.iteration_cost(statement))
+            vote = f"{looks}, clmagic_group_leaves({self._frame.state('groups')}, 0), "
+        return f"({vote}{text or 1}) && !{self._frame.state()}->left"
+
     def _if(self, node: Node) -> str:
         condition, *branches = node.children
-        edits = [(condition.start, condition.end, self.expressions.condition(condition))]
+        edits = [(condition.start, condition.end, self._condition(condition))]
         before = after = self._may_differ or condition in self._survey.breakable
         for branch in branches:
             self._may_differ = before
@@ -140,7 +159,8 @@ class Statements:
 
     def _vote(self, flags: str = "0") -> str:
         self._may_differ = False
-        return f"{{ if (clmagic_group_leaves({self._frame.state('groups')}, {flags})) {self.leave()} }}"
+        leaves = f"clmagic_group_leaves({self._frame.state('groups')}, {flags})"
+        return f"{leaves};" if self._runs_on else f"{{ if ({leaves}) {self.leave()} }}"
 
     def _looks(self, node: Node, cost: int) -> str:
         """C that says whether this work-item should leave, at a loop or a goto."""
@@ -170,12 +190,12 @@ class Statements:
         hint = f"\n{self._text[statement.start : loop.start]}"
         if loop.kind == "do":
             body = self._body(loop)
-            return f"{hint}do {body} while ({self.expressions.condition(loop.children[1])});"
+            return f"{hint}do {body} while ({self._condition(loop.children[1])});"
         if loop.kind == "while":
-            return f"{hint}while ({self.expressions.condition(loop.children[0])}) {self._body(loop)}"
+            return f"{hint}while ({self._condition(loop.children[0])}) {self._body(loop)}"
         start, condition, step, _ = loop.children
         first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
-        rest = f"{self.expressions.condition(condition)}; {self._value(step)}"
+        rest = f"{self._condition(condition)}; {self._value(step)}"
         hoisting = None if self._frame.observer.watches else self._hoisting(loop)
         if not hoisting:
             return f"{hint}for ({first} {rest}) {self._body(loop)}"
@@ -187,8 +207,9 @@ class Statements:
         if loop not in survey.with_barrier:
             leave = "break;" if survey.has_barrier else self.leave()
             return f"{{ {f'if ({looks}) {leave}' if looks else ''}\n{self.statement(body)} }}"
-        before = f"{looks};" if looks else ""
-        if looks:
+        before = ""
+        if looks and not self._runs_on:
+            before = f"{looks};"
             barriers = [child for child in body.children if body.kind == "block" and self._is_barrier(child)]
             if barriers and not any([node.kind in ("continue", "goto") for node in body.walk()]):
                 self._votes.add(barriers[0])

@@ -64,6 +64,17 @@ KERNEL(one_is_late) {
     SYNC;
     y[ID] = ring[7 - ID];
 }
+KERNEL(many_loops) {
+    __local uint ring[8];
+    ring[ID] = ID;
+    SYNC;
+    for (long a = 0; a < n; a++) { if (!ID) x[0]++; SYNC; }
+    for (long b = 0; b < n; b++) { for (long j = ID; j < (n & 63); j += 8) ring[ID]++; SYNC; }
+    if (ring[0] > 0) { long c = n; do { SYNC; } while (--c > 0); }
+    for (int call = 0; call < 2; call++) pass_round(x + 1, ring, n);
+    pass_round(x + 2, ring, n), pass_round(x + 3, ring, n), pass_round(x + 4, ring, n);
+    y[ID] = ring[ID];
+}
 __kernel void seek(__global const int *x, __global int *y) {
     int i = get_global_id(0);
     for (uint patience = 1 << 24; x[i] != 1 && patience; patience--) i++;
@@ -89,6 +100,7 @@ LOOPS = [
     ("alone", 3, "for (uint h = 1;;)"),
     ("together", 0, "for (long i = 0; i < n; i++)"),
     ("in_helper", 0, "while (n-- > 0)"),
+    ("many_loops", 0, "for (long a = 0; a < n; a++)"),
     ("before_barriers", 0, "while (rounds < n)"),
     ("one_is_late", 0, "for (long i = 0; i < n; i++)"),
 ]
@@ -128,7 +140,7 @@ def stop_midway(rig, name, way):
 def test_a_loop_is_stopped_on_its_line(rig, name, way, loop):
     found, y = stop_midway(rig, name, way)
     assert (found.kind, underlined(found), found.count) == ("stopped", loop, 0)
-    assert name == "in_helper" or (y == way).all()  # a helper's caller goes on to its next loop or barrier
+    assert name in ("in_helper", "many_loops") or (y == way).all()  # these run on to their ends
 
 
 def test_a_long_loop_is_named_rather_than_the_short_one_in_it(rig):

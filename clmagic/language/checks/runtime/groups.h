@@ -24,5 +24,5 @@ CLMAGIC_INLINE bool clmagic_group_leaves(clmagic_state *state, cl_mem_fence_flag
         clmagic_expect(state, false, CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
         state->fuel = -1;
     }
-    return leaves;
+    return state->left = leaves;
 }

@@ -69,6 +69,7 @@ typedef struct {
     int fuel;        /* iterations until the next look at the stop flag */
     int overdue;     /* such looks since a fault */
     bool leaving;
+    bool left;       /* the whole group has voted to */
     uint votes;      /* that this work-item has taken part in */
     volatile __local uint *last_vote;
 #ifdef CLMAGIC_KNOWN_ARRAYS
@@ -98,7 +99,7 @@ CLMAGIC_INLINE void clmagic_begin(clmagic_state *state, __global clmagic_report 
     state->division = CLMAGIC_NOWHERE;
     state->fuel = CLMAGIC_FUEL;
     state->overdue = 0;
-    state->leaving = false;
+    state->leaving = state->left = false;
     state->votes = 0;
 #ifdef CLMAGIC_KNOWN_ARRAYS
     clmagic_array nothing = {0, 0, 0, 0, false};
