@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clmagic.display.blocks import COLOURS, DIM, MONO, Block, rich
+from clmagic.display.blocks import COLOURS, DIM, MONO, Block, pre, rich
 from clmagic.display.code import highlight
 
 _CELL = "text-align:left;border:none;vertical-align:baseline;background:none;max-width:none"
 _TABLE = (
     "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:12.5px;line-height:1.5;color:inherit"
 )
+_UNBROKEN = 64  # characters of a line that has remarks beside it
 _TINTS = {False: "rgba(128,128,128,0.08)", True: "rgba(217,119,6,0.11)"}
 
 
@@ -34,12 +35,13 @@ def source(lines: Sequence[Line]) -> Block:
     for number, code, remarks in lines:
         code = code.rstrip().expandtabs(4)
         tint = _TINTS[any([remark.kind == "warning" for remark in remarks])] if remarks else "none"
-        shown = highlight(f"{code}\n").replace("\n", "")  # a comment needs its end
+        inked = highlight(f"{code}\n").replace("\n", "")  # a comment needs its end
+        shown = pre(inked, wrap=not remarks or len(code) > _UNBROKEN)
         beside = f'<td style="{_CELL};padding:2px 6px 2px 0;min-width:16em">{"".join(map(_remark, remarks))}</td>'
         rows.append(
             f'<tr style="background:{tint};border:none">'
             f'<td style="{_CELL};{MONO};{DIM};white-space:nowrap;text-align:right;padding:0 10px 0 6px">{number}</td>'
-            f'<td colspan="{1 if remarks else 2}" style="{_CELL};{MONO};white-space:pre-wrap;padding:0 18px 0 0">'
+            f'<td colspan="{1 if remarks else 2}" style="{_CELL};padding:0 18px 0 0">'
             f"{shown}</td>{beside if remarks else ''}</tr>"
         )
         indent = " " * (len(code) - len(code.lstrip()))

@@ -89,3 +89,9 @@ def test_another_driver_counts_the_same_and_follows_generic_pointers():
         assert not notebook.run(cell).error
         asked = "t = clmagic.history[-1].trace; print([(a.array, a.count) for a in t.accesses], t.touched('near', 19))"
         assert notebook.run(asked).text == "[('x', 64), ('near', 64), ('near', 64), ('x', 64)] [19, 6]\n"
+
+
+def test_a_trace_takes_the_drivers_side_of_an_if_line():
+    launch = kernel("__global int *x", "\n#if __clang_major__ > 2 && defined __VERSION__\nx[i] = 1;\n#endif\n").over(4)
+    launch(x := np.zeros(4, np.int32))
+    assert launch.trace(x).global_writes.tolist() == x.tolist() == [1] * 4
