@@ -51,11 +51,11 @@ def elementwise(ufunc: np.ufunc, operands: Sequence[Any], shape: Shape = ()) -> 
     if _SCALARS_COUNT_BY_VALUE:
         common = np.result_type(*[each.dtype if type(each) is Value else each for each in operands])
         operands = [each if type(each) is Value else common.type(each) for each in operands]
-    if ufunc is np.power and (terms := _power(*operands, shape)):
+    if ufunc is np.power and (terms := _power(operands[0], operands[1], shape)):
         return terms
     if len(operands) == 2 and operands[0] is operands[1] and type(operands[0]) is Value:
         operands[0].compute()
-    parts = [_spread(each, shape) if type(each) is Value else (type(each), None) for each in operands]
+    parts: list[Any] = [_spread(each, shape) if type(each) is Value else (type(each), None) for each in operands]
     formula, pack = formulas.applied(ufunc, *[part[0] for part in parts])
     inputs: Inputs = ()
     try:
@@ -69,7 +69,7 @@ def elementwise(ufunc: np.ufunc, operands: Sequence[Any], shape: Shape = ()) -> 
 def _power(base: Any, exponent: Any, shape: Shape) -> Terms | None:
     is_array = type(exponent) is Value
     dtype = np.result_type(*[each.dtype if type(each) is Value else each for each in (base, exponent)])
-    if dtype.kind == "i" and math.prod(shape):
+    if dtype.kind == "i" and 0 not in shape:
         is_signed = not is_array or exponent.dtype.kind == "i"
         if is_signed and (reduce(np.minimum, exponent) if is_array else exponent) < 0:
             raise ValueError("Integers to negative integer powers are not allowed.")

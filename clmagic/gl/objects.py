@@ -61,7 +61,8 @@ class GlObject:
                 f"`gl.{self.kind}` takes a moderngl {' or '.join(self._moderngl_classes)}, or the GL name of one, "
                 f"which is a positive integer. It was given {text.brief(given)}."
             )
-        self.name, self._owner = (int(given), None) if is_name else (given.glo, given)
+        self.name = int(given if is_name else given.glo)
+        self._owner: Any = None if is_name else given
         self._thread = threading.current_thread().name
         if (current := context.current()) is None:
             raise BindingError(
