@@ -25,6 +25,8 @@ _PATIENCE = 64  # looks at the stop flag, from a fault until a counted loop is l
 class Statements:
     """Rewrites the body of one function."""
 
+    skipped = LEAVE  # the label that a group goes to in place of the first statement
+
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._survey, self._text = frame, frame.survey, frame.parsed.text
         self.ends_once = frame.as_kernel or frame.survey.has_barrier
@@ -41,7 +43,7 @@ class Statements:
         if parent not in survey.with_barrier or (node.kind in ("block", *_LABELLED) and node in survey.with_barrier):
             return self._rewritten(node)
         if self._is_barrier(node) and (self._may_differ or node in self._votes):
-            return self._vote(self._value(node.children[0]))
+            return self._vote(self.expressions.flags(node))
         vote = self._vote() if self._may_differ and node in survey.steering else ""
         if node.kind in _LABELLED:  # nothing can reach a vote in front of a label that is only jumped to
             vote = ""
@@ -49,6 +51,10 @@ class Statements:
         is_followed = node in survey.with_barrier and node.kind in ("if", "attributed", *LOOPS)
         self._may_differ |= node in survey.breakable and not is_followed
         return text if not vote else f"{vote}\n{text}" if parent.kind == "block" else f"{{ {vote}\n{text} }}"
+
+    def beginning(self) -> str:
+        """What comes before a function's first statement, once all have been rewritten."""
+        return ""
 
     def ending(self) -> str:
         """What follows the last statement of a function that `ends_once`."""
@@ -84,14 +90,14 @@ class Statements:
             return self._with(node, [], [])
         return f"{self._value(node)};"
 
-    def _with(self, node: Node, expressions: list[Node], statements: list[Node]) -> str:
-        edits = [(child.start, child.end, self._value(child)) for child in expressions]
+    def _with(self, node: Node, conditions: list[Node], statements: list[Node]) -> str:
+        edits = [(child.start, child.end, self.expressions.condition(child)) for child in conditions]
         edits += [(child.start, statement_end(self._text, child), self.statement(child)) for child in statements]
         return splice(self._text, node.start, statement_end(self._text, node), edits)
 
     def _if(self, node: Node) -> str:
         condition, *branches = node.children
-        edits = [(condition.start, condition.end, self._value(condition))]
+        edits = [(condition.start, condition.end, self.expressions.condition(condition))]
         before = after = self._may_differ or condition in self._survey.breakable
         for branch in branches:
             self._may_differ = before
@@ -164,13 +170,13 @@ class Statements:
         hint = f"\n{self._text[statement.start : loop.start]}"
         if loop.kind == "do":
             body = self._body(loop)
-            return f"{hint}do {body} while ({self._value(loop.children[1])});"
+            return f"{hint}do {body} while ({self.expressions.condition(loop.children[1])});"
         if loop.kind == "while":
-            return f"{hint}while ({self._value(loop.children[0])}) {self._body(loop)}"
-        start, *others, _ = loop.children
+            return f"{hint}while ({self.expressions.condition(loop.children[0])}) {self._body(loop)}"
+        start, condition, step, _ = loop.children
         first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
-        rest = "; ".join([self._value(part) for part in others])
-        hoisting = self._hoisting(loop)
+        rest = f"{self.expressions.condition(condition)}; {self._value(step)}"
+        hoisting = None if self._frame.observer.watches else self._hoisting(loop)
         if not hoisting:
             return f"{hint}for ({first} {rest}) {self._body(loop)}"
         return self._twice(loop, hoisting, first, f"{hint}for (; {rest})")
