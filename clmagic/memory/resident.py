@@ -119,6 +119,11 @@ class ResidentStorage(Storage):
                 known.clear()
             known[key] = [use, *uses[:_KNOWN_USES]]
 
+    def make_ready(self, use: object, session: Session, written: bool) -> None:
+        super().make_ready(use, session, written)
+        if use in self.mirror.ready:
+            self.mark_ready(use, session, written)
+
     @property
     def can_be_read_later(self) -> bool:
         """It has values, and they cannot change without a call of ours."""
