@@ -56,7 +56,7 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     log, found = diagnostics.parse(as_written(raw, source, device), source, has_double=device.has_double)
     if program is None:
         return Binary(None, log or failure, found)
-    names = []
+    names: list[str] = []
     with contextlib.suppress(cl.Error):  # asked for the names of no kernels, Intel's driver fails and NVIDIA's crashes
         names = program.get_info(cl.program_info.KERNEL_NAMES).split(";") if program.num_kernels else []
     return Binary(program, log, found, {as_written(name, source, device): name for name in names if name})
