@@ -228,6 +228,7 @@ def _run(
 ) -> isolated.Outcome:
     launch, shadow = CheckedLaunch(races.plan, [session]), _Shadow(races, session)
     with waiting.holding(session.lock):
+        session.drain()  # an earlier launch's fault is no finding of this one
         try:
             outcome = launch.run([*operands, shadow], (), undo, timeout=timeout, on_start=on_start)
         except KernelFault as fault:

@@ -107,6 +107,15 @@ def test_a_barrier_under_an_operator_never_runs_on_the_device():
         k.over(8, local=8, check=True)(np.zeros(8, np.int32))
 
 
+def test_the_fault_of_a_queued_launch_is_not_taken_for_a_finding():
+    k, y = kernel("__global int *y, int at", "y[at] = 1;"), clmagic.ClArray(np.zeros(40, np.int32), fast=True)
+    k.over(1, check=True)(y, 0)
+    queued = k.over(1)
+    for at in range(41):
+        queued(y, at)
+    assert "an earlier launch" in str(fault_of(k.over(1, check=True), y, 0))
+
+
 def test_a_kernel_that_calls_a_kernel():
     k = kernel("__global int *y", "inner(y, i / 2);", "__kernel void inner(__global int *z, int at) { z[at]++; }")
     assert fault_of(k.over(8, check=True), np.zeros(8, np.int32)).argument == "y"
