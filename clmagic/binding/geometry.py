@@ -10,7 +10,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.display.markers import varying
-from clmagic.errors import ClError, LaunchError
+from clmagic.errors import ClError, LaunchError, amend
 from clmagic.language.description import Signature
 from clmagic.plan.divide import largest_divisor
 from clmagic.plan.plan import Size
@@ -76,16 +76,30 @@ def read(
     if round_up and not group:
         raise LaunchError("Rounding up needs a local size to round to. Give one, such as `-l 64` or `local=64`.")
     if group:
-        rounded = tuple(-(-whole // part) * part for whole, part in zip(size, group, strict=True))
-        if rounded != size and not round_up:
-            raise _not_a_multiple(size, group, rounded, signature)
-        size = rounded
+        rounded = _rounded(size, group)
+        if rounded != size and not (round_up or signature.uneven_groups):
+            raise _not_a_multiple(size, group, signature)
+        size = rounded if round_up else size
     if math.prod(size) > MAX_ITEMS:
         raise LaunchError(f"The global size {text.extent(size)} has more than 2**63 work-items. Use a smaller range.")
     return Geometry(size, group, start if start and any(start) else None, asked)
 
 
-def _not_a_multiple(size: Size, group: Size, rounded: Size, signature: Signature) -> LaunchError:
+def _rounded(size: Size, group: Size) -> Size:
+    return tuple(-(-whole // part) * part for whole, part in zip(size, group, strict=True))
+
+
+def require_even_groups(geometry: Geometry, signature: Signature, by: str) -> None:
+    """Refuse a last group that is smaller than the others. `by` is what cannot run one."""
+    size, group, _, _ = geometry
+    if group and _rounded(size, group) != size:
+        error = _not_a_multiple(size, group, signature)
+        amend(error, f"{by} needs whole groups.")
+        raise error
+
+
+def _not_a_multiple(size: Size, group: Size, signature: Signature) -> LaunchError:
+    rounded = _rounded(size, group)
     smaller = tuple(largest_divisor(whole, min(part, 1 << 16)) for whole, part in zip(size, group, strict=True))
     lines = [f"The global size {text.extent(size)} is not a multiple of local size {text.extent(group)}."]
     if not signature.required_local:
@@ -105,6 +119,8 @@ def check_on(device: Device, signature: Signature, geometry: Geometry, local_arg
             f"`{signature.name}` now declares reqd_work_group_size{signature.required_local}, after a change of "
             "header or device. Make the Launch again, with `over`."
         )
+    if not signature.uneven_groups:
+        require_even_groups(geometry, signature, device.label)
     if group:
         limit = min(signature.max_group_size, device.max_group_size)
         if math.prod(group) > limit or any(map(int.__gt__, group, device.max_local_sizes)):

@@ -12,6 +12,7 @@ import numpy as np
 from clmagic.binding import limits, notes
 from clmagic.binding.arrays import ArrayArgument, NumpyArgument
 from clmagic.binding.binder import Binder, Call
+from clmagic.binding.geometry import require_even_groups
 from clmagic.binding.options import Options
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.memory.operand import Operand
@@ -60,6 +61,8 @@ def bind(request: Request) -> Binding:
     steps = tuple([binder.step(call) for call in calls])
     arrays, said = binder.arrays, binder.notes
     divided = (len(sessions) > 1 or options.pipeline > 1) and not options.check
+    for call in calls if divided or options.check else ():
+        require_even_groups(call.geometry, call.signature, "The checker" if options.check else "A divided launch")
     across = math.prod(calls[0].geometry.asked[:-1]) if divided else None
     prints = any(["printf" in step.known.builtins for step in steps])
     plan = Plan(tuple([array.slot(across) for array in arrays]), steps, options.repeat, prints=prints)

@@ -1,4 +1,4 @@
-"""Build logs of PoCL, NVIDIA and Intel, turned into messages on the user's own lines."""
+"""Drivers' build logs, turned into messages on the user's own lines."""
 
 from __future__ import annotations
 
@@ -28,14 +28,18 @@ _UNDEFINED = re.compile(
     r"|Unresolved extern function '(\w+)'"  # NVIDIA
     r"|Symbols not found: \[ ([\w, ]+) \]"  # Intel
     r'|Unresolved external reference to "(\w+)"'  # rusticl
+    r"|lld: error: undefined (?:hidden |protected )?symbol: (\w+)"  # ROCm
 )
 _MANGLED = re.compile(r"_Z(\d{1,4})(\w+)")
-_MAIN_FILE = re.compile(r"<kernel>|<source>|<stdin>|\d+|input\.cl|program_source|.*\.cl")
-_TEMPORARY = re.compile(r"(?<![^\s=])(?:[A-Z]:)?[/\\][^:\n]{0,300}[/\\]tempfile[\w-]{0,40}\.cl|<kernel>")
+_MAIN_FILE = re.compile(r"<kernel>|<(program )?source>|<stdin>|\d+|program_source|.*\.cl|.*input[/\\]CompileSource")
+_TEMPORARY = re.compile(
+    r"(?<![^\s=])(?:[A-Z]:)?[/\\][^:\n]{0,300}[/\\](?:tempfile[\w-]{0,40}\.cl|input[/\\]CompileSource)|<kernel>"
+)
 _NOISE = re.compile(
     r"\(\): Warning: Function \w+ is a kernel, so overriding noinline.*"
     r"|\d+ (warnings?|errors?)( and \d+ errors?)? generated\.|Device .* failed to build the program.*"
-    r"|(Compilation|Linking|Device build) (started|done|failed)|Kernel .* was (not|successfully) vectorized.*"
+    r"|(Compilation|Linking|Device build) (started|done|failed):?|Kernel .* was (not|successfully) vectorized.*"
+    r"|remark: <unknown>:0:0: .*|>>> referenced .*|Error: (Failed to compile source|Creating the executable) .*"
     r"|Options used by backend compiler.*|Done\.|ptxas fatal +: Ptx assembly aborted.*|"
 )
 

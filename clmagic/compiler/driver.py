@@ -39,7 +39,13 @@ class Binary:
     def kernel(self, name: str) -> cl.Kernel:
         """The one kernel object of this name. Hold the session's lock from setting arguments to enqueueing."""
         if name not in self.kernels:
-            self.kernels[name] = cl.Kernel(self.program, self.names[name])
+            try:
+                self.kernels[name] = cl.Kernel(self.program, self.names[name])
+            except cl.Error as error:  # Apple's driver finishes compiling here
+                raise BuildError(
+                    f"The driver built the source, but cannot make the kernel `{name}` of it ({error}).\n"
+                    "Look for `double` or large `__local` arrays, which the device may lack, or choose another device."
+                ) from None
         return self.kernels[name]
 
 

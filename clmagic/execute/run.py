@@ -16,7 +16,7 @@ from clmagic.compiler.source import Source
 from clmagic.language.facts import Param
 from clmagic.memory.transfers import Commands
 from clmagic.runtime import waiting
-from clmagic.runtime.devices import Device
+from clmagic.runtime.devices import Device, tick_of
 from clmagic.runtime.session import Session, is_done
 
 HISTORY_LIMIT = 1000
@@ -74,14 +74,15 @@ def value_text(data: bytes, param: Param) -> str:
 def spans_of(finished: Iterable[Commands], devices: Sequence[Device], began: float) -> list[Span]:
     """Each device has its own clock, which its first command ties to the host's."""
     spans = []
-    origins: dict[Device, float] = {}
+    origins: dict[Device, int] = {}
     for kind, name, device, enqueued, events, nbytes in finished:
+        tick = tick_of(device)
         if device not in origins:
-            origins[device] = events[0].get_profiling_info(_QUEUED) - (enqueued - began) * 1e9
+            origins[device] = events[0].get_profiling_info(_QUEUED) - round((enqueued - began) / tick)
         start = min([event.get_profiling_info(_START) for event in events])
         end = max([event.get_profiling_info(_END) for event in events])
-        since, index = (start - origins[device]) * 1e-9, devices.index(device) if device in devices else 0
-        spans.append(Span(kind, name, index, since, since + max(end - start, 0) * 1e-9, nbytes))
+        since, index = (start - origins[device]) * tick, devices.index(device) if device in devices else 0
+        spans.append(Span(kind, name, index, since, since + max(end - start, 0) * tick, nbytes))
     return spans
 
 
@@ -259,7 +260,8 @@ class QueuedRun(Run):
         if earlier.is_brief or earlier._origin is None:
             self.is_brief = earlier.is_brief
         elif is_done(event := earlier._origin):
-            self.is_brief = event.get_profiling_info(_END) - event.get_profiling_info(_START) < BRIEF * 1e9
+            ticks = event.get_profiling_info(_END) - event.get_profiling_info(_START)
+            self.is_brief = ticks * tick_of(self.device) < BRIEF
         else:
             return False
         return True

@@ -23,6 +23,7 @@ _SPACE, _ACCESS = cl.kernel_arg_address_qualifier, cl.kernel_arg_access_qualifie
 _SPACES = {_SPACE.GLOBAL: "global", _SPACE.CONSTANT: "constant", _SPACE.LOCAL: "local"}
 _ACCESSES = {_ACCESS.READ_ONLY: "read_only", _ACCESS.WRITE_ONLY: "write_only", _ACCESS.READ_WRITE: "read_write"}
 _ARG_INFO = "-cl-kernel-arg-info"
+_EVEN_GROUPS = "-cl-uniform-work-group-size"
 _NO_WARNINGS = ["-w"]  # a driver counts them aloud on the stderr of whichever process builds
 
 
@@ -57,8 +58,9 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
     facts, checks, obstacle, _ = reading
     kernels, types = (facts.kernels, facts.types) if facts else _unread(session, source, built, target)
     plain = plain.changed(options=_NO_WARNINGS) if built.log else plain
+    uneven = _runs_uneven_groups(source, session)
     signatures = {
-        name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)))
+        name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)), uneven)
         for name, each in kernels.items()
     }
     said = {(each.file, each.line) for each in built.diagnostics}
@@ -127,6 +129,14 @@ def _params(kernel: cl.Kernel, as_written: Callable[[str], str], types: Mapping[
             kind = {"private": "value", "local": "local"}.get(space, "array")
             params.append(Param(name, kind, space, declared, const or space in ("constant", "private"), ctype))
     return tuple(params)
+
+
+def _runs_uneven_groups(source: Source, session: Session) -> bool:
+    """OpenCL C 2.0 has them, and 3.0 where the device says so."""
+    target = Target.of(session.device)
+    if target._replace(language=120).language_for(source.options) < 200 or _EVEN_GROUPS in source.options:
+        return False
+    return target.version >= 200 and (target.version < 300 or bool(session.device.cl.non_uniform_work_group_support))
 
 
 def _resources(session: Session, kernel: cl.Kernel) -> tuple[int, tuple[int, ...] | None, int]:

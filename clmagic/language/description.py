@@ -36,6 +36,7 @@ class Signature:
     local_bytes: int  # declared in the body
     required_local: tuple[int, ...] | None  # reqd_work_group_size
     max_group_size: int
+    uneven_groups: bool = False  # the local size need not divide the global size
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ from clmagic.memory.mirror import Mirror
 from clmagic.memory.pool import BufferPool
 from clmagic.plan.plan import Plan
 from clmagic.runtime import opencl
+from clmagic.runtime.devices import tick_of
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
 
@@ -74,7 +75,7 @@ class Stopwatch:
             for session in launch.kernels:
                 session.drain()
             wall = time.perf_counter() - began
-            started = commands[0].events[0].profile.start * 1e-9
+            started = commands[0].events[0].profile.start * tick_of(commands[0].device)
             return Lap(busy(spans_of(commands, devices, began)), wall, started, began)
 
         with self._driving(), capture_stdout(Printed()) if plan.prints else contextlib.nullcontext():

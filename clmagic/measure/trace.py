@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.binding.geometry import require_even_groups
 from clmagic.binding.request import Binding
 from clmagic.display import blocks
 from clmagic.display.blocks import Block
@@ -94,6 +95,8 @@ class Trace(Result):
 
 def take_trace(binding: Binding) -> Trace:
     """It works on copies, and a fault is raised as the launch itself would raise it."""
+    for call in binding.calls:
+        require_even_groups(call.geometry, call.signature, "A trace")
     recorder = Recorder(binding)
     arrays = [each.operand().peek() for each in copies.on_copies(binding).arrays]
     room = MOST_EVENTS // len(recorder.kernels)

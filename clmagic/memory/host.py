@@ -12,7 +12,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.runtime import quirks, system
-from clmagic.runtime.devices import loader
+from clmagic.runtime.devices import in_place_alignment, loader
 from clmagic.runtime.session import Session
 from clmagic.runtime.settings import settings
 
@@ -36,6 +36,7 @@ def wrap(array: np.ndarray, session: Session, align: int) -> cl.Buffer | None:
     flags = array.flags
     if not array.size or copies(session):
         return None
+    align = max(align, in_place_alignment(session.device) or 1)
     if (align > array.dtype.alignment or not flags.aligned) and address(array) % align:
         return None
     return cl.Buffer(session.context, _IN_PLACE[flags.writeable], 0, array)

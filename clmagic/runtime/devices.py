@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.errors import DeviceError
-from clmagic.runtime import system
+from clmagic.runtime import probes, system
 from clmagic.runtime.settings import changes
 
 KINDS = ("cpu", "gpu", "accelerator", "simulator")
@@ -65,6 +65,7 @@ class Device:
         self.is_whole = parent is None
         self.key: DeviceKey = parent.key if parent else (self.platform, handle.platform.version, self.name, ordinal)
         self.twin = f"part{len(_parts)}" if parent else ordinal  # tells it from an earlier one of its name
+        self._tick: float | None = None
         self._hash = hash(handle)
 
     @property
@@ -75,6 +76,10 @@ class Device:
         twins = [other for other in _listed() if other.name == self.name]
         return f"{self.name} #{_listed().index(self)}" if len(twins) > 1 else self.name
 
+    @functools.cached_property
+    def _in_place_alignment(self) -> int | None:
+        return probes.in_place_alignment(self.cl) if self.kind == "cpu" else None
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Device) and self.cl == other.cl
 
@@ -83,6 +88,22 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self.label}, {self.kind}>"
+
+
+def in_place_alignment(device: Device) -> int | None:
+    """From which alignment kernels work on the host's own memory, as tried once. None if they never do."""
+    return device._in_place_alignment
+
+
+def set_clock(device: Device, queue: cl.CommandQueue) -> None:
+    """Hold the device's event clock against the wall clock, the first time."""
+    if device._tick is None and device.kind != "simulator":
+        device._tick = probes.seconds_per_tick(queue)
+
+
+def tick_of(device: Device) -> float:
+    """The seconds in one unit of the device's event times."""
+    return device._tick or probes.NANOSECOND
 
 
 _parts: list[Device] = []  # the sub-devices that users have brought

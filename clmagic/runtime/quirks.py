@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clmagic.runtime.devices import Device
+from clmagic.runtime.devices import Device, in_place_alignment
 
 
 def _nvidia(device: Device) -> bool:
@@ -90,9 +90,9 @@ def runs_in_waiting_thread(device: Device) -> bool:
 
 def uses_host_pointer(device: Device) -> bool:
     """Kernels work on a USE_HOST_PTR buffer's own memory, so nothing needs mapping."""
-    return device.kind == "cpu"
+    return in_place_alignment(device) is not None
 
 
 def shares_host_memory(device: Device) -> bool:
     """A USE_HOST_PTR buffer costs no copy."""
-    return uses_host_pointer(device) or (device.unified_memory and device.kind != "simulator")
+    return uses_host_pointer(device) or (device.unified_memory and device.kind not in ("cpu", "simulator"))

@@ -15,8 +15,8 @@ from clmagic.display.markers import varying
 from clmagic.errors import DeviceError
 from clmagic.runtime import system
 from clmagic.runtime.devices import KINDS, Device, device_for, devices, loader, platform_words
-from clmagic.runtime.mends import for_no_device, mend
-from clmagic.runtime.progress import notice
+from clmagic.runtime.mends import for_no_device, mend, unregistered_nvidia
+from clmagic.runtime.progress import notice, notice_once
 from clmagic.runtime.session import Session
 from clmagic.runtime.settings import changes
 
@@ -196,4 +196,7 @@ def _default() -> Sessions:
                 f"The environment variable PYOPENCL_CTX is {answers!r}: {error}. Unset it, or choose a "
                 f"device with %cl_device. {_choices(listed)}"
             ) from None
-    return (_session(_best(_real(listed))),)
+    best = _best(_real(listed))
+    if best.kind != "gpu" and (problem := unregistered_nvidia()):
+        notice_once(f"Kernels run on {best.label}. {problem}")
+    return (_session(best),)

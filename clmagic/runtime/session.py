@@ -16,7 +16,7 @@ import pyopencl as cl
 
 from clmagic.errors import ClError, DeviceError, LaunchError
 from clmagic.runtime import mends, quirks, system, waiting
-from clmagic.runtime.devices import Device, loader
+from clmagic.runtime.devices import Device, loader, set_clock
 from clmagic.runtime.progress import notice
 from clmagic.runtime.settings import changes
 
@@ -83,6 +83,7 @@ class Session:
 
     @functools.cached_property
     def _timed(self) -> cl.CommandQueue:
+        set_clock(self.device, self.own(Session.new_queue))
         return self._queue if self._queue.properties == _PROFILING else self.new_queue()
 
     @functools.cached_property

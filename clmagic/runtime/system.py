@@ -169,7 +169,7 @@ def oclgrind_library() -> str | None:
     if program := shutil.which("oclgrind"):
         roots.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(program))))
     for root in roots:
-        for folder in ("lib/oclgrind", "lib", "lib64", "lib/*"):
+        for folder in ("lib/oclgrind", "lib", "lib64", "lib/*", "Library/bin", "Library/lib"):
             with contextlib.suppress(IndexError):
                 return glob.glob(f"{glob.escape(root)}/{folder}/*oclgrind-rt-icd*")[0]
     return None
@@ -184,3 +184,12 @@ def loaded_library(name: str) -> str | None:
 
 def has_nvidia_gpu() -> bool:
     return os.path.exists("/dev/nvidiactl") or bool(shutil.which("nvidia-smi"))
+
+
+def has_nvidia_library() -> bool:
+    """NVIDIA's OpenCL driver is installed, whether or not the loader knows of it."""
+    try:
+        ctypes.CDLL("libnvidia-opencl.so.1")
+    except OSError:
+        return False
+    return True

@@ -63,6 +63,7 @@ class Worker:
             "OPENBLAS_NUM_THREADS": "1",
             STAGE_VARIABLE: stage_folder(),
             protocol.MARKER_VARIABLE: marker,
+            protocol.PARENT_VARIABLE: str(os.getpid()),
             **(environment or {}),
         }
         started: SimpleQueue[Any] = SimpleQueue()

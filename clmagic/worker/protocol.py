@@ -11,6 +11,7 @@ from typing import Any
 from clmagic.runtime import system
 
 MARKER_VARIABLE = "CLMAGIC_WORKER_MARKER"
+PARENT_VARIABLE = "CLMAGIC_WORKER_PARENT"
 _sending = threading.Lock()
 
 

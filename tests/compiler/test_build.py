@@ -67,7 +67,12 @@ RECORDED = {
     "Device cpu failed to build the program\n",
     "nvidia": "<kernel>:2:7: error: unknown type name 'double'\n      double x;\n      ^\n1 error generated.\n",
     "intel": "Compilation started\n2:2:7: error: unknown type name 'double'\n      double x;\n      ^\n"
-    "Compilation failed\n",
+    "Compilation failed\nremark: <unknown>:0:0: 47 instructions in function",
+    # These three follow the forms in public bug reports.
+    "rocm": "/tmp/comgr-eb4f29/input/CompileSource:2:7: error: unknown type name 'double'\n1 error generated.\n"
+    "Error: Failed to compile source (from CL or HIP source to LLVM IR).\n",
+    "apple": "Compilation failed: \n\nprogram_source:2:7: error: unknown type name 'double'\n      double x;\n",
+    "intel mac": "<program source>:2:7: error: unknown type name 'double'\n      double x;\n      ^\n",
 }
 
 
@@ -76,7 +81,22 @@ def test_each_drivers_log_format(driver):
     log, (found,) = diagnostics.parse(RECORDED[driver], load("\n      double x;", name=CELL), has_double=False)
     assert (found.place, found.column, found.message) == ("line 2", 7, "unknown type name 'double'")
     assert "has no `double`" in found.hint
-    assert not any(noise in log for noise in ("tempfile", "generated", "Compilation", "failed to build"))
+    assert not any(noise in log for noise in ("tempfile", "generated", "Compilation", "ailed to", "comgr", "remark"))
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "Cannot find symbol helper in kernel library",
+        "ptxas fatal   : Unresolved extern function 'helper'",
+        "Symbols not found: [ helper ]",
+        'Unresolved external reference to "helper"',
+        "ld.lld: error: undefined hidden symbol: helper\n>>> referenced by /tmp/comgr-eb4f29/input/linked.bc.o:(k)",
+    ],
+)
+def test_each_drivers_undefined_function_is_put_on_its_call(log):
+    _, (found,) = diagnostics.parse(log, load("void helper();\n__kernel void k() {\n helper(); }"))
+    assert (found.line, found.message) == (3, "function 'helper' is used but never defined")
 
 
 def test_an_unknown_log_format_is_kept_whole():
