@@ -281,3 +281,32 @@ def _sent_back(result: Any) -> Any:
         return tuple(map(_sent_back, result))
     is_numbers = type(result) is np.ndarray and result.ndim and result.dtype.kind in "biufc"
     return DeviceArray(result) if is_numbers else result
+
+
+def _define_operators(name: str, ufunc: np.ufunc) -> None:
+    """NumPy's dispatch takes as long as the rest of an operation, so the commonest go round it where they can."""
+    general, general_in_place = (getattr(ClArray, f"__{side}{name}__") for side in ("", "i"))
+
+    def operator(self: DeviceArray, other: Any) -> Any:
+        if type(other) is DeviceArray or type(other) in operations.NUMBERS:
+            try:
+                return _result(values.deferred(*operations.elementwise(ufunc, (self._value, dispatch.operand(other)))))
+            except NotOnDevice:
+                pass
+        return general(self, other)
+
+    def in_place(self: DeviceArray, other: Any) -> Any:
+        if type(other) is DeviceArray or type(other) in operations.NUMBERS:
+            try:
+                operations.update(self._value, ufunc, (self._value, dispatch.operand(other)))
+                return self
+            except NotOnDevice:
+                pass
+        return general_in_place(self, other)
+
+    setattr(DeviceArray, f"__{name}__", operator)
+    setattr(DeviceArray, f"__i{name}__", in_place)
+
+
+for _name, _ufunc in {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}.items():
+    _define_operators(_name, _ufunc)

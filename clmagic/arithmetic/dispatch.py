@@ -62,24 +62,29 @@ def no_options(more: Sequence[Any], options: dict[str, Any]) -> None:
 
 def call(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None, **options: Any) -> Any:
     if ufunc is np.matmul:
-        return dot(*inputs, out=out, **options)
+        return dot(*inputs, *(out or ()), **options)
     if ufunc not in UFUNCS:
         raise NotOnDevice
     if options:
         no_options((), options)
     if out is None:
-        return values.deferred(*operations.elementwise(ufunc, [operand(each) for each in inputs]))
+        return values.deferred(*operations.elementwise(ufunc, tuple(map(operand, inputs))))
     if not isinstance(out[0], ValueHolder):
         raise NotOnDevice("into an array of the host")
-    operations.update(out[0]._value, ufunc, [operand(each) for each in inputs])
+    operations.update(out[0]._value, ufunc, tuple(map(operand, inputs)))
     return out[0]
 
 
 def dot(a: Any, b: Any, *more: Any, **options: Any) -> Any:
-    no_options(more, options)
-    if any([len(each.shape if isinstance(each, ClArray) else np.shape(each)) != 1 for each in (a, b)]):
+    if more or options:
+        no_options(more, options)
+    if _axes(a) != 1 or _axes(b) != 1:
         raise NotOnDevice("of anything but two vectors")
     return operations.dot(operand(a), operand(b))
+
+
+def _axes(x: Any) -> int:
+    return len(x.shape if isinstance(x, ClArray) else np.shape(x))
 
 
 def _where(condition: Any, *choices: Any) -> Value:

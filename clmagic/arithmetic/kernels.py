@@ -5,9 +5,12 @@ They are clmagic's own, and stay within their arrays, so they run without checks
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import itertools
 import struct
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,20 +18,21 @@ import pyopencl as cl
 
 from clmagic.arithmetic import formulas
 from clmagic.arithmetic.formulas import Formula
-from clmagic.errors import DeviceError
+from clmagic.compiler.source import PYOPENCL_HEADERS, File, Source
+from clmagic.errors import BuildError, DeviceError
 from clmagic.memory import host
 from clmagic.runtime import opencl, waiting
+from clmagic.runtime.mends import mend_for_output
 from clmagic.runtime.session import BACKLOG, Session
 from clmagic.runtime.settings import settings
 
 T = TypeVar("T")
-Arguments = Sequence[Any]  # for each array its buffer and its offset in bytes, and for each number its bytes
+Arguments = tuple[Any, ...]  # flat: a parameter's index, its argument, the next index, and so on
+REDUCTION_START = 2
 long_bytes = struct.Struct("q").pack
 
 _PARTS = 1024  # of a reduction, which the host finishes
 _KEPT = 512  # kernels
-_ZERO, _ONE = long_bytes(0), long_bytes(1)
-_uint_bytes = struct.Struct("I").pack
 
 
 class _Tiling(NamedTuple):
@@ -77,43 +81,46 @@ def check_double(session: Session) -> None:
         )
 
 
+class _Launch(NamedTuple):
+    """A kernel for one number of elements. `objects` and `values` are its arguments that never change."""
+
+    kernel: cl.Kernel
+    size: tuple[int]
+    group: tuple[int]
+    objects: Arguments
+    values: Arguments
+    parts: Any = None  # where the results of a reduction land
+
+
 class Kernels:
-    """One session's built kernels."""
+    """One session's built kernels. Each takes an array as its buffer and then its offset in bytes."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._built: dict[object, Any] = {}
-        self._parts: tuple[cl.Buffer, np.ndarray] | None = None
-        exact = session.device.cl.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        self._launches: dict[object, _Launch] = {}
+        self._weight_shift = 19 if session.device.kind == "cpu" else 24
 
-    def compute(self, formula: Formula, arguments: Arguments, count: int) -> None:
-        """Write `count` elements to the array that ends the `arguments`."""
-        tiling = self._tiling()
-        kernel, group = self._built.get((formula.code, formula.parameters, tiling)) or self._elementwise(
-            formula, tiling
-        )
-        items = tiling.items(count)
-        self._launch(kernel, (*arguments, long_bytes(count), long_bytes(items)), items, group)
+    def compute(self, formula: Formula, objects: Arguments, values: Arguments, count: int) -> None:
+        """Write `count` elements to the array that follows the formula's own arguments."""
+        launch = self._launches.get((formula, count, None, settings.zero_copy)) or self._prepare(formula, count, None)
+        opencl.set_objects(launch.kernel, objects)
+        opencl.set_bytes(launch.kernel, values + launch.values)
+        self._session.enqueue(cl.enqueue_nd_range_kernel, launch.kernel, launch.size, launch.group)
         self._pace(count * formula.dtype.itemsize)
 
-    def reduce(self, ufunc: np.ufunc, formula: Formula, arguments: Arguments, count: int) -> np.ndarray:
-        """Wait for the results of parts of the `count` elements, and raise what checked launches found."""
-        session, tiling = self._session, self._tiling()
-        key = formula.code, formula.parameters, tiling, ufunc
-        kernel, group = self._built.get(key) or self._reduction(key, ufunc, formula, tiling)
-        if self._parts is None:
-            self._parts = cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 8 * _PARTS), host.pin(session, 8 * _PARTS)
-        buffer, landing = self._parts
-        items = tiling.items(count)
-        turns = -(-items // (group * _PARTS))
-        groups, total = -(-items // (group * turns)), long_bytes(items)
-        arguments = buffer, _ZERO, *arguments, long_bytes(count), _ZERO, _ONE, total, _uint_bytes(turns), total
-        self._launch(kernel, arguments, groups * group, group)
-        parts = landing[: groups * formula.dtype.itemsize]
-        session.enqueue(opencl.read_buffer, buffer, parts, 0, None, False)
+    def reduce(self, ufunc: np.ufunc, formula: Formula, objects: Arguments, values: Arguments, count: int) -> Any:
+        """Wait for the result of `count` elements. The formula's arguments are numbered from REDUCTION_START."""
+        session = self._session
+        launch = self._launches.get((formula, count, ufunc, settings.zero_copy)) or self._prepare(formula, count, ufunc)
+        opencl.set_objects(launch.kernel, objects + launch.objects)
+        opencl.set_bytes(launch.kernel, values + launch.values)
+        session.enqueue(cl.enqueue_nd_range_kernel, launch.kernel, launch.size, launch.group)
+        session.enqueue(opencl.read_buffer, launch.objects[1], launch.parts, 0, None, False)
+        streak = session.streak
         session.drain()
-        return parts.view(formula.dtype)
+        session.streak = streak  # a solver's loop goes on, and timing its kernels would slow all of its commands
+        return ufunc.reduce(launch.parts, None, formula.dtype)
 
     def scan(self, buffer: cl.Buffer, dtype: np.dtype, count: int) -> None:
         """Replace the elements with their running sums."""
@@ -121,7 +128,7 @@ class Kernels:
         from pyopencl.scan import InclusiveScanKernel
 
         session, dtype = self._session, np.dtype(f"u{dtype.itemsize}") if dtype.kind == "i" else dtype
-        kernel = self._built.get(dtype) or self._build(
+        kernel = self._build(
             dtype,
             lambda: InclusiveScanKernel(
                 session.context, dtype, "a + b", "0", options=self._options, devices=[session.device.cl]
@@ -142,77 +149,96 @@ class Kernels:
         self._session.enqueue(cl.enqueue_fill_buffer, target, pattern, offset, nbytes)
         self._pace(nbytes)
 
-    def _tiling(self) -> _Tiling:
-        return _CPU if self._session.device.kind == "cpu" and settings.zero_copy else _GPU
-
-    def _launch(self, kernel: cl.Kernel, arguments: Arguments, items: int, group: int) -> None:
-        objects: tuple[Any, ...] = ()
-        values: tuple[Any, ...] = ()
-        for pair in enumerate(arguments):
-            if type(pair[1]) is bytes:
-                values += pair
-            else:
-                objects += pair
-        opencl.set_objects(kernel, objects)
-        opencl.set_bytes(kernel, values)
-        self._session.enqueue(cl.enqueue_nd_range_kernel, kernel, (items,), (group,))
-
     def _pace(self, nbytes: int) -> None:
         """Keep a loop from running far ahead of the device."""
         session = self._session
-        session.backlog += 1 + (nbytes >> (19 if session.device.kind == "cpu" else 24))
+        session.backlog += 1 + (nbytes >> self._weight_shift)
         if session.backlog >= BACKLOG:
             session.flush()
             session.pace()
 
+    def _prepare(self, formula: Formula, count: int, ufunc: np.ufunc | None) -> _Launch:
+        if formula.needs_double:
+            check_double(self._session)
+        tiling = _CPU if self._session.device.kind == "cpu" and settings.zero_copy else _GPU
+        make = functools.partial(self._reduction, ufunc) if ufunc else self._elementwise
+        kernel, group = self._build((formula.code, formula.parameters, tiling, ufunc), lambda: make(formula, tiling))
+        items = tiling.items(count)
+        # After the formula's arguments, or in an elementwise kernel after its output, as pyopencl lays them out.
+        first = 2 + sum([1 + parameter.is_array for parameter in formula.parameters])
+        if ufunc:
+            turns = -(-items // (group * _PARTS))
+            groups = -(-items // (group * turns))
+            last = [*map(long_bytes, (count, 0, 1, items)), struct.pack("I", turns), long_bytes(items)]
+            buffer, landing = self._parts
+            parts = landing.view(formula.dtype)[:groups]
+            values = (1, long_bytes(0), *itertools.chain(*enumerate(last, first)))
+            launch = _Launch(kernel, (groups * group,), (group,), (0, buffer), values, parts)
+        else:
+            launch = _Launch(kernel, (items,), (group,), (), (first, long_bytes(count), first + 1, long_bytes(items)))
+        return _keep(self._launches, (formula, count, ufunc, settings.zero_copy), launch)
+
+    @functools.cached_property
+    def _parts(self) -> tuple[cl.Buffer, np.ndarray]:
+        session = self._session
+        return cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 8 * _PARTS), host.pin(session, 8 * _PARTS)
+
+    @functools.cached_property
+    def _options(self) -> list[str]:
+        exact = self._session.device.cl.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        with contextlib.suppress(BuildError):  # PoCL splits pyopencl's own -I at spaces
+            options += Source((File("", ""),), search=(str(PYOPENCL_HEADERS),)).for_driver()[1]
+        return options
+
     def _elementwise(self, formula: Formula, tiling: _Tiling) -> tuple[cl.Kernel, int]:
         from pyopencl.elementwise import get_elwise_kernel
 
-        def make() -> tuple[cl.Kernel, int]:
-            macros = "#define TAKE(old, new) (new)\n#define PUT(j, x) out[j] = (x)"
-            declared, call, preamble = _code(formula, tiling, macros, "0", writes=True)
-            kernel = get_elwise_kernel(context, declared, call, options=self._options, preamble=preamble)
-            return kernel, self._group(kernel, tiling.stride)
+        macros = "#define TAKE(old, new) (new)\n#define PUT(j, x) out[j] = (x)"
+        declared, call, preamble = _code(formula, tiling, macros, "0", writes=True)
+        kernel = get_elwise_kernel(self._session.context, declared, call, options=self._options, preamble=preamble)
+        return kernel, self._group(kernel, tiling.stride)
 
-        context = self._session.context
-        return self._build((formula.code, formula.parameters, tiling), make, formula)
-
-    def _reduction(self, key: object, ufunc: np.ufunc, formula: Formula, tiling: _Tiling) -> tuple[cl.Kernel, int]:
+    def _reduction(self, ufunc: np.ufunc, formula: Formula, tiling: _Tiling) -> tuple[cl.Kernel, int]:
         from pyopencl.reduction import get_reduction_kernel
 
-        def make() -> tuple[cl.Kernel, int]:
-            group = tiling.stride
-            while True:
-                built = get_reduction_kernel(
-                    1, session.context, _stored(dtype), neutral, f"{name}(a, b)", call, declared,
-                    preamble=preamble, device=session.device.cl, options=self._options, max_group_size=group,
-                )  # fmt: skip
-                if (group := self._group(built.kernel, built.group_size)) == built.group_size:
-                    return built.kernel, group
-
-        session, dtype = self._session, formula.dtype
+        session, dtype, group = self._session, formula.dtype, tiling.stride
         name, definition = formulas.function(ufunc, dtype, dtype)
         macros = f"#define TAKE {name}\n#define PUT(j, x)\n{definition * (definition not in formula.functions)}"
         neutral = _neutral(ufunc, dtype)
         declared, call, preamble = _code(formula, tiling, macros, neutral, writes=False)
-        return self._build(key, make, formula)
+        while True:
+            built = get_reduction_kernel(
+                1, session.context, _stored(dtype), neutral, f"{name}(a, b)", call, declared,
+                preamble=preamble, device=session.device.cl, options=self._options, max_group_size=group,
+            )  # fmt: skip
+            if (group := self._group(built.kernel, built.group_size)) == built.group_size:
+                return built.kernel, group
 
     def _group(self, kernel: cl.Kernel, wanted: int) -> int:
         """The largest power of two, up to `wanted`, that the kernel's groups can have."""
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._session.device.cl)
         return min(wanted, 1 << (int(limit).bit_length() - 1))
 
-    def _build(self, key: object, make: Callable[[], T], formula: Formula | None = None) -> T:
-        if formula and formula.needs_double:
-            check_double(self._session)
+    def _build(self, key: object, make: Callable[[], T]) -> T:
+        if key in self._built:
+            return self._built[key]
         self._session.check_compiler()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)
-            (built,) = waiting.beside(make)
-        if len(self._built) >= _KEPT:
-            del self._built[next(iter(self._built))]
-        self._built[key] = built
-        return built
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", cl.CompilerWarning)
+                return _keep(self._built, key, *waiting.beside(make))
+        except cl.RuntimeError as error:
+            mend = mend_for_output(str(error)) or "Run %cl_doctor, or compute this on the host, from `x.get()`."
+            label = self._session.device.label
+            raise BuildError(f"{label} cannot build a kernel for this arithmetic.\n{error}\n{mend}") from None
+
+
+def _keep(kept: dict[object, Any], key: object, thing: T) -> T:
+    if len(kept) >= _KEPT:
+        del kept[next(iter(kept))]
+    kept[key] = thing
+    return thing
 
 
 def _stored(dtype: np.dtype) -> np.dtype:

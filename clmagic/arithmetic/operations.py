@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,23 +47,36 @@ def _spread(value: Value, shape: Shape) -> tuple[Formula, Inputs]:
 
 def elementwise(ufunc: np.ufunc, operands: Sequence[Any], shape: Shape = ()) -> Terms:
     """`operands` are Values and NUMBERS. `shape` is the result's, if it is not theirs."""
+    one, other = operands[0], operands[-1]
     shape = shape or _shape_of(operands)
     if _SCALARS_COUNT_BY_VALUE:
         common = np.result_type(*[each.dtype if type(each) is Value else each for each in operands])
-        operands = [each if type(each) is Value else common.type(each) for each in operands]
-    if ufunc is np.power and (terms := _power(operands[0], operands[1], shape)):
+        one, other = (each if type(each) is Value else common.type(each) for each in (one, other))
+    if ufunc is np.power and (terms := _power(one, other, shape)):
         return terms
-    if len(operands) == 2 and operands[0] is operands[1] and type(operands[0]) is Value:
-        operands[0].compute()
-    parts: list[Any] = [_spread(each, shape) if type(each) is Value else (type(each), None) for each in operands]
-    formula, pack = formulas.applied(ufunc, *[part[0] for part in parts])
-    inputs: Inputs = ()
+    if len(operands) == 1 and type(one) is Value:
+        first, inputs = _spread(one, shape)
+        return shape, formulas.applied(ufunc, first)[0], inputs
+    if type(one) is Value and type(other) is Value:
+        first, inputs = _spread(one.compute() if one is other else one, shape)
+        second, more = _spread(other, shape)
+        return shape, formulas.applied(ufunc, first, second)[0], inputs + more
+    if type(other) is Value:
+        second, inputs = _spread(other, shape)
+        formula, pack = formulas.applied(ufunc, type(one), second)
+        return shape, formula, (_packed(pack, one), *inputs)
+    if type(one) is not Value:
+        raise NotOnDevice("of numbers alone")
+    first, inputs = _spread(one, shape)
+    formula, pack = formulas.applied(ufunc, first, type(other))
+    return shape, formula, (*inputs, _packed(pack, other))
+
+
+def _packed(pack: Callable[[Any], bytes], number: Any) -> bytes:
     try:
-        for each, part in zip(operands, parts, strict=True):
-            inputs += part[1] or (pack(bool(each) if type(each) is np.bool_ else each),)
+        return pack(bool(number) if type(number) is np.bool_ else number)
     except (struct.error, OverflowError):
         raise NotOnDevice("with a number beyond the array's dtype") from None
-    return shape, formula, inputs
 
 
 def _power(base: Any, exponent: Any, shape: Shape) -> Terms | None:
@@ -103,7 +116,8 @@ def where(condition: Any, one: Any, other: Any) -> Terms:
 
 def update(target: Value, ufunc: np.ufunc, operands: Sequence[Any]) -> None:
     """A ufunc with `out`."""
-    target.compute().storage.serve_readers()  # first, so that an operand among them is not computed twice
+    if target.compute().storage.readers:  # first, so that an operand among them is not computed twice
+        target.storage.serve_readers()
     if (shape := _shape_of([target, *operands])) != target.shape:
         raise ValueError(f"An array of shape {target.shape} cannot take a result of shape {shape}.")
     _, formula, inputs = elementwise(ufunc, operands, shape)

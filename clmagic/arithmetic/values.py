@@ -16,7 +16,7 @@ import pyopencl as cl
 
 from clmagic.arithmetic import formulas
 from clmagic.arithmetic.formulas import Formula
-from clmagic.arithmetic.kernels import Kernels, check_double, long_bytes
+from clmagic.arithmetic.kernels import REDUCTION_START, Arguments, Kernels, check_double, long_bytes
 from clmagic.memory import host
 from clmagic.memory.resident import ResidentStorage
 from clmagic.memory.storage import Storage
@@ -48,11 +48,11 @@ class Value:
 
     def terms(self) -> tuple[Formula, Inputs]:
         """For use in a larger formula. What is used a second time is worth storing."""
-        if self.formula and self.is_used:
-            self.compute()
-        self.is_used = True
         inputs, formula = self.inputs, self.formula  # in this order, since another thread may be computing it
-        return (formula, inputs) if formula else (formulas.element(self.dtype), (self,))
+        if formula and not self.is_used:
+            self.is_used = True
+            return formula, inputs
+        return formulas.element(self.dtype), (self.compute() if formula else self,)
 
     def compute(self) -> Value:
         if self.formula:
@@ -80,9 +80,10 @@ def deferred(shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> Value:
     can_wait = len(formula.code) < _LONGEST
     for each in inputs:
         if type(each) is Value:
-            readers = each.storage.readers
-            readers.add(weakref.ref(value, readers.discard))
-            can_wait &= each.storage.can_be_read_later
+            storage = each.storage
+            storage.readers.add(weakref.ref(value, storage.readers.discard))
+            if storage.transfers.tasks or not storage.mirror.ready:  # else it is plainly at rest
+                can_wait &= storage.can_be_read_later
     return value if can_wait else value.compute()
 
 
@@ -115,18 +116,23 @@ def copied(storage: Storage) -> Value:
 
 
 def assign(target: Value, formula: Formula, inputs: Inputs) -> None:
-    """As in NumPy, every input is read before `target` is written."""
-    storage = target.compute().storage
-    storage.serve_readers()
+    """As in NumPy, every input is read before the stored `target` is written."""
+    storage = target.storage
+    if storage.readers:
+        storage.serve_readers()
     for each in inputs:
-        if type(each) is Value and each.storage is storage and each.start < target.stop and target.start < each.stop:
-            if (each.start, each.stop) != (target.start, target.stop):
-                return assign(target, *deferred(target.shape, formula, inputs).compute().terms())
-            if formula is formulas.element(formula.dtype):
-                return None
-    if target.size:
+        if each is not target and type(each) is Value and each.storage is storage and _shifted(each, target):
+            return assign(target, *deferred(target.shape, formula, inputs).compute().terms())
+    # `x[a:b] += y` ends by assigning the slice to itself.
+    is_itself = len(inputs) == 1 and formula is formulas.element(target.dtype) and inputs[0].storage is storage
+    if target.size and not (is_itself and inputs[0].start == target.start):
         _on_device(_assign, target, formula, inputs)
     return None
+
+
+def _shifted(one: Value, other: Value) -> bool:
+    """They overlap without being the same elements."""
+    return one.start < other.stop and other.start < one.stop and (one.start, one.stop) != (other.start, other.stop)
 
 
 def reduced(ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> Any:
@@ -150,7 +156,8 @@ def running_sums(value: Value, dtype: np.dtype) -> Value:
 
 def _on_device(work: Callable[..., T], *arguments: Any, reads: bool = True) -> T:
     session = resolve(None)[0]
-    waiting.acquire(session.lock)
+    if not session.lock.acquire(False):
+        waiting.acquire(session.lock)
     try:
         session.check()
         if reads and session.unverified:  # a fault there must keep this from running
@@ -165,13 +172,13 @@ def _on_device(work: Callable[..., T], *arguments: Any, reads: bool = True) -> T
 def _new(session: Session, shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> ResidentStorage:
     storage = ResidentStorage(session, shape, formula.dtype)
     if storage.mirror.size:
-        _write(session, formula, _arguments(session, inputs), _buffer(storage, session), 0, math.prod(shape))
+        _write(session, formula, _arguments(session, inputs, 0), _buffer(storage, session), 0, math.prod(shape))
     return storage
 
 
 def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -> None:
-    storage, arguments = target.storage, _arguments(session, inputs)
-    if (buffer := storage.mirror.ready.get((session, True))) is not None:
+    storage, arguments = target.storage, _arguments(session, inputs, 0)
+    if not storage.transfers.tasks and (buffer := storage.mirror.ready.get((session, True))):
         _write(session, formula, arguments, buffer, target.start, target.size)
         return
     operand = storage.operand(True)
@@ -183,28 +190,37 @@ def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -
 
 
 def _reduce(session: Session, ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> Any:
-    parts = session.own(Kernels).reduce(ufunc, formula, _arguments(session, inputs), count) if count else ()
-    return ufunc.reduce(parts, dtype=formula.dtype)
+    if not count:
+        return ufunc.reduce((), dtype=formula.dtype)
+    objects, values, _ = _arguments(session, inputs, REDUCTION_START)
+    return session.own(Kernels).reduce(ufunc, formula, objects, values, count)
 
 
-def _write(session: Session, formula: Formula, arguments: list[Any], buffer: cl.Buffer, start: int, count: int) -> None:
-    kernels, dtype = session.own(Kernels), formula.dtype
-    if formula is formulas.element(dtype):
-        kernels.copy(arguments[0], memoryview(arguments[1]).cast("q")[0], buffer, start, count * dtype.itemsize)
-    elif formula is formulas.number(dtype):
-        kernels.fill(arguments[0], buffer, start, count * dtype.itemsize)
+def _write(session: Session, formula: Formula, arguments: Any, buffer: cl.Buffer, start: int, count: int) -> None:
+    kernels, dtype, (objects, values, index) = session.own(Kernels), formula.dtype, arguments
+    if index <= 2 and formula is formulas.element(dtype):
+        kernels.copy(objects[1], memoryview(values[1]).cast("q")[0], buffer, start, count * dtype.itemsize)
+    elif index <= 2 and formula is formulas.number(dtype):
+        kernels.fill(values[1], buffer, start, count * dtype.itemsize)
     else:
-        kernels.compute(formula, (*arguments, buffer, long_bytes(start)), count)
+        kernels.compute(formula, (*objects, index, buffer), (*values, index + 1, long_bytes(start)), count)
 
 
-def _arguments(session: Session, inputs: Inputs) -> list[Any]:
-    arguments: list[Any] = []
+def _arguments(session: Session, inputs: Inputs, index: int) -> tuple[Arguments, Arguments, int]:
+    """The buffers and the numbers for the parameters from `index` on, and the index after them."""
+    objects: Arguments = ()
+    values: Arguments = ()
     for each in inputs:
-        if type(each) is bytes:
-            arguments.append(each)
-        else:
-            arguments += each.storage.mirror.ready.get(session) or _bring(session, each), long_bytes(each.start)
-    return arguments
+        if type(each) is Value:
+            storage = each.storage
+            objects += (
+                index,
+                (not storage.transfers.tasks and storage.mirror.ready.get(session)) or _bring(session, each),
+            )
+            index, each = index + 1, long_bytes(each.start)
+        values += index, each
+        index += 1
+    return objects, values, index
 
 
 def _bring(session: Session, value: Value) -> cl.Buffer:

@@ -2,8 +2,15 @@
 
 import concurrent.futures
 import copy
+import os
 import pickle
+import shutil
+import subprocess
+import sys
+import threading
+import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -13,6 +20,7 @@ from support import ADD, kernel
 
 import clmagic
 from clmagic import BindingError, ClArray, DeviceArray, DeviceError, KernelFault, to_device
+from clmagic.arithmetic.kernels import Kernels
 from clmagic.memory import host
 from clmagic.memory.transfers import Transfers
 
@@ -231,6 +239,46 @@ def test_threads_share_an_input(device):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         totals = pool.map(lambda n: ((x + n).sum(), (x + n)[1], x[2]), range(200))
     assert list(totals) == [(66 + 12 * n, 1 + n, 2) for n in range(200)]
+
+
+def test_arithmetic_comes_after_a_launch_that_waits_for_an_event(device, inc):
+    x, step, gate = to_device(A), inc.over(12), pyopencl.UserEvent(clmagic.current().context)
+    step(x)
+    assert x.sum() == 78
+    x.upload(blocking=False, wait_for=[gate])
+    step(x)
+    threading.Timer(0.1, gate.set_status, [pyopencl.command_execution_status.COMPLETE]).start()
+    assert x.sum() == 90
+
+
+def test_a_loop_settles_on_a_few_kernels():
+    x, kernels = to_device(A), clmagic.current().sessions[0].own(Kernels)
+    before = len(kernels._built)
+    for step in range(1, 60):
+        x = x + 1
+        assert x.max() == 11 + step
+    assert len(kernels._built) - before <= 2
+
+
+def test_pyopencl_may_lie_in_a_folder_with_spaces(tmp_path):
+    shutil.copytree(Path(pyopencl.__file__).parent, tmp_path / "my packages" / "pyopencl")
+    code = "import sys; sys.path.insert(0, 'my packages'); import clmagic; print(clmagic.to_device([1, 2]).sum())"
+    paths = {"PYTHONPATH": str(Path(clmagic.__file__).parents[1]), "CLMAGIC_DEVICE": "cpu"}
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | paths).strip() == b"3"
+
+
+def test_stop_ends_a_loop_and_an_endless_kernel_behind_a_reduction(notebook):
+    spin = "__kernel void k(__global volatile int *x, __global int *y) { while (x[0]) y[0]++; }"
+    setup = (
+        f"k = clmagic.build({spin!r}).kernels['k'].over(1); x, y = (clmagic.DeviceArray.zeros(1, 'i') for _ in 'xy')"
+    )
+    assert not notebook.run(f"{setup}; z = clmagic.DeviceArray.zeros(1 << 22); z += 1; y.sum()").error
+    for cell in ("while True: z += 1", "k(x, y); k(x, y); x.fill(1); k(x, y); y.sum()"):
+        request = notebook.start(cell)
+        time.sleep(1.5)
+        notebook.manager.interrupt_kernel()
+        assert notebook.collect(request, 20).error.startswith("KeyboardInterrupt")
+        assert notebook.value("z[0] == z[-1] > 1") == "True"
 
 
 def test_pyopencl_takes_it(device):

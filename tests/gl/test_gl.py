@@ -252,12 +252,9 @@ def test_another_context_with_the_same_names(ctx):
 def test_a_queued_fault_is_raised_by_release_and_never_reaches_opengl(ctx):
     buffer, x = new(ctx, 0, 0)
     scatter = kernel("__global float *x, __global const int *to", "x[to[i]] += 1;").over(2)
-    good, bad = (ClArray(np.int32(to), fast=True) for to in ([0, 1], [0, 2]))
-    for to in (good, bad):
-        to.upload()
-    bad = clmagic.to_device(bad)
+    good, bad = (clmagic.to_device(np.int32(to)) for to in ([0, 1], [0, 2]))
     gl.acquire(x)
-    for to in (clmagic.to_device(good),) * 3 + (bad,):
+    for to in (good, good, good, bad):
         scatter(x, to)
     with pytest.raises(KernelFault, match=r"(?s)x\[2\].*as they were when they were acquired"):
         gl.release(x)
