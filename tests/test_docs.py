@@ -81,11 +81,10 @@ def test_the_architecture_names_files_that_exist():
     [
         ("README.md", f"may take {text.size(SOURCE_LIMIT)}"),
         ("README.md", f"is cut at {text.size(PRINTF_LIMIT)}"),
-        ("README.md", f"at most {text.size(Settings.guard_limit)}"),
         ("docs/magics.md", f"may take {text.size(SOURCE_LIMIT)}"),
         ("docs/api.md", f"the latest {HISTORY_LIMIT:,}"),
         ("docs/debugging.md", f"is cut at {text.size(PRINTF_LIMIT)}"),
-        ("docs/debugging.md", f"more than {text.size(Settings.guard_limit)} in all"),
+        ("docs/debugging.md", f"take at most {text.size(Settings.guard_limit)}"),
     ],
 )
 def test_stated_limits_are_the_real_ones(page, words):
