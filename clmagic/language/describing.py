@@ -63,8 +63,12 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
         name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)), uneven)
         for name, each in kernels.items()
     }
-    said = {(each.file, each.line) for each in built.diagnostics}
-    ours = [each for each in (facts.warnings if facts else ()) if (each.file, each.line) not in said]
+    said = {(each.file, each.line, mark) for each in built.diagnostics for mark in (each.column, each.hint) if mark}
+    ours = [
+        each
+        for each in (facts.warnings if facts else ())
+        if said.isdisjoint([(each.file, each.line, each.column), (each.file, each.line, each.hint)])
+    ]
     return Description(built.log, [*built.diagnostics, *ours], signatures, types)
 
 

@@ -211,3 +211,8 @@ def test_a_compiler_that_crashes_is_contained():
 def test_a_source_may_have_no_kernel(device):
     program = clmagic.build("typedef struct { int count; } tally;")
     assert not program.kernels and program.dtype("tally").names == ("count",)
+
+
+def test_each_slip_on_a_line_is_told_once(device):
+    found = kernel("__global float *x", "float s; x[0] = s + x[i, 1];").program.diagnostics
+    assert sorted("`a[i, j]`" in each.hint for each in found if each.severity == "warning") == [False, True]
