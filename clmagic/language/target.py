@@ -21,7 +21,7 @@ _FEATURES_OF_2_0 = tuple(
         "work_group_collective_functions",
     )
 )  # fmt: skip
-_POCL = "Portable Computing Language"
+_POCL, _NVIDIA = "Portable Computing Language", "NVIDIA CUDA"
 _BY_SYSTEM = {"Linux": ("__linux__", "__unix__"), "Darwin": ("__APPLE__",), "Windows": ("_WIN32", "_WIN64")}
 _BY_PROCESSOR = {
     **dict.fromkeys(("x86_64", "amd64"), ("__x86_64__", "__x86_64", "__amd64__", "__SSE__", "__SSE2__")),
@@ -81,7 +81,9 @@ def _target_of(device: Device) -> Target:
         extensions=tuple(sorted(set(handle.extensions.split()))),
         features=features,
         images=device.has_images,
-        language=version if is_pocl and version >= 300 else min(_version(handle.opencl_c_version), 120),
+        language=version
+        if device.platform in (_POCL, _NVIDIA) and version >= 300
+        else min(_version(handle.opencl_c_version), 120),
         version=version,
         address_bits=handle.address_bits,
         little_endian=bool(handle.endian_little),
@@ -101,8 +103,9 @@ def _vendor_macros(device: Device, features: Sequence[str]) -> dict[str, str]:
         names += ["cl_khr_int64", *features]
         if device.kind == "cpu":  # it compiles for the host
             names += [*_BY_SYSTEM.get(platform.system(), ()), *_BY_PROCESSOR.get(platform.machine().lower(), ())]
-    elif device.platform == "NVIDIA CUDA":
-        values["__NV_CL_C_VERSION"] = "120"
+    elif device.platform == _NVIDIA:
+        names += ["__NVPTX__"]
+        values["__NV_CL_C_VERSION"] = str(_version(device.cl.version))
     elif device.platform.startswith("Intel"):
         names += ["__SPIR__", f"__SPIR{bits}__", "__opencl_c_int64"]
     elif device.platform.startswith("AMD") and device.kind == "gpu":

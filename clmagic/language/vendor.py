@@ -12,7 +12,7 @@ from clmagic.language.pieces import BRANCHES
 from clmagic.language.target import Target
 from clmagic.runtime.session import Session
 
-_START = "#define CLMAGIC_QUOTE(...) #__VA_ARGS__\n#define CLMAGIC_VALUE(...) CLMAGIC_QUOTE(__VA_ARGS__)\n"
+_START = "#define CLMAGIC_QUOTE(x) #x\n#define CLMAGIC_VALUE(x) CLMAGIC_QUOTE(x)\n"
 # The marks are split, so that a log that repeats this line holds no answer there.
 _QUESTION = '#ifdef {0}\n#pragma message("clmagic_" "macro {0} " CLMAGIC_VALUE({0}) " clmagic_" "end")\n#endif\n'
 _ANSWER = re.compile(r"clmagic_macro (\w+) (.*?) ?clmagic_end")

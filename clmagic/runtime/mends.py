@@ -88,6 +88,7 @@ def for_no_device() -> str:
 def unregistered_nvidia() -> str | None:
     """Why an NVIDIA GPU is not among the devices, with the mend, if that is for want of a file."""
     folder = os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")
-    if not system.has_nvidia_library() or any("nvidia" in path.read_text() for path in Path(folder).glob("*.icd")):
+    registered = [os.environ.get("OCL_ICD_FILENAMES", ""), *[path.read_text() for path in Path(folder).glob("*.icd")]]
+    if any("nvidia" in each for each in registered) or not system.has_nvidia_library():
         return None
     return f"NVIDIA's OpenCL library is installed, but not registered in {folder}.\n{mend('nvidia-icd')}"

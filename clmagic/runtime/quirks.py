@@ -28,6 +28,11 @@ def drops_log_on_cache_hit(device: Device) -> bool:
     return _nvidia(device)
 
 
+def remembers_no_warnings(device: Device) -> bool:
+    """After one build with -w, the same process's later builds give no warnings either."""
+    return _nvidia(device)
+
+
 def arg_info_needs_parameters(device: Device) -> bool:
     """-cl-kernel-arg-info fails the whole build if one kernel has no parameters."""
     return _nvidia(device)

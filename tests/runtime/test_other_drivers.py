@@ -82,6 +82,7 @@ def test_an_unregistered_nvidia_library_is_pointed_out_once(tmp_path, monkeypatc
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
     monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
     monkeypatch.delenv("CLMAGIC_DEVICE", raising=False)
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
     script = "import clmagic; clmagic.current(); clmagic.use(None)"
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
     assert said.count("installed, but not registered") == 1 and "nvidia.icd" in said

@@ -23,6 +23,7 @@ from clmagic.language.tree import Node
 
 _PIECES = ("state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
 _VOTE_BYTES = 4
+_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'  # not -w: see quirks.remembers_no_warnings
 
 
 def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSource:
@@ -36,7 +37,7 @@ def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSourc
     # Static functions, which the runtime has, came with OpenCL C 1.2.
     options = [option for option in parsed.options if option.upper() not in ("-CL-STD=CL1.0", "-CL-STD=CL1.1")]
     return CheckedSource(
-        Source((File(parsed.source.files[0].name, text),), (*options, "-w"), tuple(preamble)),
+        Source((File(parsed.source.files[0].name, text),), tuple(options), (_NO_WARNINGS, *preamble)),
         gaps={name: program.gaps(kernel) for name, kernel in kernels.items()},
         local_bytes={name: _VOTE_BYTES * program.surveys[kernel].has_barrier for name, kernel in kernels.items()},
         pointers={
