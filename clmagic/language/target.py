@@ -21,7 +21,7 @@ _FEATURES_OF_2_0 = tuple(
         "work_group_collective_functions",
     )
 )  # fmt: skip
-_POCL, _NVIDIA = "Portable Computing Language", "NVIDIA CUDA"
+_POCL = "Portable Computing Language"
 _BY_SYSTEM = {"Linux": ("__linux__", "__unix__"), "Darwin": ("__APPLE__",), "Windows": ("_WIN32", "_WIN64")}
 _BY_PROCESSOR = {
     **dict.fromkeys(("x86_64", "amd64"), ("__x86_64__", "__x86_64", "__amd64__", "__SSE__", "__SSE2__")),
@@ -103,9 +103,10 @@ def _vendor_macros(device: Device, features: Sequence[str]) -> dict[str, str]:
         names += ["cl_khr_int64", *features]
         if device.kind == "cpu":  # it compiles for the host
             names += [*_BY_SYSTEM.get(platform.system(), ()), *_BY_PROCESSOR.get(platform.machine().lower(), ())]
-    elif device.platform == _NVIDIA:
+    elif device.platform == "NVIDIA CUDA":
         names += ["__NVPTX__"]
-        values["__NV_CL_C_VERSION"] = str(_version(device.cl.version))
+        # It offers OpenCL C 1.2, yet gives these the device's own version.
+        values = dict.fromkeys(("__NV_CL_C_VERSION", "__OPENCL_C_VERSION__"), str(_version(device.cl.version)))
     elif device.platform.startswith("Intel"):
         names += ["__SPIR__", f"__SPIR{bits}__", "__opencl_c_int64"]
     elif device.platform.startswith("AMD") and device.kind == "gpu":
