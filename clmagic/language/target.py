@@ -81,7 +81,9 @@ def _target_of(device: Device) -> Target:
         extensions=tuple(sorted(set(handle.extensions.split()))),
         features=features,
         images=device.has_images,
-        language=version if is_pocl and version >= 300 else min(_version(handle.opencl_c_version), 120),
+        language=version
+        if device.platform in (_POCL, _NVIDIA) and version >= 300
+        else min(_version(handle.opencl_c_version), 120),
         version=version,
         address_bits=handle.address_bits,
         little_endian=bool(handle.endian_little),
@@ -102,7 +104,9 @@ def _vendor_macros(device: Device, features: Sequence[str]) -> dict[str, str]:
         if device.kind == "cpu":  # it compiles for the host
             names += [*_BY_SYSTEM.get(platform.system(), ()), *_BY_PROCESSOR.get(platform.machine().lower(), ())]
     elif device.platform == "NVIDIA CUDA":
-        values["__NV_CL_C_VERSION"] = "120"
+        names += ["__NVPTX__"]
+        # It offers OpenCL C 1.2, yet gives these the device's own version.
+        values = dict.fromkeys(("__NV_CL_C_VERSION", "__OPENCL_C_VERSION__"), str(_version(device.cl.version)))
     elif device.platform.startswith("Intel"):
         names += ["__SPIR__", f"__SPIR{bits}__", "__opencl_c_int64"]
     elif device.platform.startswith("AMD") and device.kind == "gpu":

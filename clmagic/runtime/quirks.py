@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clmagic.runtime.devices import Device
+from clmagic.runtime.devices import Device, in_place_alignment
 
 
 def _nvidia(device: Device) -> bool:
@@ -25,6 +25,11 @@ def renames_builtins(device: Device) -> bool:
 
 def drops_log_on_cache_hit(device: Device) -> bool:
     """The build log is empty when the driver has seen the very same text before."""
+    return _nvidia(device)
+
+
+def remembers_no_warnings(device: Device) -> bool:
+    """After one build with -w, the same process's later builds give no warnings either."""
     return _nvidia(device)
 
 
@@ -90,9 +95,9 @@ def runs_in_waiting_thread(device: Device) -> bool:
 
 def uses_host_pointer(device: Device) -> bool:
     """Kernels work on a USE_HOST_PTR buffer's own memory, so nothing needs mapping."""
-    return device.kind == "cpu"
+    return in_place_alignment(device) is not None
 
 
 def shares_host_memory(device: Device) -> bool:
     """A USE_HOST_PTR buffer costs no copy."""
-    return uses_host_pointer(device) or (device.unified_memory and device.kind != "simulator")
+    return uses_host_pointer(device) or (device.unified_memory and device.kind not in ("cpu", "simulator"))
