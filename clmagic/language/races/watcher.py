@@ -111,7 +111,7 @@ class _Watcher(Observer):
             "#endif",
             "__global ulong *table, *shadow; volatile __global uint *marks; CLMAGIC_LOCAL_SHADOW ulong *local_shadow;",
             f"ulong stamp[2], first[2], apart[2], bases[{len(self._pieces) or 1}];",
-            "uint item, size, items, found, unset, unset_at, poison, fenced, marked, meetings, parted, waiting;",
+            "uint zero, item, size, items, found, unset, unset_at, poison, fenced, marked, meetings, parted, waiting;",
             "bool has_acquired; volatile __local uint *meeting;",
         ]
         if any([self._uniformity.hides_barrier(function, node) for function in surveys for node in function.walk()]):

@@ -17,7 +17,7 @@ CLMAGIC_INLINE uint clmagic_meet(clmagic_state *state, uint point) {
     state->meetings = (state->meetings + 3) % CLMAGIC_MEETING_WORDS;
     volatile __local uint *next = state->meeting + state->meetings;
     next[0] = next[1] = next[2] = 0;
-    uint own = state->leaving ? CLMAGIC_NOWHERE : point;
+    uint own = state->leaving | state->left ? CLMAGIC_NOWHERE : point;
 #ifdef POCL_DEVICE_ADDRESS_BITS
     words[0] = max(words[0], own);
     words[1] = max(words[1], ~own);
@@ -31,11 +31,12 @@ CLMAGIC_INLINE uint clmagic_meet(clmagic_state *state, uint point) {
     uint highest = words[0], lowest = ~words[1], waiting = words[2];
     bool agrees = (highest == lowest) & (highest != CLMAGIC_NOWHERE);
     /* No branches here: PoCL would send the whole group along the first work-item's. */
-    bool reports = !agrees & (highest == point) & !state->leaving;
+    bool reports = !agrees & (highest == point) & (own == point);
     state->parted = reports ? highest << 16 | lowest : state->parted;
     state->waiting = reports ? waiting : state->waiting;
     clmagic_expect(state, agrees, CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
     state->leaving |= !agrees;
+    state->left |= !agrees;
     state->fuel = agrees ? state->fuel : -1;
     return agrees ? highest : 0;
 }

@@ -122,7 +122,7 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 /* PoCL runs the work-items of a group one after another. Across a barrier it keeps one copy of a variable that it
  * takes to be the same for all, as it does whatever is read from one address. CLMAGIC_PER_ITEM prevents that. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
-#define CLMAGIC_PER_ITEM(variable) __asm__ volatile("" : "+r"(variable) : "r"(get_local_id(0)))
+#define CLMAGIC_PER_ITEM(variable) ((variable) |= clmagic->zero)
 #define CLMAGIC_FETCH_AHEAD(word) __builtin_prefetch((const void *)(size_t)((word) + 32), 1)
 #define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
 #else
@@ -217,6 +217,7 @@ CLMAGIC_INLINE void clmagic_access(
     uint kind, const __private uchar *value, uint value_bytes, uint unset, __local uchar *place
 ) {
     bool all = true, any = false;
+    base = state->leaving | state->left ? 0 : base; /* what it does on its way out means nothing */
     for (uint piece = 0; base && piece < pieces; piece++) {
         uint start = piece << shift, hash = value_bytes != 0;
         if (start < value_bytes) hash = clmagic_hash(value + start, min(1u << shift, value_bytes - start));
@@ -298,9 +299,9 @@ CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, 
     state->local_shadow = memory + layout.spill + group * layout.local_words;
 #endif
     state->has_acquired = false;
-    state->found = state->unset = state->unset_at = state->fenced = state->marked = 0;
+    state->found = state->unset_at = state->fenced = state->marked = 0;
     state->meetings = state->parted = state->waiting = 0;
-    CLMAGIC_PER_ITEM(state->unset);
+    state->unset = state->zero = own & state->poison >> 8; /* the compiler cannot tell that it is 0 */
 }
 
 /* A barrier must follow. */
