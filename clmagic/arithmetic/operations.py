@@ -63,12 +63,12 @@ def elementwise(ufunc: np.ufunc, operands: Sequence[Any], shape: Shape = ()) -> 
         return shape, formulas.applied(ufunc, first, second)[0], inputs + more
     if type(other) is Value:
         second, inputs = _spread(other, shape)
-        formula, pack = formulas.applied(ufunc, type(one), second)
+        formula, pack = formulas.applied(ufunc, one.__class__, second)
         return shape, formula, (_packed(pack, one), *inputs)
     if type(one) is not Value:
         raise NotOnDevice("of numbers alone")
     first, inputs = _spread(one, shape)
-    formula, pack = formulas.applied(ufunc, first, type(other))
+    formula, pack = formulas.applied(ufunc, first, other.__class__)
     return shape, formula, (*inputs, _packed(pack, other))
 
 

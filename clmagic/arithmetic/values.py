@@ -56,7 +56,7 @@ class Value:
 
     def compute(self) -> Value:
         if self.formula:
-            _on_device(self._compute)
+            _on_device(self.inputs, self._compute)
         return self
 
     def _compute(self, session: Session) -> None:
@@ -96,7 +96,7 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype) -> Value:
             session.own(Kernels).fill(bytes(math.gcd(nbytes, 16)), _buffer(storage, session), 0, nbytes)
         return storage
 
-    return Value(shape, dtype, _on_device(make, reads=False))
+    return Value(shape, dtype, _on_device(None, make))
 
 
 def uploaded(array: np.ndarray) -> Value:
@@ -112,7 +112,7 @@ def copied(storage: Storage) -> Value:
     """The values of a fast ClArray, without a visit to the host."""
     shape, dtype = storage.array.shape, storage.array.dtype
     inputs = (Value(shape, dtype, storage),)
-    return Value(shape, dtype, _on_device(_new, shape, formulas.element(dtype), inputs))
+    return Value(shape, dtype, _on_device(inputs, _new, shape, formulas.element(dtype), inputs))
 
 
 def assign(target: Value, formula: Formula, inputs: Inputs) -> None:
@@ -126,7 +126,7 @@ def assign(target: Value, formula: Formula, inputs: Inputs) -> None:
     # `x[a:b] += y` ends by assigning the slice to itself.
     is_itself = len(inputs) == 1 and formula is formulas.element(target.dtype) and inputs[0].storage is storage
     if target.size and not (is_itself and inputs[0].start == target.start):
-        _on_device(_assign, target, formula, inputs)
+        _on_device((target, *inputs), _assign, target, formula, inputs)
     return None
 
 
@@ -136,7 +136,7 @@ def _shifted(one: Value, other: Value) -> bool:
 
 
 def reduced(ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> Any:
-    return _on_device(_reduce, ufunc, formula, inputs, count)
+    return _on_device(inputs, _reduce, ufunc, formula, inputs, count)
 
 
 def running_sums(value: Value, dtype: np.dtype) -> Value:
@@ -151,16 +151,20 @@ def running_sums(value: Value, dtype: np.dtype) -> Value:
             session.own(Kernels).scan(_buffer(storage, session), dtype, value.size)
         return storage
 
-    return Value((value.size,), dtype, _on_device(make))
+    return Value((value.size,), dtype, _on_device(inputs, make))
 
 
-def _on_device(work: Callable[..., T], *arguments: Any, reads: bool = True) -> T:
+def _on_device(touched: Inputs | None, work: Callable[..., T], *arguments: Any) -> T:
+    """Do `work` in its turn. `touched` are the stored Values that it uses, or None if it only makes a new array."""
+    for each in touched or ():
+        if type(each) is Value and each.storage.transfers.tasks:  # which may need the lock
+            each.storage.transfers.settle()
     session = resolve(None)[0]
     if not session.lock.acquire(False):
         waiting.acquire(session.lock)
     try:
         session.check()
-        if reads and session.unverified:  # a fault there must keep this from running
+        if touched is not None and session.unverified:  # a fault there must keep this from running
             session.catch_up()
         return work(session, *arguments)
     except cl.Error as error:
@@ -178,7 +182,7 @@ def _new(session: Session, shape: tuple[int, ...], formula: Formula, inputs: Inp
 
 def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -> None:
     storage, arguments = target.storage, _arguments(session, inputs, 0)
-    if not storage.transfers.tasks and (buffer := storage.mirror.ready.get((session, True))):
+    if buffer := storage.mirror.ready.get((session, True)):
         _write(session, formula, arguments, buffer, target.start, target.size)
         return
     operand = storage.operand(True)
@@ -212,11 +216,7 @@ def _arguments(session: Session, inputs: Inputs, index: int) -> tuple[Arguments,
     values: Arguments = ()
     for each in inputs:
         if type(each) is Value:
-            storage = each.storage
-            objects += (
-                index,
-                (not storage.transfers.tasks and storage.mirror.ready.get(session)) or _bring(session, each),
-            )
+            objects += index, each.storage.mirror.ready.get(session) or _bring(session, each)
             index, each = index + 1, long_bytes(each.start)
         values += index, each
         index += 1
