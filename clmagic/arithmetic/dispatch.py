@@ -95,7 +95,8 @@ def _where(condition: Any, *choices: Any) -> Value:
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *more: Any, **options: Any) -> Any:
     no_options(more, options)
-    result = operand(a)
+    if type(result := operand(a)) is not Value:
+        raise NotOnDevice("of a number")
     for ufunc, limit in ((np.maximum, a_min), (np.minimum, a_max)):
         if limit is not None:
             result = values.deferred(*operations.elementwise(ufunc, [result, operand(limit)]))

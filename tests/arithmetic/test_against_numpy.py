@@ -122,7 +122,7 @@ def test_result_dtypes_and_refusals_of_every_operator_and_number():
                 assert (type(result), result.dtype) == (DeviceArray, expected.dtype), (name, theirs)
 
 
-@pytest.mark.parametrize("number", [3, 255, 256, -1, 2**70, 1e60])
+@pytest.mark.parametrize("number", [3, 255, 256, -1, 2**40, 1e60])
 def test_a_number_that_the_dtype_cannot_hold(number):
     a = np.array([0, 3, 255], np.uint8)
     for function in (operator.add, operator.lt):

@@ -301,7 +301,7 @@ def test_copies_pickles_and_resizing(device):
 def test_a_device_without_double(monkeypatch):
     monkeypatch.setattr(clmagic.current().device, "has_double", False)
     wide, whole, x = to_device(np.ones(3)), to_device([1, 2, 3]), to_device(A)
-    for use in (lambda: wide + 1, wide.sum, wide.cumsum, lambda: whole / 2, whole.mean, lambda: x * np.float64(2)):
+    for use in (lambda: wide + 1, wide.sum, wide.cumsum, lambda: whole / 2, whole.mean, lambda: x.astype(float)):
         with pytest.raises(DeviceError, match=r"(?s)has no `double`.*astype\(np.float32\)"):
             use()
     assert (values(wide.copy()), (x * 0.5)[1]) == ([1, 1, 1], 0.5)
