@@ -39,7 +39,13 @@ class Binary:
     def kernel(self, name: str) -> cl.Kernel:
         """The one kernel object of this name. Hold the session's lock from setting arguments to enqueueing."""
         if name not in self.kernels:
-            self.kernels[name] = cl.Kernel(self.program, self.names[name])
+            try:
+                self.kernels[name] = cl.Kernel(self.program, self.names[name])
+            except cl.Error as error:  # Apple's driver finishes compiling here
+                raise BuildError(
+                    f"The driver built the source, but cannot make the kernel `{name}` of it ({error}).\n"
+                    "Look for `double` or large `__local` arrays, which the device may lack, or choose another device."
+                ) from None
         return self.kernels[name]
 
 
@@ -56,7 +62,7 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     log, found = diagnostics.parse(as_written(raw, source, device), source, has_double=device.has_double)
     if program is None:
         return Binary(None, log or failure, found)
-    names = []
+    names: list[str] = []
     with contextlib.suppress(cl.Error):  # asked for the names of no kernels, Intel's driver fails and NVIDIA's crashes
         names = program.get_info(cl.program_info.KERNEL_NAMES).split(";") if program.num_kernels else []
     return Binary(program, log, found, {as_written(name, source, device): name for name in names if name})

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import math
+import os
 import threading
 import time
 from collections import defaultdict
@@ -19,7 +20,7 @@ from cachetools import LRUCache, cached
 from clmagic import text
 from clmagic.compiler.source import Source
 from clmagic.display.markers import varying
-from clmagic.errors import KernelFault, LaunchError
+from clmagic.errors import BuildError, KernelFault, LaunchError
 from clmagic.execute.run import spans_of
 from clmagic.guard import builds, faults, isolated, oclgrind, policy, race_reports
 from clmagic.guard.checked import CheckedLaunch
@@ -35,7 +36,7 @@ from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan, Step
 from clmagic.plan.races import RacePlan, add_race_checks
 from clmagic.runtime import quirks, waiting
-from clmagic.runtime.devices import Device
+from clmagic.runtime.devices import Device, DeviceKey
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
 from clmagic.worker import protocol, sharing
@@ -43,6 +44,7 @@ from clmagic.worker.process import Lost, lease
 
 Aliases = tuple[tuple[str, ...], ...]
 _POISONS = (0x00, 0x7E, 0xFE, 0xFF)  # as numbers of any type: zero, huge, hugely negative, and NaN
+_UNROLLED_GROUPS = "POCL_FULL_REPLICATION_THRESHOLD"  # PoCL can crash as it unrolls a group of two work-items
 _WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 
 
@@ -67,7 +69,7 @@ def run(
     is_risky = gaps or second.fault or session.is_stuck() or policy.may_crash(plan, [session.device], record)
     copies = _Copies(plan, operands, session, began, timeout)
     try:
-        if apart := bool(is_risky) and not plan.takes_pyopencl_images:
+        if apart := bool(is_risky or not _compiles(races, session.device)) and not plan.takes_pyopencl_images:
             outcome = copies.run([races], second.fault)
         else:
             builds.precompile(add_checks(races.plan, [session.device]), [session.device])
@@ -111,6 +113,14 @@ class _Copies(NamedTuple):
         raise unset from None
 
 
+def _compiles(races: RacePlan, device: Device) -> bool:
+    try:
+        builds.precompile(add_checks(races.plan, [device]), [device])
+    except BuildError:
+        return False
+    return True
+
+
 def _race_plan(plan: Plan, device: Device) -> RacePlan | str:
     """The plan with the checker's builds, or why it can have none."""
     if not _WIDE_ATOMICS.issubset(Target.of(device).extensions):
@@ -145,7 +155,7 @@ def memory_limit(device: Device) -> int:
 
 
 def _sharing(step: Step) -> tuple[Aliases, frozenset[str]]:
-    """The parameters that are given one array, and those of which each work-item is known to keep to its own element."""
+    """The parameters that are given one array, and those in which each work-item keeps to its own element."""
     names = defaultdict(list)
     for arg in step.args:
         if arg.kind == "array":
@@ -159,7 +169,7 @@ def _sharing(step: Step) -> tuple[Aliases, frozenset[str]]:
 def _build(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], device: Device) -> RaceBuild | str:
     with lease() as worker:
         try:
-            return worker.call(_rewrite, source, kernel, aliases, apart, Target.of(device))
+            return worker.call(_rewrite, source, kernel, aliases, apart, device.key)
         except Lost as lost:
             if lost.code and (error := faults.not_the_kernels_fault(lost.code, worker.last_words())):
                 raise error from None
@@ -245,11 +255,14 @@ def _read(session: Session, buffer: cl.Buffer, nbytes: int) -> np.ndarray:
 
 
 # The rest runs in the worker.
-def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], target: Target) -> RaceBuild | str:
+def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], key: DeviceKey) -> RaceBuild | str:
+    from clmagic.language import vendor
     from clmagic.language.parsing import Unreadable, parse
     from clmagic.language.races import watcher
 
+    session = sharing.session_for(key)
     try:
+        target = vendor.as_the_driver_has_it(session, source, Target.of(session.device))
         return watcher.add_race_checks(parse(source, target), kernel, aliases, apart)
     except Unreadable as unreadable:
         return str(unreadable)
@@ -257,11 +270,13 @@ def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str
 
 def _run_in_worker(races: RacePlan, shared: sharing.SharedLaunch, timeout: float | None) -> isolated.Outcome:
     began, (session,) = time.perf_counter() - shared.elapsed, shared.sessions()
+    os.environ[_UNROLLED_GROUPS] = "0"
     if timeout is not None:  # which must not count the compiling
         builds.compile_for_ranges(add_checks(races.plan, [session.device]), shared.devices)
     nothing = Undo(shared.plan._replace(slots=(), steps=(), swap=None), ())  # the arrays here are copies
     try:
         return _run(races, shared.operands(), session, began, timeout, nothing, protocol.report_start)
     finally:
+        del os.environ[_UNROLLED_GROUPS]
         if session.is_stuck(0.1):
             protocol.send("stuck")
