@@ -78,13 +78,10 @@ def call(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = None, **options: Any
 def dot(a: Any, b: Any, *more: Any, **options: Any) -> Any:
     if more or options:
         no_options(more, options)
-    if _axes(a) != 1 or _axes(b) != 1:
+    one, other = operand(a), operand(b)
+    if type(one) is not Value or type(other) is not Value or len(one.shape) != 1 or len(other.shape) != 1:
         raise NotOnDevice("of anything but two vectors")
-    return operations.dot(operand(a), operand(b))
-
-
-def _axes(x: Any) -> int:
-    return len(x.shape if isinstance(x, ClArray) else np.shape(x))
+    return operations.dot(one, other)
 
 
 def _where(condition: Any, *choices: Any) -> Value:

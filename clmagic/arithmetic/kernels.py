@@ -23,7 +23,7 @@ from clmagic.errors import BuildError, DeviceError
 from clmagic.memory import host
 from clmagic.runtime import opencl, waiting
 from clmagic.runtime.mends import mend_for_output
-from clmagic.runtime.session import BACKLOG, Session
+from clmagic.runtime.session import BACKLOG, Session, is_done
 from clmagic.runtime.settings import settings
 
 T = TypeVar("T")
@@ -32,6 +32,7 @@ REDUCTION_START = 2
 long_bytes = struct.Struct("q").pack
 
 _PARTS = 1024  # of a reduction, which the host finishes
+_BRIEF = 1 << 24  # elements, for which a wait need not heed an interrupt
 _KEPT = 512  # kernels
 
 
@@ -111,15 +112,20 @@ class Kernels:
 
     def reduce(self, ufunc: np.ufunc, formula: Formula, objects: Arguments, values: Arguments, count: int) -> Any:
         """Wait for the result of `count` elements. The formula's arguments are numbered from REDUCTION_START."""
-        session = self._session
+        session, earlier = self._session, self._session.last
         launch = self._launches.get((formula, count, ufunc, settings.zero_copy)) or self._prepare(formula, count, ufunc)
         opencl.set_objects(launch.kernel, objects + launch.objects)
         opencl.set_bytes(launch.kernel, values + launch.values)
         session.enqueue(cl.enqueue_nd_range_kernel, launch.kernel, launch.size, launch.group)
         session.enqueue(opencl.read_buffer, launch.objects[1], launch.parts, 0, None, False)
-        streak = session.streak
-        session.drain()
-        session.streak = streak  # a solver's loop goes on, and timing its kernels would slow all of its commands
+        # Neither way ends the session's streak: a solver's loop goes on, and timing its kernels would slow it.
+        if count <= _BRIEF and not session.unverified and (earlier is None or is_done(earlier)):
+            session.wait(session.last, brief=True)
+            session.last, session.backlog, session.looks = None, 0, session.looks + 1
+        else:
+            streak = session.streak
+            session.drain()
+            session.streak = streak
         return ufunc.reduce(launch.parts, None, formula.dtype)
 
     def scan(self, buffer: cl.Buffer, dtype: np.dtype, count: int) -> None:

@@ -179,8 +179,8 @@ def dot(one: Any, other: Any) -> Any:
         raise NotOnDevice("of a number")
     if one.size != other.size:
         raise ValueError(f"A dot product needs two arrays of one size, not {one.size} and {other.size}.")
-    _, formula, inputs = elementwise(np.multiply, (one, other), one.shape)
-    return values.reduced(np.add, formula, inputs, one.size)
+    (first, inputs), (second, more) = (one.compute() if one is other else one).terms(), other.terms()
+    return values.reduced(np.add, formulas.applied(np.multiply, first, second)[0], inputs + more, one.size)
 
 
 def cumsum(value: Value, dtype: Any = None) -> Value:

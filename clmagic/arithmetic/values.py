@@ -27,6 +27,7 @@ from clmagic.runtime.session import Session
 T = TypeVar("T")
 Inputs = tuple[Any, ...]  # for each of a formula's parameters: a stored Value, or a number's bytes
 
+_ZERO = long_bytes(0)
 _LONGEST = 400  # characters of a formula, beyond which it is computed at once
 
 
@@ -217,7 +218,7 @@ def _arguments(session: Session, inputs: Inputs, index: int) -> tuple[Arguments,
     for each in inputs:
         if type(each) is Value:
             objects += index, each.storage.mirror.ready.get(session) or _bring(session, each)
-            index, each = index + 1, long_bytes(each.start)
+            index, each = index + 1, long_bytes(each.start) if each.start else _ZERO
         values += index, each
         index += 1
     return objects, values, index
