@@ -119,7 +119,8 @@ class Kernels:
         session.enqueue(cl.enqueue_nd_range_kernel, launch.kernel, launch.size, launch.group)
         session.enqueue(opencl.read_buffer, launch.objects[1], launch.parts, 0, None, False)
         # Neither way ends the session's streak: a solver's loop goes on, and timing its kernels would slow it.
-        if count <= _BRIEF and not session.unverified and (earlier is None or is_done(earlier)):
+        is_alone = not (session.unverified or session.queue_is_shared)
+        if count <= _BRIEF and is_alone and (earlier is None or is_done(earlier)):
             session.wait(session.last, brief=True)
             session.last, session.backlog, session.looks = None, 0, session.looks + 1
         else:
