@@ -36,7 +36,7 @@ from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan, Step
 from clmagic.plan.races import RacePlan, add_race_checks
 from clmagic.runtime import quirks, waiting
-from clmagic.runtime.devices import Device, DeviceKey
+from clmagic.runtime.devices import Device
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
 from clmagic.worker import protocol, sharing
@@ -127,7 +127,8 @@ def _race_plan(plan: Plan, device: Device) -> RacePlan | str:
         return f"{device.label} has no 64-bit atomics"
     found = []
     for step in plan.running:
-        build = _build(step.sources[0], step.kernel, *_sharing(step), device) if step.checks else step.obstacle
+        target = step.checks[0].target if step.checks else None
+        build = _build(step.sources[0], step.kernel, *_sharing(step), target) if target else step.obstacle
         if isinstance(build, str):
             return f"`{step.kernel}` cannot be checked on its device: {build}"
         if (items := math.prod(step.global_size)) > build.most_items:
@@ -166,10 +167,10 @@ def _sharing(step: Step) -> tuple[Aliases, frozenset[str]]:
 
 
 @cached(LRUCache(256), key=lambda source, *others: (source.digest, *others), lock=threading.Lock())
-def _build(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], device: Device) -> RaceBuild | str:
+def _build(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], target: Target) -> RaceBuild | str:
     with lease() as worker:
         try:
-            return worker.call(_rewrite, source, kernel, aliases, apart, device.key)
+            return worker.call(_rewrite, source, kernel, aliases, apart, target)
         except Lost as lost:
             if lost.code and (error := faults.not_the_kernels_fault(lost.code, worker.last_words())):
                 raise error from None
@@ -256,14 +257,11 @@ def _read(session: Session, buffer: cl.Buffer, nbytes: int) -> np.ndarray:
 
 
 # The rest runs in the worker.
-def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], key: DeviceKey) -> RaceBuild | str:
-    from clmagic.language import vendor
+def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str], target: Target) -> RaceBuild | str:
     from clmagic.language.parsing import Unreadable, parse
     from clmagic.language.races import watcher
 
-    session = sharing.session_for(key)
     try:
-        target = vendor.as_the_driver_has_it(session, source, Target.of(session.device))
         return watcher.add_race_checks(parse(source, target), kernel, aliases, apart)
     except Unreadable as unreadable:
         return str(unreadable)

@@ -81,9 +81,7 @@ def _target_of(device: Device) -> Target:
         extensions=tuple(sorted(set(handle.extensions.split()))),
         features=features,
         images=device.has_images,
-        language=version
-        if device.platform in (_POCL, _NVIDIA) and version >= 300
-        else min(_version(handle.opencl_c_version), 120),
+        language=version if is_pocl and version >= 300 else min(_version(handle.opencl_c_version), 120),
         version=version,
         address_bits=handle.address_bits,
         little_endian=bool(handle.endian_little),

@@ -25,9 +25,11 @@ def as_the_driver_has_it(session: Session, source: Source, target: Target) -> Ta
     names -= {"defined", *prelude.constants(target)}
     if not names:
         return target
-    text = _START + "".join(map(_QUESTION.format, sorted(names)))
+    text = _START + "".join(map(_QUESTION.format, ["CLMAGIC_QUOTE", *sorted(names)]))
     options = tuple(option for option in source.options if option.startswith("-cl-"))
     defined = dict(_ANSWER.findall(driver.compile_once(session, Source((File("macros", text),), options)).log))
+    if "CLMAGIC_QUOTE" not in defined:  # this driver does not answer
+        return target
     assumed = prelude.known_macros(target, source.options)
     corrections = {name: defined.get(name) for name in sorted(names) if defined.get(name) != assumed.get(name)}
     return target._replace(macros=tuple((dict(target.macros) | corrections).items()))

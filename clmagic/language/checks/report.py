@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clmagic.compiler.source import Source
+from clmagic.language.target import Target
 
 _REPORT = struct.Struct("<5I4xQ12Q256x")  # clmagic_report, in runtime/state.h
 _NOWHERE = 0xFFFFFFFF
@@ -117,6 +118,7 @@ class CheckedSource:
     pointers: Mapping[str, tuple[int, ...]]
     sites: tuple[Site, ...]
     arrays: tuple[Array, ...]
+    target: Target  # that the source was read for
 
     def limits(self, kernel: str, bounds: Sequence[tuple[int, int]], serial: int) -> bytes:
         """The last argument. `bounds` has the byte offsets (start, stop) that each pointer parameter may touch.

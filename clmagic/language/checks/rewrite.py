@@ -46,6 +46,7 @@ def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSourc
         },
         sites=tuple(catalogue.sites),
         arrays=tuple(catalogue.arrays),
+        target=parsed.target,
     )
 
 

@@ -26,9 +26,7 @@ from clmagic.memory.operand import HostOperand
 from clmagic.plan import tracing
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan
-from clmagic.runtime.devices import DeviceKey
 from clmagic.runtime.output import Printed, capture_stdout
-from clmagic.worker import sharing
 from clmagic.worker.process import Lost, lease
 
 MOST_ITEMS = 1 << 26  # work-items in all steps together
@@ -62,7 +60,7 @@ class Recorder:
             )
         sources = []
         for call, step in zip(calls, plan.running, strict=True):
-            traced = _traced(call.source, self._session.device.key) if step.checks else step.obstacle
+            traced = _traced(call.source, step.checks[0].target) if step.checks else step.obstacle
             if isinstance(traced, str) or traced.kernels[step.kernel].obstacle:
                 raise _refusal(step.kernel, traced if isinstance(traced, str) else traced.kernels[step.kernel].obstacle)
             sources.append(traced)
@@ -160,22 +158,20 @@ def _zeros(nbytes: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=32)
-def _traced(source: Source, device: DeviceKey) -> TracedSource | str:
+def _traced(source: Source, target: Target) -> TracedSource | str:
     """Or else why there is none."""
     with lease() as worker:
         try:
-            return worker.call(_read, source, device)
+            return worker.call(_read, source, target)
         except Lost:
             raise BuildError("The parser crashed while it added the trace. Simplify the source.") from None
 
 
-def _read(source: Source, device: DeviceKey) -> TracedSource | str:
+def _read(source: Source, target: Target) -> TracedSource | str:
     """In the worker."""
-    from clmagic.language import vendor
     from clmagic.language.tracing.tracer import add_tracing
 
-    session = sharing.session_for(device)
     try:
-        return add_tracing(source, vendor.as_the_driver_has_it(session, source, Target.of(session.device)))
+        return add_tracing(source, target)
     except Unreadable as unreadable:
         return str(unreadable)
