@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from clmagic.compiler.source import Source
+from clmagic.language.checks import runtime
 from clmagic.plan.plan import Part, Plan, Size, Step
 from clmagic.runtime.session import Session
 
@@ -74,7 +75,8 @@ def _answering_for(source: Source, size: Size) -> Source:
         "get_group_id": "get_global_id(n) / get_local_size(n)",
         "get_global_offset": "0",
     }
-    lines = [f"size_t clmagic_{name}(uint n) {{ return {body}; }}" for name, body in bodies.items()]
+    lines = [*runtime.piece("ids")]
+    lines += [f"size_t clmagic_{name}(uint n) {{ return {body}; }}" for name, body in bodies.items()]
     lines += [f"#define {name} clmagic_{name}" for name in bodies]
     lines.append(
         f"#define get_global_linear_id() (get_global_id(0) + {w}UL * (get_global_id(1) + {h}UL * get_global_id(2)))"

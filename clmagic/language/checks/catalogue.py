@@ -16,7 +16,7 @@ class Catalogue:
         self.sites: dict[Site, int] = {}
         self.arrays: list[Array] = [Array(None), Array(None)]  # CLMAGIC_NULL and CLMAGIC_UNKNOWN
         self._numbers: dict[Array, int] = {}
-        self.pieces: set[str] = {"state"}
+        self.pieces: set[str] = {"ids", "state"}
         self.divisors: set[tuple[str, bool]] = set()  # types, and whether each is a vector
         self.largest_struct = 0  # of those that a stray read may have to give zeros for
         self.known_arrays = 0  # how many a pointer of unknown origin is tried against

@@ -6,11 +6,8 @@ state and the bounds of each pointer. In front of it all go those pieces of the 
 
 from __future__ import annotations
 
-import functools
-from importlib import resources
-
 from clmagic.compiler.source import File, Source
-from clmagic.language.checks import functions
+from clmagic.language.checks import functions, runtime
 from clmagic.language.checks.calls import can_be_helper, pointer_parameters
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
@@ -21,7 +18,7 @@ from clmagic.language.checks.syntax import pointee, splice
 from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
 from clmagic.language.tree import Node
 
-_PIECES = ("state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
+_PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
 _VOTE_BYTES = 4
 _NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'  # not -w: see quirks.remembers_no_warnings
 
@@ -139,14 +136,9 @@ def _runtime(catalogue: Catalogue, observer: Observer) -> list[str]:
         lines.append(f"#define CLMAGIC_KNOWN_ARRAYS {catalogue.known_arrays}")
     if catalogue.largest_struct:
         lines.append(f"#define CLMAGIC_LARGEST_STRUCT {catalogue.largest_struct}")
-    lines += [line for piece in _PIECES if piece in catalogue.pieces for line in _piece(piece)]
+    lines += [line for piece in _PIECES if piece in catalogue.pieces for line in runtime.piece(piece)]
     lines += [f"CLMAGIC_{'VECTOR_' * vector}DIVISOR({name})" for name, vector in sorted(catalogue.divisors)]
     for struct, fields in (("array", ["uint whole; size_t shift;"] * observer.watches), ("state", observer.fields)):
         end = lines.index(f"}} clmagic_{struct};")
         lines[end:end] = fields
     return lines + added
-
-
-@functools.cache
-def _piece(name: str) -> list[str]:
-    return (resources.files(__package__) / "runtime" / f"{name}.h").read_text(encoding="utf-8").splitlines()

@@ -148,3 +148,9 @@ def test_printf_prints_the_same(rig, capfd):
         printed.append(capfd.readouterr().out)
     line = TEXT[: TEXT.index("__LINE__")].count("\n") + 1
     assert printed == [f'line {line} of "x[i] / y[0];": 4\n4,5 1\n'] * 2
+
+
+def test_the_first_work_item_knows_its_id_after_loops_of_uneven_length(chip):
+    loop = "for (int v = get_local_id(0); v < 9; v += 8) x[get_global_id(0)] += get_global_id(0);"
+    rig = Rig(chip, f"__kernel void k(__global int *x) {{ {loop} barrier(CLK_GLOBAL_MEM_FENCE); {loop} }}")
+    assert rig.agrees("k", 16, np.zeros(16, np.int32), local=8)[0][[1, 8]].tolist() == [2, 32]
