@@ -17,6 +17,8 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deno lint
+	$(BIN)/deno fmt --check
 
 # Runs the lessons again, and stores their outputs.
 lessons: .venv/.dev
@@ -28,7 +30,8 @@ lessons: .venv/.dev
 		intel-opencl-rt intel-cmplr-lib-rt intel-cmplr-lic-rt tbb tcmlib
 	mv $@.part $@
 
-.venv/.%: pyproject.toml
+# Even an editable install copies the editor's files, so an edit to one installs it again.
+.venv/.%: pyproject.toml $(wildcard labextension/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

@@ -59,6 +59,11 @@ class Function:
         """The kernel that it runs, or those of a chain with commas between."""
         return ", ".join(dict.fromkeys(kernel.name for kernel in arguments.kernels_of(self._flags, self._program)))
 
+    @property
+    def parameters(self) -> list[str]:
+        """Those that a call gives by position."""
+        return self._parameters
+
     def _read_flags(self) -> None:
         edits = headers.edits
         self._recipe = recipe = Recipe(self._flags, arguments.kernels_of(self._flags, self._program))

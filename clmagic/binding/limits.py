@@ -14,6 +14,8 @@ from clmagic.plan.plan import Plan
 from clmagic.runtime import quirks
 from clmagic.runtime.selection import Sessions
 
+_ON_ONE_DEVICE = "Run it on one device: click one in the picker, or use `%cl_device 0`, `-d 0` or `device=0`."
+
 
 def check_devices(plan: Plan, calls: Sequence[Call], arrays: Sequence[ArrayArgument], sessions: Sessions) -> None:
     for position, session in enumerate(sessions):
@@ -101,7 +103,7 @@ def _swapped_pair(plan: Plan, arrays: Sequence[ArrayArgument], newest: str, othe
 def check_division(plan: Plan, arrays: Sequence[ArrayArgument], what: str) -> None:
     """Refuse a launch whose parts would not add up to the whole. `what` is "split" or "pipelined"."""
     first, images = plan.steps[0], plan.images
-    alone = "Run it on one device." if what == "split" else "Run it without a pipeline."
+    alone = _ON_ONE_DEVICE if what == "split" else "Run it without a pipeline."
     if any((step.global_size, step.local_size) != (first.global_size, first.local_size) for step in plan.steps):
         raise LaunchError(f"The kernels of a {what} chain must all have one global and local size. {alone}")
     if any(step.offset for step in plan.steps):
@@ -109,7 +111,8 @@ def check_division(plan: Plan, arrays: Sequence[ArrayArgument], what: str) -> No
     for index, each in enumerate(arrays):
         if not isinstance(each, NumpyArgument):
             raise LaunchError(
-                f"`{each.name}` is a pyopencl object, which a {what} launch cannot divide or move. Pass a ClArray."
+                f"`{each.name}` is a pyopencl object, which a {what} launch cannot divide or move. Pass a ClArray. "
+                f"{alone}"
             )
         if index in images and (each.written or each.per_item):
             raise LaunchError(f"`{each.name}` is an image, which a {what} launch can only read whole. {alone}")
@@ -133,7 +136,8 @@ def _per_item_advice(plan: Plan, slot: int, array: NumpyArgument, alone: str) ->
         return (
             "Each keeps to its own element, so say that:  "
             f"{array.name} = clmagic.ClArray({array.name}, per_item={each})\n"
-            "An `-o` array of the default shape needs nothing, and neither does a `const` one."
+            "An `-o` array of the default shape needs nothing, and neither does a `const` one.\n"
+            f"Or else: {alone}"
         )
     return (
         f"A kernel that reaches other work-items' elements of it, as a stencil or a scatter does, cannot be divided. "

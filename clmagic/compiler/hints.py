@@ -80,6 +80,8 @@ def hint_for(message: str, code: str, has_double: bool) -> str:
                 f"This line has a {unicodedata.name(character).lower()} (U+{ord(character):04X}), as text "
                 f"pasted from slides does. Replace it with {_LOOKALIKES[character]}."
             )
+    if _is_python_comment(message, words):
+        return "In OpenCL C a comment starts with `//`. A `#`, which Ctrl-/ puts in Python, starts a directive."
     mentioned = [*re.findall(r"\w+", message), *names]
     for name in mentioned:
         if name in _FROM_CUDA:
@@ -95,6 +97,14 @@ def hint_for(message: str, code: str, has_double: bool) -> str:
             "C has no `a[i, j]`. Write `a[i * width + j]`, or `a[i][j]` for an array that is declared with two sizes."
         )
     return next((hint for pattern, hint in _BY_MESSAGE.items() if re.search(pattern, message)), "")
+
+
+def _is_python_comment(message: str, words: list[Token]) -> bool:
+    """Such as `# x[i] = 0;`, or `# if (i < n) {`, which is taken for an #if. A misspelt `#defin` is not one."""
+    if len(words) < 2 or words[0].text != "#" or words[1].start == words[0].end:
+        return False
+    is_statement = words[1].text in ("if", "else") and (words[-1].text in ("{", ";") or "conditional" in message)
+    return is_statement or "invalid preprocessing directive" in message or "without #if" in message
 
 
 def _has_comma_in_brackets(words: list[Token]) -> bool:

@@ -22,6 +22,7 @@ from clmagic.errors import ClError, LaunchError, amend
 from clmagic.measure import benchmark
 from clmagic.measure.stopwatch import repeat
 from clmagic.measure.times import FEW, Times, time_fields, within_noise
+from clmagic.runtime import stops
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
@@ -153,6 +154,7 @@ def sweep(
     except KeyboardInterrupt:
         if not any(curves.values()):
             raise
+        stops.absorbed.set()
         notes.append("Interrupted: these are the results so far.")
     return Sweep(curves, notes)
 

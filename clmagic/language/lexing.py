@@ -43,6 +43,22 @@ def kernel_names(text: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
+def function_text(text: str, name: str) -> str:
+    """The definition of a function as it was written, or nothing if no plain one is there."""
+    start, depth, is_wanted, previous = None, 0, False, ""
+    for word in with_directives(text):
+        if isinstance(word, Directive) or word.kind == "comment":
+            continue
+        start = word.start if start is None else start
+        is_wanted |= not depth and previous == name and word.text == "("
+        depth, previous = depth + (word.text == "{") - (word.text == "}"), word.text
+        if not depth and word.text in (";", "}"):
+            if is_wanted and word.text == "}":
+                return text[start : word.end]
+            start, is_wanted = None, False
+    return ""
+
+
 def _without_attributes(words: Sequence[Token]) -> list[Token]:
     kept, depth, skipping = [], 0, False
     for word in words:

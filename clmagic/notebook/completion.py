@@ -1,8 +1,10 @@
-"""Tab completion on the line of a magic: flags, kernels, devices and variables."""
+"""Tab completion: flags, kernels, devices and variables on the line of a magic, and OpenCL C in a cell's body."""
 
 from __future__ import annotations
 
+import contextlib
 import re
+import string
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,15 @@ from typing import Any
 from IPython import get_ipython
 from IPython.core import completer
 
-from clmagic.api.flags.grammar import CONTINUATION, parse
+from clmagic.api.flags.grammar import CONTINUATION, parse, with_continuations
 from clmagic.api.flags.table import FLAGS
 from clmagic.errors import ClError
+from clmagic.notebook.layout import is_in_body, layout_of
 from clmagic.runtime.settings import GUARD_MODES
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*$")
+_WORD = re.compile(r"^\w*")
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_"
 
 
 def _devices() -> list[str]:
@@ -44,7 +49,7 @@ def _kernels(magic: str, rest: str, cell: str) -> list[str]:
 def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str, list[str]]:
     """The fragment that ends `before`, the line up to the cursor, and what it could become."""
     magic, space, rest = before.lstrip().partition(" ")
-    continues = magic == CONTINUATION and cell.lstrip().startswith("%%cl")
+    continues = magic == CONTINUATION and layout_of(cell) is not None
     if not space or not (continues or magic in ("%%cl", "%cl", "%cl_device", "%cl_timings")):
         return "", []
     word = rest.rpartition(" ")[2]
@@ -70,14 +75,53 @@ def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str
     return fragment, [option for option in options if option.lower().startswith(fragment.lower())]
 
 
+def _own_names(cell: str, typed_at: int) -> list[str]:
+    """The names in the cell, its header cells, `-D` and `--tune`, less the one being typed."""
+    from clmagic.compiler.headers import headers
+    from clmagic.compiler.tokens import code_tokens
+    from clmagic.notebook.measuring import tuned_expressions
+
+    layout = layout_of(cell[:typed_at] + _WORD.sub("", cell[typed_at:], count=1))
+    assert layout is not None
+    words = code_tokens(layout.body)
+    words += [word for each in words if each.kind == "string" for word in code_tokens(headers.get(each.text[1:-1], ""))]
+    names = [word.text for word in words if word.kind == "name"]
+    with contextlib.suppress(ClError):
+        flags = parse(with_continuations(layout.line, layout.body))
+        names += [word.text for value in flags.all("define") for word in code_tokens(value)[:1]]
+        names += tuned_expressions(flags)
+    return names
+
+
+def in_body(cell: str, position: int) -> tuple[str, dict[str, str]]:
+    """The fragment of a name before the position, and the names that it starts, each with its kind."""
+    from clmagic.language import reference
+
+    before = cell[:position]
+    start = len(before.rstrip(_NAME_CHARACTERS))
+    fragment, kinds = before[start:], dict.fromkeys(_own_names(cell, start), "instance")
+    if before[:start].endswith((".", "->")):
+        kinds |= dict.fromkeys(("x", "y", "z", "w", "lo", "hi", "even", "odd"), "property")
+    else:
+        kinds |= dict.fromkeys(reference.KEYWORDS, "keyword") | dict.fromkeys(reference.TYPES, "class")
+        kinds |= dict.fromkeys(reference.functions(), "function") | dict.fromkeys(reference.constants(), "statement")
+    return fragment, {name: kind for name, kind in kinds.items() if name.startswith(fragment)}
+
+
 def _match(context: completer.CompletionContext) -> Any:
-    before = context.text_until_cursor
-    fragment, options = candidates(before, context.full_text, getattr(get_ipython(), "user_ns", ()))
+    cell, before = context.full_text, context.text_until_cursor
+    position = sum(len(row) + 1 for row in cell.split("\n")[: context.cursor_line]) + len(before)
+    if is_in_body(cell, position):
+        fragment, options = in_body(cell, position)
+        options = options or {fragment: "text"}  # IPython offers Python's names unless something else is offered
+    else:
+        fragment, found = candidates(before, cell, getattr(get_ipython(), "user_ns", ()))
+        options = dict.fromkeys(found, "clmagic")
     # IPython replaces its own idea of the word, which stops at a dash or a space.
     skip = len(fragment) - len(context.token)
-    texts = [option[skip:] if skip >= 0 else context.token[:-skip] + option for option in options]
+    texts = {option[skip:] if skip >= 0 else context.token[:-skip] + option: kind for option, kind in options.items()}
     return {
-        "completions": [completer.SimpleCompletion(each, type="clmagic") for each in texts],
+        "completions": [completer.SimpleCompletion(each, type=kind) for each, kind in texts.items()],
         "suppress": bool(options),
     }
 

@@ -15,10 +15,12 @@ from clmagic.api.flags import grammar
 from clmagic.api.flags.scope import Scope
 from clmagic.display import blocks
 from clmagic.errors import DeviceError, short_traceback
-from clmagic.notebook import completion, flags
+from clmagic.notebook import completion, explaining, flags
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
+from clmagic.notebook.editor import editor_of
+from clmagic.notebook.layout import magic_first
 from clmagic.notebook.showing import show
-from clmagic.runtime import progress
+from clmagic.runtime import progress, stops
 from clmagic.runtime.settings import GUARD_MODES, changes, settings
 
 
@@ -133,6 +135,13 @@ class ClMagics(Magics):
 
 def _next_cell(_: object) -> None:
     changes.next_cell()
+    stops.absorbed.clear()
+
+
+def _stop_the_queue(result: Any) -> None:
+    """A cell that answered Stop with its results so far shows no error, but the cells queued behind it must not run."""
+    if stops.absorbed.is_set() and result is not None and result.success:
+        result.error_in_exec = KeyboardInterrupt("The cell was stopped.")
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -140,9 +149,13 @@ def load_ipython_extension(shell: Any) -> None:
     shell.register_magics(ClMagics)
     shell.events.register("pre_run_cell", _next_cell)
     shell.Completer.custom_matchers.append(completion.matcher)
+    shell.input_transformers_cleanup.insert(0, magic_first)
+    explaining.install(shell)
     keep_figures_sharp(shell)
     if hasattr(shell, "kernel"):
         progress.console = NotebookConsole()
+        editor_of(shell).connect()
+        shell.events.register("post_run_cell", _stop_the_queue)
 
 
 def unload_ipython_extension(shell: Any) -> None:
@@ -156,4 +169,9 @@ def unload_ipython_extension(shell: Any) -> None:
     shell.configurables.remove(magics)
     shell.events.unregister("pre_run_cell", _next_cell)
     shell.Completer.custom_matchers.remove(completion.matcher)
+    shell.input_transformers_cleanup.remove(magic_first)
+    explaining.remove(shell)
+    if hasattr(shell, "kernel"):
+        editor_of(shell).disconnect()
+        shell.events.unregister("post_run_cell", _stop_the_queue)
     progress.console = progress.Console()

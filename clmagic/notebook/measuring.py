@@ -85,20 +85,25 @@ def _changed(name: str, value: Any, written: Sequence[NumpyArgument]) -> Any:
     return result
 
 
-def _axes(flags: Parsed, scope: Scope) -> dict[str, list[Any]]:
-    found: dict[str, Any] = {}
+def tuned_expressions(flags: Parsed) -> dict[str, str]:
+    """Each name of `--tune`, with the expression for its values."""
+    found: dict[str, str] = {}
     for value in flags.all("tune"):
         for name, expression in grammar.assignments(_NEXT_AXIS.sub(", ", value)):
             if name is None or not expression:
                 raise LaunchError(f"`--tune {value[:80]}` needs a name and values, as in `--tune T=8,16`.")
             if name in found:
                 raise LaunchError(f"`--tune` names `{name}` twice. List all its values once.")
-            try:
-                found[name] = scope.evaluate(expression, "--tune")
-            except LaunchError as error:
-                raise LaunchError(
-                    f"{error.args[0]}\nValues are Python. Put C in quotes:  --tune T='float','float4'"
-                ) from None
+            found[name] = expression
+    return found
+
+
+def _axes(flags: Parsed, scope: Scope) -> dict[str, list[Any]]:
+    expressions = tuned_expressions(flags)
+    try:
+        found = {name: scope.evaluate(expression, "--tune") for name, expression in expressions.items()}
+    except LaunchError as error:
+        raise LaunchError(f"{error.args[0]}\nValues are Python. Put C in quotes:  --tune T='float','float4'") from None
     return space.read(found)
 
 

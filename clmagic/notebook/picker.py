@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from IPython.display import display
+from IPython.display import DisplayHandle
 
 from clmagic import text
 from clmagic.display import blocks, markers
 from clmagic.display.blocks import Block
 from clmagic.display.document import bundle
+from clmagic.errors import ClError
 from clmagic.notebook.showing import show
 from clmagic.runtime import selection
 from clmagic.runtime.devices import Device, devices
@@ -55,6 +56,8 @@ class Picker:
         import ipywidgets
 
         self._following = False
+        self._outputs: DisplayHandle | None = None  # once it has been shown
+        self._stored: dict[str, Any] = {}
         self.choice = ipywidgets.SelectMultiple(layout={"width": "auto", "max_width": "44em"})
         self.details = ipywidgets.HTML()
         self.box = ipywidgets.VBox([self.choice, self.details])
@@ -62,8 +65,8 @@ class Picker:
         self.choice.observe(self._chosen, "value")
         selection.listeners.append(self.follow)
 
-    def follow(self) -> None:
-        """Show the devices that are in use, whoever chose them."""
+    def follow(self, *remarks: Block) -> None:
+        """Show the devices that are in use, whoever chose them, in the widget and in what the notebook stores."""
         chosen = selection.current().devices
         self._offered = list(dict.fromkeys([*devices(), *chosen]))
         options = tuple(
@@ -79,25 +82,34 @@ class Picker:
             self._following = False
         page = [block for device in chosen for block in (blocks.heading(device.label), blocks.table(_details(device)))]
         if len(chosen) > 1:
-            page.append(blocks.line("Launches are split between these."))
+            page.append(blocks.line("Launches are split between these. For a launch that cannot be, click just one."))
         elif len(self._offered) > 1:
             page.append(blocks.line("Ctrl- or ⌘-click to split launches between devices."))
-        self.details.value = bundle(page)["text/html"]
+        self.details.value = bundle([*remarks, *page])["text/html"]
+        if self._outputs and self._stored != (output := self._output()):
+            self._stored = output
+            self._outputs.update(output, raw=True)
 
     def _chosen(self, change: Any) -> None:
         if self._following:
             return
-        if change["new"]:
+        if not change["new"]:
+            return self.follow()
+        try:
             selection.use([self._offered[index] for index in change["new"]])
-        else:
-            self.follow()
+        except ClError as error:
+            self.follow(blocks.remark("error", error.args[0]))
+
+    def _output(self) -> dict[str, Any]:
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.box.model_id}
+        return {**bundle([listing()]), "application/vnd.jupyter.widget-view+json": view}
 
     def show(self) -> None:
         if not markers.in_kernel():
             show(listing())
             return
-        view = {"version_major": 2, "version_minor": 0, "model_id": self.box.model_id}
-        display({**bundle([listing()]), "application/vnd.jupyter.widget-view+json": view}, raw=True)
+        self._outputs, self._stored = self._outputs or DisplayHandle(), self._output()
+        self._outputs.display(self._stored, raw=True)
 
 
 _open: list[Picker] = []

@@ -23,7 +23,7 @@ from clmagic.compiler.source import Source
 from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
 from clmagic.guard import faults
 from clmagic.measure.times import Times
-from clmagic.runtime import system, waiting
+from clmagic.runtime import stops, system, waiting
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.selection import Sessions
 from clmagic.tuning import outcome, space
@@ -274,6 +274,8 @@ class SearchProgress:
         tuning = Tuning(name, self._axes, outcome.ranked(candidates), untried, stopped, seconds, against_first)
         if not tuning.winners:
             raise KeyboardInterrupt if interrupted else tuning.failure()
+        if interrupted:
+            stops.absorbed.set()
         return tuning
 
 

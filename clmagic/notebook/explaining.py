@@ -1,0 +1,94 @@
+"""Shift-Tab in a `%%cl` cell, and `?` after a kernel's name.
+
+IPython has no hook for either that sees the cell, so two of its methods are wrapped while the extension is loaded.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from clmagic.api.flags.table import FLAGS
+from clmagic.notebook.layout import is_in_body, layout_of
+
+
+def _names_at(cell: str, position: int) -> list[str]:
+    """The name under the cursor, and then the functions whose arguments it is among, the innermost first."""
+    from clmagic.compiler.tokens import code_tokens
+
+    words = [word for word in code_tokens(cell) if word.start <= position]
+    calls: list[str] = []
+    for before, word in zip([None, *words], words, strict=False):
+        if word.text == "(" and word.start < position:
+            calls.append(before.text if before else "")
+        elif word.text == ")" and word.end < position and calls:
+            calls.pop()
+    return [*(word.text for word in words[-2:] if word.kind == "name" and position <= word.end), *reversed(calls)]
+
+
+def explain(cell: str, position: int) -> str | None:
+    """What to say about a place in a cell: perhaps nothing, or None where Python knows better."""
+    if (layout := layout_of(cell)) is None:
+        return None
+    if not is_in_body(cell, position):
+        word = "".join(f"x{cell[:position]}".split(" ")[-1:] + cell[position:].replace("\n", " ").split(" ")[:1])
+        flag = FLAGS.get(word)
+        return flag and f"{flag.spelling} {flag.takes}\n\n{flag.help}"
+    from clmagic.language import reference
+    from clmagic.language.lexing import function_text
+
+    for name in _names_at(cell, position):
+        if own := function_text(layout.body, name):
+            return own
+        if found := reference.look_up(name):
+            return "\n\n".join(filter(None, [found.signature, found.sentence, found.legend]))
+    return ""
+
+
+def _inspect(original: Callable[..., Any], code: str, cursor_pos: int, *args: Any, **named: Any) -> Any:
+    if (words := explain(code, len(code) if cursor_pos is None else cursor_pos)) is None:
+        return original(code, cursor_pos, *args, **named)
+    return {"status": "ok", "found": bool(words), "data": {"text/plain": words} if words else {}, "metadata": {}}
+
+
+def _info(original: Callable[..., Any], subject: object, *args: Any, **named: Any) -> Any:
+    info = original(subject, *args, **named)
+    programs = sys.modules.get("clmagic.api.program")  # without it there are no kernels
+    if programs and isinstance(subject, programs.Kernel):
+        info.update(_about(subject), call_def=None, call_docstring=None, class_docstring=None, file=None)
+    return info
+
+
+def _about(kernel: Any) -> dict[str, Any]:
+    from clmagic.language.lexing import function_text
+
+    name, program = kernel.name, kernel.program
+    launch = f"{name}.over(global_size)({', '.join(param.name for param in kernel.params)})"
+    is_function = program.function and program.function.name == name
+    call = f"{name}({', '.join(program.function.parameters)})" if is_function else launch
+    whole = program.source.strip("\n")
+    ways = f"Call it as {call}, or over a range of your own as {launch}." if is_function else f"Run it as {launch}."
+    return {
+        "definition": f"__kernel void {name}({', '.join(map(str, kernel.params))})",
+        "string_form": None,
+        "docstring": f"{ways}\n\n{function_text(whole, name) or whole}",
+        "source": whole,
+    }
+
+
+def _wrapped(shell: Any) -> list[tuple[object, str, Callable[..., Any]]]:
+    inspector = [(shell.inspector, "_info" if hasattr(shell.inspector, "_info") else "info", _info)]
+    return [*inspector, *([(shell.kernel, "do_inspect", _inspect)] if hasattr(shell, "kernel") else [])]
+
+
+def install(shell: Any) -> None:
+    for owner, name, wrapper in _wrapped(shell):
+        setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
+
+
+def remove(shell: Any) -> None:
+    for owner, name, wrapper in _wrapped(shell):
+        if getattr(method := getattr(owner, name), "func", None) is wrapper:
+            setattr(owner, name, method.args[0])

@@ -1,0 +1,36 @@
+"""Diagnostics as the editor draws them: each on a stretch of one of a cell's lines."""
+
+from __future__ import annotations
+
+import textwrap
+from typing import TypedDict
+
+from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.compiler.tokens import code_tokens
+from clmagic.display import markers
+
+
+class Finding(TypedDict):
+    """`line` counts from 1, and `start` and `end` from 0."""
+
+    severity: str
+    message: str
+    hint: str
+    line: int
+    start: int
+    end: int
+
+
+def finding(found: Diagnostic, cell: str) -> Finding:
+    """On the token at the diagnostic's column, or without a column on its whole line."""
+    lines = cell.split("\n")
+    number = min(found.line or 1, len(lines))
+    row = lines[number - 1]
+    start, end = len(row) - len(row.lstrip()), len(row.rstrip())
+    if found.column and (words := code_tokens(row)):
+        dedented = len(row) - len(found.code) if found.code and row.endswith(found.code) else 0  # by IPython
+        # What is missing, such as a `;`, is reported just after the token that it should follow.
+        word = [words[0], *(each for each in words if each.start < found.column + dedented)][-1]
+        start, end = word.start, word.end
+    message = textwrap.shorten(markers.plain(found.message), 1000)
+    return Finding(severity=found.severity, message=message, hint=found.hint, line=number, start=start, end=end)
