@@ -103,8 +103,8 @@ def _is_python_comment(message: str, words: list[Token]) -> bool:
     """Such as `# x[i] = 0;`, or `# if (i < n) {`, which is taken for an #if. A misspelt `#defin` is not one."""
     if len(words) < 2 or words[0].text != "#" or words[1].start == words[0].end:
         return False
-    is_statement = words[1].text in ("if", "else") and (words[-1].text in ("{", ";") or "conditional" in message)
-    return is_statement or "invalid preprocessing directive" in message or "without #if" in message
+    is_statement = [word.text for word in words[1:3]] == ["if", "("] or words[1].text == "else"
+    return is_statement or "invalid preprocessing directive" in message
 
 
 def _has_comma_in_brackets(words: list[Token]) -> bool:

@@ -1,144 +1,54 @@
-"""JupyterLab on loopback, driven in Chromium as a learner drives it."""
+"""What a learner sees in JupyterLab, and for the editor and the widgets in Notebook 7 too."""
 
-import contextlib
-import json
 import os
 import re
-import secrets
-import shutil
-import socket
-import subprocess
-import sys
-import time
-from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from browser import CHROMIUM, KERNEL, ROUTES, Lab, chromium, jupyter_server
+from playwright.sync_api import expect
 from support import ADD, SETUP
 
 pytestmark = pytest.mark.timeout(900)
 
-PATIENCE = 180  # seconds for any one step, on a machine that is busy with other things
-COURSE = Path(__file__).parents[2] / "notebooks"
-SETTINGS = {
-    "notebook-extension/tracker": {"windowingMode": "none"},  # so that cells out of sight are in the page too
-    "completer-extension/manager": {"providerTimeout": PATIENCE * 1000},
-    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-}
-KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+START = f"{SETUP}\na, b = np.ones((2, 1000), np.float32)"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if path is None:
+    if CHROMIUM is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=path, args=["--disable-gpu", "--disable-quic"], timeout=PATIENCE * 1000
-        )
-        expect.set_options(timeout=PATIENCE * 1000)
-        yield chromium
-        chromium.close()
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
 def server(browser, tmp_path_factory):
-    """A JupyterLab that has a copy of the course, two PoCL devices, and none of the user's settings."""
-    home = tmp_path_factory.mktemp("lab")
-    shutil.copytree(COURSE, home / "course")
-    for name, values in SETTINGS.items():
-        path = home / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / f"{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(values))
-    folders = (
-        "JUPYTER_CONFIG_DIR JUPYTER_DATA_DIR JUPYTER_RUNTIME_DIR JUPYTERLAB_SETTINGS_DIR JUPYTERLAB_WORKSPACES_DIR"
-    )
-    environment = {
-        **os.environ,
-        **{name: str(home / name) for name in [*folders.split(), "IPYTHONDIR"]},
-        "JUPYTER_TOKEN": secrets.token_hex(),
-        "POCL_DEVICES": "pthread basic",
-        "CLMAGIC_DEVICE": "pthread",
-    }
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = [
-        *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--port={port}", "--expose-app-in-browser"),
-        *("--LabApp.extension_manager=readonly", f"--ServerApp.root_dir={home / 'course'}"),
-    ]
-    with (home / "log").open("w") as log:
-        process = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *options], env=environment, stdout=log, stderr=log
-        )
-    try:
-        yield wait_for_server(process, home)
-    finally:
-        process.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(60)
-        process.kill()
-
-
-def wait_for_server(process, home):
-    deadline = time.monotonic() + PATIENCE
-    while process.poll() is None and time.monotonic() < deadline:
-        for path in (home / "JUPYTER_RUNTIME_DIR").glob("jpserver-*.json"):
-            with contextlib.suppress(ValueError, OSError):  # half written, or not yet listening
-                found = json.loads(path.read_text())
-                socket.create_connection(("127.0.0.1", found["port"])).close()
-                return found
-        time.sleep(0.2)
-    pytest.fail(f"JupyterLab did not start:\n{(home / 'log').read_text()}")
-
-
-class Lab:
-    """One notebook, open in a tab."""
-
-    def __init__(self, browser, server, name):
-        self.page = browser.new_page(viewport={"width": 1100, "height": 900})
-        self.page.set_default_timeout(PATIENCE * 1000)
-        self.page.goto(f"{server['url']}doc/tree/{name}?token={server['token']}")
-        self.page.wait_for_function(f"{KERNEL}?.status == 'idle' && {KERNEL}.connectionStatus == 'connected'")
-        self.page.locator("#jupyterlab-splash").wait_for(state="detached")
-        self.cells = self.page.locator(".jp-Notebook .jp-CodeCell")
-
-    def command(self, name, **arguments):
-        self.page.evaluate(
-            "async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, arguments]
-        )
-
-    def type(self, source):
-        """Put the source in a new last cell, and leave the cursor at its end."""
-        count = self.cells.count()
-        self.page.locator(".jp-Notebook-footer").click()
-        cell = self.cells.nth(count)
-        cell.locator(".cm-content").fill(source)
-        return cell
-
-    def start(self, source):
-        cell = self.type(source)
-        cell.locator(".cm-content").press("Control+Enter")
-        return cell
-
-    def output(self, cell):
-        """The cell's output, once it has run."""
-        expect(cell.locator(".jp-InputPrompt")).to_have_text(re.compile(r"\[\d+\]"))
-        return cell.locator(".jp-OutputArea")
-
-    def run(self, source):
-        return self.output(self.start(source))
+    with jupyter_server(tmp_path_factory.mktemp("lab")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
-def lab(browser, server):
-    empty = {"nbformat": 4, "nbformat_minor": 5, "cells": []}
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    Path(server["root_dir"], "mine.ipynb").write_text(json.dumps({**empty, "metadata": {"kernelspec": kernel}}))
-    opened = Lab(browser, server, "mine.ipynb")
-    opened.run(f"{SETUP}\na, b = np.ones((2, 1000), np.float32)")
-    yield opened
-    opened.page.close()
+def tabs(browser, server):
+    """One notebook for each front end, which the tests share. It is opened when it is first asked for."""
+    opened = {}
+
+    def tab(front_end):
+        if front_end not in opened:
+            opened[front_end] = Lab(browser, server, f"{front_end}.ipynb", front_end)
+            opened[front_end].run(START)
+        return opened[front_end]
+
+    return tab
+
+
+@pytest.fixture
+def lab(tabs):
+    return tabs("JupyterLab")
+
+
+@pytest.fixture(params=ROUTES)
+def either(request, tabs):
+    return tabs(request.param)
 
 
 def test_the_first_lesson_runs(browser, server):
@@ -223,3 +133,151 @@ def test_a_report_follows_the_theme_and_fits_a_narrow_window(lab):
     lab.page.wait_for_function("box => box.clientWidth > 200 && box.clientWidth < 420", arg=report.element_handle())
     assert report.evaluate("box => [box, ...box.querySelectorAll('div')].every(e => e.scrollWidth <= e.clientWidth)")
     lab.page.set_viewport_size({"width": 1100, "height": 900})
+
+
+def hover(lab, mark):
+    """The tooltip of a mark."""
+    lab.page.mouse.move(0, 0)
+    mark.hover()
+    return lab.page.locator(".clmagic-tooltip")
+
+
+def test_a_kernel_is_typed_key_by_key(either):
+    cell, keyboard = either.type(""), either.page.keyboard
+    keyboard.type("%%cl -g 4 -o x\n//cl: -D N=2\n__kernel void k(__global int *x,\nint n) {\n// it's typed\n")
+    keyboard.type("for (int i = 0; i < N; i++) {\nif (i < n)\nx[get_global_id(0)] += threadIdx;\nn--;\n}\n}")
+    assert either.text(cell).split("\n")[2:] == [
+        "__kernel void k(__global int *x,",
+        "                int n) {",
+        "    // it's typed",
+        "    for (int i = 0; i < N; i++) {",
+        "        if (i < n)",
+        "            x[get_global_id(0)] += threadIdx;",
+        "        n--;",
+        "    }",
+        "}",
+    ]
+    expect(cell.locator(".clmagic-flags")).to_have_count(2)
+    expect(cell.locator(".cm-matchingBracket")).to_have_text(["{", "}"])
+    expect(cell.locator(".cm-nonmatchingBracket")).to_have_count(0)
+    inks = [
+        cell.get_by_text(word, exact=True).first.evaluate("span => getComputedStyle(span).color")
+        for word in ("__kernel", "// it's typed", "get_global_id", "+=")
+    ]
+    assert len(set(inks)) == len(inks)
+
+    squiggle = cell.locator(".clmagic-squiggle")
+    expect(squiggle).to_have_text("threadIdx")
+    expect(hover(either, squiggle)).to_contain_text(re.compile("undeclared identifier.*hint threadIdx is CUDA"))
+    squiggle.click()
+    keyboard.press("Control+/")
+    expect(cell.locator(".cm-line").nth(7)).to_have_text("// x[get_global_id(0)] += threadIdx;")
+    expect(squiggle).to_have_count(0)
+    keyboard.press("Control+/")
+    expect(squiggle).to_have_text("threadIdx")
+    expect(cell.locator(".jp-OutputArea-child")).to_have_count(0)
+    expect(cell.locator(".jp-InputPrompt")).to_have_text("[ ]:")
+
+
+def test_the_language_follows_the_first_line(lab):
+    source = "%%cl\nint one() { return uno; }"
+    cell, keyboard = lab.type(source), lab.page.keyboard
+    expect(cell.locator(".clmagic-squiggle")).to_have_count(1)
+    for wanted in ("# %%cl\n# int one() { return uno; }", source):
+        keyboard.press("Control+a")
+        keyboard.press("Control+/")
+        assert lab.text(cell) == wanted
+    expect(cell.locator(".clmagic-squiggle")).to_have_count(1)
+    for key in ("Control+Home", "Delete", "ArrowDown", "Control+/"):
+        keyboard.press(key)
+    assert lab.text(cell) == "%cl\n# int one() { return uno; }"
+    expect(cell.locator(".clmagic-flags, .clmagic-squiggle")).to_have_count(0)
+
+
+def test_tab_and_shift_tab_know_opencl(lab):
+    cell, keyboard = lab.type("%%cl\nint least(int a) { return min(a, get_num_g"), lab.page.keyboard
+    keyboard.press("Shift+Tab")
+    expect(lab.page.locator(".jp-Tooltip")).to_contain_text("T min(T x, T y)")
+    cell.locator(".cm-line").last.click()
+    keyboard.press("End")
+    keyboard.press("Tab")
+    lab.page.locator(".jp-Completer-item", has_text="get_num_groups").click()
+    expect(cell.locator(".cm-line").last).to_contain_text("min(a, get_num_groups")
+
+
+def test_a_failed_line_is_marked_until_it_is_edited_or_run_again(lab):
+    cell = lab.start(
+        "// a note\n%%cl -g 8\n__kernel void poke(__global float *a) {\n    a[get_global_id(0) - 1] = 1;\n}"
+    )
+    failed = cell.locator(".clmagic-failed")
+    expect(failed).to_have_text("a[get_global_id(0) - 1] = 1;")
+    expect(hover(lab, failed.locator(".clmagic-squiggle").first)).to_contain_text("poke wrote a[-1]")
+    failed.click()
+    lab.page.keyboard.type(" ")
+    expect(failed).to_have_count(0)
+
+    cell = lab.start("%%cl\n__kernel void fill(__global float *x) {\n    x[get_global_id(0)] = 1;\n}")
+    caller = lab.start("fill.over(1001)(a)")
+    expect(cell.locator(".clmagic-failed")).to_have_text("x[get_global_id(0)] = 1;")
+    caller.locator(".cm-content").fill("fill.over(1000)(a)")
+    caller.locator(".cm-content").press("Control+Enter")
+    expect(cell.locator(".clmagic-failed")).to_have_count(0)
+
+
+def test_squiggles_go_while_the_kernel_is_busy(lab):
+    cell = lab.type("%%cl\nint one() { return uno; }")
+    expect(cell.locator(".clmagic-squiggle")).to_have_count(1)
+    lab.start("import time; print('asleep'); time.sleep(900)").get_by_text("asleep", exact=True).wait_for()
+    expect(cell.locator(".clmagic-squiggle")).to_have_count(0)
+    cell.locator(".cm-content").fill("%%cl\nint two() { return dos; }")
+    lab.page.evaluate(f"{KERNEL}.interrupt()")
+    expect(cell.locator(".clmagic-squiggle")).to_have_text("dos")
+
+
+def test_an_error_in_a_callback_shows_beside_its_widget(lab):
+    output = lab.run(
+        "import ipywidgets\nbutton, divisors = ipywidgets.Button(description='Divide'), [1, 0]\n"
+        "button.on_click(lambda _: 1 / divisors.pop())\nbutton"
+    )
+    output.get_by_role("button", name="Divide").click()
+    expect(output).to_contain_text("ZeroDivisionError")
+    output.get_by_role("button", name="Divide").click()
+    expect(output).not_to_contain_text("ZeroDivisionError")
+
+
+def stored_choice(lab):
+    """The row that is starred in the last picker, as an export would show it."""
+    cell = [cell for cell in lab.save()["cells"] if "".join(cell["source"]) == "%cl_device"][-1]
+    (row,) = (row for row in cell["outputs"][0]["data"]["text/plain"] if re.match(r" +\d\*", row))
+    return row
+
+
+def test_reloading_and_restarting_leave_nothing_untrue(either):
+    picker = either.run("%cl_device")
+    cell = either.type("%%cl\nint one() { return uno; }")
+    squiggle = cell.locator(".clmagic-squiggle")
+    expect(squiggle).to_have_text("uno")
+    for name in ("basic", "pthread"):
+        picker.get_by_role("option", name=name).click()
+        expect(picker.locator(".clmagic b")).to_contain_text(name)
+        either.wait_until_ready()
+        assert name in stored_choice(either)
+        if name == "basic":
+            either.reload()
+
+    cell.locator(".cm-content").click()
+    expect(squiggle).to_have_text("uno")
+    either.restart()
+    expect(squiggle).to_have_count(0)
+    for reloaded in (False, True):
+        if reloaded:
+            either.reload()
+        expect(picker.get_by_text("Out of date")).to_be_visible()
+        expect(picker.locator(".jp-OutputArea-output")).to_be_hidden()
+    assert "pthread" in stored_choice(either)
+
+    either.run(START)
+    picker.locator("xpath=ancestor::*[contains(@class, 'jp-CodeCell')]").locator(".cm-content").press("Control+Enter")
+    expect(picker.get_by_role("option", name="basic")).to_be_visible()
+    cell.locator(".cm-content").click()
+    expect(squiggle).to_have_text("uno")

@@ -1,7 +1,14 @@
-"""Tab, as a notebook's front end asks a real kernel for it."""
+"""Tab, Shift-Tab and `?`, as a notebook's front end asks a real kernel for them."""
+
+import re
 
 import pytest
 from support import ADD, Notebook
+
+from clmagic.compiler.source import load
+from clmagic.language import reference
+from clmagic.language.proofreading import Proof, proofread
+from clmagic.language.target import Target
 
 
 @pytest.fixture(scope="module")
@@ -77,3 +84,95 @@ def test_variables_complete_in_values_and_other_cells_are_left_alone(notebook):
     assert "%%cl -g pixel_count" in complete(notebook, f"%%cl -g pixel_c|\n{ADD}")
     assert "x = --pixel_count" in complete(notebook, "x = --pixel_c")
     assert not any("--plot" in line for line in complete(notebook, "%%bash\n//cl: --pl"))
+
+
+BODY = """%%cl -D TILE_SIZE=4 --tune UNROLL=1,2
+typedef struct {{ float mass; }} body;
+float halve(float value) {{ return value / 2; }}  // half_baked
+__kernel void k(__global body *bodies) {{
+{}
+}}""".format
+
+
+@pytest.mark.parametrize(
+    ("typed", "wanted"),
+    [
+        ("get_gl|", {"get_global_id", "get_global_size", "get_global_offset"}),
+        ("n-get_i|", {f"n-get_image_{each}" for each in ("width", "height", "depth", "dim", "array_size")}),
+        ("x[2*get_num|(0)]", {"x[2*get_num_groups"}),
+        ("ushort1|", {"ushort16"}),
+        ("__loc|", {"__local"}),
+        ("CLK_LOC|", {"CLK_LOCAL_MEM_FENCE"}),
+        ("bod|", {"body", "bodies"}),
+        ("bodies[0].ma|", {"bodies[0].mass"}),
+        ("TILE|", {"TILE_SIZE"}),
+        ("UNR|", {"UNROLL"}),
+        ("half_b|", {"half_b"}),
+        ("get_ipy|", {"get_ipy"}),
+    ],
+)
+def test_the_body_completes_opencl_and_its_own_names_and_no_python(notebook, typed, wanted):
+    assert {each for each in complete(notebook, BODY(typed)) if "channel" not in each} == wanted
+
+
+def test_the_body_completes_names_from_header_cells(notebook):
+    notebook.run("%%cl --header physics -q\n#define GRAVITY 9.81f")
+    assert complete(notebook, '\n// above\n%%cl\n#include "physics"\nGRAV') == {"GRAVITY"}
+
+
+def explain(notebook, cell):
+    before, _, after = cell.partition("|")
+    reply = notebook.client.inspect(before + after, len(before), reply=True, timeout=120)["content"]
+    return reply["data"].get("text/plain")
+
+
+@pytest.mark.parametrize(
+    ("typed", "start"),
+    [
+        ("mi|n(1, 2)", "T min(T x, T y)\n\nThe smaller"),
+        ("min|", "T min("),
+        ("min(|", "T min("),
+        ("clamp(sqrt(x), lo|w, 1)", "T clamp("),
+        ("clamp(sqrt(|x), low, 1)", "F sqrt("),
+        ("convert_int4_sat_rte|", "int4 convert_int4_sat("),
+        ("halve(|", "float halve(float value) { return"),
+    ],
+)
+def test_shift_tab_explains_opencl(notebook, typed, start):
+    assert explain(notebook, BODY(typed)).startswith(start)
+
+
+def test_shift_tab_explains_flags_and_keeps_python_to_python(notebook):
+    assert explain(notebook, "%%cl -g 4 --rou|nd-up\n").startswith("--round-up \n\nRound the global size")
+    assert explain(notebook, BODY("print|")) is None
+    assert "iterable" in explain(notebook, "min|")
+
+
+def test_a_question_mark_gives_a_kernels_signature_and_source(notebook):
+    assert not notebook.run(f"%%cl -g 1 -o c -a b=[1]  -a a=[2] -k add\nint other(int x) {{ return x; }}\n{ADD}").error
+    short, whole = (
+        re.sub(r"\x1b\[[\d;]*m", "", reply["content"]["payload"][0]["data"]["text/plain"])
+        for reply in (notebook.client.execute(each, reply=True, timeout=120) for each in ("add?", "add??"))
+    )
+    assert "__kernel void add(__global const float *a, __global const float *b, __global float *c)" in short
+    assert "Call it as add(), or" in short and ADD in short and "other" not in short
+    assert "int other" in whole
+
+
+def test_the_signatures_that_are_shown_compile():
+    calls = []
+    for name, (signature, _) in reference.functions().items():
+        if "half" in name.removeprefix("half_") or name.startswith(("as_", "convert_")) or name == "printf":
+            continue
+        params = signature.partition("(")[2].removesuffix(")")
+        pointers = {"atomic": "__global ", "vload": "__global ", "async": "__local "}
+        space = next((space for start, space in pointers.items() if name.startswith(start)), "")
+        params = params.replace("const T *from", "const __global T *from").replace("T *to", f"{space}T *to")
+        params = params.replace("volatile", f"volatile {space}")
+        params = params.replace("image2d_t", "write_only image2d_t") if name.startswith("write_") else params
+        params = re.sub(r"\b([TI]) ", r"\g<1>4 ", params).replace("I4", "uint4") if "shuffle" in name else params
+        params = re.sub(r"\b[TF](?=\d*\b)", "float", re.sub(r"\bI\b", "int", params))
+        arguments = [param.split()[-1].lstrip("*") for param in params.split(", ") if param]
+        calls.append(f"void try_{name}({params}) {{ {name}({', '.join(arguments)}); }}")
+    assert len(calls) > 190
+    assert not [each for each in proofread(Proof(load("\n".join(calls))), Target()) if each.severity == "error"]
