@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LESSONS ?= $(sort $(wildcard notebooks/[0-9]*.ipynb))
 
-.PHONY: lab test lint lessons
+.PHONY: lab test test-intel lint lessons
 
 # In a container, root is often the only user.
 lab: .venv/.lab
@@ -11,6 +11,10 @@ lab: .venv/.lab
 
 test: .venv/.dev .venv/intel
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
+
+# The lessons again, on a second driver.
+test-intel: .venv/.dev .venv/intel
+	$(BIN)/python tests/on_intel.py notebooks --numprocesses auto --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

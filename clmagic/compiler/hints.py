@@ -17,7 +17,7 @@ _FROM_CUDA = {
     "__shared__": "__local",
     "__constant__": "__constant",
     "__device__": "a plain function, with no qualifier",
-    "atomicAdd": "atomic_add (integers only)",
+    "atomicAdd": "atomic_add, or for floats atomic_add_float from <clmagic/atomic.h>",
     "make_float4": "(float4)(x, y, z, w)",
 }
 _LOOKALIKES = {
@@ -42,7 +42,8 @@ _BY_MESSAGE = {
     ),
     r"(_Bool|bool|size_t)'.*cannot be used as the type of a kernel parameter": "Use `int`, or `ulong` for a size.",
     r"call to '?atomi?c?_\w+'? is ambiguous|no matching function for call to 'atomi?c?_": (
-        "Atomic functions take a pointer to `int` or `uint`. For floats, add up in `__local` memory instead."
+        "Atomic functions take a pointer to `int` or `uint`. For floats, #include <clmagic/atomic.h> and use "
+        "`atomic_add_float`."
     ),
     r"file not found": (
         "Headers are looked for beside the source, in the folders given with -I, and among the `%%cl --header` "
@@ -57,12 +58,12 @@ _BY_MESSAGE = {
         "A `{` before this is never closed. Check that each block ends with its `}`."
     ),
     _MISSING.format("(s?rand|s?random|[dl]rand48)"): (
-        "OpenCL C has no random numbers. Make them with NumPy and pass the array, or use the generator in "
-        "<pyopencl-random123/philox.cl>."
+        "OpenCL C has no random numbers. Make them with NumPy and pass the array, or #include <clmagic/random.h> "
+        "for `random_start` and `random_uniform`."
     ),
     _MISSING.format(r"(work|sub)_group_\w+"): (
         "This function needs OpenCL C 2.0 or later (-cl-std=CL3.0), and a device that has it; many do not. "
-        "A `__local` array and barrier(CLK_LOCAL_MEM_FENCE) do the same on every device."
+        "<clmagic/group.h> has sums, minima, maxima and scans for every device, such as `group_sum_float`."
     ),
     r"is used but never defined": "Check the spelling, or give the function a body: there is no library to link with.",
 }

@@ -8,6 +8,7 @@ from clmagic.api.flags.table import FLAGS, GROUPS
 
 __all__ = ["FLAGS", "reference"]
 
+_COMMON = ("-g", "-l", "-o", "-a", "-D", "-q", "--expect", "--plot")
 _INTRODUCTION = """\
 Build OpenCL kernels and define them as variables. With -g, also run.
 
@@ -28,7 +29,9 @@ $name and {expr} expand in -D, -I, --options, -d, --label and FILE. Defaults: %c
 
 def reference() -> str:
     lines = [_INTRODUCTION]
-    for title, group in GROUPS.items():
+    common = [FLAGS[spelling] for spelling in _COMMON]
+    others = {title: [flag for flag in group if flag not in common] for title, group in GROUPS.items()}
+    for title, group in {"Most used": common, **others}.items():
         lines.append(title)
         for flag in group:
             usage = f"  {f'{flag.short}, ' if flag.short else ''}{flag.long} {flag.takes}"
