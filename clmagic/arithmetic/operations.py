@@ -63,12 +63,12 @@ def elementwise(ufunc: np.ufunc, operands: Sequence[Any], shape: Shape = ()) -> 
         return shape, formulas.applied(ufunc, first, second)[0], inputs + more
     if type(other) is Value:
         second, inputs = _spread(other, shape)
-        formula, pack = formulas.applied(ufunc, type(one), second)
+        formula, pack = formulas.applied(ufunc, one.__class__, second)
         return shape, formula, (_packed(pack, one), *inputs)
     if type(one) is not Value:
         raise NotOnDevice("of numbers alone")
     first, inputs = _spread(one, shape)
-    formula, pack = formulas.applied(ufunc, first, type(other))
+    formula, pack = formulas.applied(ufunc, first, other.__class__)
     return shape, formula, (*inputs, _packed(pack, other))
 
 
@@ -179,8 +179,8 @@ def dot(one: Any, other: Any) -> Any:
         raise NotOnDevice("of a number")
     if one.size != other.size:
         raise ValueError(f"A dot product needs two arrays of one size, not {one.size} and {other.size}.")
-    _, formula, inputs = elementwise(np.multiply, (one, other), one.shape)
-    return values.reduced(np.add, formula, inputs, one.size)
+    (first, inputs), (second, more) = (one.compute() if one is other else one).terms(), other.terms()
+    return values.reduced(np.add, formulas.applied(np.multiply, first, second)[0], inputs + more, one.size)
 
 
 def cumsum(value: Value, dtype: Any = None) -> Value:
