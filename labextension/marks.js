@@ -76,6 +76,10 @@ function explain(view, position) {
   return { pos: marks[0].from, end: marks[0].to, create: () => ({ dom }) };
 }
 
+function takesMarksBack({ effects }) {
+  return effects.some((each) => (each.is(setSquiggles) || each.is(setFailures)) && !each.value.length);
+}
+
 function show(view, field, effect, findings) {
   if (view && (findings.length || view.state.field(field, false)?.size)) {
     view.dispatch({ effects: effect.of(findings) });
@@ -89,5 +93,5 @@ export const showFailures = (view, findings) => show(view, failures, setFailures
 const tooltipLayer = element("div", "clmagic-tooltips");
 globalThis.document.body.append(tooltipLayer);
 
-export const marks = [squiggles, failures, hoverTooltip(explain, { hideOnChange: true })];
+export const marks = [squiggles, failures, hoverTooltip(explain, { hideOnChange: true, hideOn: takesMarksBack })];
 export const tooltipsOutside = tooltips({ parent: tooltipLayer });

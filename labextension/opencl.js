@@ -52,10 +52,11 @@ function token(stream, state) {
     return "comment";
   }
   if (stream.match(/^\/\/.*/)) return "comment";
-  if (stream.match(/^#\s*include\s*<[^>]*>|^#\s*\w*/)) {
+  if (stream.match(/^#\s*\w*/)) {
     state.inDirective = true;
-    return "meta";
+    return "keyword";
   }
+  if (state.inDirective && stream.match(/^<[\w./-]+>/)) return "string";
   const style = codeToken(stream);
   if (!state.inDirective) follow(stream, state);
   return style;
@@ -71,7 +72,7 @@ function tokenOfLine(stream, state) {
 function flagToken(stream) {
   const startsWord = /\s/.test(stream.string[stream.pos - 1]);
   if (startsWord && stream.match(/^#.*/)) return "comment";
-  if (startsWord && stream.match(/^(--[a-z][\w-]*|-[DI]|-[a-z](?=\s|$))/)) return "meta";
+  if (startsWord && stream.match(/^(--[a-z][\w-]*|-[DI]|-[a-z](?=\s|$))/)) return "operator";
   if (stream.match(/^("[^"]*"|'[^']*')/)) return "string";
   if (stream.match(/^\d[\w.]*/)) return "number";
   if (!stream.match(/^\w+/)) stream.next();
@@ -88,7 +89,7 @@ function codeToken(stream) {
     if (stream.match(/^\s*\(/, false)) return "openclCall";
     return CONSTANT.test(name) ? "atom" : "variableName";
   }
-  return /[-+*/%=<>!&|^~?]/.test(stream.next()) ? "operator" : "punctuation";
+  return /[-+*/%=<>!&|^~?]/.test(stream.next()) ? "operator" : null;
 }
 
 /** Keep track of brackets and statements, for `indent`. */

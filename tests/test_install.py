@@ -10,8 +10,12 @@ from pathlib import Path
 
 import pyopencl as cl
 import pytest
+from jupyterlab_server.config import get_federated_extensions
+
+import clmagic
 
 ROOT = Path(__file__).parents[1]
+EDITOR = "share/jupyter/labextensions/clmagic"
 FIRST_LESSON = "01_first_kernel.ipynb"
 # Plain IPython runs the lesson, so that the environment holds nothing but what clmagic declares.
 LEARNER = """
@@ -64,7 +68,7 @@ def wheel(repository, tmp_path_factory):
     return next((project / "dist").glob("*.whl"))
 
 
-def test_the_wheel_holds_the_package_and_the_course_and_nothing_else(repository, wheel):
+def test_the_wheel_holds_the_package_the_course_and_the_editor_and_nothing_else(repository, wheel):
     def files(folder, prefix):
         found = (path for path in (repository / folder).rglob("*") if path.is_file())
         return {f"{prefix}/{path.relative_to(repository / folder).as_posix()}" for path in found}
@@ -73,8 +77,23 @@ def test_the_wheel_holds_the_package_and_the_course_and_nothing_else(repository,
         names = set(archive.namelist())
     metadata = {name for name in names if ".dist-info/" in name}
     course = files("notebooks", "clmagic/course") - {"clmagic/course/_store.py"}
-    assert names - metadata == files("clmagic", "clmagic") | course
+    editor = files("labextension", f"clmagic-{clmagic.__version__}.data/data/{EDITOR}")
+    assert names - metadata == files("clmagic", "clmagic") | course | editor
     assert any(name.endswith("/LICENSE") for name in metadata)
+
+
+def assert_has_the_editor(environment):
+    found = get_federated_extensions([str((environment / EDITOR).parent)])["clmagic"]
+    assert found["version"] == clmagic.__version__
+    assert Path(found["ext_path"], found["jupyterlab"]["_build"]["load"]).is_file()
+
+
+def test_an_editable_install_has_the_editor(repository, tmp_path):
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=tmp_path)
+    pip = (sys.executable, "-m", "pip", "--python", tmp_path / "env" / "bin" / "python")
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    run(*pip, "install", "--quiet", "--no-deps", "--editable", repository, cwd=tmp_path, env=environment)
+    assert_has_the_editor(tmp_path / "env")
 
 
 @pytest.mark.timeout(900)  # it may have to download NumPy, matplotlib and PoCL
@@ -86,6 +105,7 @@ def test_a_clean_install_runs_the_first_lesson(route, request, repository, tmp_p
     python = tmp_path / "env" / "bin" / "python"
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path, env=env)
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", target, cwd=tmp_path, env=env)
+    assert_has_the_editor(tmp_path / "env")
 
     # No kernels compiled by an earlier run, and no system drivers, unless pip's is too old for the processor.
     is_too_old = any(each.version.endswith("-generic") for p in cl.get_platforms() for each in p.get_devices())

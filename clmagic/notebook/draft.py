@@ -52,7 +52,8 @@ def read(layout: Layout, variables: Mapping[str, Any]) -> Draft | None:
         return None
     unknown = tuple(name for name, value in defines.items() if _UNKNOWN in (value or ""))
     known = {name: value for name, value in defines.items() if name not in unknown}
-    source = load(f"\n{layout.body}", " ".join(options), known, folders, name=CELL)
+    body = layout.body.removesuffix("\n")  # IPython ends it with one, and an equal text is known to build
+    source = load(f"\n{body}\n", " ".join(options), known, folders, name=CELL)
     device = next((each for each in filled("device") if _UNKNOWN not in each), None)
     return Draft(Proof(source, unknown, is_header="header" in flags, builds=_has_been_built(source)), device)
 

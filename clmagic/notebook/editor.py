@@ -34,16 +34,17 @@ class Editor:
 
         self._shell = shell
         self._comm = comm.create_comm(target_name=NAME, comm_id=NAME, primary=False)
+        self._manager = comm.get_comm_manager()
         self._comm.on_msg(self._check)
         self._kernels: dict[str, _Cell] = {}  # where each was last defined
         self._headers: dict[str, _Cell] = {}
 
     def connect(self) -> None:
-        self._shell.kernel.comm_manager.register_comm(self._comm)
+        self._manager.register_comm(self._comm)
         self._shell.events.register("post_run_cell", self._after_cell)
 
     def disconnect(self) -> None:
-        self._shell.kernel.comm_manager.comms.pop(NAME, None)
+        self._manager.comms.pop(NAME, None)
         self._shell.events.unregister("post_run_cell", self._after_cell)
 
     @functools.cached_property
@@ -104,7 +105,7 @@ class Editor:
         for found in _errors_of(error):
             cell = home if found.file == CELL else self._headers.get(found.file or "")
             if cell and found.line and _has_line(cell.text, found):
-                by_cell.setdefault(cell, []).append(finding(found, cell.text))
+                by_cell.setdefault(cell, []).append(finding(found, cell.text, is_access=isinstance(error, KernelFault)))
         for cell, findings in by_cell.items():
             self._send("failed", id=cell.id, text=cell.text, findings=findings, by=ran.id)
 

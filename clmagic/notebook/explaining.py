@@ -80,7 +80,8 @@ def _about(kernel: Any) -> dict[str, Any]:
 
 def _wrapped(shell: Any) -> list[tuple[object, str, Callable[..., Any]]]:
     inspector = [(shell.inspector, "_info" if hasattr(shell.inspector, "_info") else "info", _info)]
-    return [*inspector, *([(shell.kernel, "do_inspect", _inspect)] if hasattr(shell, "kernel") else [])]
+    kernel = getattr(shell, "kernel", None)
+    return [*inspector, *([(kernel, "do_inspect", _inspect)] if hasattr(kernel, "do_inspect") else [])]
 
 
 def install(shell: Any) -> None:

@@ -21,8 +21,8 @@ class Finding(TypedDict):
     end: int
 
 
-def finding(found: Diagnostic, cell: str) -> Finding:
-    """On the token at the diagnostic's column, or without a column on its whole line."""
+def finding(found: Diagnostic, cell: str, *, is_access: bool = False) -> Finding:
+    """On the token at the diagnostic's column, or without a column on its whole line. An access takes in its index."""
     lines = cell.split("\n")
     number = min(found.line or 1, len(lines))
     row = lines[number - 1]
@@ -31,6 +31,10 @@ def finding(found: Diagnostic, cell: str) -> Finding:
         dedented = len(row) - len(found.code) if found.code and row.endswith(found.code) else 0  # by IPython
         # What is missing, such as a `;`, is reported just after the token that it should follow.
         word = [words[0], *(each for each in words if each.start < found.column + dedented)][-1]
-        start, end = word.start, word.end
+        start, end, depth = word.start, word.end, 0
+        for each in words[words.index(word) + 1 :] if is_access else ():
+            if not depth and each.text not in ("[", "("):
+                break
+            end, depth = each.end, depth + (each.text in ("[", "(")) - (each.text in ("]", ")"))
     message = textwrap.shorten(markers.plain(found.message), 1000)
     return Finding(severity=found.severity, message=message, hint=found.hint, line=number, start=start, end=end)

@@ -138,6 +138,7 @@ def test_a_fault_is_marked_in_the_cell_that_holds_its_line(notebook):
         (told,) = failures(notebook, call, "caller")
         assert (told["id"], told["by"], told["findings"][0]["line"]) == (name, "caller", line)
         assert "but `x` has 4 elements" in told["findings"][0]["message"]
+    assert places(told["findings"], header) == [(3, "x[i]")]
     notebook.run("old = far")
     assert failures(notebook, "%%cl\n\n\n\n__kernel void far(int n) {}", "kernel") == []
     assert failures(notebook, "old.over(1)(x, 9)") == []
@@ -147,3 +148,17 @@ def test_a_timeout_marks_its_loop(notebook):
     cell = "%%cl -g 1 -o x --timeout 0.2\n__kernel void spin(volatile __global int *x) {\n  while (!x[0]) {}\n}"
     (told,) = failures(notebook, cell)
     assert places(told["findings"], cell) == [(3, "while (!x[0]) {}")]
+
+
+def test_a_race_marks_both_of_its_lines(notebook):
+    body = "__local int t[8];\nint i = get_local_id(0);\nt[i] = i;\nx[i] = t[7 - i];"
+    (told,) = failures(notebook, "%%cl -g 8 -l 8 -o x --check\n" + KERNEL(body))
+    assert {found["line"] for found in told["findings"]} >= {5, 6}
+    assert "race" in told["findings"][0]["message"]
+
+
+def test_what_only_the_driver_can_read_is_not_underlined_once_it_has_built(notebook):
+    cell = "%%cl\n" + KERNEL("x[get_global_id(0)] = _cl_abs(x[0]);")
+    assert places(check(notebook, cell), cell) == [(3, "_cl_abs")]
+    assert not notebook.run(cell).error
+    assert check(notebook, cell) == []

@@ -1,7 +1,9 @@
 """The device picker's widget, and its text form."""
 
 import re
+from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 from support import Notebook, kernel
@@ -9,6 +11,7 @@ from support import Notebook, kernel
 import clmagic
 from clmagic import text
 from clmagic.notebook.picker import picker
+from clmagic.runtime import selection
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -86,3 +89,40 @@ def test_a_notebook_gets_one_widget_with_a_table_for_exports():
     assert first[WIDGET] == second[WIDGET]
     assert name in first["text/html"]
     assert name in first["text/plain"]
+
+
+def test_the_stored_form_follows_the_choice():
+    with Notebook(POCL_DEVICES="pthread basic", CLMAGIC_DEVICE="pthread") as notebook:
+        (shown,) = notebook.run("%cl_device").bundles
+        (updated,) = notebook.run("clmagic.use('basic');").bundles
+    assert updated[WIDGET] == shown[WIDGET]
+    assert [re.search(r"\d\* +([a-z]+)", each["text/plain"])[1] for each in (shown, updated)] == ["pthread", "basic"]
+
+
+def test_an_error_in_a_click_shows_in_the_picker(cpus):
+    picker()
+    selection.listeners.append(lambda: clmagic.use("<none>"))
+    try:
+        choose(cpus[1])
+    finally:
+        selection.listeners.pop()
+    assert "No device matches" in picker().details.value and "<none>" not in picker().details.value
+
+
+@pytest.mark.parametrize("body", ["x[i] = 1;", "x[7 - i] = 1;"])
+def test_a_launch_that_cannot_be_split_says_how_to_choose_one(cpus, body):
+    choose(*cpus)
+    with pytest.raises(clmagic.LaunchError, match="click one in the picker, or use `%cl_device 0`"):
+        kernel("__global int *x", body).over(8)(np.zeros(8, np.int32))
+
+
+@pytest.mark.parametrize("lesson", ["02_devices_and_build_logs", "13_mandelbrot"])
+def test_the_lessons_that_suggest_the_picker_work_with_two_devices_picked(lesson):
+    course = Path(__file__).parents[2] / "notebooks"
+    with Notebook(POCL_DEVICES="pthread basic") as notebook:
+        notebook.run(f"%cd {course}\n%cl_device pthread,basic")
+        for cell in nbformat.read(course / f"{lesson}.ipynb", 4).cells:
+            if cell.cell_type == "code":
+                output = notebook.run(cell.source)
+                assert bool(output.error) == ("raises-exception" in cell.metadata.get("tags", ())), output.error
+                assert "split" not in output.text, output.text

@@ -74,17 +74,22 @@ def test_a_failed_search_changes_nothing(shell, flags, error, message):
     assert (shell["x"] == 1).all() and "k" not in shell
 
 
-def test_an_interrupt_keeps_the_best_so_far(notebook, tmp_path):
+def test_an_interrupt_keeps_the_best_so_far_and_stops_the_queue(notebook, tmp_path):
     reached = tmp_path / "reached"
     notebook.run(f"def size(F):\n    if F != 1: open({str(reached)!r}, 'w').close()\n    return 8")
-    request = notebook.start(
+    request = notebook.client.execute(
         "%%cl -g size(F) -o x --tune F=1,2,3,4,5 --timeout 200\n"
         "__kernel void k(__global volatile int *x) { do x[get_global_id(0)] = 7; while (F > 1); }"
     )
+    queued = notebook.client.execute("x = 'overwritten'")
     while not reached.exists():
         time.sleep(0.05)
     time.sleep(1.2)
     notebook.manager.interrupt_kernel()
     shown = notebook.collect(request, timeout=60)
     assert not shown.error and "Interrupted with 4 untried" in shown.text
+    while (reply := notebook.client.get_shell_msg(timeout=60))["parent_header"]["msg_id"] != queued:
+        pass
+    assert reply["content"]["status"] == "aborted"
+    notebook.client.kernel_info(reply=True, timeout=60)  # by then it has stopped aborting
     assert notebook.value("x.tolist(), clmagic.history[-1].tuning.best.values") == f"{[7] * 8} {{'F': 1}}"
