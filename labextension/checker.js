@@ -16,9 +16,9 @@ export class Checker {
   #panel;
   #pause;
   #patience;
-  #wanted = null; // the editor to ask about, when the kernel is free
-  #isWaiting = false;
-  #asked = null;
+  #canAnswer = null; // a promise, which holds until the kernel next runs a cell
+  #turn = 0; // of the questions that wait for that, only the last is asked
+  #asked = null; // the editor that it was about
   #running = new Set(); // the requests that the kernel is executing
   #failedBy = new WeakMap(); // for a marked cell, the id of the cell whose run failed
 
@@ -49,16 +49,13 @@ export class Checker {
 
   async #ask(view) {
     const kernel = this.#panel.sessionContext.session?.kernel;
-    if (!kernel || !magicLine(view.state.doc)) return showSquiggles(view, []);
-    this.#wanted = view;
+    if (!kernel || this.#running.size || !magicLine(view.state.doc)) return showSquiggles(view, []);
+    const turn = ++this.#turn;
     this.#patience ??= setTimeout(() => this.#clear(), PATIENCE);
-    if (this.#isWaiting) return;
-    this.#isWaiting = true;
-    const canAnswer = await hasClmagic(kernel);
-    this.#isWaiting = false;
-    if (!canAnswer) return this.#clear();
-    this.#asked = { view: this.#wanted, text: this.#wanted.state.doc.toString() };
-    send(kernel, { text: this.#asked.text });
+    if (!(await (this.#canAnswer ??= hasClmagic(kernel)))) return this.#clear();
+    if (turn !== this.#turn) return;
+    this.#asked = view;
+    send(kernel, { text: view.state.doc.toString() });
   }
 
   #hear(message) {
@@ -72,13 +69,14 @@ export class Checker {
       this.#clear();
     } else {
       this.#running.delete(parent.msg_id);
+      this.#canAnswer = null;
       const view = this.#panel.content.activeCell && viewOf(this.#panel.content.activeCell);
       if (view?.hasFocus) this.schedule(view);
     }
   }
 
   #underline({ text, findings }) {
-    const view = this.#asked?.view;
+    const view = this.#asked;
     if (this.#running.size || view?.state.doc.toString() !== text) return;
     this.#stopWaiting();
     showSquiggles(view, findings);
@@ -105,8 +103,8 @@ export class Checker {
 
   #lose() {
     this.#running.clear();
-    this.#asked = null;
-    this.#isWaiting = false;
+    this.#asked = this.#canAnswer = null;
+    this.#turn++;
     this.#clear();
   }
 }
