@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LESSONS ?= $(sort $(wildcard notebooks/[0-9]*.ipynb))
 
-.PHONY: lab test lint lessons
+.PHONY: lab test test-intel lint lessons
 
 # In a container, root is often the only user.
 lab: .venv/.lab
@@ -12,11 +12,17 @@ lab: .venv/.lab
 test: .venv/.dev .venv/intel
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
 
+# The lessons again, on a second driver.
+test-intel: .venv/.dev .venv/intel
+	$(BIN)/python tests/on_intel.py notebooks --numprocesses auto --dist loadfile
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deno lint
+	$(BIN)/deno fmt --check
 
 # Runs the lessons again, and stores their outputs.
 lessons: .venv/.dev
@@ -28,7 +34,8 @@ lessons: .venv/.dev
 		intel-opencl-rt intel-cmplr-lib-rt intel-cmplr-lic-rt tbb tcmlib
 	mv $@.part $@
 
-.venv/.%: pyproject.toml
+# Even an editable install copies the editor's files, so an edit to one installs it again.
+.venv/.%: pyproject.toml $(wildcard labextension/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

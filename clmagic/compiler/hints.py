@@ -17,7 +17,7 @@ _FROM_CUDA = {
     "__shared__": "__local",
     "__constant__": "__constant",
     "__device__": "a plain function, with no qualifier",
-    "atomicAdd": "atomic_add (integers only)",
+    "atomicAdd": "atomic_add, or for floats atomic_add_float from <clmagic/atomic.h>",
     "make_float4": "(float4)(x, y, z, w)",
 }
 _LOOKALIKES = {
@@ -42,7 +42,8 @@ _BY_MESSAGE = {
     ),
     r"(_Bool|bool|size_t)'.*cannot be used as the type of a kernel parameter": "Use `int`, or `ulong` for a size.",
     r"call to '?atomi?c?_\w+'? is ambiguous|no matching function for call to 'atomi?c?_": (
-        "Atomic functions take a pointer to `int` or `uint`. For floats, add up in `__local` memory instead."
+        "Atomic functions take a pointer to `int` or `uint`. For floats, #include <clmagic/atomic.h> and use "
+        "`atomic_add_float`."
     ),
     r"file not found": (
         "Headers are looked for beside the source, in the folders given with -I, and among the `%%cl --header` "
@@ -57,12 +58,12 @@ _BY_MESSAGE = {
         "A `{` before this is never closed. Check that each block ends with its `}`."
     ),
     _MISSING.format("(s?rand|s?random|[dl]rand48)"): (
-        "OpenCL C has no random numbers. Make them with NumPy and pass the array, or use the generator in "
-        "<pyopencl-random123/philox.cl>."
+        "OpenCL C has no random numbers. Make them with NumPy and pass the array, or #include <clmagic/random.h> "
+        "for `random_start` and `random_uniform`."
     ),
     _MISSING.format(r"(work|sub)_group_\w+"): (
         "This function needs OpenCL C 2.0 or later (-cl-std=CL3.0), and a device that has it; many do not. "
-        "A `__local` array and barrier(CLK_LOCAL_MEM_FENCE) do the same on every device."
+        "<clmagic/group.h> has sums, minima, maxima and scans for every device, such as `group_sum_float`."
     ),
     r"is used but never defined": "Check the spelling, or give the function a body: there is no library to link with.",
 }
@@ -80,6 +81,8 @@ def hint_for(message: str, code: str, has_double: bool) -> str:
                 f"This line has a {unicodedata.name(character).lower()} (U+{ord(character):04X}), as text "
                 f"pasted from slides does. Replace it with {_LOOKALIKES[character]}."
             )
+    if _is_python_comment(message, words):
+        return "In OpenCL C a comment starts with `//`. A `#`, which Ctrl-/ puts in Python, starts a directive."
     mentioned = [*re.findall(r"\w+", message), *names]
     for name in mentioned:
         if name in _FROM_CUDA:
@@ -95,6 +98,14 @@ def hint_for(message: str, code: str, has_double: bool) -> str:
             "C has no `a[i, j]`. Write `a[i * width + j]`, or `a[i][j]` for an array that is declared with two sizes."
         )
     return next((hint for pattern, hint in _BY_MESSAGE.items() if re.search(pattern, message)), "")
+
+
+def _is_python_comment(message: str, words: list[Token]) -> bool:
+    """Such as `# x[i] = 0;`, or `# if (i < n) {`, which is taken for an #if. A misspelt `#defin` is not one."""
+    if len(words) < 2 or words[0].text != "#" or words[1].start == words[0].end:
+        return False
+    is_statement = [word.text for word in words[1:3]] == ["if", "("] or words[1].text == "else"
+    return is_statement or "invalid preprocessing directive" in message
 
 
 def _has_comma_in_brackets(words: list[Token]) -> bool:
