@@ -38,6 +38,7 @@ _HOMES = {
     "lab.timings": ("Timings", "timings"),
     "tuning.outcome": ("Tuning",),
     "tuning.tune": ("tune",),
+    "teach.exercises": ("exercise",),
     "plots": ("plot",),
     "notebook.live": ("show",),
     "notebook.magics": ("load_ipython_extension", "unload_ipython_extension"),
@@ -72,6 +73,7 @@ __all__ = [
     "build_async",
     "current",
     "devices",
+    "exercise",
     "expect",
     "history",
     "inspect",
@@ -116,6 +118,7 @@ if TYPE_CHECKING:
     from clmagic.runtime.devices import Device, devices
     from clmagic.runtime.selection import current, use
     from clmagic.runtime.settings import settings
+    from clmagic.teach.exercises import exercise
     from clmagic.tuning.outcome import Tuning
     from clmagic.tuning.tune import tune
 

@@ -1,9 +1,7 @@
-"""What the lessons share: the marking of exercises, a photograph, and small pictures."""
+"""What the lessons share: a photograph, and small pictures."""
 
 from __future__ import annotations
 
-import base64
-import html
 import io
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,89 +14,20 @@ from matplotlib.figure import Figure
 
 import clmagic
 
-TRIALS = 3
 rng = np.random.default_rng()
 
 Trial = Callable[[np.random.Generator], None]
-PuzzleTrial = Callable[[np.random.Generator, Callable[..., None]], None]
 
 
 def check(trial: Trial) -> Trial:
-    """Run `trial` on fresh random inputs, and say whether it passed. A failure does not stop Run All."""
-    _mark(trial, [])
+    """`clmagic.exercise` on inputs from `rng`, for notebooks that were written with `@check`."""
+    clmagic.exercise(lambda _: trial(rng), timeout=None)
     return trial
-
-
-def puzzle(**budget: int) -> Callable[[PuzzleTrial], PuzzleTrial]:
-    """As `check`, for a `trial(rng, run)` that launches by `run(launch, *arguments)`. It also draws the trace.
-
-    The `budget` caps any one work-item's `global_reads`, `global_writes`, `local_reads` or `local_writes`, and the
-    `sectors` or the bank `conflicts` of any one access.
-    """
-
-    def mark(trial: PuzzleTrial) -> PuzzleTrial:
-        traces: list[clmagic.Trace] = []
-
-        def run(launch: clmagic.Launch, *arguments: Any) -> None:
-            traces[:] = [launch.trace(*arguments)]
-            launch(*arguments)
-
-        def within_budget(rng: np.random.Generator) -> None:
-            trial(rng, run)
-            for name, limit in budget.items():
-                spent, who = _spent(traces[0], name)
-                assert spent <= limit, f"Right, but over budget: {who} {spent:g} {name}, where {limit} will do."
-
-        _mark(within_budget, traces)
-        return trial
-
-    return mark
-
-
-def _spent(trace: clmagic.Trace, name: str) -> tuple[float, str]:
-    """The most, and who spends it."""
-    if name in ("sectors", "conflicts"):
-        return max((getattr(each, name) or 0, f"`{each.array}` on line {each.line} has") for each in trace.accesses)
-    counts = getattr(trace, name)
-    ids = tuple(map(int, np.unravel_index(counts.argmax(), counts.shape)[::-1]))
-    return counts.max(), f"work-item {ids if len(ids) > 1 else ids[0]} makes"
-
-
-def _mark(trial: Trial, traces: Sequence[clmagic.Trace]) -> None:
-    """`traces` has those to draw, once the trials have ended."""
-    try:
-        for _ in range(TRIALS):
-            trial(rng)
-    except (clmagic.ClError, AssertionError) as error:
-        reason = _unmarked(error)
-        details = f'<div style="white-space:pre-wrap">{html.escape(reason)}</div>{_map_of(error)}'
-        markup = f'<b style="color:#d97706">Not yet.</b><!--‹-->{details}<!--›-->'
-        words = f"Not yet. {varies(reason)}"
-    else:
-        markup = f'<b style="color:#19a979">Passed</b> on {TRIALS} random inputs.'
-        words = f"Passed on {TRIALS} random inputs."
-    for trace in [trace for trace in traces if any(access.count for access in trace.accesses)]:
-        display(clmagic.plot(trace))
-    display({"text/html": f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>', "text/plain": words}, raw=True)
-
-
-def _map_of(error: Exception) -> str:
-    """Where the wrong elements lie, once enough are right for that to say something."""
-    if not isinstance(error, clmagic.MismatchError) or error.mask is None or error.mask.mean() > 0.8:
-        return ""
-    data = io.BytesIO()
-    clmagic.plot(error).savefig(data, format="png")
-    encoded = base64.b64encode(data.getvalue()).decode()
-    return f'<img alt="Where the result is wrong" src="data:image/png;base64,{encoded}">'
 
 
 def varies(value: object) -> str:
     """Text that differs between runs or machines, in the brackets that clmagic's nbval.cfg masks."""
-    return f"‹{_unmarked(value)}›"
-
-
-def _unmarked(value: object) -> str:
-    return str(value).replace("‹", "").replace("›", "")
+    return "‹" + str(value).replace("‹", "").replace("›", "") + "›"
 
 
 def photograph() -> np.ndarray:

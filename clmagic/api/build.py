@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 from cachetools import LRUCache, cached
 
+from clmagic.api import unbuilt
 from clmagic.compiler import driver
 from clmagic.compiler.headers import headers
-from clmagic.compiler.source import Source
+from clmagic.compiler.source import CELL, Source
 from clmagic.errors import BuildError, LaunchError
 from clmagic.guard import builds
 from clmagic.language.description import Description, Signature
@@ -36,9 +37,13 @@ class Build:
         self._edits = -1
         self._take(source)
         self._pinned = None if device is None else (resolve(device), choices_made())
+        if describe is builds.describe:  # and not a search's candidate
+            unbuilt.add(source.text)
         if describe:
             for session in self.sessions():
                 self.description(session, describe)
+            if source.files[0].name != CELL:  # a cell may yet fail in its launch, and then defines no name
+                unbuilt.settle(source.text, ())
 
     def _take(self, source: Source) -> None:
         self._given = source  # an equal one may have come from another folder

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from clmagic import text
-from clmagic.api import pickling, stepping
+from clmagic.api import pickling, stepping, supervision
 from clmagic.api.build import Build
 from clmagic.binding import binder
 from clmagic.binding.arrays import ClArrayArgument
@@ -78,7 +78,8 @@ class Launch:
         binding = bind_arguments(self, args)
         prepared = GuardedLaunch(binding)
         run = start(prepared, binding, began)
-        if not (isinstance(run, DeferredRun) or self._options.show) and (pattern := Pattern.of(binding)):
+        is_repeatable = not (isinstance(run, DeferredRun) or self._options.show or supervision.current)
+        if is_repeatable and (pattern := Pattern.of(binding)):
             prepared.pattern = pattern
             self._prepared = [prepared, *[each for each in self._prepared if each.is_fresh][: _PATTERNS - 1]]
         return run
@@ -149,9 +150,8 @@ def calls_of(launch: Launch, sessions: Sessions | None = None) -> Request:
 
 def bind_values(request: Request, values: Sequence[Mapping[str, Any]]) -> Binding:
     """`values` has each step's arguments by name."""
-    return bind(
-        request._replace(calls=[call._replace(values=each) for call, each in zip(request.calls, values, strict=True)])
-    )
+    calls = [call._replace(values=each) for call, each in zip(request.calls, values, strict=True)]
+    return (supervision.current.bind if supervision.current else bind)(request._replace(calls=calls))
 
 
 def bind_arguments(
@@ -186,4 +186,6 @@ def start(prepared: GuardedLaunch, binding: Binding, began: float) -> Run:
     else:
         run = prepared.call(binding, began)
     _record(run)
+    if supervision.current and not isinstance(run, DeferredRun):
+        supervision.current.ran(run)
     return run

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from clmagic import text
-from clmagic.api import pickling
+from clmagic.api import pickling, unbuilt
 from clmagic.api.build import Build
 from clmagic.api.function import Function
 from clmagic.api.launch import Launch
@@ -244,4 +244,5 @@ def build_async(
 def publish(program: Program) -> Program:
     """Make a program's kernels the ones that `ClArray.compute` finds by name."""
     latest.update(program.kernels)
+    unbuilt.settle(program.source, program.kernels)
     return program

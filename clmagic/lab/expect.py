@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from clmagic import text
+from clmagic.api import supervision
 from clmagic.binding import exchange, foreign, layouts
 from clmagic.display.markers import varying
 from clmagic.errors import LaunchError, MismatchError
+from clmagic.lab import likeness
 
 # By the size of a float. Wide enough for a long sum that is added up in another order.
 RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}
@@ -49,6 +51,8 @@ def expect(
         got = _as_complex(got, want)
     if got.shape != want.shape and want.ndim and (got.size != 1 or want.size != 1):
         hint = " Their axes are reversed: `-g w,h` gives the shape (h, w)." if got.shape == want.shape[::-1] else ""
+        if hint and min(got.shape) > 1 and not _differences(got.T, want, rtol, atol, name)[0].any():
+            hint = f" It is the expected result, transposed.{hint}"
         raise MismatchError(
             f"{name} has shape {got.shape}, but shape {want.shape} was expected.{hint}",
             actual=got,
@@ -63,10 +67,12 @@ def expect(
     if not got.ndim:
         raise MismatchError(f"{name} is {values}{rule}.", actual=got, expected=want, mask=mask)
     wrong = int(mask.sum())
+    inputs = supervision.current.inputs if supervision.current else ()
+    look = likeness.describe(got, filled, mask, lambda a, b: _differences(a, b, rtol, atol, name)[0], inputs)
     lines = [
         f"{name} differs in {wrong:,} of {mask.size:,} elements{rule}.",
         f"The first, at {list(first)}, is {values}.",
-        *_pattern(got, mask),
+        *([look] if look else []),
     ]
     raise MismatchError("\n".join(lines), actual=got, expected=want, mask=mask)
 
@@ -107,23 +113,3 @@ def _differences(
     with np.errstate(all="ignore"):
         mask = ~np.isclose(got, want, rtol=rtol, atol=atol, equal_nan=True)
     return np.asarray(mask), f" (rtol {rtol:g}, atol {atol:.1g})"
-
-
-def _pattern(got: np.ndarray, mask: np.ndarray) -> list[str]:
-    """What the wrong elements have in common."""
-    found = []
-    if 1 < mask.sum() < mask.size:
-        axes = range(mask.ndim)
-        hit = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
-        if mask.ndim >= 2 and min(mask.shape[:2]) > 2 and not mask[1:-1, 1:-1].any():
-            found.append("All of them lie on the border.")
-        elif any(each[0] > 0 or each[-1] < size - 1 for each, size in zip(hit, mask.shape, strict=True)):
-            found.append(f"All of them lie in [{', '.join(f'{each[0]}:{each[-1] + 1}' for each in hit)}].")
-    if not got.dtype.names:
-        if not got[mask].any():
-            found.append(
-                "They are 0, as if no work-item wrote them." if mask.sum() > 1 else "Perhaps no work-item wrote it."
-            )
-        elif got.dtype.kind in "fc" and (nans := int(np.isnan(got[mask]).sum())):
-            found.append(f"{nans:,} of them {'is' if nans == 1 else 'are'} NaN.")
-    return [" ".join(found)] if found else []

@@ -34,8 +34,8 @@ def test_starters_fail_their_checks_and_solutions_pass(lesson):
     assert len(exercises) >= 2
     # On the default device, as a learner would be: a GPU where there is one.
     with Notebook(CLMAGIC_DEVICE=os.environ.get("CLMAGIC_DEVICE", "")) as notebook:
-        seeded = f"import os; os.chdir({str(COURSE)!r}); import course; course.rng = np.random.default_rng(0)"
-        for cell in (seeded, cells_of(lesson)[0].source):
+        moved = f"import os; os.chdir({str(COURSE)!r})"
+        for cell in (moved, cells_of(lesson)[0].source):
             assert not notebook.run(cell).error
         for starter, solution, check in exercises:
             for answer, verdict in ((starter, "Not yet."), (solution, "Passed")):

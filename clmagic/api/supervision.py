@@ -1,0 +1,41 @@
+"""A hook on every launch of the process, by which an exercise checks, times and traces what its answer runs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from clmagic.binding.request import Binding, Request
+from clmagic.execute.run import Run
+from clmagic.runtime.settings import changes
+
+
+class Supervisor(Protocol):
+    """`inputs` are the arrays that launches were given, as they were then, each with its parameter's name."""
+
+    @property
+    def inputs(self) -> Sequence[tuple[str, np.ndarray]]: ...
+
+    def bind(self, request: Request) -> Binding:
+        """In place of `binding.request.bind`."""
+
+    def ran(self, run: Run) -> None:
+        """After each launch from Python."""
+
+
+current: Supervisor | None = None
+
+
+@contextlib.contextmanager
+def under(supervisor: Supervisor) -> Iterator[None]:
+    """No launch is repeated without being bound again."""
+    global current
+    before, current = current, supervisor
+    changes.count += 1
+    try:
+        yield
+    finally:
+        current = before

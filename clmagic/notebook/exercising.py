@@ -1,0 +1,54 @@
+"""What exercises and their marking need of IPython."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from IPython import get_ipython
+from IPython.core.inputtransformer2 import TransformerManager
+from IPython.display import display
+
+from clmagic.display import markers
+from clmagic.display.blocks import Block
+from clmagic.notebook.console import NotebookConsole
+from clmagic.notebook.showing import show
+from clmagic.runtime import progress
+
+
+def has_pictures() -> bool:
+    return get_ipython() is not None
+
+
+def present(verdict: Block, figures: Sequence[Any]) -> None:
+    """The verdict comes last. Without IPython, it is printed."""
+    if get_ipython() is None:
+        print(markers.plain(verdict.text))
+        return
+    for figure in figures:
+        display(figure)
+    show(verdict)
+
+
+@contextlib.contextmanager
+def notes_as_outputs() -> Iterator[None]:
+    """Even if the extension is not loaded: nbgrader fails a cell that writes to stderr."""
+    before = progress.console
+    progress.console = NotebookConsole() if markers.in_kernel() else before
+    try:
+        yield
+    finally:
+        progress.console = before
+
+
+def as_python(cell: str) -> str:
+    """A cell's text, with its magics as calls."""
+    return TransformerManager().transform_cell(cell)
+
+
+def variables() -> dict[str, Any]:
+    """Those of the notebook that this process runs."""
+    shell = get_ipython()
+    assert shell is not None
+    return shell.user_ns

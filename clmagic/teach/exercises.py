@@ -1,0 +1,125 @@
+"""`@clmagic.exercise`: tries an answer on several inputs, and gives the verdict."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from clmagic import plots, text
+from clmagic.api import unbuilt
+from clmagic.binding.options import positive
+from clmagic.display import blocks, markers, page
+from clmagic.display.blocks import Block
+from clmagic.errors import ClError, LaunchError, MismatchError, short_traceback
+from clmagic.notebook import exercising
+from clmagic.runtime.progress import still_running
+from clmagic.teach.limits import read as read_limits
+from clmagic.teach.trial import Trial, not_built
+
+SEEDS = (0, 1, 2)
+Check = Callable[[np.random.Generator], object]
+
+
+def exercise(
+    function: Check | None = None,
+    /,
+    *,
+    points: float = 1,
+    timeout: float | None = 10,
+    limits: Mapping[str, float] | None = None,
+) -> Any:
+    """Run the decorated function of a random generator at once, on several seeds, and show "Passed" or "Not yet".
+
+    Every launch in it runs as with `--check`. `timeout` is the seconds that one seed may take, less any compiling.
+    `limits` caps any one work-item's `global_reads`, `global_writes`, `local_reads` or `local_writes`, and any one
+    access's `sectors` or `conflicts`. "Not yet" raises an AssertionError under nbgrader, or with CLMAGIC_MARKING=1.
+    """
+    check_points(points)
+    seconds, most = positive(timeout, "timeout", "seconds"), read_limits(limits)
+
+    def run(function: Check) -> Check:
+        _check_function(function)
+        try:
+            _mark(function, seconds, most)
+        except KeyboardInterrupt as interrupt:
+            interrupt.args = interrupt.args or ("The check was stopped.",)
+            raise _without_our_stack(interrupt, interrupt.args[0]) from None
+        return function
+
+    return run if function is None else run(function)
+
+
+def check_points(points: object) -> None:
+    if isinstance(points, bool) or not isinstance(points, numbers.Real) or not 0 <= float(points) < math.inf:
+        raise LaunchError(f"`points` must be a number of at least 0, not {text.brief(points)}.")
+
+
+def _check_function(function: Any) -> None:
+    """The body of a coroutine or a generator would not run, and so would pass."""
+    lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
+    if not callable(function):
+        raise LaunchError(f"`exercise` takes its options by name, not {text.brief(function)}:  exercise(points=2)")
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise LaunchError("An exercise takes one argument, a random generator:  def test_blur(rng):") from None
+    if any(test(function) for test in lazy):
+        raise LaunchError("An exercise must be a plain function, with no `async` and no `yield`.")
+
+
+def _is_marking() -> bool:
+    return "NBGRADER_EXECUTION" in os.environ or os.environ.get("CLMAGIC_MARKING", "0") not in ("", "0")
+
+
+def _mark(function: Check, timeout: float | None, limits: Mapping[str, float]) -> None:
+    trial = failure = None
+    try:
+        with exercising.notes_as_outputs(), still_running("The check"):
+            for seed in SEEDS:
+                trial = Trial(timeout, limits)
+                trial.run(function, np.random.default_rng(seed))
+    except (Exception, SystemExit) as error:
+        failure = error
+    draws = exercising.has_pictures() and not _is_marking()
+    trace = trial.trace if trial and draws else None
+    figures = [plots.plot(trace)] if trace and any(access.count for access in trace.accesses) else []
+    if failure is None:
+        exercising.present(page.verdict("ok", "Passed", f" on {len(SEEDS)} random inputs."), figures)
+        return
+    reason = _reason(failure)
+    details = blocks.varying(blocks.stack([page.message(reason), _map_of(failure) if draws else Block()]))
+    headline = page.verdict("warning", "Not yet.")
+    exercising.present(Block(headline.html + details.html, f"{headline.text} {details.text}"), figures)
+    if _is_marking():
+        raise _without_our_stack(AssertionError(f"Not yet. {reason}"), "Not yet.") from None
+
+
+def _without_our_stack(error: BaseException, message: str) -> BaseException:
+    error._render_traceback_ = functools.partial(short_traceback, error, message)  # type: ignore[attr-defined]  # noqa: SLF001
+    return error
+
+
+def _reason(error: BaseException) -> str:
+    if isinstance(error, NameError) and error.name and unbuilt.has(error.name):
+        return not_built(error.name)
+    if isinstance(error, ClError | AssertionError) and error.args:
+        return markers.plain(str(error.args[0]))
+    places = short_traceback(error, "")[:-1]
+    is_missing = isinstance(error, NameError)
+    words = f"{type(error).__name__}{': ' * bool(str(error))}{error}{'. Run the cell that defines it.' * is_missing}"
+    return "\n".join([words, *[f"    {place}" for place in places[-3:]]])
+
+
+def _map_of(error: BaseException) -> Block:
+    """Where the wrong elements lie, once enough are right for that to say something."""
+    if not isinstance(error, MismatchError) or error.mask is None or error.mask.mean() > 0.8:
+        return Block()
+    png, size = plots.plot(error)._repr_png_()  # type: ignore[attr-defined]  # noqa: SLF001
+    return page.picture(png, "Where the result is wrong", size["width"])

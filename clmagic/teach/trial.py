@@ -1,0 +1,136 @@
+"""One run of an exercise's function, with every launch in it checked, timed and perhaps traced."""
+
+from __future__ import annotations
+
+import _thread
+import dataclasses
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Hashable, Mapping
+
+import numpy as np
+
+from clmagic.api import supervision, unbuilt
+from clmagic.binding.arrays import NumpyArgument
+from clmagic.binding.request import Binding, Request, bind
+from clmagic.errors import ClError
+from clmagic.execute.run import Run
+from clmagic.guard.launch import GuardedLaunch
+from clmagic.measure import copies
+from clmagic.measure.trace import Trace, take_trace
+from clmagic.runtime.selection import resolve
+from clmagic.teach import limits
+
+_TICK = 0.05  # seconds between two looks at what Python is doing
+_KEPT_BYTES = 16 << 20  # of inputs, for saying that a result is one of them
+_MAY_COMPILE = ("clmagic", "pyopencl", "importlib")
+
+
+class Refusal(ClError):
+    """The answer breaks a rule of the exercise."""
+
+
+def not_built(kernel: str) -> str:
+    return f"The latest cell for `{kernel}` failed, so there is nothing to try. Mend that cell, and run it again."
+
+
+class Trial:
+    """`trace` is that of the first launch over its limits, or else of the latest."""
+
+    def __init__(self, timeout: float | None, most: Mapping[str, float]) -> None:
+        self._timeout, self._limits = timeout, most
+        self.inputs: list[tuple[str, np.ndarray]] = []
+        self.trace: Trace | None = None
+        self._picked = resolve(None)
+        self._excess = ""
+        self._seen: set[Hashable] = set()
+        self._in_launches = self._in_python = 0.0
+        self._ended = threading.Event()
+        self._interrupted = False
+
+    def run(self, function: Callable[[np.random.Generator], object], rng: np.random.Generator) -> None:
+        """Raise whatever speaks against the answer."""
+        clock = threading.Thread(target=self._watch, args=(threading.get_ident(),), name="clmagic-clock", daemon=True)
+        try:
+            try:
+                if self._timeout and threading.current_thread() is threading.main_thread():
+                    clock.start()
+                with supervision.under(self):
+                    function(rng)
+            finally:
+                self._ended.set()
+                if clock.ident:
+                    clock.join()
+        except KeyboardInterrupt as interrupt:
+            if not self._interrupted:
+                raise
+            raise self._too_slow().with_traceback(interrupt.__traceback__) from None
+        if self._is_late():
+            raise self._too_slow()
+        if self._limits and not self.trace:
+            raise Refusal("No kernel was launched, and this exercise counts a kernel's reads and writes.")
+        if self._excess:
+            raise Refusal(f"Right, but over the limit: {self._excess}")
+
+    def bind(self, request: Request) -> Binding:
+        for call in request.calls:
+            if unbuilt.has(call.signature.name):
+                raise Refusal(not_built(call.signature.name))
+        asked, sessions = request.options, request.sessions
+        timeout = min(filter(None, (asked.timeout, self._timeout)), default=None)
+        guarded = dataclasses.replace(asked, guard="always", timeout=timeout)
+        binding = bind(request._replace(options=dataclasses.replace(guarded, check=True)))
+        self._keep_inputs(binding)
+        if self._limits and not self._excess and binding.plan.running:
+            self.trace = take_trace(binding)
+            self._excess = limits.excess(self.trace, self._limits)
+        if asked.pipeline > 1 or (len(sessions) > 1 and sessions != self._picked):
+            # The checker runs a launch whole, which would prove nothing about its parts.
+            copied = copies.on_copies(binding)
+            GuardedLaunch(copied).first(copied, time.perf_counter())
+            return bind(request._replace(options=guarded))
+        return binding
+
+    def ran(self, run: Run) -> None:
+        kind = *[source.digest for source in run.info.sources], run.name, run.global_size, run.local_size
+        self._in_launches += run.wall if kind in self._seen else run.kernel  # the first of a kind may have compiled
+        self._seen.add(kind)
+        if self._is_late():
+            raise self._too_slow()
+
+    def _keep_inputs(self, binding: Binding) -> None:
+        for each in binding.arrays:
+            room = _KEPT_BYTES - sum([array.nbytes for _, array in self.inputs])
+            if type(each) is NumpyArgument and each.nbytes <= room and len(self.inputs) < 16:
+                self.inputs.append((each.name, each.array.copy()))
+
+    def _watch(self, thread: int) -> None:
+        """Count the time that the answer's own Python takes, and interrupt it once there is none left."""
+        while not self._ended.wait(_TICK):
+            if _is_outside_clmagic(thread):
+                self._in_python += _TICK
+                if self._is_late():
+                    self._interrupted = True
+                    if hasattr(signal, "pthread_kill"):  # which also ends a sleep
+                        signal.pthread_kill(thread, signal.SIGINT)
+                    else:
+                        _thread.interrupt_main()
+                    return
+
+    def _is_late(self) -> bool:
+        return self._timeout is not None and self._in_launches + self._in_python > self._timeout
+
+    def _too_slow(self) -> Refusal:
+        return Refusal(
+            f"It was stopped at the timeout of {self._timeout:g} s. Look for a loop that never ends, or needless work."
+        )
+
+
+def _is_outside_clmagic(thread: int) -> bool:
+    for frame, _ in traceback.walk_stack(sys._current_frames()[thread]):  # noqa: SLF001
+        if frame.f_globals.get("__name__", "").partition(".")[0] in _MAY_COMPILE:
+            return frame.f_code is Trial.run.__code__
+    return False
