@@ -18,7 +18,7 @@ from clmagic.plan.plan import Step
 _RACES = ("between", "within", "unnamed")  # the first that a pair of lines has is the one that is shown
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Finding:
     """An error, and the notes that go with it."""
 
@@ -158,7 +158,8 @@ def _advice(step: Step, build: RaceBuild, problem: Problem) -> str:
             "Work-items that update one element lose each other's updates. Use an atomic function, such as atomic_add."
         )
     if one_place and accesses[0].kind == "write":
-        first = f"get_{'local' if is_local else 'global'}_id(0)"
+        in_group = is_local or (problem.what == "within" and step.local_size is not None)
+        first = f"get_{'local' if in_group else 'global'}_id(0)"
         return f"Give each work-item its own element, or let one work-item only write it:  if ({first} == 0)"
     if not is_local and (problem.what != "within" or step.local_size is None):
         return (
@@ -202,12 +203,21 @@ def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str
             f"Warning: `{step.kernel}` reads elements of `{problem.array.name}` that nothing has set, on "
             f"{_lines(problem)}. With this input, what they hold makes no difference to the results."
         )
-    for problem in _folded([each for each in found.problems if each.what == "equal"]):
-        first = f"get_{'local' if problem.array.space == 'local' else 'global'}_id(0)"
+    equal = [each for each in found.problems if each.what == "equal"]
+    for problem in _folded([each for each in equal if each.sides[0].access.for_lanes]):
+        yield (
+            f"Warning: in `{step.kernel}`, several work-items set parts of one vector of `{problem.array.name}`, on "
+            f"{_lines(problem)}. A GPU may write the whole vector back, and lose the others' parts. "
+            "Give each work-item whole vectors, or index the array as scalars."
+        )
+    for problem in _folded([each for each in equal if not each.sides[0].access.for_lanes]):
+        advice = "Let one work-item of each group do it:  if (get_local_id(0) == 0)"
+        if problem.array.space != "local":
+            advice = "Where you can, let one of them do it, by a test of get_global_id or get_local_id."
         yield (
             f"Warning: in `{step.kernel}`, several work-items write the same value to one place in "
             f"`{problem.array.name}`, on {_lines(problem)}. OpenCL leaves that undefined, and some drivers get it "
-            f"wrong. Let one of them do it, as with:  if ({first} == 0)"
+            f"wrong. {advice}"
         )
     if trusted := sorted({str(each.array.name) for each in found.problems if each.what == "trusted"}):
         yield f"In `{step.kernel}`, a fence and an atomic were taken to order the accesses to {text.names(trusted)}."

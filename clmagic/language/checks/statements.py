@@ -99,11 +99,11 @@ class Statements:
         return f"{self._value(node)};"
 
     def _with(self, node: Node, conditions: list[Node], statements: list[Node]) -> str:
-        edits = [(child.start, child.end, self.expressions.condition(child)) for child in conditions]
+        edits = [(child.start, child.end, self.condition(child)) for child in conditions]
         edits += [(child.start, statement_end(self._text, child), self.statement(child)) for child in statements]
         return splice(self._text, node.start, statement_end(self._text, node), edits)
 
-    def _condition(self, node: Node) -> str:
+    def condition(self, node: Node) -> str:
         text, statement = self.expressions.condition(node), node.parent
         if not self._runs_on or statement is None or statement not in self._survey.steering:
             return text
@@ -116,7 +116,7 @@ class Statements:
 
     def _if(self, node: Node) -> str:
         condition, *branches = node.children
-        edits = [(condition.start, condition.end, self._condition(condition))]
+        edits = [(condition.start, condition.end, self.condition(condition))]
         before = after = self._may_differ or condition in self._survey.breakable
         for branch in branches:
             self._may_differ = before
@@ -190,12 +190,12 @@ class Statements:
         hint = f"\n{self._text[statement.start : loop.start]}"
         if loop.kind == "do":
             body = self._body(loop)
-            return f"{hint}do {body} while ({self._condition(loop.children[1])});"
+            return f"{hint}do {body} while ({self.condition(loop.children[1])});"
         if loop.kind == "while":
-            return f"{hint}while ({self._condition(loop.children[0])}) {self._body(loop)}"
+            return f"{hint}while ({self.condition(loop.children[0])}) {self._body(loop)}"
         start, condition, step, _ = loop.children
         first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
-        rest = f"{self._condition(condition)}; {self._value(step)}"
+        rest = f"{self.condition(condition)}; {self._value(step)}"
         hoisting = None if self._frame.observer.watches else self._hoisting(loop)
         if not hoisting:
             return f"{hint}for ({first} {rest}) {self._body(loop)}"
