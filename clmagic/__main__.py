@@ -1,13 +1,16 @@
-"""`python -m clmagic doctor` and `python -m clmagic lessons DIR`"""
+"""`python -m clmagic doctor`, `lessons DIR` and `mark TEACHER SUBMISSIONS --csv FILE`"""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
+import math
 import sys
 from pathlib import Path
 
 from clmagic import text
+from clmagic.errors import ClError
 from clmagic.teach import course as lessons
 
 
@@ -17,8 +20,51 @@ def main() -> int:
     commands.add_parser("doctor", help="say what is installed, what is missing, and how to mend it")
     copying = commands.add_parser("lessons", help="copy the course into a folder, overwriting nothing")
     copying.add_argument("folder", metavar="DIR", type=Path, help="created if it does not exist")
+    marking = commands.add_parser(
+        "mark",
+        help="mark a class's notebooks against the teacher's checks",
+        description="Runs each submission in its own kernel, against the teacher's copy of the checks. Submissions "
+        "run with your rights, and can read and change your files: use a spare account or a container.",
+    )
+    add = marking.add_argument
+    add("teacher", metavar="TEACHER.ipynb", type=_path, help="the notebook with the exercises")
+    add("submissions", metavar="SUBMISSIONS", type=_path, help="a folder of notebooks, or of a folder for each student")
+    add("--csv", metavar="FILE", type=_path, required=True, help="receives a row of points for each notebook")
+    add("--feedback", metavar="DIR", type=_path, help="receives a page for each; beside marks.csv, marks-feedback")
+    add("--timeout", metavar="SECONDS", type=_positive, default=60, help="for a cell (60), and 10 times that in all")
+    add("--memory", metavar="GIB", type=_positive, default=4, help="for a submission (4)")
+    add("--jobs", metavar="N", type=_positive, help="submissions at a time (one for each core)")
     arguments = parser.parse_args()
+    if arguments.command == "mark":
+        return _mark(arguments)
     return _doctor() if arguments.command == "doctor" else _lessons(arguments.folder.expanduser())
+
+
+def _path(words: str) -> Path:
+    return Path(words).expanduser()
+
+
+def _positive(words: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(words) < math.inf:
+            return float(words)
+    raise argparse.ArgumentTypeError(f"give a number above 0, not {words!r}")
+
+
+def _mark(given: argparse.Namespace) -> int:
+    from clmagic.teach import kernel, marking
+
+    limits, jobs = kernel.Limits(given.timeout, given.memory * 2**30), given.jobs and math.ceil(given.jobs)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        marking.mark(given.teacher, given.submissions, given.csv, given.feedback, limits, jobs)
+    except (ClError, OSError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Marking was stopped.", file=sys.stderr)
+        return 130
+    return 0
 
 
 def _doctor() -> int:

@@ -102,7 +102,7 @@ def _mark(function: Check, timeout: float | None, limits: Mapping[str, float]) -
 
 
 def _without_our_stack(error: BaseException, message: str) -> BaseException:
-    error._render_traceback_ = functools.partial(short_traceback, error, message)  # type: ignore[attr-defined]  # noqa: SLF001
+    error._render_traceback_ = functools.partial(short_traceback, error, message)  # type: ignore[attr-defined]
     return error
 
 
@@ -121,5 +121,5 @@ def _map_of(error: BaseException) -> Block:
     """Where the wrong elements lie, once enough are right for that to say something."""
     if not isinstance(error, MismatchError) or error.mask is None or error.mask.mean() > 0.8:
         return Block()
-    png, size = plots.plot(error)._repr_png_()  # type: ignore[attr-defined]  # noqa: SLF001
+    png, size = plots.plot(error)._repr_png_()  # type: ignore[attr-defined]
     return page.picture(png, "Where the result is wrong", size["width"])

@@ -65,3 +65,50 @@ def test_scalars_structs_and_clarrays():
         expect(records, None)
     with pytest.raises(clmagic.LaunchError, match="at least 0"):
         expect(1, 1, rtol=-1)
+
+
+SQUARE, ROW = VALUES[:, :20], VALUES.ravel()
+
+
+def with_zeros(values, *places):
+    values = values.copy()
+    for place in places:
+        values[place] = 0
+    return values
+
+
+LOOKS = {
+    "transposed": [(SQUARE.T, SQUARE), (VALUES.T, VALUES), (VALUES.T.reshape(20, 30), VALUES)],
+    "[i] holds what was expected at [i - 1]": [(np.roll(ROW, 1), ROW), (np.arange(9) - 1, np.arange(9))],
+    "[i] holds what was expected at [i + 1]": [(np.append(ROW[1:], 0), ROW)],
+    "[y, x] holds what was expected at [y - 1, x]": [(np.roll(VALUES, 1, 0), VALUES)],
+    "[y, x] holds what was expected at [y + 1, x + 1]": [(np.roll(VALUES, (-1, -1), (0, 1)), VALUES)],
+    "border": [(np.pad(VALUES[2:-2, 2:-2], 2), VALUES), (with_zeros(ROW, 0, -1), ROW)],
+    "last group": [
+        (with_zeros(ROW, np.s_[576:]), ROW),
+        (with_zeros(ROW[:512], np.s_[448:]), ROW[:512]),
+        (with_zeros(VALUES, np.s_[16:], np.s_[:, 24:]), VALUES),
+    ],
+    "constant factor: 0.5 times": [(VALUES / 2, VALUES), (np.full(8, 3), 6)],
+    "constant factor: -1 times": [(-ROW.astype("f4"), ROW)],
+    "3 too high": [(VALUES + 3, VALUES)],
+    "They are all 7": [(np.full_like(VALUES, 7), VALUES)],
+}
+
+
+@pytest.mark.parametrize(("look", "actual", "expected"), [(look, *pair) for look in LOOKS for pair in LOOKS[look]])
+def test_a_mismatch_says_what_it_looks_like_and_nothing_else(look, actual, expected):
+    with pytest.raises(MismatchError) as caught:
+        expect(actual, expected)
+    assert [each for each in LOOKS if each in str(caught.value)] == [look]
+
+
+@pytest.mark.parametrize("shape", [(50,), (12, 12), (6, 9, 4)])
+@pytest.mark.parametrize("dtype", ["f4", "c16", "u1", "?"])
+def test_noise_looks_like_nothing(shape, dtype):
+    rng = np.random.default_rng(1)
+    for _ in range(20):
+        actual, expected = rng.integers(0, 2 if dtype == "?" else 200, (2, *shape)).astype(dtype)
+        with pytest.raises(MismatchError) as caught:
+            expect(actual, expected)
+        assert not [each for each in (*LOOKS, "shifted", "constant") if each in str(caught.value)]

@@ -1,0 +1,143 @@
+"""A Jupyter kernel for one submission, held to limits on time and memory."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import time
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+
+from clmagic import text
+
+CELLS_IN_ALL = 10  # times a cell's limit, for the whole submission
+STOPPED = "It was stopped at the time limit"
+_LOOK = 0.1  # seconds between two looks at a kernel
+_GRACE = 5.0  # seconds that an interrupted cell has to stop
+_START = 120.0
+_LONGEST_ERROR = 4000
+_LONGEST_SOCKET = 80  # characters in the folder of a Unix socket
+
+
+class Limits(NamedTuple):
+    """The seconds for one cell, and the bytes for the kernel and its children together."""
+
+    seconds: float
+    memory: float
+
+
+class Ended(Exception):
+    """The kernel can run nothing more, for the reason given."""
+
+
+class Outcome(NamedTuple):
+    """`error` is "" if the code ran to its end. `passed` if it showed an exercise's "Passed"."""
+
+    error: str
+    passed: bool
+
+
+class LimitedKernel:
+    def __init__(self, manager: AsyncKernelManager, client: Any, limits: Limits) -> None:
+        self._manager, self._client, self._limits = manager, client, limits
+        self._process = psutil.Process(manager.provisioner.pid)  # type: ignore[union-attr]
+        self._family = {self._process}  # which keeps a child that its parent has left behind
+        self._deadline = time.monotonic() + CELLS_IN_ALL * limits.seconds
+
+    async def run(self, source: str) -> Outcome:
+        """Code that runs out of time is interrupted, and the kernel goes on if that stops it."""
+        shown = [""]
+
+        def keep(message: dict[str, Any]) -> None:
+            if message["msg_type"] == "display_data":
+                shown[0] = str(message["content"]["data"].get("text/plain", shown[0]))
+
+        seconds, began = self._limits.seconds, time.monotonic()
+        request = self._client.execute_interactive(source, allow_stdin=False, stop_on_error=False, output_hook=keep)
+        reply = asyncio.ensure_future(request)
+        try:
+            if not await self._wait(reply, min(began + seconds, self._deadline)):
+                if time.monotonic() > self._deadline:
+                    raise Ended(f"the submission passed its limit of {CELLS_IN_ALL * seconds:g} s in all")
+                await self._manager.interrupt_kernel()
+                if not await self._wait(reply, time.monotonic() + _GRACE):
+                    raise Ended(f"it passed the time limit of {seconds:g} s, and an interrupt did not stop it")
+                return Outcome(f"{STOPPED} of {seconds:g} s.", False)
+        finally:
+            reply.cancel()
+        content = reply.result()["content"]
+        if content["status"] == "ok":
+            return Outcome("", shown[0].startswith("Passed"))
+        words = f"{content.get('ename')}: {content.get('evalue')}"[:_LONGEST_ERROR]
+        return Outcome(words.replace("‹", "").replace("›", ""), False)
+
+    async def _wait(self, reply: asyncio.Future[Any], until: float) -> bool:
+        while not (await asyncio.wait([reply], timeout=_LOOK))[0]:
+            if not await self._manager.is_alive():
+                raise Ended("its Python process died")
+            if self._memory() > self._limits.memory:
+                raise Ended(f"it passed the memory limit of {text.size(self._limits.memory)}")
+            if time.monotonic() > until:
+                return False
+        return True
+
+    def _memory(self) -> int:
+        total = 0
+        for process in self._members():
+            try:
+                total += process.memory_info().rss
+            except psutil.Error:
+                self._family.discard(process)
+        return total
+
+    def _members(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            self._family.update(self._process.children(recursive=True))
+        return list(self._family)
+
+    def kill_children(self) -> None:
+        for process in self._members():
+            if process is not self._process:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+
+
+@contextlib.asynccontextmanager
+async def started(
+    folder: Path, scratch: Path, environment: Mapping[str, str], limits: Limits
+) -> AsyncIterator[LimitedKernel]:
+    """This Python, whatever kernel a notebook names. It works in `folder`, and its other files go to `scratch`."""
+    manager = AsyncKernelManager(
+        kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), connection_file=str(scratch / "kernel.json")
+    )
+    if os.name == "posix" and len(str(scratch)) < _LONGEST_SOCKET:  # kernels that start together can pick one port
+        manager.transport, manager.ip = "ipc", str(scratch / "socket")
+    private = dict.fromkeys(("TMPDIR", "TEMP", "IPYTHONDIR"), str(scratch))
+    kernel = client = None
+    try:
+        await manager.start_kernel(
+            cwd=str(folder),
+            env={**environment, **private, "CLMAGIC_MARKING": "1"},
+            extra_arguments=["--HistoryManager.enabled=False"],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        client = manager.client()
+        client.start_channels(stdin=True, hb=False, control=False)
+        await client.wait_for_ready(timeout=_START)
+        kernel = LimitedKernel(manager, client, limits)
+        yield kernel
+    finally:
+        if kernel:
+            kernel.kill_children()
+        if client:
+            client.stop_channels()
+        if manager.has_kernel:
+            await manager.shutdown_kernel(now=True)

@@ -1,0 +1,73 @@
+"""What a submission earned, as a row of the CSV file and as a page of feedback."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from clmagic.display import blocks, page
+from clmagic.teach.notebooks import Exercise
+
+_MOST_PROBLEMS = 20
+
+
+@dataclass
+class Marks:
+    """`reasons` has one for each exercise that has not passed. `ending` says why the rest of it was not run.
+
+    `problems` are the errors of other cells, each under a heading, and `remarks` tell of changed checks.
+    """
+
+    file: str
+    exercises: Sequence[Exercise]
+    reasons: dict[str, str]
+    remarks: dict[str, str] = field(default_factory=dict)
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    ending: str = ""
+
+    @property
+    def points(self) -> list[float]:
+        return [0 if each.name in self.reasons else each.points for each in self.exercises]
+
+    @property
+    def total(self) -> float:
+        return _sum(self.points)
+
+    def feedback(self) -> str:
+        content = [page.verdict("error", self.ending)] if self.ending else []
+        for exercise, points in zip(self.exercises, self.points, strict=True):
+            reason = self.reasons.get(exercise.name)
+            kind, word = ("ok", "Passed") if reason is None else ("warning", "Not yet")
+            parts = [page.verdict(kind, word, f": `{exercise.name}`, {points:g} of {exercise.points:g}")]
+            parts += [page.message(reason)] if reason else []
+            parts += [blocks.line(self.remarks[exercise.name])] if exercise.name in self.remarks else []
+            content.append(blocks.card(kind, blocks.stack(parts)))
+        for heading, error in self.problems[:_MOST_PROBLEMS]:
+            content.append(blocks.card("note", blocks.stack([blocks.heading(heading), page.message(error)])))
+        return page.page(f"{self.file}: {self.total:g} of {full_marks(self.exercises):g}", content)
+
+
+def full_marks(exercises: Sequence[Exercise]) -> float:
+    return _sum([each.points for each in exercises])
+
+
+def _sum(points: Sequence[float]) -> float:
+    total = round(math.fsum(points), 9)
+    return int(total) if total.is_integer() else total
+
+
+def as_csv(exercises: Sequence[Exercise], marks: Sequence[Marks]) -> bytes:
+    """Excel takes a file for UTF-8 only if it starts with a byte-order mark, so one that is not ASCII does."""
+    file = io.StringIO()
+    rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+    rows.writerow(["file", *[each.name for each in exercises], "total"])
+    rows.writerows([_as_text(each.file), *each.points, each.total] for each in marks)
+    return file.getvalue().encode("utf-8" if file.getvalue().isascii() else "utf-8-sig", "backslashreplace")
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would take some names for formulas."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name[0] in "\t\r\n" else name
