@@ -38,7 +38,7 @@ class Build:
         self._take(source)
         self._pinned = None if device is None else (resolve(device), choices_made())
         if describe is builds.describe:  # and not a search's candidate
-            unbuilt.add(source.text)
+            unbuilt.add(source.text, source.digest)
         if describe:
             for session in self.sessions():
                 self.description(session, describe)

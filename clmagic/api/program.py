@@ -21,7 +21,7 @@ from clmagic.compiler.ctype import builtin
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.headers import headers
 from clmagic.compiler.source import load
-from clmagic.errors import BindingError, LaunchError
+from clmagic.errors import BindingError, BuildError, LaunchError
 from clmagic.language.description import Description, Signature
 from clmagic.language.facts import Param
 from clmagic.runtime.devices import Device
@@ -225,7 +225,12 @@ def build(
     device: object = None,
 ) -> Program:
     """Compile OpenCL C, given as text or as the Path of a file, for the current device or for `device`."""
-    return publish(Program(Build(load(source, options, defines, include_dirs), device)))
+    try:
+        loaded = load(source, options, defines, include_dirs)
+    except BuildError:  # such as a missing header
+        unbuilt.add(source if isinstance(source, str) else "")
+        raise
+    return publish(Program(Build(loaded, device)))
 
 
 def build_async(

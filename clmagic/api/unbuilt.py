@@ -4,37 +4,48 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection
+from typing import NamedTuple
 
 from clmagic.compiler.tokens import code_tokens
 
 _MOST = 256
-_replaced: dict[str, set[str]] = {}  # for each such source, the kernels that have been built since
+
+
+class _Attempt(NamedTuple):
+    digest: str | None
+    replaced: set[str]  # the kernels that have been built since
+
+
+_attempts: dict[str, _Attempt] = {}  # by text, the latest last
 _lock = threading.Lock()
 
 
-def add(source: str) -> None:
-    """It counts as failed, until `settle` is given it."""
+def add(text: str, digest: str | None = None) -> None:
+    """It counts as failed, until `settle` is given it. `digest` is its Source's, if it got so far."""
     with _lock:
-        _replaced.pop(source, None)
-        _replaced[source] = set()
-        if len(_replaced) > _MOST:
-            del _replaced[next(iter(_replaced))]
+        _attempts.pop(text, None)
+        _attempts[text] = _Attempt(digest, set())
+        if len(_attempts) > _MOST:
+            del _attempts[next(iter(_attempts))]
 
 
-def settle(source: str, kernels: Iterable[str]) -> None:
+def settle(text: str, kernels: Collection[str]) -> None:
     """The source gave these kernels, which are now the latest of their names."""
     with _lock:
-        _replaced.pop(source, None)
-        for since in _replaced.values():
-            since.update(kernels)
+        _attempts.pop(text, None)
+        for attempt in _attempts.values():
+            attempt.replaced.update(kernels)
 
 
-def has(kernel: str) -> bool:
-    """The latest source for a kernel of this name failed."""
+def has(kernel: str, digest: str = "") -> bool:
+    """The latest source for a kernel of this name failed, and is another than that of `digest`."""
     with _lock:
-        failed = [source for source, since in _replaced.items() if kernel not in since and kernel in source]
-    return any(kernel in _functions(source) for source in failed)
+        attempts = list(_attempts.items())
+    for text, attempt in reversed(attempts):
+        if kernel not in attempt.replaced and kernel in text and kernel in _functions(text):
+            return attempt.digest != digest
+    return False
 
 
 @functools.lru_cache(maxsize=_MOST)

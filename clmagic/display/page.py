@@ -16,9 +16,9 @@ def verdict(kind: str, word: str, rest: str = "") -> Block:
 
 
 def message(words: str) -> Block:
-    """An error's text: sentences, between indented lines of source that must stay lined up."""
+    """An error's text: sentences, between numbered lines of source that must stay lined up."""
     parts = []
-    for is_source, rows in itertools.groupby(words.split("\n"), lambda row: row.startswith(" ")):
+    for is_source, rows in itertools.groupby(words.split("\n"), lambda row: row.lstrip(" 0123456789").startswith("|")):
         joined = "\n".join(rows)
         parts.append(blocks.verbatim(joined, wrap=False).html if is_source else f"<div>{blocks.rich(joined)}</div>")
     return Block("".join(parts), words)

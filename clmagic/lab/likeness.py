@@ -121,7 +121,7 @@ def _border(mask: np.ndarray) -> str:
 
 def _last_group(mask: np.ndarray) -> int:
     """The smallest usual size of group for which just the last ones, along one axis or two, are wrong."""
-    cells = mask.any(axis=tuple(range(2, mask.ndim)))
+    cells = np.asarray(mask.any(axis=tuple(range(2, mask.ndim))))
     wrong = cells.sum()
     for group in _GROUPS:
         starts = [{size, (size - 1) // group * group if size > group else size} for size in cells.shape]

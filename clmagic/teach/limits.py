@@ -48,7 +48,7 @@ def _by_access(trace: Trace, name: str) -> list[tuple[float, str]]:
 
 
 def _by_work_item(trace: Trace, name: str) -> list[tuple[float, str]]:
-    found = []
+    found: list[tuple[float, str]] = []
     for step in trace.steps:
         counts = getattr(step, name)
         ids = [int(each) for each in np.unravel_index(counts.argmax(), counts.shape)[::-1]]

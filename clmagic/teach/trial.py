@@ -77,7 +77,7 @@ class Trial:
 
     def bind(self, request: Request) -> Binding:
         for call in request.calls:
-            if unbuilt.has(call.signature.name):
+            if unbuilt.has(call.signature.name, call.source.digest):
                 raise Refusal(not_built(call.signature.name))
         asked, sessions = request.options, request.sessions
         timeout = min(filter(None, (asked.timeout, self._timeout)), default=None)

@@ -22,7 +22,8 @@ def role(name, **kinds):
 
 def test_only_a_right_kernel_earns_points(tmp_path):
     def nbgrader(*words):
-        environment = {**os.environ, "CLMAGIC_DEVICE": "cpu"}
+        programs = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # nbgrader runs `alembic`
+        environment = {**os.environ, "CLMAGIC_DEVICE": "cpu", "PATH": programs}
         command = [sys.executable, "-m", "nbgrader", *words]
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
