@@ -12,7 +12,7 @@ from clmagic.language.pieces import BRANCHES
 from clmagic.language.target import Target
 from clmagic.runtime.session import Session
 
-_START = "#define CLMAGIC_QUOTE(...) #__VA_ARGS__\n#define CLMAGIC_VALUE(...) CLMAGIC_QUOTE(__VA_ARGS__)\n"
+_START = "#define CLMAGIC_QUOTE(x) #x\n#define CLMAGIC_VALUE(x) CLMAGIC_QUOTE(x)\n"
 # The marks are split, so that a log that repeats this line holds no answer there.
 _QUESTION = '#ifdef {0}\n#pragma message("clmagic_" "macro {0} " CLMAGIC_VALUE({0}) " clmagic_" "end")\n#endif\n'
 _ANSWER = re.compile(r"clmagic_macro (\w+) (.*?) ?clmagic_end")
@@ -25,9 +25,11 @@ def as_the_driver_has_it(session: Session, source: Source, target: Target) -> Ta
     names -= {"defined", *prelude.constants(target)}
     if not names:
         return target
-    text = _START + "".join(map(_QUESTION.format, sorted(names)))
+    text = _START + "".join(map(_QUESTION.format, ["CLMAGIC_QUOTE", *sorted(names)]))
     options = tuple(option for option in source.options if option.startswith("-cl-"))
     defined = dict(_ANSWER.findall(driver.compile_once(session, Source((File("macros", text),), options)).log))
+    if "CLMAGIC_QUOTE" not in defined:  # this driver does not answer
+        return target
     assumed = prelude.known_macros(target, source.options)
     corrections = {name: defined.get(name) for name in sorted(names) if defined.get(name) != assumed.get(name)}
     return target._replace(macros=tuple((dict(target.macros) | corrections).items()))
