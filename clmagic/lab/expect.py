@@ -42,6 +42,13 @@ def expect(
     Integers must be equal. Floats may differ by `atol + rtol * abs(expected)`: `rtol` suits the less precise
     dtype, and `atol` is `rtol` times a typical expected value. NaN matches NaN, and nothing else.
     """
+    compare(actual, expected, supervision.current.inputs if supervision.current else (), rtol, atol, name)
+
+
+def compare(
+    actual: Any, expected: Any, inputs: likeness.Inputs, rtol: float | None, atol: float | None, name: str
+) -> None:
+    """`expect`, for a result of launches that were given these `inputs`."""
     check_tolerance(rtol, "rtol")
     check_tolerance(atol, "atol")
     got, want = snapshot(actual), snapshot(expected)
@@ -67,7 +74,6 @@ def expect(
     if not got.ndim:
         raise MismatchError(f"{name} is {values}{rule}.", actual=got, expected=want, mask=mask)
     wrong = int(mask.sum())
-    inputs = supervision.current.inputs if supervision.current else ()
     look = likeness.describe(got, filled, mask, lambda a, b: _differences(a, b, rtol, atol, name)[0], inputs)
     lines = [
         f"{name} differs in {wrong:,} of {mask.size:,} elements{rule}.",

@@ -7,12 +7,23 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from clmagic.binding.arrays import NumpyArgument
+from clmagic.binding.request import Binding
+
+Inputs = Sequence[tuple[str, np.ndarray]]
 Differences = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _EVIDENCE = 3  # wrong elements that a likeness must account for, lest it be chance
 _SAMPLE = 1024  # elements that are compared first, since most likenesses fail at once
 _GROUPS = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _WIDEST_BORDER = 4
+_LARGEST_INPUT = 4 << 20  # bytes
+
+
+def inputs_of(binding: Binding) -> Inputs:
+    """Copies of a launch's NumPy arrays, before it runs, by parameter. Large ones are not worth the copying."""
+    arrays = [each for each in binding.arrays if type(each) is NumpyArgument and each.nbytes <= _LARGEST_INPUT]
+    return [(each.name, each.array.copy()) for each in arrays if not each.blank]
 
 
 def describe(
@@ -20,7 +31,7 @@ def describe(
     want: np.ndarray,
     mask: np.ndarray,
     differences: Differences,
-    inputs: Sequence[tuple[str, np.ndarray]],
+    inputs: Inputs,
 ) -> str:
     """`mask` is where `got` is wrong, and `inputs` are the arrays that the launches were given, if known."""
 
@@ -39,7 +50,7 @@ def describe(
     return " ".join(filter(None, found))
 
 
-def _unchanged(got: np.ndarray, inputs: Sequence[tuple[str, np.ndarray]]) -> str:
+def _unchanged(got: np.ndarray, inputs: Inputs) -> str:
     if got.any():  # or else it is like any blank output
         for name, array in inputs:
             if array.shape == got.shape and array.dtype == got.dtype and np.array_equal(array, got):

@@ -88,7 +88,7 @@ def mark(teacher: Path, root: Path, table: Path, feedback: Path | None, limits: 
     assignment = notebooks.read_assignment(teacher)
     feedback = feedback or table.with_name(f"{table.stem}-feedback")
     paths, strays = _submissions(root, teacher, table, feedback)
-    _check_outputs(table, feedback)
+    _check_outputs(table, feedback, paths)
     files, notes = folders.beside(teacher, [each.resolve() for each in (root, table, feedback)])
     marker = Marker(assignment, root, files, limits)
     selection.current()  # with no device, everyone would get 0
@@ -128,12 +128,12 @@ def _submissions(root: Path, teacher: Path, table: Path, feedback: Path) -> tupl
     return paths, sorted(each for each in tops if each.resolve() not in ours)
 
 
-def _check_outputs(table: Path, feedback: Path) -> None:
+def _check_outputs(table: Path, feedback: Path, submissions: list[Path]) -> None:
     """Before the long wait."""
     if table.is_dir() or folders.is_notebook(table.resolve()):
         raise LaunchError(f"`--csv {table}` would replace a notebook or a folder. Give a name such as marks.csv.")
-    if feedback.exists() and not feedback.is_dir():
-        raise LaunchError(f"{feedback} is a file. Give a folder for the feedback:  --feedback DIR")
+    if feedback.is_file() or any(feedback.resolve() in each.resolve().parents for each in submissions):
+        raise LaunchError(f"{feedback} is a file, or holds submissions. Give the feedback a folder:  --feedback DIR")
     for folder in (table.parent, feedback):
         if reason := system.why_unwritable(str(folder)):
             raise LaunchError(f"Nothing can be written in {folder}: {reason}. Give another place.")

@@ -60,6 +60,8 @@ def read_cells(path: Path) -> list[Cell]:
         if not 0 < (size := path.stat().st_size) <= _LARGEST:
             raise NotANotebook(f"it is larger than {text.size(_LARGEST)}" if size else "it is empty")
         notebook = nbformat.convert(nbformat.reader.reads(path.read_bytes()), 4)
+        if odd := {cell.cell_type for cell in notebook.cells} - {"code", "markdown", "raw"}:
+            raise NotANotebook(f"it has a cell of the unknown type {text.brief(odd.pop())}")
         return [
             Cell(number, "".join(cell.source), tuple(cell.get("metadata", {}).get("tags", ())))
             for number, cell in enumerate(notebook.cells, 1)
@@ -70,7 +72,7 @@ def read_cells(path: Path) -> list[Cell]:
     except OSError as error:
         raise NotANotebook((error.strerror or str(error)).lower()) from None
     except Exception:  # nbformat raises many kinds
-        raise NotANotebook("it is cut short, or is another kind of file") from None
+        raise NotANotebook("it is damaged, or is another kind of file") from None
 
 
 def read_assignment(path: Path) -> Assignment:

@@ -14,18 +14,18 @@ from collections.abc import Callable, Hashable, Mapping
 import numpy as np
 
 from clmagic.api import supervision, unbuilt
-from clmagic.binding.arrays import NumpyArgument
 from clmagic.binding.request import Binding, Request, bind
 from clmagic.errors import ClError
 from clmagic.execute.run import Run
 from clmagic.guard.launch import GuardedLaunch
+from clmagic.lab import likeness
 from clmagic.measure import copies
 from clmagic.measure.trace import Trace, take_trace
 from clmagic.runtime.selection import resolve
 from clmagic.teach import limits
 
 _TICK = 0.05  # seconds between two looks at what Python is doing
-_KEPT_BYTES = 16 << 20  # of inputs, for saying that a result is one of them
+_KEPT_INPUTS = 16  # arrays, for saying that a result is one of them
 _MAY_COMPILE = ("clmagic", "pyopencl", "importlib")
 
 
@@ -83,7 +83,8 @@ class Trial:
         timeout = min(filter(None, (asked.timeout, self._timeout)), default=None)
         guarded = dataclasses.replace(asked, guard="always", timeout=timeout)
         binding = bind(request._replace(options=dataclasses.replace(guarded, check=True)))
-        self._keep_inputs(binding)
+        if len(self.inputs) < _KEPT_INPUTS:
+            self.inputs += likeness.inputs_of(binding)
         if self._limits and not self._excess and binding.plan.running:
             self.trace = take_trace(binding)
             self._excess = limits.excess(self.trace, self._limits)
@@ -100,12 +101,6 @@ class Trial:
         self._seen.add(kind)
         if self._is_late():
             raise self._too_slow()
-
-    def _keep_inputs(self, binding: Binding) -> None:
-        for each in binding.arrays:
-            room = _KEPT_BYTES - sum([array.nbytes for _, array in self.inputs])
-            if type(each) is NumpyArgument and each.nbytes <= room and len(self.inputs) < 16:
-                self.inputs.append((each.name, each.array.copy()))
 
     def _watch(self, thread: int) -> None:
         """Count the time that the answer's own Python takes, and interrupt it once there is none left."""

@@ -14,7 +14,7 @@ import pytest
 from classroom import BROKEN, CHECK, CHECK_HALF, HALF, RIGHT, SETUP, STRAY, WRONG, write
 
 from clmagic import LaunchError
-from clmagic.teach import notebooks
+from clmagic.teach import marking, notebooks
 
 MARK = [sys.executable, "-m", "clmagic", "mark", "teacher.ipynb", "handed in", "--csv", "marks.csv"]
 PLAIN = "import clmagic"
@@ -156,6 +156,19 @@ def test_the_marks_never_replace_a_submission(tmp_path):
     done = mark(tmp_path, "--csv", "handed in/a.ipynb")
     assert (done.returncode, (tmp_path / "handed in/a.ipynb").read_bytes()) == (1, before)
     assert "would replace a notebook" in done.stderr
+    with pytest.raises(LaunchError, match="holds submissions"):
+        marking.mark(tmp_path / "teacher.ipynb", folder := tmp_path / "handed in", tmp_path / "a.csv", folder, None, 1)
+
+
+def test_a_notebook_is_read_as_windows_saves_it_and_refused_if_damaged(tmp_path):
+    path = write(tmp_path / "a.ipynb", "é = 1")
+    words = path.read_text("utf-8")
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_bytes(words.replace("\n", "\r\n").encode(encoding))
+        assert notebooks.read_cells(path) == [(1, "é = 1", ())]
+    path.write_text(words.replace('"code"', '"Code"'), "utf-8")
+    with pytest.raises(notebooks.NotANotebook, match="unknown type 'Code'"):
+        notebooks.read_cells(path)
 
 
 @pytest.mark.parametrize(

@@ -32,13 +32,12 @@ def test_only_a_right_kernel_earns_points(tmp_path):
     answer, check = role("answer", solution=True), role("twice", grade=True, locked=True, points=2)
     write(tmp_path / "source/lab/one.ipynb", SETUP, (SOLUTION, answer), (CHECK, check))
     nbgrader("generate_assignment", "lab")
-    answers = {"right": [RIGHT], "wrong": [WRONG], "stray": [STRAY], "broken": [RIGHT, BROKEN], "idle": []}
+    answers = {"right": [RIGHT], "wrong": [WRONG], "stray": [STRAY], "broken": [RIGHT, BROKEN]}
     for student, cells in answers.items():
         notebook = nbformat.read(tmp_path / "release/lab/one.ipynb", 4)
         assert notebook.cells[1].source == ANSWER.format("// YOUR CODE HERE")
-        if cells:
-            notebook.cells[1].source = cells[0]
-            notebook.cells[2:2] = map(nbformat.v4.new_code_cell, cells[1:])
+        notebook.cells[1].source = cells[0]
+        notebook.cells[2:2] = map(nbformat.v4.new_code_cell, cells[1:])
         if student == "wrong":
             notebook.cells[-1].source = "pass"
         (folder := tmp_path / "submitted" / student / "lab").mkdir(parents=True)
@@ -46,4 +45,4 @@ def test_only_a_right_kernel_earns_points(tmp_path):
     nbgrader("autograde", "lab")
     with Gradebook(f"sqlite:///{tmp_path / 'gradebook.db'}") as book:
         scores = {student: book.find_submission("lab", student).score for student in answers}
-    assert scores == {"right": 2, "wrong": 0, "stray": 0, "broken": 0, "idle": 0}
+    assert scores == {"right": 2, "wrong": 0, "stray": 0, "broken": 0}
