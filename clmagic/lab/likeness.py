@@ -39,15 +39,15 @@ def describe(
         sample = slice(None, None, one.size // _SAMPLE | 1)
         return not (differences(one.flat[sample], other.flat[sample]).any() or differences(one, other).any())
 
-    found = [_place(mask)]
+    wrong, look, place, group = mask.sum(), "", "", ""
     if not got.dtype.names:
         with np.errstate(all="ignore"):
-            if mask.sum() >= _EVIDENCE:
-                found.append(
-                    _unchanged(got, inputs) or _moved(got, want, mask, same) or _scaled(got[mask], want[mask], same)
-                )
-            found.append(_values(got[mask]) if not any(found[1:]) else "")
-    return " ".join(filter(None, found))
+            if wrong >= _EVIDENCE:
+                look = _unchanged(got, inputs) or _moved(got, want, mask, same) or _scaled(got[mask], want[mask], same)
+            look = look or _values(got[mask])
+    if 1 < wrong < mask.size and not (place := _border(mask)):
+        place, group = _box(mask), _last_group(mask)
+    return " ".join(filter(None, (place, look, group)))
 
 
 def _unchanged(got: np.ndarray, inputs: Inputs) -> str:
@@ -102,20 +102,12 @@ def _values(wrong: np.ndarray) -> str:
     return ""
 
 
-def _place(mask: np.ndarray) -> str:
-    if not 1 < mask.sum() < mask.size:
-        return ""
+def _box(mask: np.ndarray) -> str:
     axes = range(mask.ndim)
     hit = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
-    if border := _border(mask):
-        return border
-    where = ""
     if any(each[0] > 0 or each[-1] < size - 1 for each, size in zip(hit, mask.shape, strict=True)):
-        where = f"All of them lie in [{', '.join(f'{each[0]}:{each[-1] + 1}' for each in hit)}]."
-    if group := _last_group(mask):
-        which = "group" if mask.ndim == 1 else "group along an edge"
-        return f"{where} Only the last {which} is wrong, if groups are {group} long.".lstrip()
-    return where
+        return f"All of them lie in [{', '.join(f'{each[0]}:{each[-1] + 1}' for each in hit)}]."
+    return ""
 
 
 def _border(mask: np.ndarray) -> str:
@@ -130,8 +122,8 @@ def _border(mask: np.ndarray) -> str:
     return ""
 
 
-def _last_group(mask: np.ndarray) -> int:
-    """The smallest usual size of group for which just the last ones, along one axis or two, are wrong."""
+def _last_group(mask: np.ndarray) -> str:
+    """It names the smallest usual size of group for which just the last ones, along one axis or two, are wrong."""
     cells = np.asarray(mask.any(axis=tuple(range(2, mask.ndim))))
     wrong = cells.sum()
     for group in _GROUPS:
@@ -139,5 +131,6 @@ def _last_group(mask: np.ndarray) -> int:
         for corner in itertools.product(*starts):
             right = cells[tuple(map(slice, corner))]
             if wrong == cells.size - right.size and not right.any():
-                return group
-    return 0
+                where = "" if mask.ndim == 1 else " along an edge"
+                return f"Only the last group{where} is wrong, if groups are {group} long."
+    return ""

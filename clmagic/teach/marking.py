@@ -106,7 +106,7 @@ def mark(teacher: Path, root: Path, table: Path, feedback: Path | None, limits: 
     for each, page in zip(marks, _pages(marks), strict=True):
         (feedback / page).parent.mkdir(parents=True, exist_ok=True)
         (feedback / page).write_text(each.feedback(), "utf-8", "backslashreplace")
-    _say([f"{each.file}: {words}" for each in marks if (words := _worth_a_look(each))])
+    _say([f"{each.name}: {words}" for each in marks if (words := _worth_a_look(each))])
     if free := [each.name for each in assignment.exercises if each.name not in blank.reasons]:
         print(f"warning: An empty notebook passes {text.names(free)}. Move the answer out of the checks' cells.")
     mean, most = statistics.fmean([each.total for each in marks]), full_marks(assignment.exercises)

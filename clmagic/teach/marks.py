@@ -29,6 +29,11 @@ class Marks:
     ending: str = ""
 
     @property
+    def name(self) -> str:
+        """`file` as text, even where the locale cannot decode it."""
+        return self.file.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+    @property
     def points(self) -> list[float]:
         return [0 if each.name in self.reasons else each.points for each in self.exercises]
 
@@ -47,7 +52,7 @@ class Marks:
             content.append(blocks.card(kind, blocks.stack(parts)))
         for heading, error in self.problems[:_MOST_PROBLEMS]:
             content.append(blocks.card("note", blocks.stack([blocks.heading(heading), page.message(error)])))
-        return page.page(f"{self.file}: {self.total:g} of {full_marks(self.exercises):g}", content)
+        return page.page(f"{self.name}: {self.total:g} of {full_marks(self.exercises):g}", content)
 
 
 def full_marks(exercises: Sequence[Exercise]) -> float:
@@ -64,8 +69,8 @@ def as_csv(exercises: Sequence[Exercise], marks: Sequence[Marks]) -> bytes:
     file = io.StringIO()
     rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     rows.writerow(["file", *[each.name for each in exercises], "total"])
-    rows.writerows([_as_text(each.file), *each.points, each.total] for each in marks)
-    return file.getvalue().encode("utf-8" if file.getvalue().isascii() else "utf-8-sig", "backslashreplace")
+    rows.writerows([_as_text(each.name), *each.points, each.total] for each in marks)
+    return file.getvalue().encode("utf-8" if file.getvalue().isascii() else "utf-8-sig")
 
 
 def _as_text(name: str) -> str:

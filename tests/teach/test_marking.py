@@ -14,7 +14,7 @@ import pytest
 from classroom import BROKEN, CHECK, CHECK_HALF, HALF, RIGHT, SETUP, STRAY, WRONG, write
 
 from clmagic import LaunchError
-from clmagic.teach import marking, notebooks
+from clmagic.teach import marking, marks, notebooks
 
 MARK = [sys.executable, "-m", "clmagic", "mark", "teacher.ipynb", "handed in", "--csv", "marks.csv"]
 PLAIN = "import clmagic"
@@ -158,6 +158,11 @@ def test_the_marks_never_replace_a_submission(tmp_path):
     assert "would replace a notebook" in done.stderr
     with pytest.raises(LaunchError, match="holds submissions"):
         marking.mark(tmp_path / "teacher.ipynb", folder := tmp_path / "handed in", tmp_path / "a.csv", folder, None, 1)
+
+
+def test_a_name_that_the_locale_cannot_decode_keeps_its_accents():
+    name = "Zoë.ipynb".encode().decode("ascii", "surrogateescape")
+    assert '"Zoë.ipynb",0' in marks.as_csv([], [marks.Marks(name, [], {})]).decode()
 
 
 def test_a_notebook_is_read_as_windows_saves_it_and_refused_if_damaged(tmp_path):
