@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from clmagic import text
-from clmagic.api import pickling
+from clmagic.api import pickling, unbuilt
 from clmagic.api.build import Build
 from clmagic.api.function import Function
 from clmagic.api.launch import Launch
@@ -21,7 +21,7 @@ from clmagic.compiler.ctype import builtin
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.headers import headers
 from clmagic.compiler.source import load
-from clmagic.errors import BindingError, LaunchError
+from clmagic.errors import BindingError, BuildError, LaunchError
 from clmagic.language.description import Description, Signature
 from clmagic.language.facts import Param
 from clmagic.runtime.devices import Device
@@ -225,7 +225,12 @@ def build(
     device: object = None,
 ) -> Program:
     """Compile OpenCL C, given as text or as the Path of a file, for the current device or for `device`."""
-    return publish(Program(Build(load(source, options, defines, include_dirs), device)))
+    try:
+        loaded = load(source, options, defines, include_dirs)
+    except BuildError:  # such as a missing header
+        unbuilt.add(source if isinstance(source, str) else "")
+        raise
+    return publish(Program(Build(loaded, device)))
 
 
 def build_async(
@@ -244,4 +249,5 @@ def build_async(
 def publish(program: Program) -> Program:
     """Make a program's kernels the ones that `ClArray.compute` finds by name."""
     latest.update(program.kernels)
+    unbuilt.settle(program.source, program.kernels)
     return program
