@@ -51,7 +51,7 @@ class LaunchInfo(NamedTuple):
     session: Callable[[], Session | None]  # weak, so that the history keeps no queue alive
     notes: tuple[str, ...]
     label: str | None
-    simulated: bool
+    checked: bool
     workload: tuple[int, int, int]  # bytes of the largest array, and how many of that size are read, and written
     steering: tuple[tuple[int, Param], ...]  # the scalars that steer it, and their positions in `values`
     instrumented: bool = False
@@ -225,8 +225,8 @@ class Run:
 
     @property
     def checked(self) -> bool:
-        """It ran under Oclgrind, so its times say nothing about the device."""
-        return self._info.simulated
+        """It ran under the checker, so its times say nothing about the kernel."""
+        return self._info.checked
 
     @property
     def device(self) -> Device:

@@ -14,6 +14,7 @@ from clmagic.errors import KernelFault
 from clmagic.language.checks import report as checks
 from clmagic.language.races.layout import Divergence, Findings, Problem, RaceBuild, Side
 from clmagic.plan.plan import Step
+from clmagic.runtime.progress import WARNING
 
 _RACES = ("between", "within", "unnamed")  # the first that a pair of lines has is the one that is shown
 
@@ -200,13 +201,13 @@ def _divergence(step: Step, found: Divergence) -> Finding:
 def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str]:
     for problem in _folded([each for each in found.problems if each.what == "unset" and unset_is_harmless]):
         yield (
-            f"Warning: `{step.kernel}` reads elements of `{problem.array.name}` that nothing has set, on "
+            f"{WARNING}`{step.kernel}` reads elements of `{problem.array.name}` that nothing has set, on "
             f"{_lines(problem)}. With this input, what they hold makes no difference to the results."
         )
     equal = [each for each in found.problems if each.what == "equal"]
     for problem in _folded([each for each in equal if each.sides[0].access.for_lanes]):
         yield (
-            f"Warning: in `{step.kernel}`, several work-items set parts of one vector of `{problem.array.name}`, on "
+            f"{WARNING}In `{step.kernel}`, several work-items set parts of one vector of `{problem.array.name}`, on "
             f"{_lines(problem)}. A GPU may write the whole vector back, and lose the others' parts. "
             "Give each work-item whole vectors, or index the array as scalars."
         )
@@ -215,7 +216,7 @@ def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str
         if problem.array.space != "local":
             advice = "Where you can, let one of them do it, by a test of get_global_id or get_local_id."
         yield (
-            f"Warning: in `{step.kernel}`, several work-items write the same value to one place in "
+            f"{WARNING}In `{step.kernel}`, several work-items write the same value to one place in "
             f"`{problem.array.name}`, on {_lines(problem)}. OpenCL leaves that undefined, and some drivers get it "
             f"wrong. {advice}"
         )

@@ -212,7 +212,7 @@ def timed(runs: Iterable[Run | Benchmark]) -> list[Run | Benchmark]:
         if isinstance(run, Benchmark)
         or not (run.mismatched or run.sampled or (isinstance(run, DeferredRun) and not run.has_run))
     ]
-    return [each for each in found if not each.info.simulated and each.info.repeat and 0 not in each.info.global_size]
+    return [each for each in found if not each.info.checked and each.info.repeat and 0 not in each.info.global_size]
 
 
 def timings(*kernels: str) -> Timings:

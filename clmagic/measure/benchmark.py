@@ -145,7 +145,7 @@ def measure(
     if (wanted.flops or wanted.bytes) and len(sessions) == 1 and sessions[0].device.kind != "simulator":
         types = {param.ctype.leaf.name for call in timed.calls for param in call.signature.params}
         top = ceilings.of(sessions[0], "double" if "double" in types else "float")
-    info = run.info._replace(simulated=False, instrumented=False)
+    info = run.info._replace(checked=False, instrumented=False)
     run.benchmark = Benchmark(samples, "wall" if doubt else "events", calls, *wanted[:2], top, run.label, info, doubt)
     return run
 

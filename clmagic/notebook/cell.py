@@ -32,7 +32,7 @@ from clmagic.measure.benchmark import Benchmark
 from clmagic.notebook import header, logs, measuring, report, tracing
 from clmagic.notebook.showing import show
 from clmagic.notebook.watching import Watcher
-from clmagic.runtime.progress import still_running
+from clmagic.runtime.progress import kind_of, still_running
 from clmagic.tuning import space
 from clmagic.tuning.outcome import Tuning
 from clmagic.worker.process import warm_up
@@ -189,7 +189,7 @@ class Cell:
         if not self.quiet:
             self.page.append(report.ran(binding, run))
         drawn = set(map(str, binding.warnings))
-        self.page += [blocks.remark("note", note) for note in run.notes if note not in drawn]
+        self.page += [blocks.remark(*kind_of(note)) for note in run.notes if note not in drawn]
         return run
 
     def _after(self, ran: Binding, binding: Binding, made: dict[str, Any], expression: str) -> Scope:
@@ -221,7 +221,8 @@ class Cell:
 
     def _verify(self, expectations: list[tuple[str, str, Any]], run: Run, after: Callable[[str], Scope]) -> None:
         if run.checked and not self.quiet:
-            self.page.append(blocks.remark("ok", "The checker found no problem."))
+            warned = any(kind_of(note)[0] == "warning" for note in run.notes)
+            self.page.append(blocks.remark("ok", f"The checker found no {'other ' * warned}problem."))
         for got, want, value in expectations:
             expect.expect(after(got).evaluate(got, "--expect"), value, name=f"`{got}`", **self._tolerances())
             if not self.quiet:

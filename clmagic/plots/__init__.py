@@ -50,5 +50,5 @@ def plot(thing: Any, *, work_item: Any = None, phase: int | None = None) -> Figu
     if all(isinstance(each, Run) and len(each.devices) > 1 and each.name == several[0].name for each in several):
         return shares.draw(several)
     if not (found := timed(several)):
-        raise LaunchError("These runs were empty, wrong or under Oclgrind, so they have no times to compare.")
+        raise LaunchError("These runs were empty, wrong or under `--check`, so they have no times to compare.")
     return versions.draw(Timings(found))

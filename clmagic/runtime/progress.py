@@ -13,6 +13,7 @@ from clmagic.runtime.settings import changes
 
 DELAY = 1.0  # seconds of work before a bar appears
 PATIENCE = 2  # seconds before a cell says that its kernel is still running
+WARNING = "Warning: "  # starts a note that is one
 
 
 class Console:
@@ -37,6 +38,11 @@ def notice(text: str) -> None:
     console.notice(text)
 
 
+def kind_of(note: str) -> tuple[str, str]:
+    """Whether it is a "note" or a "warning", and its words."""
+    return "warning" if note.startswith(WARNING) else "note", note.removeprefix(WARNING)
+
+
 def notice_once(note: str, about: Hashable = None) -> None:
     """A note that a loop would repeat is given once in a cell."""
     _notice_once(note, about, changes.cells)
@@ -44,7 +50,7 @@ def notice_once(note: str, about: Hashable = None) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def _notice_once(note: str, _about: Hashable, _cell: int) -> None:
-    notice(f"note: {note}")
+    notice(": ".join(kind_of(note)))
 
 
 class Progress:

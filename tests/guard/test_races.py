@@ -94,6 +94,11 @@ def test_equal_values_get_a_warning(device):
     assert flag[0] == 1.5
 
 
+def test_a_cell_shows_a_warning_as_one(shell):
+    shown = shell.run("%%cl -g 8 -o x --check\n__kernel void k(__global int *x) { x[get_global_id(0) / 2] = 1; }").text
+    assert "warning: In `k`, several work-items write the same value" in shown and "no other problem" in shown
+
+
 def test_lanes_of_one_vector_get_a_warning(device):
     """An H100 loses half of these stores."""
     k = kernel("__global int2 *v", "if (i & 1) v[i / 2].y = i; else v[i / 2].x = i;")

@@ -204,7 +204,7 @@ class _Watcher(Observer):
             each = (
                 f"{use.offset} & ~{size - 1}ul, {size >> shift}, {shift}, {self._watch(frame, use, kind, True)}, {code}"
             )
-            told.append(f"clmagic_access({head}, {each}, &{frame.declare('uchar {} = 0;')}, 1, 0, 0)")
+            told.append(f"clmagic_access({head}, {each}, CLMAGIC_BYTES({frame.declare('uchar {} = 0;')}), 1, 0, 0)")
         return told
 
     def _choice(self, frame: Frame, use: Use, shadows: list[Shadow], is_local: bool) -> tuple[str, int]:
@@ -247,7 +247,7 @@ def _value(frame: Frame, use: Use) -> tuple[list[str], str]:
     else:
         held, ctype = frame.hold(use.value, use.node.children[0].converted), use.node.children[0].converted
     nbytes = ctype.size * 3 // 4 if ctype.kind == "vector" and ctype.length == 3 else ctype.size
-    return held.setup, f"(const __private uchar *)&{held.text}, {nbytes}"
+    return held.setup, f"CLMAGIC_BYTES({held.text}), {nbytes}"
 
 
 def _orders_global_memory(node: Node) -> bool:

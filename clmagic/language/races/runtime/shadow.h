@@ -120,13 +120,16 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 }
 
 /* PoCL runs the work-items of a group one after another. Across a barrier it keeps one copy of a variable that it
- * takes to be the same for all, as it does whatever is read from one address. CLMAGIC_PER_ITEM prevents that. */
+ * takes to be the same for all, as it does whatever is read from one address. CLMAGIC_PER_ITEM prevents that.
+ * For such a variable, PoCL 3.0 also gives all of them the last one's address: CLMAGIC_BYTES gives each its own. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define CLMAGIC_PER_ITEM(variable) ((variable) |= clmagic->zero)
+#define CLMAGIC_BYTES(variable) ((const __private uchar *)((size_t)&(variable) | clmagic->zero))
 #define CLMAGIC_FETCH_AHEAD(word) __builtin_prefetch((const void *)(size_t)((word) + 32), 1)
 #define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
 #else
 #define CLMAGIC_PER_ITEM(variable)
+#define CLMAGIC_BYTES(variable) ((const __private uchar *)&(variable))
 #define CLMAGIC_FETCH_AHEAD(word)
 #define CLMAGIC_SWAP_local atom_cmpxchg
 #endif
