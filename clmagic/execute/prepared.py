@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -54,7 +55,7 @@ class PreparedKernel:
             elif kind == "local":
                 self.constants += index, cl.LocalMemory(value)
             elif kind == "sampler":
-                self.constants += index, cl.Sampler(session.context, *value)
+                self.constants += index, session.own(_samplers)(*value)
             elif kind == "image":
                 if value not in images:
                     images[value] = value.format.create(session)
@@ -240,3 +241,8 @@ def _exchange(session: Session, one: cl.Buffer, other: cl.Buffer, start: int, st
         for source, target, read_at, write_at in ((one, spare, at, 0), (other, one, at, at), (spare, other, 0, at)):
             session.last = opencl.copy_buffer(session.work, source, target, nbytes, read_at, write_at)
     session.keep_while_busy(spare)
+
+
+def _samplers(session: Session) -> Callable[..., cl.Sampler]:
+    """They last as long as the session, since PoCL does not keep one alive for a queued launch."""
+    return functools.cache(functools.partial(cl.Sampler, session.context))

@@ -44,6 +44,8 @@ class _Writer:
         }
         shapes = (arg.value[:2] for step in binding.plan.steps for arg in step.args if arg.kind == "image")
         self.images = {key: self._name(f"{self.arrays[key[0]]}_image") for key in dict.fromkeys(shapes)}
+        samplers = {arg.value: arg.name for step in binding.plan.steps for arg in step.args if arg.kind == "sampler"}
+        self.samplers = {settings: self._name(name) for settings, name in samplers.items()}
 
     def _name(self, wanted: str) -> str:
         name = re.sub(r"\W", "_", wanted)
@@ -125,6 +127,9 @@ class _Writer:
         for (_, image), name in self.images.items():
             layout = f"cl.ImageFormat(cl.channel_order.{image.order}, cl.channel_type.{image.channel_type})"
             yield f"{name} = cl.create_image(context, flags.READ_WRITE, {layout}, {image.size})"
+        for (normalized, addressing, filtering), name in self.samplers.items():  # PoCL keeps none alive for a launch
+            edges, blend = cl.addressing_mode.to_string(addressing), cl.filter_mode.to_string(filtering)
+            yield f"{name} = cl.Sampler(context, {normalized}, cl.addressing_mode.{edges}, cl.filter_mode.{blend})"
         if self.arrays:
             yield ""
 
@@ -171,9 +176,7 @@ class _Writer:
         if arg.kind == "local":
             return f"cl.LocalMemory({arg.value})"
         if arg.kind == "sampler":
-            normalized, addressing, filtering = arg.value
-            modes = cl.addressing_mode.to_string(addressing), cl.filter_mode.to_string(filtering)
-            return f"cl.Sampler(context, {normalized}, cl.addressing_mode.{modes[0]}, cl.filter_mode.{modes[1]})"
+            return self.samplers[arg.value]
         ctype = param.ctype
         if arg.kind == "counter":
             return f"{_dtype(ctype.dtype)}(step)"

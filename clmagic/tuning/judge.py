@@ -22,8 +22,9 @@ _SAMPLE = 1000
 
 
 class Evidence(NamedTuple):
-    """The arrays of `trial` hold a candidate's results."""
+    """The arrays of `trial` hold a candidate's results, and those of `first` its results before any were `zeroed`."""
 
+    first: Binding
     trial: Binding
     zeroed: list[str]
     doubt: str
@@ -43,7 +44,8 @@ class Judge:
 
     def try_out(self, binding: Binding, run: Callable[[Binding], None]) -> Evidence:
         """Have `run` run copies of `binding`."""
-        run(trial := copies.on_copies(binding))
+        first = trial = copies.on_copies(binding)
+        run(trial)
         # An output that holds the answer already, from an earlier run, would let through a kernel that skips work.
         unchanged = self._unchanged(binding, trial)
         stale = [slot for slot in unchanged if not is_read(binding.plan, slot)]
@@ -54,7 +56,7 @@ class Judge:
             run(trial)
         doubtful = [binding.arrays[slot].name for slot in unchanged if slot not in stale]
         doubt = f"It left {text.names(doubtful)} unchanged, as one that skips its work would." if doubtful else ""
-        return Evidence(trial, [binding.arrays[slot].name for slot in stale], doubt)
+        return Evidence(first, trial, [binding.arrays[slot].name for slot in stale], doubt)
 
     def check(self, values: Values, evidence: Evidence) -> None:
         """Raise a MismatchError if the results are wrong."""
@@ -62,6 +64,7 @@ class Judge:
             self._check(values, evidence.trial)
         except MismatchError as error:
             if evidence.zeroed:
+                self._check(values, evidence.first)  # which says so if the result was never there
                 amend(error, before=f"With {text.names(evidence.zeroed)} zeroed, as it held the result already: ")
             raise
 

@@ -4,7 +4,6 @@ import concurrent.futures
 import copy
 import os
 import pickle
-import shutil
 import subprocess
 import sys
 import threading
@@ -261,7 +260,8 @@ def test_a_loop_settles_on_a_few_kernels():
 
 
 def test_pyopencl_may_lie_in_a_folder_with_spaces(tmp_path):
-    shutil.copytree(Path(pyopencl.__file__).parent, tmp_path / "my packages" / "pyopencl")
+    (tmp_path / "my packages").mkdir()
+    (tmp_path / "my packages" / "pyopencl").symlink_to(Path(pyopencl.__file__).parent)  # a copy would lose its PoCL
     code = "import sys; sys.path.insert(0, 'my packages'); import clmagic; print(clmagic.to_device([1, 2]).sum())"
     paths = {"PYTHONPATH": str(Path(clmagic.__file__).parents[1]), "CLMAGIC_DEVICE": "cpu"}
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | paths).strip() == b"3"

@@ -68,7 +68,7 @@ def test_a_folder_that_cannot_take_the_headers_is_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("body", "hint"),
     [
-        ("x[0] = work_group_reduce_add(x[1]); }", "A `__local` array and barrier"),
+        ("x[0] = work_group_reduce_add(x[1]); }", "<clmagic/group.h>"),
         ("x[0] = rand(); }", "no random numbers"),
         ("int t[2][2]; t[0, 1] = 1; }", "a[i][j]"),
         ("if (x[0]) { x[1] = 0; }\n\n", "never closed"),

@@ -122,9 +122,12 @@ def lesson_kernels():
     return [(name, *text.split("\n", 1)) for name, text in cells if text.startswith("%%cl")]
 
 
-def test_the_lessons_get_no_warning():
+def test_the_lessons_get_no_warning(shell):
     kernels, warned = 0, []
     for name, flags, text in lesson_kernels():
+        if "--header" in flags:
+            shell.run(f"{flags}\n{text}")
+            continue
         defines = re.findall(r"\b([A-Z_]+)=", flags) if "-D" in flags or "--tune" in flags else ()
         found = program(text, defines={each: 4 for each in defines if f"*{each}" not in text}, include_dirs=[NOTEBOOKS])
         kernels += len(found.kernels)

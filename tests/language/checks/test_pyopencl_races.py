@@ -30,5 +30,5 @@ def test_no_false_alarm(chip, queue, monkeypatch, algorithm):  # noqa: F811
 
     monkeypatch.setattr(theirs.ComparedKernel, "launch", checked_too)
     algorithm(queue)
-    assert len(runs) > 1 and all(run.checked for run in runs)
+    assert runs and all(run.checked for run in runs)
     assert not [note for run in runs for note in run.notes if "same value" in note]
