@@ -23,7 +23,6 @@ def store(path: Path) -> None:
         notebook,
         resources={"metadata": {"path": str(path.parent)}},
         record_timing=False,
-        store_widget_state=False,
         coalesce_streams=True,
     ).execute()
     notebook.metadata = nbformat.from_dict(METADATA)
