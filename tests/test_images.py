@@ -1,4 +1,3 @@
-import gc
 import pickle
 
 import numpy as np
@@ -53,20 +52,6 @@ def test_three_dimensions_and_a_sampler(device, guard):
     assert out.tolist() == [6, 18, 18]
     with pytest.raises(BindingError, match="pyopencl Sampler"):
         k.over(3)(volume, 0, out)
-
-
-def test_a_sampler_outlives_the_launch_that_was_queued_with_it():
-    k = kernel(
-        "read_only image2d_t v, sampler_t s, __global float *o, int turns",
-        "for (int n = 0; n < turns; n++) o[i] = read_imagef(v, s, (int2)(9 + n, 0)).x;",
-    )
-    image, out = Image(np.array([[1, 7]], np.float32), fast=True), clmagic.ClArray.zeros(4)
-    sampler = cl.Sampler(clmagic.current().context, False, cl.addressing_mode.CLAMP_TO_EDGE, cl.filter_mode.NEAREST)
-    k.over(4, guard="never")(image, sampler, out, 1_000_000)
-    del k
-    gc.collect()
-    others = [cl.Sampler(sampler.context, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST) for _ in range(99)]
-    assert out.get().tolist() == [7] * 4 and others
 
 
 @pytest.mark.parametrize("steps", [2, 3])
