@@ -192,7 +192,7 @@ class PreparedLaunch:
         rounds = [
             [
                 (
-                    kernel.enqueue,
+                    kernel.kernel,
                     tuple([each for index, slot in kernel.arrays if slot in swap for each in (index, side[slot])]),
                     kernel.varying if kernel.varying(part, 0, 0) else None,
                     kernel.step.range_of(part),
@@ -202,11 +202,17 @@ class PreparedLaunch:
             for side in sides
         ]
         serial += turns.start * len(kernels)
-        for turn in turns:
-            for enqueue, swapped, varying, over in rounds[turn % len(rounds)]:
-                enqueue(swapped, varying(part, turn, serial) if varying else (), False, over)
-                serial += 1
-            _count(session, len(kernels) * weight)
+        stretch = max(BACKLOG // (len(kernels) * weight), 1)
+        for start in range(0, len(turns), stretch):
+            queue, some = session.lane(False), turns[start : start + stretch]
+            for turn in some:
+                for built, swapped, varying, (size, local, offset) in rounds[turn % len(rounds)]:
+                    set_objects(built, swapped)
+                    if varying:
+                        set_bytes(built, varying(part, turn, serial))
+                    session.last = _enqueue(queue, built, size, local, offset)
+                    serial += 1
+            _count(session, len(some) * len(kernels) * weight)
 
 
 def _count(session: Session, weight: int) -> None:

@@ -56,6 +56,8 @@ class GuardedLaunch:
         self._timed: dict[object, QueuedRun] = {}  # the latest repeat that was, by the scalars that steer it
         self._looks = -1  # the session's, after the latest launch that was waited for
         self._queues_plain = False  # `again` may enqueue the plain kernel by itself
+        self._steady: Arguments | None = None  # the latest call's scalars, if it was sampled: the next may be too
+        self._twin: QueuedRun | None = None  # whose times that call took
         self._in_cell = False
         self.pattern: Pattern | None = None
 
@@ -89,17 +91,18 @@ class GuardedLaunch:
 
     def again(self, args: Sequence[Any]) -> Run | None:
         """Run on other arguments. None if they need binding afresh, or if the device or a setting has changed."""
-        began, pattern, session, record = perf_counter(), self.pattern, self._session, self._record
+        pattern, session = self.pattern, self._session
         if self._count != changes.count or pattern is None or len(args) != pattern.arity:
             return None
         values: Arguments = ()
-        try:
-            for index, pack in pattern.numbers:
-                if type(args[index]) not in NUMBERS:
-                    return None
-                values += index, pack(args[index])
-        except (struct.error, OverflowError):
-            return None
+        if pattern.numbers:
+            try:
+                for index, pack in pattern.numbers:
+                    if type(args[index]) not in NUMBERS:
+                        return None
+                    values += index, pack(args[index])
+            except (struct.error, OverflowError):
+                return None
         if pattern.fixed and not pattern.has_fixed(args):
             return None
         objects: Any = ()
@@ -107,36 +110,44 @@ class GuardedLaunch:
             for index, use in pattern.uses:
                 objects += index, ready_buffers(args[index])[use]
         except AttributeError:
-            return self._with_transfers(pattern, args, values, began)
+            return self._with_transfers(pattern, args, values, perf_counter())
         except KeyError:
             objects = None
-        key = record.key(values)
-        verdict = record.verdicts.get(key)
         try:
-            if objects is None and (objects := pattern.ready_now(args, session)) is None:
-                return self._with_transfers(pattern, args, values, began)
-            if (
-                self._queues_plain
-                and not session.unverified
-                and (self._mode == "never" or (verdict and verdict.passed))
-            ):
-                kernel, twin = self._kernel, self._timed.get(key)
-                session.streak += 1
-                if session.streak > SAMPLED_FROM and twin and twin.is_brief and not session.queue_is_shared:
-                    kernel.enqueue(objects + kernel.constants, values, False)
-                    run: Run = SampledRun(self._info, began, values, twin)
-                else:
-                    run = QueuedRun(self._info, began, values, kernel.enqueue(objects + kernel.constants, values))
-                    self._remember(key, run, twin)
+            if objects and values == self._steady and session.streak > SAMPLED_FROM and not session.unverified:
+                self._kernel.enqueue(objects, values, False)
                 session.backlog += self._weight
-            elif self._can_queue_checked(verdict):
-                run = self._queue_checked(objects, values, verdict or record.verdict(key), began)
+                run: Run | None = SampledRun(self._info, 0.0, values, self._twin)
             else:
-                return self._with_transfers(pattern, args, values, began)
+                run = self._queue(objects or pattern.ready_now(args, session), values)
         except cl.Error:  # which the whole path explains, after it has freed what it can
-            return self._with_transfers(pattern, args, values, began)
+            run = None
+        if run is None:
+            return self._with_transfers(pattern, args, values, perf_counter())
         if session.backlog >= BACKLOG:
             session.catch_up() if session.unverified else session.pace()
+        return run
+
+    def _queue(self, objects: Arguments | None, values: Arguments) -> Run | None:
+        """Enqueue the kernel and do not wait, if that is safe."""
+        began, session, key = perf_counter(), self._session, self._record.key(values)
+        verdict, self._steady = self._record.verdicts.get(key), None
+        if objects is None:
+            return None
+        if not self._queues_plain or session.unverified or not (self._mode == "never" or (verdict and verdict.passed)):
+            if not self._can_queue_checked(verdict):
+                return None
+            return self._queue_checked(objects, values, verdict or self._record.verdict(key), began)
+        kernel, twin = self._kernel, self._timed.get(key)
+        session.streak += not session.queue_is_shared
+        if session.streak > SAMPLED_FROM and twin and twin.is_brief:
+            kernel.enqueue(objects + kernel.constants, values, False)
+            run: Run = SampledRun(self._info, began, values, twin)
+            self._steady, self._twin = None if kernel.constants else values, twin
+        else:
+            run = QueuedRun(self._info, began, values, kernel.enqueue(objects + kernel.constants, values))
+            self._remember(key, run, twin)
+        session.backlog += self._weight
         return run
 
     def _remember(self, key: object, run: Any, earlier: QueuedRun | None) -> None:
@@ -277,7 +288,7 @@ class GuardedLaunch:
         record.seconds, record.has_survived = max(record.seconds, seconds / self._plan.repeat), True
         verdict.seen, verdict.passed = True, is_clean and not self._gaps
         self._queues_plain = self._queues_plain and record.is_repeatable
-        self._weight = record.weight
+        self._weight, self._steady = record.weight, None
 
     def _check(self, result: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)

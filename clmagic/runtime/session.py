@@ -54,7 +54,7 @@ class Session:
         self.lock = threading.RLock()
         self.last: cl.Event | None = None
         self.backlog = 0  # kernels since the last `pace`; a long one counts as several
-        self.streak = 0  # repeated launches since anything else happened
+        self.streak = 0  # repeated launches since anything else happened; 0 while the queue is shared
         self.looks = 0  # how often anything has waited for all kernels
         self.queue_is_shared = queue is not None  # so every kernel must go through it
         self.unverified: list[Any] = []
@@ -100,7 +100,7 @@ class Session:
 
     def share_queue(self) -> cl.CommandQueue:
         """The queue for the user's own pyopencl code. It is `work`, unless they gave one that cannot be."""
-        self.queue_is_shared = True
+        self.queue_is_shared, self.streak = True, 0
         self.lane(True)
         return self._queue
 
