@@ -168,6 +168,11 @@ class Search:
         except MismatchError as error:
             self._fail(values, error)
             return None
+        try:
+            worker.warm_up(binding, self._limit())
+        except (BuildError, LaunchError, KernelFault) as error:
+            self._fail(values, error)
+            return None
         return _Ready(values, binding, worker, evidence.doubt)
 
     def _fail(self, values: Values, error: ClError) -> None:

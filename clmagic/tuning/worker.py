@@ -15,9 +15,10 @@ from clmagic.compiler.source import Source
 from clmagic.errors import ClError, DeviceError, KernelFault
 from clmagic.guard import builds, faults, isolated
 from clmagic.measure import copies
-from clmagic.measure.stopwatch import Lap, Stopwatch, read_clocks
+from clmagic.measure.stopwatch import Stopwatch, read_clocks
 from clmagic.memory import host
 from clmagic.plan.plan import Plan
+from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
 from clmagic.worker import protocol
 from clmagic.worker.process import Lost, Worker, lease
@@ -73,6 +74,11 @@ class TuningWorker:
         except faults.Timeout:
             raise faults.Timeout(f"It was still running after {limit:.3g} s.") from None
 
+    def warm_up(self, binding: Binding, limit: float) -> None:
+        """Do now, beside the other workers, the compiling that would otherwise hold up the timing."""
+        if quirks.compiles_at_launch(self._session.device):
+            self.time(binding, Effort(1, 0), limit)
+
     def time(self, binding: Binding, effort: Effort, limit: float) -> Timed:
         """`limit` is for one launch. The arrays stay in the worker for the next binding that has the same."""
         worker, plan = self._worker, binding.plan
@@ -126,13 +132,12 @@ def _unload() -> None:
 
 
 def _time(plan: Plan, effort: Effort) -> Timed:
-    laps: list[Lap] = []
-    spent = 0.0
     with _watches[0].timing(plan) as lap:
         protocol.report_start()
+        first = lap()  # in which a driver may compile
+        laps = [first if first.events > first.wall / 2 else lap()]
         while True:
-            laps.append(lap())
-            spent += laps[-1].wall
+            spent = sum(each.wall for each in laps)
             is_full = len(laps) >= _MOST_LAPS or (len(laps) >= effort.laps and spent >= effort.seconds)
             if spent >= _GLANCE or is_full:
                 samples, doubt = read_clocks(laps, plan)
@@ -140,3 +145,4 @@ def _time(plan: Plan, effort: Effort) -> Timed:
                 dropped = effort.rival is not None and min(samples) > effort.rival * (1.15 + 1 / len(laps))
                 if dropped or is_full:
                     return Timed(samples, "wall" if doubt else "events", dropped)
+            laps.append(lap())

@@ -1,5 +1,7 @@
 """`clmagic.tune`: only a right candidate wins, and every other has its reason."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,6 +64,14 @@ def test_a_slow_candidate_is_dropped_early():
     quick, slow = tuning.candidates
     assert (slow.values, slow.status) == ({"MODE": 0}, "dropped as slow")
     assert len(slow.times.samples) < len(quick.times.samples) and "slower, dropped early" in repr(tuning)
+
+
+def test_compiling_never_counts_as_a_candidates_time():
+    """No cache knows this source, so PoCL compiles it in its first launch, for a hundred times as long as it runs."""
+    steps = f"v = v * v + {time.time_ns() % 10**9} + 0 * T; barrier(CLK_LOCAL_MEM_FENCE);" * 20
+    source = f"__kernel void k(__global uint *x) {{ uint v = get_global_id(0); {steps} x[get_global_id(0)] = v; }}"
+    tuning = clmagic.tune(source, {"T": [1, 2]}, args=(np.zeros(64, "u4"),), global_size=64, local=8)
+    assert [each.clock for each in tuning.candidates] == ["events"] * 2
 
 
 def asserts(x):
