@@ -14,6 +14,7 @@ from clmagic.language.flow.machine import Machine, TooHard
 from clmagic.language.flow.statements import run_kernel
 from clmagic.language.flow.values import DATA, FIRST_PARAMETER
 from clmagic.language.layouts import Layouts
+from clmagic.language.lending import other_callers
 from clmagic.language.parsing import Parsed, room_to_recurse
 from clmagic.language.tree import Node
 
@@ -33,7 +34,8 @@ def analyse(parsed: Parsed) -> ProgramFacts:
             found += [*facts.divergent_barriers, *warnings.shared_writes(parsed, machine, "local")]
         kernels[name] = dataclasses.replace(facts, place=parsed.place(kernel.name_start).diagnostic("warning", ""))
     params = [param for facts in kernels.values() for param in facts.params]
-    return ProgramFacts(kernels, layouts.types, _in_order(found), assertions(params, layouts.types, parsed.consulted))
+    held = assertions(params, layouts.types, parsed.consulted)
+    return ProgramFacts(kernels, layouts.types, _in_order(found), held, other_callers(parsed, graph))
 
 
 def _in_order(found: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:

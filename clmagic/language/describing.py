@@ -75,7 +75,9 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
 
 
 def _build(session: Session, source: Source, reading: Reading) -> tuple[Source, driver.Binary]:
-    held = reading.facts and reading.facts.assertions
+    held = reading.facts.assertions if reading.facts else ""
+    if reading.facts and quirks.shares_lent_locals(session.device):
+        held += reading.facts.other_callers
     plain = source.changed(after=f"\n\n{held}") if held else source
     return plain, driver.attempt(session, plain)
 

@@ -78,6 +78,11 @@ def compiles_at_launch(device: Device) -> bool:
     return _pocl_cpu(device)
 
 
+def shares_lent_locals(device: Device) -> bool:
+    """A static function that is always passed the same __local variable gets one for all groups, unless inlined."""
+    return _pocl_cpu(device)
+
+
 def miscounts_shared_kernels(device: Device) -> bool:
     """Two devices that run one program at once, one of them with a global offset, abort on an assertion."""
     return _pocl_cpu(device)

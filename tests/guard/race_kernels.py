@@ -76,6 +76,7 @@ WRONG = {
     ),
     "barrier_in_if": Case("if (l < 5) barrier(LOCAL);", "only 5 of 16"),
     "early_return": Case("if (i >= 60) return;; for (int s = 8; s; s /= 2) barrier(LOCAL);", "only 12 of 16"),
+    "barrier_in_if_in_loop": Case("for (int s = 8; s; s /= 2) if (l < s) barrier(LOCAL);", "only 8 of 16"),
     "two_barriers": Case("if (a[i] & 1) barrier(LOCAL);; else barrier(LOCAL);", "others at another barrier"),
     "uneven_loop": Case("for (int k = l; k < 40; k += 16) { b[i]++;; barrier(LOCAL); }", "only 8 of 16"),
     "helper_in_if": Case("if (l) b[i] = total(t, 1);", "only 15 of 16"),
@@ -127,6 +128,8 @@ RIGHT = {
     "whole_group_returns": Case("if (i >= 32) return; t[l] = i; barrier(LOCAL); b[i] = t[l ^ 1];"),
     "even_loop": Case("for (int k = l; k < 48; k += 16) { t[l] = k; barrier(LOCAL); b[i] += t[0]; barrier(LOCAL); }"),
     "skips_the_rest": Case("for (int k = 0; k < 3; k++) { barrier(LOCAL); if (l & 1) continue; b[i] += k; }"),
+    "barrier_in_some_rounds": Case("for (int k = 0; k < 4; k++) { b[i] += k; if (a[16 * g] + k & 1) barrier(LOCAL); }"),
+    "nested_rounds": Case("for (int k = 0; k < a[16 * g] % 4; k++) for (int j = 0; j < k; j++) barrier(LOCAL);"),
     "barrier_never_reached": Case("if (l < 5) { if (a[0]) barrier(LOCAL); b[i] = 1; } barrier(LOCAL); b[i] += 2;"),
     "until_settled": Case(
         "__local int again; t[l] = l; do { barrier(LOCAL); if (!l) again = 0; barrier(LOCAL);"

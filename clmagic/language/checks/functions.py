@@ -13,6 +13,8 @@ from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS
 from clmagic.language.checks.syntax import innermost, pointee
 from clmagic.language.tree import Node
 
+_LINKAGE = ("static", "extern", "inline", "__inline", "__inline__")
+
 
 def limits_definition(kernel: Node) -> str:
     """The type of a kernel's last parameter, as `CheckedSource.limits` packs it."""
@@ -29,19 +31,19 @@ def kernel_header(text: str, declaration: Node, end: int, observer: Observer) ->
 
 
 def helper_header(text: str, function: Node) -> str:
-    """The header of a function's checked copy. It is static, since an `inline` one alone need not be defined."""
+    """The header of a function's checked copy. It is not `inline`, since such a one need not be defined."""
     assert function.body
     extra = ["clmagic_state *clmagic"]
     extra += [f"clmagic_array clmagic_of_{function.parameters.index(each)}" for each in pointer_parameters(function)]
     extra += [f"clmagic_array *{RESULT_BOUNDS}"] if function.type.kind == "pointer" else []
     parameters = _parameters(text, function, extra)
     if function.is_kernel:
-        return f"static void {checked_name(function)}{parameters}"
+        return f"CLMAGIC_HELPER void {checked_name(function)}{parameters}"
     opening, closing = _parameter_list(text, function)
     words = [token.text for token in tokens(text[function.start : function.name_start])]
-    before = " ".join([word for word in words if word not in ("static", "extern")])
+    before = " ".join([word for word in words if word not in _LINKAGE])
     between, after = text[function.name_start + len(function.name) : opening], text[closing : function.body.start]
-    return f"static {before} {checked_name(function)}{between}{parameters}{after}"
+    return f"CLMAGIC_HELPER {before} {checked_name(function)}{between}{parameters}{after}"
 
 
 def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:

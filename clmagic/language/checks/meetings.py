@@ -2,7 +2,8 @@
 
 Each barrier becomes a jump to one meeting place at the function's end, which a work-item that returns passes too.
 There the group compares where its work-items came from, and they all go back, or all leave. They go back by way
-of the function's start, which makes a loop with one entry: PoCL's compiler crashes on any other.
+of the function's start, which makes a loop with one entry: PoCL's compiler crashes on any other. A loop around a
+barrier would gain a second entry, so each of its iterations goes by way of the start too, with no meeting.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from clmagic.language.tree import Node
 
 _HOLD_STATEMENTS = ("block", "attributed", "label", "case", "default")
 _STATEMENTS = (*_HOLD_STATEMENTS, *LOOPS, "if", "switch", "function", "program")
+_FIRST_DETOUR = 1 << 16  # above any meeting point
 
 
 def statements_for(frame: Frame, rewritten: Mapping[Node, bool]) -> Statements:
@@ -43,6 +45,9 @@ class Meetings(Statements):
         if not all([outer.kind in _STATEMENTS for outer in ancestors(node)]):  # C cannot jump into an expression
             return super().statement(node)
         text = self._with_meetings(node)
+        is_body = parent.kind in LOOPS and parent in self._grouped
+        if is_body or (node.kind == "goto" and node in self._survey.watched):
+            text = f"{{ {self._detour()} {text} }}"
         if node.kind in ("break", "continue", "goto"):
             text = f"{{ {GATHER} {text} }}"
         elif node in self._grouped and parent.kind not in ("block", "function"):
@@ -92,7 +97,12 @@ class Meetings(Statements):
     def beginning(self) -> str:
         cases = " ".join([f"case {point}: goto clmagic_resume_{point};" for point in self._points])
         point = self._point
-        return f"{point} = 0; clmagic_resume: CLMAGIC_PER_ITEM({point}); switch ({point}) {{ {cases} }}"
+        choice = f"CLMAGIC_PER_ITEM({point}); switch ({point}) {{ {cases} }}"
+        return f"{point} = 0; clmagic_resume: {GATHER} clmagic_detour: {choice}"
+
+    def _detour(self) -> str:
+        self._points.append(point := _FIRST_DETOUR + len(self._points))
+        return f"{self._point} = {point}; goto clmagic_detour; clmagic_resume_{point}:;"
 
     def _meet(self, call: Node) -> str:
         self._points.append(point := self._frame.observer.meeting_point(self._frame, call))

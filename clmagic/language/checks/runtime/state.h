@@ -13,6 +13,13 @@
 #define CLMAGIC_INLINE static inline __attribute__((always_inline))
 #define CLMAGIC_RARELY(condition) __builtin_expect(!!(condition), 0)
 
+/* For the checked copy of a user's function. On PoCL it must not be static: see quirks.shares_lent_locals. */
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define CLMAGIC_HELPER __attribute__((always_inline))
+#else
+#define CLMAGIC_HELPER static
+#endif
+
 /* Where generic pointers exist, one place may have two numbers: take the generic one. */
 #if __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_generic_address_space)
 #define CLMAGIC_ADDRESS(pointer) ((size_t)(const volatile void *)(pointer))
