@@ -9,7 +9,7 @@ from typing import Any
 
 from clmagic.display import markers
 
-_OUR_STACK = ("clmagic", "IPython", "decorator", "contextlib", "threading", "concurrent", "cachetools")
+_OUR_STACK = ("clmagic", "IPython", "decorator", "contextlib", "threading", "concurrent", "cachetools", "functools")
 
 
 class ClError(Exception):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import importlib
 from collections.abc import Mapping, Sequence
@@ -68,6 +69,7 @@ class Function:
         edits = headers.edits
         self._recipe = recipe = Recipe(self._flags, arguments.kernels_of(self._flags, self._program))
         self._parameters, self._range = list(recipe.parameters), recipe.range_names
+        self._inputs = [name for name, param in recipe.parameters.items() if param.kind == "array" and param.const]
         self._in_build = {field: expressions.free_names(field) for field in self._compiled}
         self._others = sorted(recipe.names.union(*self._in_build.values()) - recipe.parameters.keys())
         unset = [name for name in self._others if name not in self._kept and not hasattr(builtins, name)]
@@ -82,6 +84,10 @@ class Function:
             given.update(named)
             if len(given) != len(args) + len(named) or not self._required <= given.keys() <= self._allowed:
                 raise self._misuse(args, named)
+        for name in self._inputs:
+            if type(given[name]) is list:  # the flags may ask for its size
+                with contextlib.suppress(ValueError):  # binding explains a ragged one
+                    given[name] = np.asarray(given[name])
         scope = Scope({**self._kept, **given}, {})
         if self._shapes and self._range.isdisjoint(given):
             self._check_shapes(given)

@@ -47,6 +47,8 @@ def _cause(step: Step, found: Finding) -> str:
         return "The index is an `int`, which wraps round past 2**31 - 1: compute it as a `size_t` or a `long`."
     if found.array in facts.indexed_by_data:
         return f"That index comes from an array's contents: check the data, or test the index against 0 and {elements}."
+    if index < 0 and found.index_has_remainder:
+        return "In C, unlike Python, `-1 % n` is -1. To wrap round, add `n` before you take the remainder."
     if found.space == "local" and step.local_size is None:
         return f"The driver chose the size of a group. Give one that suits `{found.array}`, with `-l` or `local=`."
     if found.space in ("local", "private"):

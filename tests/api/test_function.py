@@ -47,6 +47,10 @@ def test_the_flags_are_evaluated_afresh_and_each_result_is_new(cell, device):
         np.testing.assert_array_equal(result, ramp([8, 8, 8, 16, 0, 8][k]) * (k + 1))
 
 
+def test_the_flags_see_a_list_as_an_array(cell):
+    assert cell("-g a.size -o c")([1, 2], [3, 4]).tolist() == [4, 6]
+
+
 def test_it_returns_one_array_a_tuple_or_none(cell):
     flags, z = "-g x.size -l 8 --round-up -a n=x.size", np.ones(5, "f4")
     later, earlier = cell(f"{flags} -o z[x],y", SCALE, "scale")(ramp(5), 3)

@@ -69,6 +69,7 @@ K(tiled) { __local int t[4]; t[get_local_id(0)] = I; barrier(CLK_LOCAL_MEM_FENCE
 K(skips) { __local int t[4]; if (I >= n) return; t[I % 4] = 1; barrier(CLK_LOCAL_MEM_FENCE); x[I + 99] = t[0]; }
 K(vector) { ((__global int4 *)x)[I] = 1; }
 K(casts) { ((__global int *)data)[3 + I] = 1; }
+K(ring) { int left = (I - 1) % n; x[I] = data[left]; }
 """
 
 
@@ -83,6 +84,7 @@ K(casts) { ((__global int *)data)[3 + I] = 1; }
         ("tiled", 8, 8, 0, "Check the size of `t` against the local size 8"),
         ("skips", 4, 4, 4, "The likely cause is the `barrier` on line 8"),
         ("vector", 3, 1, 0, "wrote `x[10]`"),
+        ("ring", 4, 4, 4, "`-1 % n` is -1"),
         ("casts", 1, 1, 0, "`data` is `const`"),
     ],
 )

@@ -165,7 +165,8 @@ def sides(value: str, flag: str) -> tuple[str, str]:
             if left and right:
                 return left, right
             break
-    raise LaunchError(f"`{flag} {value[:80]}` needs two sides, as in `{flag} c=a+b`.")
+    quotes = ", with no quotes around them" if value.startswith(("'", '"')) else ""
+    raise LaunchError(f"`{flag} {value[:80]}` needs two sides{quotes}, as in `{flag} c=a+b`.")
 
 
 def expand(value: str, evaluate: Callable[[str], object]) -> str:

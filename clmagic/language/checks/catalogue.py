@@ -41,7 +41,7 @@ class Catalogue:
         is_int32 = index is not None and index.type.name == "int"
         length = max(stop - first.column, 1)
         where = (first.file, first.line, first.column, length, first.code)
-        site = Site(kind, *where, space, is_int32, array, axis, stride, is_narrow)
+        site = Site(kind, *where, space, is_int32, array, axis, stride, is_narrow, _has_remainder(index))
         return f"CLMAGIC_SITE({self.sites.setdefault(site, len(self.sites) + 1)})"
 
     def array(self, node: Node) -> int:
@@ -66,3 +66,14 @@ class Catalogue:
             self._numbers[array] = len(self.arrays)
             self.arrays.append(array)
         return self._numbers[array]
+
+
+def _has_remainder(index: Node | None) -> bool:
+    """Whether an index, or the first value of a variable in it, takes the `%` of a difference or of a signed sum."""
+    nodes = list(index.walk()) if index else []
+    variables = {node.declaration for node in nodes if node.declaration and node.declaration.kind == "variable"}
+    nodes += [node for variable in variables if variable.type.kind == "scalar" for node in variable.walk()]
+    return any(
+        node.operator == "%" and node.type.name in ("int", "long") and node.children[0].bare.operator in ("+", "-")
+        for node in nodes
+    )

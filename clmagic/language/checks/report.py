@@ -70,6 +70,7 @@ class Site:
     axis: int | None = None  # of an image
     stride: int = 1
     is_narrow: bool = False
+    index_has_remainder: bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Finding:
     work_item: tuple[int, ...] | None = None
     count: int = 0
     index_is_int32: bool = False
+    index_has_remainder: bool = False
 
 
 @dataclass(frozen=True)
@@ -195,9 +197,8 @@ def array_bits(arrays: int) -> int:
 
 
 def _at(site: Site) -> Finding:
-    return Finding(
-        site.kind, site.file, site.line, site.column, site.length, site.code, index_is_int32=site.index_is_int32
-    )
+    place = site.file, site.line, site.column, site.length, site.code
+    return Finding(site.kind, *place, index_is_int32=site.index_is_int32, index_has_remainder=site.index_has_remainder)
 
 
 def _work_item(number: int, global_size: Sequence[int], offset: Sequence[int]) -> tuple[int, ...]:
