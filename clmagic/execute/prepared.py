@@ -26,6 +26,7 @@ Sides = Sequence[Sequence[Any]]  # the slots' buffers in each round, until they 
 SERIALS = 2**32 - 1  # a checked kernel's serial is from 1 to this
 
 _UNTIMED_FROM = 16  # rounds
+_BATCH = 32  # launches
 _EXCHANGE_PIECE = 32 << 20
 _REFUSALS = (
     cl.status_code.INVALID_WORK_GROUP_SIZE,
@@ -44,6 +45,7 @@ class PreparedKernel:
         self.step, self.session, self.range = step, session, (step.global_size, step.local_size, step.offset)
         self.kernel = driver.binary(session, step.sources[device]).kernel(step.kernel)
         self._acquire, self._release = session.lock.acquire, session.lock.release
+        self._held, self._batches = session.held, session.device.kind == "cpu"
         self.constants: Arguments = ()
         self.values: Arguments = ()
         self.arrays = [(index, arg.value) for index, arg in enumerate(step.args) if arg.kind == "array"]
@@ -69,14 +71,32 @@ class PreparedKernel:
             waiting.acquire(self.session.lock)
         try:
             kernel, session = self.kernel, self.session
+            queue = session.lane(timed)  # first, since held launches set this kernel's arguments too
             set_objects(kernel, objects)
             if values:
                 set_bytes(kernel, values)
             size, local, offset = over or self.range
-            session.last = event = _enqueue(session.lane(timed), kernel, size, local, offset)
+            session.last = event = _enqueue(queue, kernel, size, local, offset)
         finally:
             self._release()
         return event
+
+    def hold(self, objects: Arguments, values: Arguments, arrays: object) -> None:
+        """`enqueue` a brief kernel untimed. A CPU gets a batch at a time, since its threads sleep between launches.
+
+        Waking them costs more than such a kernel. `arrays` are kept alive until the launch is sent.
+        """
+        if not self._batches:
+            self.enqueue(objects, values, False)
+            return
+        if not self._acquire(False):
+            waiting.acquire(self.session.lock)
+        try:
+            self._held.append((self.kernel, objects, values, self.range, arrays))
+            if len(self._held) >= _BATCH:
+                self.session.send_held()
+        finally:
+            self._release()
 
     def varying(self, part: Part | None, turn: int, serial: int) -> Arguments:
         """The step number, and a checked kernel's limits. `serial` counts from 0."""
@@ -205,13 +225,16 @@ class PreparedLaunch:
         stretch = max(BACKLOG // (len(kernels) * weight), 1)
         for start in range(0, len(turns), stretch):
             queue, some = session.lane(False), turns[start : start + stretch]
-            for turn in some:
-                for built, swapped, varying, (size, local, offset) in rounds[turn % len(rounds)]:
-                    set_objects(built, swapped)
-                    if varying:
-                        set_bytes(built, varying(part, turn, serial))
-                    session.last = _enqueue(queue, built, size, local, offset)
-                    serial += 1
+            try:
+                for turn in some:
+                    for built, swapped, varying, (size, local, offset) in rounds[turn % len(rounds)]:
+                        set_objects(built, swapped)
+                        if varying:
+                            set_bytes(built, varying(part, turn, serial))
+                        _enqueue(queue, built, size, local, offset)
+                        serial += 1
+            finally:
+                session.last = cl.enqueue_marker(queue)
             _count(session, len(some) * len(kernels) * weight)
 
 

@@ -115,11 +115,11 @@ class GuardedLaunch:
             objects = None
         try:
             if objects and values == self._steady and session.streak > SAMPLED_FROM and not session.unverified:
-                self._kernel.enqueue(objects, values, False)
+                self._kernel.hold(objects, values, args)
                 session.backlog += self._weight
                 run: Run | None = SampledRun(self._info, 0.0, values, self._twin)
             else:
-                run = self._queue(objects or pattern.ready_now(args, session), values)
+                run = self._queue(args, objects or pattern.ready_now(args, session), values)
         except cl.Error:  # which the whole path explains, after it has freed what it can
             run = None
         if run is None:
@@ -128,7 +128,7 @@ class GuardedLaunch:
             session.catch_up() if session.unverified else session.pace()
         return run
 
-    def _queue(self, objects: Arguments | None, values: Arguments) -> Run | None:
+    def _queue(self, args: Sequence[Any], objects: Arguments | None, values: Arguments) -> Run | None:
         """Enqueue the kernel and do not wait, if that is safe."""
         began, session, key = perf_counter(), self._session, self._record.key(values)
         verdict, self._steady = self._record.verdicts.get(key), None
@@ -141,7 +141,7 @@ class GuardedLaunch:
         kernel, twin = self._kernel, self._timed.get(key)
         session.streak += not session.queue_is_shared
         if session.streak > SAMPLED_FROM and twin and twin.is_brief:
-            kernel.enqueue(objects + kernel.constants, values, False)
+            kernel.hold(objects + kernel.constants, values, args)
             run: Run = SampledRun(self._info, began, values, twin)
             self._steady, self._twin = None if kernel.constants else values, twin
         else:

@@ -9,19 +9,22 @@ import math
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import pyopencl as cl
 
-from clmagic.errors import ClError, DeviceError, LaunchError
+from clmagic.errors import ClError, DeviceError, LaunchError, amend
 from clmagic.runtime import mends, quirks, system, waiting
 from clmagic.runtime.devices import Device, loader, set_clock
+from clmagic.runtime.opencl import set_bytes, set_objects
 from clmagic.runtime.progress import notice
 from clmagic.runtime.settings import changes
 
 T = TypeVar("T")
 BACKLOG = 512  # kernels that may be enqueued between two calls of `pace`
+_STREAK = 8 * BACKLOG  # launches, after which a streak starts again
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _everyone: weakref.WeakSet[Session] = weakref.WeakSet()
 
@@ -45,21 +48,24 @@ class Session:
     """A device in use. Nothing is asked of the driver until it is needed.
 
     All work is finished when the call that enqueued it returns, except kernels, the latest of which is `last`.
-    Hold `lock` to enqueue one. A session is `brought` if its context or queue is the user's.
+    Hold `lock` to enqueue one. Those in `held` count as enqueued: asking for a queue or for `last` sends them.
+    A session is `brought` if its context or queue is the user's.
     """
 
     def __init__(self, device: Device, context: cl.Context | None = None, queue: cl.CommandQueue | None = None) -> None:
         self.device = device
         self.brought = context is not None
         self.lock = threading.RLock()
-        self.last: cl.Event | None = None
+        self.held: deque[tuple[Any, ...]] = deque()  # what `PreparedKernel.hold` has put off
         self.backlog = 0  # kernels since the last `pace`; a long one counts as several
         self.streak = 0  # repeated launches since anything else happened; 0 while the queue is shared
         self.looks = 0  # how often anything has waited for all kernels
         self.queue_is_shared = queue is not None  # so every kernel must go through it
         self.unverified: list[Any] = []
         self.watch: Watch | None = None
+        self._last: cl.Event | None = None
         self._checkpoint: cl.Event | None = None
+        self._paced = 0
         self._given = context, queue
         self._owned: dict[object, Any] = {}
         self._is_timing = True
@@ -108,6 +114,16 @@ class Session:
         return self.__dict__.get("context") == context and queue in (None, self._queue)
 
     @property
+    def last(self) -> cl.Event | None:
+        if self.held:
+            self.send_held()
+        return self._last
+
+    @last.setter
+    def last(self, event: cl.Event | None) -> None:
+        self._last = event
+
+    @property
     def work(self) -> cl.CommandQueue:
         """The queue for commands that are timed. They come after all kernels so far."""
         self.streak = 0
@@ -115,6 +131,11 @@ class Session:
 
     def lane(self, timed: bool) -> cl.CommandQueue:
         """One of two queues that act as one. Timing a kernel can cost as much as launching it."""
+        if self.held:
+            self.send_held()
+        return self._lane(timed)
+
+    def _lane(self, timed: bool) -> cl.CommandQueue:
         queue = self._timed if timed else self._untimed
         if timed is not self._is_timing:
             with waiting.holding(self.lock):
@@ -128,12 +149,40 @@ class Session:
         """Put a command that nobody times behind the kernels so far."""
         waiting.acquire(self.lock)
         try:
-            self.last = command(self._timed if self._is_timing else self._untimed, *arguments)
+            if self.held:
+                self.send_held()
+            self._last = command(self._timed if self._is_timing else self._untimed, *arguments)
+        finally:
+            self.lock.release()
+
+    def send_held(self) -> None:
+        """Give the driver each held launch exactly once, even if an interrupt comes."""
+        loader.check()
+        waiting.acquire(self.lock)
+        try:
+            held, queue, enqueue = self.held, self._lane(False), cl.enqueue_nd_range_kernel
+            while held:
+                kernel, objects, values, (size, local, offset), _ = held[0]
+                set_objects(kernel, objects)
+                if values:
+                    set_bytes(kernel, values)
+                try:
+                    self._last = enqueue(queue, kernel, size, local, offset)
+                finally:  # no sooner, or another thread could take an earlier event for the last
+                    del held[0]
+        except KeyboardInterrupt:
+            self._last = cl.enqueue_marker(self._lane(False))
+            raise
+        except cl.Error as error:
+            failure = self.explain(error)
+            amend(failure, f"Of the latest launches, {len(held) + 1} did not run.")
+            held.clear()
+            raise failure from None
         finally:
             self.lock.release()
 
     def flush(self) -> None:
-        (self._timed if self._is_timing else self._untimed).flush()
+        self.lane(self._is_timing and not self.held).flush()
 
     def own(self, kind: Callable[[Session], T]) -> T:
         """This session's one `kind`: how the layers above keep pools and caches beside a context."""
@@ -207,7 +256,10 @@ class Session:
 
     def pace(self) -> None:
         """Call when `backlog` reaches BACKLOG, so that a loop cannot run far ahead of the device."""
-        earlier, self._checkpoint, self.backlog, self.streak = self._checkpoint, self.last, 0, 0
+        earlier, self._checkpoint, self.backlog = self._checkpoint, self.last, 0
+        self._paced += BACKLOG
+        if not self._paced % _STREAK:
+            self.streak = 0
         if earlier is not None:
             self.wait(earlier)
         waiting.tick()
@@ -237,15 +289,15 @@ class Session:
             raise self.explain(error) from None
         finally:
             if self.lock.acquire(False):  # else another thread is enqueueing, and `last` is about to change
-                if self.last is event and is_done(event):
-                    self.last, self._checkpoint, self.backlog = None, None, 0
+                if self._last is event and is_done(event):
+                    self._last, self._checkpoint, self.backlog = None, None, 0
                 self.lock.release()
 
     def keep_while_busy(self, thing: object) -> None:
         """Keep memory alive that a running kernel may still be using."""
         if loader.forked:
             system.keep_forever(thing)
-        elif (event := self.last) is not None and not is_done(event):
+        elif (event := self._last) is not None and not is_done(event):  # a held launch keeps its own arrays
             self._lingering.append((event, thing))
 
     def abandon(self, things: object) -> None:
