@@ -71,7 +71,7 @@ class Launch:
                 binder.by_name(self.kernel.name, self.kernel.params, args, named, self._options.counter).values()
             )
         for prepared in self._prepared:
-            if (run := prepared.again(args)) is not None:
+            if run := (prepared.repeat and prepared.repeat(args)) or prepared.again(args):
                 _record(run)
                 return run
         began = time.perf_counter()

@@ -15,7 +15,7 @@ from clmagic.memory.operand import HostOperand, Operand
 from clmagic.memory.storage import Holder, storage_of
 from clmagic.runtime.session import Session
 
-NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
+_NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
 
 
 class _Array(NamedTuple):
@@ -29,25 +29,25 @@ class _Array(NamedTuple):
 class Pattern:
     """For one kernel, whose arguments come in the order of its parameters.
 
-    `numbers` has each scalar's index and what packs it, `uses` each array's index and its key in `ready_buffers`,
-    and `fixed` the arguments that must stay as they were.
+    `uses` has each array's index and its key in `ready_buffers`.
     """
 
     def __init__(self, binding: Binding) -> None:
         step, given = binding.plan.steps[0], binding.calls[0].values
         self.arity = len(step.args)
-        self.numbers: list[tuple[int, Any]] = []
-        self.fixed: list[tuple[int, Any]] = []
+        self._numbers: list[tuple[int, Any]] = []
+        self._fixed: list[tuple[int, Any]] = []
         self._arrays: list[_Array] = []
         for index, (param, arg) in enumerate(zip(step.known.params, step.args, strict=True)):
             if arg.kind == "value":
-                self.numbers.append((index, struct.Struct(values.FORMATS[param.ctype.name]).pack))
+                self._numbers.append((index, struct.Struct(values.FORMATS[param.ctype.name]).pack))
             elif arg.kind == "array":
                 bound: Any = binding.arrays[arg.value]
                 self._arrays.append(_Array(index, bound.array.dtype, bound.array.shape, bound.written, object()))
             else:
-                self.fixed.append((index, given[arg.name]))
+                self._fixed.append((index, given[arg.name]))
         self.uses = [(array.position, array.use) for array in self._arrays]
+        self.has_scalars = bool(self._numbers or self._fixed)
 
     @classmethod
     def of(cls, binding: Binding) -> Pattern | None:
@@ -57,7 +57,7 @@ class Pattern:
             return None
         args = plan.steps[0].args
         simple = [
-            arg.kind in ("array", "null") or (arg.kind in ("value", "local") and type(given[arg.name]) in NUMBERS)
+            arg.kind in ("array", "null") or (arg.kind in ("value", "local") and type(given[arg.name]) in _NUMBERS)
             for arg in args
         ]
         plain = [
@@ -69,8 +69,20 @@ class Pattern:
         distinct = sum(arg.kind == "array" for arg in args) == len(binding.arrays)
         return cls(binding) if distinct and all(simple) and all(plain) else None
 
-    def has_fixed(self, args: Sequence[Any]) -> bool:
-        return all([type(args[index]) is type(value) and args[index] == value for index, value in self.fixed])
+    def scalars(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
+        """Each scalar's index and bytes; None unless all are numbers that fit, and the fixed ones are as they were."""
+        found: tuple[Any, ...] = ()
+        try:
+            for index, pack in self._numbers:
+                if type(args[index]) not in _NUMBERS:
+                    return None
+                found += index, pack(args[index])
+        except (struct.error, OverflowError):
+            return None
+        for index, value in self._fixed:
+            if type(args[index]) is not type(value) or args[index] != value:
+                return None
+        return found
 
     def match(self, args: Sequence[Any]) -> list[np.ndarray] | None:
         """The host memory that the launch writes; None if the arrays are not like the first, or overlap."""

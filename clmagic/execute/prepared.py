@@ -1,4 +1,4 @@
-"""A Plan's kernels, built and ready on their devices. This is the only code that enqueues a user's kernel."""
+"""A Plan's kernels, built and ready on their devices. Every launch of a user's kernel is one of theirs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,6 @@ Sides = Sequence[Sequence[Any]]  # the slots' buffers in each round, until they 
 SERIALS = 2**32 - 1  # a checked kernel's serial is from 1 to this
 
 _UNTIMED_FROM = 16  # rounds
-_BATCH = 32  # launches
 _EXCHANGE_PIECE = 32 << 20
 _REFUSALS = (
     cl.status_code.INVALID_WORK_GROUP_SIZE,
@@ -45,7 +44,6 @@ class PreparedKernel:
         self.step, self.session, self.range = step, session, (step.global_size, step.local_size, step.offset)
         self.kernel = driver.binary(session, step.sources[device]).kernel(step.kernel)
         self._acquire, self._release = session.lock.acquire, session.lock.release
-        self._held, self._batches = session.held, session.device.kind == "cpu"
         self.constants: Arguments = ()
         self.values: Arguments = ()
         self.arrays = [(index, arg.value) for index, arg in enumerate(step.args) if arg.kind == "array"]
@@ -80,23 +78,6 @@ class PreparedKernel:
         finally:
             self._release()
         return event
-
-    def hold(self, objects: Arguments, values: Arguments, arrays: object) -> None:
-        """`enqueue` a brief kernel untimed. A CPU gets a batch at a time, since its threads sleep between launches.
-
-        Waking them costs more than such a kernel. `arrays` are kept alive until the launch is sent.
-        """
-        if not self._batches:
-            self.enqueue(objects, values, False)
-            return
-        if not self._acquire(False):
-            waiting.acquire(self.session.lock)
-        try:
-            self._held.append((self.kernel, objects, values, self.range, arrays))
-            if len(self._held) >= _BATCH:
-                self.session.send_held()
-        finally:
-            self._release()
 
     def varying(self, part: Part | None, turn: int, serial: int) -> Arguments:
         """The step number, and a checked kernel's limits. `serial` counts from 0."""

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import functools
-import struct
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
-from clmagic.binding.pattern import NUMBERS, Pattern
+from clmagic.binding.pattern import Pattern
 from clmagic.binding.request import Binding
 from clmagic.compiler import driver
 from clmagic.errors import BuildError, KernelFault, amend
+from clmagic.execute import streak
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import Arguments, PreparedLaunch
-from clmagic.execute.run import LaunchInfo, QueuedRun, Run, SampledRun, busy
+from clmagic.execute.run import LaunchInfo, QueuedRun, Run, busy
 from clmagic.guard import builds, isolated, policy, races
 from clmagic.guard.checked import CheckedLaunch
 from clmagic.guard.policy import Verdict
@@ -37,7 +37,6 @@ from clmagic.runtime.settings import changes, settings
 from clmagic.worker.process import lease
 
 LOOP = 8  # launches in a row, with no look at their results, from which on none is waited for
-SAMPLED_FROM = 16  # repeats in a row, from which on brief kernels are not timed
 _CHEAP = 1 << 20  # bytes that are copied for undoing whenever a checked launch is waited for anyway
 
 
@@ -53,13 +52,12 @@ class GuardedLaunch:
         self._record = policy.record_of(self._plan, self._devices)
         self._info = info_of(binding)
         self._protected = 0  # launches in a row
-        self._timed: dict[object, QueuedRun] = {}  # the latest repeat that was, by the scalars that steer it
+        self._timed: dict[Hashable, QueuedRun] = {}  # the latest repeat that was, by the scalars that steer it
         self._looks = -1  # the session's, after the latest launch that was waited for
         self._queues_plain = False  # `again` may enqueue the plain kernel by itself
-        self._steady: Arguments | None = None  # the latest call's scalars, if it was sampled: the next may be too
-        self._twin: QueuedRun | None = None  # whose times that call took
         self._in_cell = False
         self.pattern: Pattern | None = None
+        self.repeat: streak.Repeat | None = None  # to try before `again`, once a loop has made it
 
     @property
     def is_fresh(self) -> bool:
@@ -94,16 +92,7 @@ class GuardedLaunch:
         pattern, session = self.pattern, self._session
         if self._count != changes.count or pattern is None or len(args) != pattern.arity:
             return None
-        values: Arguments = ()
-        if pattern.numbers:
-            try:
-                for index, pack in pattern.numbers:
-                    if type(args[index]) not in NUMBERS:
-                        return None
-                    values += index, pack(args[index])
-            except (struct.error, OverflowError):
-                return None
-        if pattern.fixed and not pattern.has_fixed(args):
+        if (values := pattern.scalars(args) if pattern.has_scalars else ()) is None:
             return None
         objects: Any = ()
         try:
@@ -114,12 +103,7 @@ class GuardedLaunch:
         except KeyError:
             objects = None
         try:
-            if objects and values == self._steady and session.streak > SAMPLED_FROM and not session.unverified:
-                self._kernel.hold(objects, values, args)
-                session.backlog += self._weight
-                run: Run | None = SampledRun(self._info, 0.0, values, self._twin)
-            else:
-                run = self._queue(args, objects or pattern.ready_now(args, session), values)
+            run = self._queue(pattern, args, objects or pattern.ready_now(args, session), values)
         except cl.Error:  # which the whole path explains, after it has freed what it can
             run = None
         if run is None:
@@ -128,10 +112,10 @@ class GuardedLaunch:
             session.catch_up() if session.unverified else session.pace()
         return run
 
-    def _queue(self, args: Sequence[Any], objects: Arguments | None, values: Arguments) -> Run | None:
+    def _queue(self, pattern: Pattern, args: Sequence[Any], objects: Arguments | None, values: Arguments) -> Run | None:
         """Enqueue the kernel and do not wait, if that is safe."""
         began, session, key = perf_counter(), self._session, self._record.key(values)
-        verdict, self._steady = self._record.verdicts.get(key), None
+        verdict = self._record.verdicts.get(key)
         if objects is None:
             return None
         if not self._queues_plain or session.unverified or not (self._mode == "never" or (verdict and verdict.passed)):
@@ -139,14 +123,14 @@ class GuardedLaunch:
                 return None
             return self._queue_checked(objects, values, verdict or self._record.verdict(key), began)
         kernel, twin = self._kernel, self._timed.get(key)
+        if session.streak >= streak.TIMED and twin and twin.is_brief:
+            self.repeat = self.repeat or streak.repeater(kernel, pattern, self._info, self._timed, self._record.key)
+            if sampled := self.repeat(args):
+                return sampled
+        run = QueuedRun(self._info, began, values, kernel.enqueue(objects + kernel.constants, values))
+        self._remember(key, run, twin)
+        self.repeat = None
         session.streak += not session.queue_is_shared
-        if session.streak > SAMPLED_FROM and twin and twin.is_brief:
-            kernel.hold(objects + kernel.constants, values, args)
-            run: Run = SampledRun(self._info, began, values, twin)
-            self._steady, self._twin = None if kernel.constants else values, twin
-        else:
-            run = QueuedRun(self._info, began, values, kernel.enqueue(objects + kernel.constants, values))
-            self._remember(key, run, twin)
         session.backlog += self._weight
         return run
 
@@ -288,7 +272,7 @@ class GuardedLaunch:
         record.seconds, record.has_survived = max(record.seconds, seconds / self._plan.repeat), True
         verdict.seen, verdict.passed = True, is_clean and not self._gaps
         self._queues_plain = self._queues_plain and record.is_repeatable
-        self._weight, self._steady = record.weight, None
+        self._weight, self.repeat = record.weight, None
 
     def _check(self, result: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)

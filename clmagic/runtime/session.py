@@ -56,7 +56,7 @@ class Session:
         self.device = device
         self.brought = context is not None
         self.lock = threading.RLock()
-        self.held: deque[tuple[Any, ...]] = deque()  # what `PreparedKernel.hold` has put off
+        self.held: deque[tuple[Any, ...]] = deque()  # what `execute/streak.py` has put off
         self.backlog = 0  # kernels since the last `pace`; a long one counts as several
         self.streak = 0  # repeated launches since anything else happened; 0 while the queue is shared
         self.looks = 0  # how often anything has waited for all kernels
