@@ -147,6 +147,10 @@ RIGHT = {
         "int v = l; do { v /= 2; if (v & 1) continue; b[i]++; } while (total(t, v));"
         "switch (a[16 * g] % 32) { case 0: barrier(LOCAL); if (l & 2) break; default: b[i] += 5; }"
     ),
+    "helper_before_a_loop_that_forks": Case(
+        "int v = total(t, l); for (int k = a[0]; k < 3; k++) { barrier(LOCAL); if (l & 1) b[i] += v; }"
+        "if (a[16 * g] % 32) barrier(LOCAL);"
+    ),
     "uniform_argument": Case("t[l] = i; sync_if(a[16 * g] >= 0); if (l & 1) b[i] = t[l - 1];"),
     "compare_and_swap": Case(
         "volatile __global int *p = b; int old; do old = *p; while (atomic_cmpxchg(p, old, old + i) != old);",

@@ -98,7 +98,7 @@ class Meetings(Statements):
         cases = " ".join([f"case {point}: goto clmagic_resume_{point};" for point in self._points])
         point = self._point
         choice = f"CLMAGIC_PER_ITEM({point}); switch ({point}) {{ {cases} }}"
-        return f"{point} = 0; clmagic_resume: {GATHER} clmagic_detour: {choice}"
+        return f"{point} = 0; clmagic_resume: {GATHER} clmagic_detour: clmagic_single_loop(); {choice}"
 
     def _detour(self) -> str:
         self._points.append(point := _FIRST_DETOUR + len(self._points))

@@ -104,7 +104,8 @@ class Observer:
     def meets(self, function: Node) -> bool:
         """Whether a function with barriers is to be rewritten as meetings.py says.
 
-        It then needs the next two methods, and a macro CLMAGIC_PER_ITEM(variable) that hides a value from the compiler.
+        It then needs the next two methods, a macro CLMAGIC_PER_ITEM(variable) that hides a value from the compiler, and
+        clmagic_single_loop(), which keeps the compiler from copying the loop around it.
         """
         return False
 

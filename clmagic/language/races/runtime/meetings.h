@@ -6,6 +6,15 @@
 
 #define CLMAGIC_MEETING_WORDS 9
 
+/* Keeps the compiler from making a copy of a loop for each outcome of a test in it. PoCL would give each copy its own
+ * hidden barriers, and send the whole group through the first work-item's copy. Clang ignores `noinline` beside
+ * `noduplicate`, but `optnone` implies it. */
+#ifdef POCL_DEVICE_ADDRESS_BITS
+static __attribute__((optnone, noduplicate)) void clmagic_single_loop(void) {}
+#else
+#define clmagic_single_loop()
+#endif
+
 /* A barrier must follow. */
 CLMAGIC_INLINE void clmagic_clear_meetings(clmagic_state *state, volatile __local uint *words) {
     state->meeting = words;
