@@ -20,6 +20,7 @@ from clmagic.execute import streak
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import Arguments, PreparedLaunch
 from clmagic.execute.run import LaunchInfo, QueuedRun, Run, busy
+from clmagic.execute.trip import RoundTrip
 from clmagic.guard import builds, isolated, policy, races
 from clmagic.guard.checked import CheckedLaunch
 from clmagic.guard.policy import Verdict
@@ -55,6 +56,7 @@ class GuardedLaunch:
         self._timed: dict[Hashable, QueuedRun] = {}  # the latest repeat that was, by the scalars that steer it
         self._looks = -1  # the session's, after the latest launch that was waited for
         self._queues_plain = False  # `again` may enqueue the plain kernel by itself
+        self._trip: RoundTrip | None = None
         self._in_cell = False
         self.pattern: Pattern | None = None
         self.repeat: streak.Repeat | None = None  # to try before `again`, once a loop has made it
@@ -163,6 +165,14 @@ class GuardedLaunch:
     def _with_transfers(self, pattern: Pattern, args: Sequence[Any], values: Arguments, began: float) -> Run | None:
         if (written := pattern.match(args)) is None:
             return None
+        if self._queues_plain and not self._balancer and self._is_plain(self._record.verdict(self._record.key(values))):
+            self._trip = self._trip or RoundTrip(self._plan, self._kernel, pattern.uses)
+            try:
+                claims.claim(written)
+                if commands := self._trip(args, values):
+                    return Run(self._info, began, values).conclude(commands)
+            finally:
+                claims.release()
         run = self._run(functools.partial(pattern.operands, args), written, values, began, False)
         pattern.mark_ready(args, self._session)
         for note in run.notes:

@@ -47,6 +47,7 @@ def normalized_of(array: object) -> bool | None:
 
 # A ClArray's `Mirror.ready`, at the speed of C. Anything else raises AttributeError.
 ready_buffers: Callable[[Any], dict[object, cl.Buffer]] = operator.attrgetter("_storage.mirror.ready")
+COPIED = object()  # paired with a use, it is a key there too: the buffer needs only the copies that the flags ask for
 
 
 class Storage:
@@ -170,8 +171,12 @@ class Storage:
             stays = (
                 self.primed and not self.copy_in and (not written or (self.behind if self.fast else not self.copy_out))
             )
-        if stays and not (self.lent or self.open_views or self._kept_views or self.transfers.tasks):
+        if self.lent or self.open_views or self._kept_views or self.transfers.tasks:
+            return
+        if stays:
             self.mirror.mark_ready(use, session, written)
+        elif self.primed and not self.fast:
+            self.mirror.mark_ready((use, COPIED), session, True)
 
     def make_ready(self, use: object, session: Session, written: bool) -> None:
         """Before a launch: enter `use` in `ready_buffers`, if nothing must be copied or waited for."""
