@@ -58,7 +58,8 @@ def test_the_history_keeps_no_array_of_a_repeat(device):
     for _ in range(5):
         arrays = [np.ones(SIZE, np.uint32) for _ in range(3)]
         run = launch(*arrays, 2)
-    assert arrays[2].tolist() == [6] * SIZE and run.wall >= run.kernel > 0
+    assert arrays[2].tolist() == [6] * SIZE
     references = [weakref.ref(each) for each in arrays]
     del arrays
     assert [each() for each in references] == [None] * 3
+    assert run.wall >= run.kernel > 0  # last, since reading a time lets go of the events
