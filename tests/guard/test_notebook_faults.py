@@ -172,9 +172,10 @@ def test_an_interrupt_while_the_driver_links_aborts_nothing(tmp_path):
     with Notebook(POCL_CACHE_DIR=str(tmp_path)) as notebook:
         notebook.run("%%cl\n__kernel void k(__global float *y) { y[get_global_id(0)] = 1; }")
         notebook.run("y, sizes = np.zeros(4096, 'f4'), iter(range(1, 4096))")
-        for mode in ("never", "never", "never", "auto"):
-            request = notebook.start(f"for n in sizes: k.over(n, guard={mode!r})(y)")
-            while not any(is_linker(child) for child in notebook.process().children(recursive=True)):
+        for turn, mode in enumerate(("never", "never", "never", "auto")):
+            begun = tmp_path / f"begun {turn}"  # before that, a linker is the last cell's, and an interrupt is ignored
+            request = notebook.start(f"open({str(begun)!r}, 'w').close()\nfor n in sizes: k.over(n, guard={mode!r})(y)")
+            while not (begun.exists() and any(map(is_linker, notebook.process().children(recursive=True)))):
                 pass
             notebook.manager.interrupt_kernel()
             assert notebook.collect(request, 60).error.startswith("KeyboardInterrupt")
