@@ -9,7 +9,7 @@ LESSONS ?= $(sort $(wildcard notebooks/[0-9]*.ipynb))
 lab: .venv/.lab
 	$(BIN)/jupyter lab --allow-root notebooks/01_first_kernel.ipynb
 
-test: .venv/.dev .venv/intel
+test: .venv/.dev .venv/intel .venv/colab
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
 
 # The lessons again, on a second driver.
@@ -32,6 +32,12 @@ lessons: .venv/.dev
 .venv/intel: | .venv/.dev
 	$(BIN)/python -m pip install --quiet --no-deps --ignore-installed --prefix $@.part \
 		intel-opencl-rt intel-cmplr-lib-rt intel-cmplr-lic-rt tbb tcmlib
+	mv $@.part $@
+
+# The old releases that Colab pins, for the tests that put this folder first on a kernel's path.
+.venv/colab: | .venv/.dev
+	$(BIN)/python -m pip install --quiet --no-deps --target $@.part \
+		ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 backcall pickleshare ipython-genutils nest-asyncio decorator
 	mv $@.part $@
 
 # Even an editable install copies the editor's files, so an edit to one installs it again.

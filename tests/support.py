@@ -39,6 +39,13 @@ def intel_environment():
     }
 
 
+def colab_environment():
+    """The variables that give a kernel the IPython, ipykernel and ipywidgets of Colab. `make test` installs them."""
+    home = Path(sys.prefix, "colab")
+    assert home.exists(), "These tests need the releases that Colab pins:  make .venv/colab"
+    return {"PYTHONPATH": str(home)}
+
+
 def kernel(params, body, before="", **build):
     """The kernel `k`, in whose body `i` is the first global id."""
     source = f"{before}\n__kernel void k({params}) {{ int i = get_global_id(0); {body} }}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -108,15 +108,20 @@ def in_body(cell: str, position: int) -> tuple[str, dict[str, str]]:
     return fragment, {name: kind for name, kind in kinds.items() if name.startswith(fragment)}
 
 
-def _match(context: completer.CompletionContext) -> Any:
-    cell, before = context.full_text, context.text_until_cursor
-    position = sum(len(row) + 1 for row in cell.split("\n")[: context.cursor_line]) + len(before)
+def _offered(cell: str, position: int) -> tuple[str, dict[str, str]]:
+    """The fragment before the position, and what it could become, each with its kind. Nothing, if it is Python."""
     if is_in_body(cell, position):
         fragment, options = in_body(cell, position)
-        options = options or {fragment: "text"}  # IPython offers Python's names unless something else is offered
-    else:
-        fragment, found = candidates(before, cell, getattr(get_ipython(), "user_ns", ()))
-        options = dict.fromkeys(found, "clmagic")
+        return fragment, options or {fragment: "text"}  # IPython offers Python's names unless something else is offered
+    before = cell[:position].rpartition("\n")[2]
+    fragment, found = candidates(before, cell, getattr(get_ipython(), "user_ns", ()))
+    return fragment, dict.fromkeys(found, "clmagic")
+
+
+def _match(context: completer.CompletionContext) -> Any:
+    rows_above = context.full_text.split("\n")[: context.cursor_line]
+    position = sum(len(row) + 1 for row in rows_above) + len(context.text_until_cursor)
+    fragment, options = _offered(context.full_text, position)
     # IPython replaces its own idea of the word, which stops at a dash or a space.
     skip = len(fragment) - len(context.token)
     texts = {option[skip:] if skip >= 0 else context.token[:-skip] + option: kind for option, kind in options.items()}
@@ -126,7 +131,16 @@ def _match(context: completer.CompletionContext) -> Any:
     }
 
 
-# Before 8.6, IPython tells a matcher only the last word, which is not enough.
-matcher: Any = (
-    completer.context_matcher(identifier="clmagic")(_match) if hasattr(completer, "context_matcher") else lambda _: []
+def completions(original: Callable[..., Any], text: str, offset: int) -> Iterator[completer.Completion]:
+    """Stands in for the completer's method of this name where a matcher cannot do the work."""
+    fragment, options = _offered(text, offset)
+    if not options:
+        yield from original(text, offset)
+    for option, kind in options.items():
+        yield completer.Completion(offset - len(fragment), offset, option, type=kind)
+
+
+# Before 8.6, as in Colab, IPython tells a matcher only the last word.
+matchers: list[Any] = (
+    [completer.context_matcher(identifier="clmagic")(_match)] if hasattr(completer, "context_matcher") else []
 )

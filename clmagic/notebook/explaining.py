@@ -1,11 +1,7 @@
-"""Shift-Tab in a `%%cl` cell, and `?` after a kernel's name.
-
-IPython has no hook for either that sees the cell, so two of its methods are wrapped while the extension is loaded.
-"""
+"""Shift-Tab in a `%%cl` cell, and `?` after a kernel's name."""
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -47,18 +43,18 @@ def explain(cell: str, position: int) -> str | None:
     return ""
 
 
-def _inspect(original: Callable[..., Any], code: str, cursor_pos: int, *args: Any, **named: Any) -> Any:
+def do_inspect(original: Callable[..., Any], code: str, cursor_pos: int, *args: Any, **named: Any) -> Any:
     if (words := explain(code, len(code) if cursor_pos is None else cursor_pos)) is None:
         return original(code, cursor_pos, *args, **named)
     return {"status": "ok", "found": bool(words), "data": {"text/plain": words} if words else {}, "metadata": {}}
 
 
-def _info(original: Callable[..., Any], subject: object, *args: Any, **named: Any) -> Any:
-    info = original(subject, *args, **named)
+def info(original: Callable[..., Any], subject: object, *args: Any, **named: Any) -> Any:
+    found = original(subject, *args, **named)
     programs = sys.modules.get("clmagic.api.program")  # without it there are no kernels
     if programs and isinstance(subject, programs.Kernel):
-        info.update(_about(subject), call_def=None, call_docstring=None, class_docstring=None, file=None)
-    return info
+        found.update(_about(subject), call_def=None, call_docstring=None, class_docstring=None, file=None)
+    return found
 
 
 def _about(kernel: Any) -> dict[str, Any]:
@@ -76,20 +72,3 @@ def _about(kernel: Any) -> dict[str, Any]:
         "docstring": f"{ways}\n\n{function_text(whole, name) or whole}",
         "source": whole,
     }
-
-
-def _wrapped(shell: Any) -> list[tuple[object, str, Callable[..., Any]]]:
-    inspector = [(shell.inspector, "_info" if hasattr(shell.inspector, "_info") else "info", _info)]
-    kernel = getattr(shell, "kernel", None)
-    return [*inspector, *([(kernel, "do_inspect", _inspect)] if hasattr(kernel, "do_inspect") else [])]
-
-
-def install(shell: Any) -> None:
-    for owner, name, wrapper in _wrapped(shell):
-        setattr(owner, name, functools.partial(wrapper, getattr(owner, name)))
-
-
-def remove(shell: Any) -> None:
-    for owner, name, wrapper in _wrapped(shell):
-        if getattr(method := getattr(owner, name), "func", None) is wrapper:
-            setattr(owner, name, method.args[0])

@@ -15,7 +15,7 @@ from clmagic.api.flags import grammar
 from clmagic.api.flags.scope import Scope
 from clmagic.display import blocks
 from clmagic.errors import DeviceError, short_traceback
-from clmagic.notebook import completion, explaining, flags
+from clmagic.notebook import flags, hooks
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.editor import editor_of
 from clmagic.notebook.layout import magic_first
@@ -148,9 +148,8 @@ def load_ipython_extension(shell: Any) -> None:
     unload_ipython_extension(shell)
     shell.register_magics(ClMagics)
     shell.events.register("pre_run_cell", _next_cell)
-    shell.Completer.custom_matchers.append(completion.matcher)
     shell.input_transformers_cleanup.insert(0, magic_first)
-    explaining.install(shell)
+    hooks.install(shell)
     keep_figures_sharp(shell)
     if hasattr(shell, "kernel"):
         progress.console = NotebookConsole()
@@ -168,9 +167,8 @@ def unload_ipython_extension(shell: Any) -> None:
             manager.magics[kind].pop(name, None)
     shell.configurables.remove(magics)
     shell.events.unregister("pre_run_cell", _next_cell)
-    shell.Completer.custom_matchers.remove(completion.matcher)
     shell.input_transformers_cleanup.remove(magic_first)
-    explaining.remove(shell)
+    hooks.remove(shell)
     if hasattr(shell, "kernel"):
         editor_of(shell).disconnect()
         shell.events.unregister("post_run_cell", _stop_the_queue)

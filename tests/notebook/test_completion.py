@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support import ADD, Notebook
+from support import ADD, Notebook, colab_environment
 
 from clmagic.compiler.source import load
 from clmagic.language import reference
@@ -11,9 +11,11 @@ from clmagic.language.proofreading import Proof, proofread
 from clmagic.language.target import Target
 
 
-@pytest.fixture(scope="module")
-def notebook():
-    with Notebook(POCL_DEVICES="pthread basic") as running:
+@pytest.fixture(scope="module", params=["current", "colab"])
+def notebook(request):
+    is_old = request.param == "colab"
+    with Notebook(POCL_DEVICES="pthread basic", **(colab_environment() if is_old else {})) as running:
+        assert running.value("__import__('IPython').version_info < (8,)") == str(is_old)
         yield running
 
 
@@ -118,6 +120,13 @@ def test_the_body_completes_opencl_and_its_own_names_and_no_python(notebook, typ
 def test_the_body_completes_names_from_header_cells(notebook):
     notebook.run("%%cl --header physics -q\n#define GRAVITY 9.81f")
     assert complete(notebook, '\n// above\n%%cl\n#include "physics"\nGRAV') == {"GRAVITY"}
+
+
+def test_unloading_gives_tab_back_to_python(notebook):
+    notebook.run("%unload_ext clmagic")
+    unloaded = complete(notebook, BODY("get_gl|"))
+    notebook.run("%load_ext clmagic")
+    assert "get_global_id" in complete(notebook, BODY("get_gl|")) - unloaded
 
 
 def explain(notebook, cell):
