@@ -34,10 +34,11 @@ lessons: .venv/.dev
 		intel-opencl-rt intel-cmplr-lib-rt intel-cmplr-lic-rt tbb tcmlib
 	mv $@.part $@
 
-# The old releases that Colab pins, for the tests that put this folder first on a kernel's path.
+# The old releases that Colab pins, for the tests that put this folder first on Python's path.
 .venv/colab: | .venv/.dev
 	$(BIN)/python -m pip install --quiet --no-deps --target $@.part \
-		ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 backcall pickleshare ipython-genutils nest-asyncio decorator
+		ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 jupyter-client==7.4.9 \
+		backcall decorator entrypoints ipython-genutils nest-asyncio pickleshare
 	mv $@.part $@
 
 # Even an editable install copies the editor's files, so an edit to one installs it again.

@@ -40,7 +40,7 @@ def intel_environment():
 
 
 def colab_environment():
-    """The variables that give a kernel the IPython, ipykernel and ipywidgets of Colab. `make test` installs them."""
+    """The variables that give a process Colab's releases of IPython and Jupyter. `make test` installs them."""
     home = Path(sys.prefix, "colab")
     assert home.exists(), "These tests need the releases that Colab pins:  make .venv/colab"
     return {"PYTHONPATH": str(home)}

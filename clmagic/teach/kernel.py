@@ -7,7 +7,7 @@ import contextlib
 import os
 import subprocess
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,15 +53,8 @@ class LimitedKernel:
 
     async def run(self, source: str) -> Outcome:
         """Code that runs out of time is interrupted, and the kernel goes on if that stops it."""
-        shown = [""]
-
-        def keep(message: dict[str, Any]) -> None:
-            if message["msg_type"] == "display_data":
-                shown[0] = str(message["content"]["data"].get("text/plain", shown[0]))
-
         seconds, began = self._limits.seconds, time.monotonic()
-        request = self._client.execute_interactive(source, allow_stdin=False, stop_on_error=False, output_hook=keep)
-        reply = asyncio.ensure_future(request)
+        reply = asyncio.ensure_future(self._execute(source))
         try:
             if not await self._wait(reply, min(began + seconds, self._deadline)):
                 if time.monotonic() > self._deadline:
@@ -72,9 +65,20 @@ class LimitedKernel:
                 return Outcome(f"{STOPPED} of {seconds:g} s.", False)
         finally:
             reply.cancel()
-        content = reply.result()["content"]
+        return reply.result()
+
+    async def _execute(self, source: str) -> Outcome:
+        """The client's own `execute_interactive` blocks the event loop in older releases, and with it the limits."""
+        request, shown = self._client.execute(source, allow_stdin=False, stop_on_error=False), ""
+        while True:
+            message = await _answer(self._client.get_iopub_msg, request)
+            if message["msg_type"] == "display_data":
+                shown = str(message["content"]["data"].get("text/plain", shown))
+            elif message["msg_type"] == "status" and message["content"]["execution_state"] == "idle":
+                break
+        content = (await _answer(self._client.get_shell_msg, request))["content"]
         if content["status"] == "ok":
-            return Outcome("", shown[0].startswith("Passed"))
+            return Outcome("", shown.startswith("Passed"))
         words = f"{content.get('ename')}: {content.get('evalue')}"[:_LONGEST_ERROR]
         return Outcome(words.replace("‹", "").replace("›", ""), False)
 
@@ -107,6 +111,15 @@ class LimitedKernel:
             if process is not self._process:
                 with contextlib.suppress(psutil.Error):
                     process.kill()
+
+
+async def _answer(receive: Callable[[], Awaitable[dict[str, Any]]], request: str) -> dict[str, Any]:
+    """A channel's next message about `request`."""
+    while True:
+        await asyncio.sleep(0)  # a flood of output would otherwise never let the limits be looked at
+        message = await receive()
+        if message["parent_header"].get("msg_id") == request:
+            return message
 
 
 @contextlib.asynccontextmanager

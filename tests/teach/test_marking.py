@@ -12,6 +12,7 @@ import bs4
 import psutil
 import pytest
 from classroom import BROKEN, CHECK, CHECK_HALF, HALF, RIGHT, SETUP, STRAY, WRONG, write
+from support import colab_environment
 
 from clmagic import LaunchError
 from clmagic.teach import marking, marks, notebooks
@@ -34,10 +35,9 @@ CLASS = {
 }
 
 
-def mark(folder, *options):
-    done = subprocess.run(
-        [*MARK, *options], cwd=folder, env={**os.environ, "CLMAGIC_DEVICE": "cpu"}, capture_output=True, text=True
-    )
+def mark(folder, *options, **variables):
+    environment = {**os.environ, "CLMAGIC_DEVICE": "cpu", **variables}
+    done = subprocess.run([*MARK, *options], cwd=folder, env=environment, capture_output=True, text=True)
     assert "Traceback" not in done.stderr
     return done
 
@@ -120,6 +120,15 @@ def test_the_teacher_hears_of_what_needs_a_look(marked):
     assert "warning" not in marked.done.stdout
     assert "Marking:" in marked.done.stderr
     assert "error" not in feedback(marked.folder, "group 7/work")
+
+
+def test_the_limits_hold_with_an_old_jupyter_client(tmp_path):
+    write(tmp_path / "teacher.ipynb", PLAIN, (HALF, {"tags": ["exercise"]}), CHECK_HALF)
+    write(tmp_path / "handed in/loop.ipynb", "while True:\n    pass", HALF)
+    write(tmp_path / "handed in/dies.ipynb", "import os\nos._exit(3)", HALF)
+    mark(tmp_path, "--timeout", "8", **colab_environment())
+    assert (rows(tmp_path)["loop.ipynb"], rows(tmp_path)["dies.ipynb"]) == ([0.5, 0.5], [0, 0])
+    assert "time limit of 8 s" in feedback(tmp_path, "loop")
 
 
 def test_endless_cells_are_stopped_and_a_check_that_gives_itself_away_is_reported(tmp_path):
