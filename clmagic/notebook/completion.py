@@ -119,8 +119,7 @@ def _offered(cell: str, position: int) -> tuple[str, dict[str, str]]:
 
 
 def _match(context: completer.CompletionContext) -> Any:
-    rows_above = context.full_text.split("\n")[: context.cursor_line]
-    position = sum(len(row) + 1 for row in rows_above) + len(context.text_until_cursor)
+    position = completer.cursor_to_position(context.full_text, context.cursor_line, len(context.text_until_cursor))
     fragment, options = _offered(context.full_text, position)
     # IPython replaces its own idea of the word, which stops at a dash or a space.
     skip = len(fragment) - len(context.token)
