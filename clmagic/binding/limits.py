@@ -14,7 +14,7 @@ from clmagic.plan.plan import Plan
 from clmagic.runtime import quirks
 from clmagic.runtime.selection import Sessions
 
-_ON_ONE_DEVICE = "Run it on one device: click one in the picker, or use `%cl_device 0`, `-d 0` or `device=0`."
+ON_ONE_DEVICE = "Run it on one device: click one in the picker, or use `%cl_device 0`, `-d 0` or `device=0`."
 
 
 def check_devices(plan: Plan, calls: Sequence[Call], arrays: Sequence[ArrayArgument], sessions: Sessions) -> None:
@@ -103,7 +103,7 @@ def _swapped_pair(plan: Plan, arrays: Sequence[ArrayArgument], newest: str, othe
 def check_division(plan: Plan, arrays: Sequence[ArrayArgument], what: str) -> None:
     """Refuse a launch whose parts would not add up to the whole. `what` is "split" or "pipelined"."""
     first, images = plan.steps[0], plan.images
-    alone = _ON_ONE_DEVICE if what == "split" else "Run it without a pipeline."
+    alone = ON_ONE_DEVICE if what == "split" else "Run it without a pipeline."
     if any((step.global_size, step.local_size) != (first.global_size, first.local_size) for step in plan.steps):
         raise LaunchError(f"The kernels of a {what} chain must all have one global and local size. {alone}")
     if any(step.offset for step in plan.steps):

@@ -7,6 +7,7 @@ import signal
 from collections.abc import Sequence
 
 from clmagic import text
+from clmagic.binding.limits import ON_ONE_DEVICE
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.display import code
 from clmagic.display.markers import varying
@@ -89,7 +90,7 @@ def _outside_its_slice(step: Step, found: Finding, access: str) -> LaunchError:
     return LaunchError(
         f"`{step.kernel}` {access}s elements of `{found.array}` that belong to other work-items, so a split or "
         f"pipelined launch would give a wrong result.\n{_excerpt(found)}\n"
-        f"Run it on one device without a pipeline.{whole}"
+        f"{ON_ONE_DEVICE} Leave out any pipeline.{whole}"
     )
 
 

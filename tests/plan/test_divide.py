@@ -103,8 +103,9 @@ def test_diffusion_is_refused_with_no_advice_to_promise_what_is_false(shell, dev
         shell.run(cell)
     assert "per_item=1" not in str(caught.value)
     shell.set(u=sliced(u))
-    with pytest.raises(LaunchError, match="reads elements of `u` that belong to other work-items"):
+    with pytest.raises(LaunchError, match="reads elements of `u` that belong to other work-items") as caught:
         shell.run(cell)
+    assert "`%cl_device 0`" in str(caught.value)
     assert u[128] == u.sum() == 1
 
 
