@@ -18,10 +18,10 @@ import pyopencl as cl
 
 from clmagic.arithmetic import formulas
 from clmagic.arithmetic.formulas import Formula
-from clmagic.compiler.source import PYOPENCL_HEADERS, File, Source
+from clmagic.compiler.source import NO_WARNINGS, PYOPENCL_HEADERS, File, Source
 from clmagic.errors import BuildError, DeviceError
 from clmagic.memory import host
-from clmagic.runtime import opencl, waiting
+from clmagic.runtime import opencl, quirks, waiting
 from clmagic.runtime.mends import mend_for_output
 from clmagic.runtime.session import BACKLOG, Session, is_done
 from clmagic.runtime.settings import settings
@@ -192,8 +192,10 @@ class Kernels:
 
     @functools.cached_property
     def _options(self) -> list[str]:
-        exact = self._session.device.cl.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        device = self._session.device
+        options = [] if quirks.remembers_warning_options(device) else ["-w"]
+        if device.cl.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with contextlib.suppress(BuildError):  # PoCL splits pyopencl's own -I at spaces
             options += Source((File("", ""),), search=(str(PYOPENCL_HEADERS),)).for_driver()[1]
         return options
@@ -270,7 +272,7 @@ def _code(formula: Formula, tiling: _Tiling, macros: str, neutral: str, writes: 
     names = [f"p{index}" for index in range(len(formula.parameters))]
     named = [*zip(names, formula.parameters, strict=True), *[("out", (formula.dtype, True))] * writes]
     declared = [f"{'__global ' * array}{formulas.c_type(dtype)} {'*' * array}{name}" for name, (dtype, array) in named]
-    preamble = macros + _TILE.format(
+    preamble = f"{NO_WARNINGS}\n{macros}" + _TILE.format(
         functions="\n".join(sorted(formula.functions)),
         type=formulas.c_type(formula.dtype),
         parameters=", ".join(declared[: len(names)]),

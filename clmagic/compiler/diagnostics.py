@@ -154,6 +154,16 @@ def _unmangled(symbol: str) -> str:
     return match[2][: int(match[1])].removeprefix(quirks.RENAMED) if match else symbol
 
 
+def with_warnings_as_errors(log: str) -> str:
+    """What clang would have logged under -Werror."""
+
+    def raised(line: str) -> str:
+        match = _PLACE_FIRST.fullmatch(line)
+        return f"{line[: match.start(4)]}error{line[match.end(4) :]}" if match and match[4] == "warning" else line
+
+    return "\n".join(map(raised, log.split("\n")))
+
+
 def parse(log: str, source: Source, *, has_double: bool = True) -> tuple[str, list[Diagnostic]]:
     """The log without noise and temporary paths, and the diagnostics in it, errors first."""
     places = Places(source)

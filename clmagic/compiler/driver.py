@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import re
 import threading
+import uuid
 from dataclasses import dataclass, field
 
 import pyopencl as cl
@@ -14,7 +15,7 @@ from cachetools import LRUCache
 
 from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
-from clmagic.compiler.source import Source
+from clmagic.compiler.source import NO_WARNINGS, Source
 from clmagic.compiler.tokens import code_tokens
 from clmagic.display.markers import varying
 from clmagic.errors import BuildError
@@ -51,7 +52,9 @@ class Binary:
 
 def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     """One attempt, with no cache of ours."""
-    device = session.device
+    device, is_strict = session.device, False
+    if quirks.remembers_warning_options(device):
+        source, is_strict = _without_warning_options(source)
     code, options = source.for_driver()
     if quirks.drops_log_on_cache_hit(device) or source.search:
         code += f"// {source.salt}\n"
@@ -59,13 +62,26 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
         options.append(f"-DCLMAGIC_DEVICE_{device.twin}")
     build = functools.partial(opencl.build, session.context, device.cl, code, " ".join([*options, *extra]))
     ((program, raw, failure),) = waiting.beside(build)
-    log, found = diagnostics.parse(as_written(raw, source, device), source, has_double=device.has_double)
+    raw = as_written(raw, source, device)
+    if is_strict and (strict := diagnostics.with_warnings_as_errors(raw)) != raw:
+        program, raw = None, strict
+    log, found = diagnostics.parse(raw, source, has_double=device.has_double)
     if program is None:
         return Binary(None, log or failure, found)
     names: list[str] = []
     with contextlib.suppress(cl.Error):  # asked for the names of no kernels, Intel's driver fails and NVIDIA's crashes
         names = program.get_info(cl.program_info.KERNEL_NAMES).split(";") if program.num_kernels else []
     return Binary(program, log, found, {as_written(name, source, device): name for name in names if name})
+
+
+def _without_warning_options(source: Source) -> tuple[Source, bool]:
+    """A source that needs neither -w nor -Werror, and whether a warning must then fail its build."""
+    bare = dataclasses.replace(source, options=tuple(each for each in source.options if each not in ("-w", "-Werror")))
+    if "-w" in source.options:
+        return bare.changed(before=[NO_WARNINGS, "#line 1"]), False
+    if "-Werror" in source.options:  # the driver will cache what we refuse, and a cache hit has no warnings
+        return dataclasses.replace(bare, salt=uuid.uuid4().hex), True
+    return source, False
 
 
 def as_written(words: str, source: Source, device: Device) -> str:

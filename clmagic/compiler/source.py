@@ -26,6 +26,7 @@ from clmagic.errors import BuildError
 SOURCE_LIMIT = 8 << 20
 CELL = "<cell>"
 STAGE_VARIABLE = "CLMAGIC_HEADER_STAGE"
+NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'  # as -w, but see quirks.remembers_warning_options
 
 _PLAIN_IN_OPTIONS = frozenset(string.ascii_letters + string.digits + "_.+-")
 PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"

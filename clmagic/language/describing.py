@@ -57,9 +57,8 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
             plain, built = source, alone
     facts, checks, obstacle, _ = reading
     kernels, types = (facts.kernels, facts.types) if facts else _unread(session, source, built, target)
-    plain = (
-        plain.changed(options=_NO_WARNINGS) if built.log and not quirks.remembers_no_warnings(session.device) else plain
-    )
+    if built.log and not quirks.drops_log_on_cache_hit(session.device):
+        plain = plain.changed(options=_NO_WARNINGS)
     uneven = _runs_uneven_groups(source, session)
     signatures = {
         name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)), uneven)

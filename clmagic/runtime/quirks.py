@@ -28,8 +28,8 @@ def drops_log_on_cache_hit(device: Device) -> bool:
     return _nvidia(device)
 
 
-def remembers_no_warnings(device: Device) -> bool:
-    """After one build with -w, the same process's later builds give no warnings either."""
+def remembers_warning_options(device: Device) -> bool:
+    """One build's -w or -Werror holds for every later build in the process, and no option undoes it."""
     return _nvidia(device)
 
 

@@ -2,6 +2,7 @@ import codecs
 import uuid
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from support import ADD, kernel
 
@@ -11,6 +12,7 @@ from clmagic.compiler import diagnostics
 from clmagic.compiler.source import CELL, SOURCE_LIMIT, load
 
 WARNS = "__kernel void k(__global int *x) {\n    x[0] == 1;\n}"
+LINE = "__kernel void k(__global int *x) {\n    x[0] = __LINE__;\n}"
 
 
 def value_of(k):
@@ -37,6 +39,52 @@ def test_warnings_show_on_every_build(device):
         program = clmagic.build(source + " " * (mode == "never"))
         assert [(d.severity, d.line) for d in program.diagnostics][:1] == [("warning", 3)]
     assert clmagic.build(ADD).log == ""
+
+
+def unseen_warning():
+    return f"{WARNS} // {uuid.uuid4()}"
+
+
+def warnings_in(diagnostics):
+    return [(d.severity, d.line) for d in diagnostics if d.severity != "note"]
+
+
+def test_werror_fails_its_own_build_every_time_and_no_other(device, guard):
+    source = unseen_warning()
+    for _ in range(2):
+        with pytest.raises(BuildError, match="line 2: error") as caught:
+            clmagic.build(source, options="-Werror")
+        assert warnings_in(caught.value.diagnostics) == [("error", 2)]
+    assert value_of(clmagic.build(LINE, options="-Werror").kernels["k"]) == 2
+    later = clmagic.build(unseen_warning())
+    assert warnings_in(later.diagnostics) == [("warning", 2)]
+    assert value_of(later.kernels["k"]) == 0
+
+
+@pytest.mark.parametrize("options", ["-w", "-Werror -w"])
+def test_w_silences_its_own_build_and_no_other(device, guard, options, capfd):
+    assert clmagic.build(unseen_warning(), options=options).log == ""
+    assert value_of(clmagic.build(LINE, options=options).kernels["k"]) == 2
+    with pytest.raises(BuildError) as caught:
+        clmagic.build(LINE.replace("__LINE__", "oops"), options=options)
+    assert warnings_in(caught.value.diagnostics) == [("error", 2)]
+    assert warnings_in(clmagic.build(unseen_warning()).diagnostics) == [("warning", 2)]
+    assert capfd.readouterr().err == ""
+
+
+def test_pyopencl_still_warns_after_launches_and_arithmetic(device, capfd):
+    for options in ("-Werror", "-w"):
+        assert value_of(clmagic.build(f"{LINE} // {uuid.uuid4()}", options=options).kernels["k"]) == 2
+    assert (clmagic.to_device(np.arange(4, dtype=np.uint16)) * 3).cumsum().max() == 18
+    assert capfd.readouterr().err == ""
+    with pytest.warns(cl.CompilerWarning):
+        theirs = cl.Program(clmagic.current().context, unseen_warning()).build(cache_dir=False)
+    assert "comparison" in theirs.get_build_info(device.cl, cl.program_build_info.LOG)
+
+
+def test_only_the_compilers_warnings_become_errors():
+    log = '<kernel>:2:8: warning: unused\n f(": warning: ");\n<kernel>:2:8: note: here\n(): Warning: k is a kernel\n'
+    assert diagnostics.with_warnings_as_errors(log) == log.replace("warning: unused", "error: unused")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ state and the bounds of each pointer. In front of it all go those pieces of the 
 
 from __future__ import annotations
 
-from clmagic.compiler.source import File, Source
+from clmagic.compiler.source import NO_WARNINGS, File, Source
 from clmagic.language.checks import functions, runtime
 from clmagic.language.checks.calls import can_be_helper, pointer_parameters
 from clmagic.language.checks.catalogue import Catalogue
@@ -20,7 +20,6 @@ from clmagic.language.tree import Node
 
 _PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
 _VOTE_BYTES = 4
-_NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'  # not -w: see quirks.remembers_no_warnings
 
 
 def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSource:
@@ -34,7 +33,7 @@ def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSourc
     # Static functions, which the runtime has, came with OpenCL C 1.2.
     options = [option for option in parsed.options if option.upper() not in ("-CL-STD=CL1.0", "-CL-STD=CL1.1")]
     return CheckedSource(
-        Source((File(parsed.source.files[0].name, text),), tuple(options), (_NO_WARNINGS, *preamble)),
+        Source((File(parsed.source.files[0].name, text),), tuple(options), (NO_WARNINGS, *preamble)),
         gaps={name: program.gaps(kernel) for name, kernel in kernels.items()},
         local_bytes={name: _VOTE_BYTES * program.surveys[kernel].has_barrier for name, kernel in kernels.items()},
         pointers={
