@@ -58,15 +58,17 @@ def checked_array(a: Any) -> np.ndarray:
 
 def checked_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype]:
     """The shape and dtype of a new ClArray."""
-    is_plain = type(shape) is tuple and shape and isinstance(dtype, np.dtype) and dtype.kind in "biufc"
-    if is_plain and all([type(n) is int and 0 <= n < 2**31 for n in shape]):  # a loop makes many such
-        return shape, dtype
-    sizes = tuple(_count(n, "shape") for n in (shape if isinstance(shape, tuple | list) and shape else [shape]))
+    sizes = tuple(shape) if isinstance(shape, (tuple, list)) and shape else (shape,)
+    for n in sizes:
+        if type(n) is not int or not 0 <= n < 2**31:  # a loop makes many arrays, and few need this closer look
+            sizes = tuple(_count(n, "shape") for n in sizes)
+            break
     try:
         dtype = np.dtype(dtype)
     except TypeError:
         raise BindingError(f"{text.brief(dtype)} is not a dtype. Give one such as np.float32.") from None
-    _check_dtype(dtype)
+    if dtype.kind not in "biufc":
+        _check_dtype(dtype)
     return sizes, dtype
 
 
@@ -103,7 +105,8 @@ class ClArray(Holder, NDArrayOperatorsMixin):
 
     def _start(self, storage: Storage, per_item: int | None) -> None:
         self._storage = storage
-        self.per_item = per_item
+        if per_item is not None:
+            self.per_item = per_item
 
     @classmethod
     def zeros(

@@ -134,6 +134,10 @@ class Pattern:
                 and (storage.array.shape, storage.array.dtype) == (shape, dtype)
             ):
                 storage.make_ready(use, session, written)
+                if written and use in ready:  # what one launch of a loop writes, the next often reads
+                    for other in self._arrays:
+                        if not other.written and other.shape == shape and other.dtype == dtype:
+                            storage.make_ready(other.use, session, False)
             if use not in ready or ready[use] in found[1::2]:
                 return None
             found += index, ready[use]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import ctypes
 import functools
 import math
 import threading
@@ -70,7 +71,7 @@ def aligned(nbytes: int) -> np.ndarray:
     """Zeroed bytes, aligned for any OpenCL type. Large ones cost nothing until they are touched."""
     boundary = system.PAGE if nbytes >= 1 << 16 else 128
     raw = np.zeros(nbytes + boundary, np.uint8)
-    start = -address(raw) % boundary
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % boundary  # quicker than `address`
     return raw[start : start + nbytes]
 
 

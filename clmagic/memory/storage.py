@@ -337,7 +337,7 @@ def own_copy(values: np.ndarray, shape: tuple[int, ...], fast: bool) -> np.ndarr
 
 def new_zeros(shape: tuple[int, ...], dtype: np.dtype, fast: bool) -> np.ndarray:
     sessions = resolve(None) if fast else ()
-    pinning = next((session for session in sessions if host.copies(session)), None)
+    pinning = next(filter(host.copies, sessions), None)
     try:
         return host.zeros(shape, dtype, pinning)
     except MemoryError:
