@@ -36,9 +36,10 @@ TIMEOUT = 10.0
 _HOPELESS, _LEAST_LIMIT = 20, 2.0  # a kernel is stopped after so many times the best, and so many seconds
 _ROUND = 3.0  # seconds of building between timings
 _BRIEF = 0.05  # seconds of samples
-_MOST_WORKERS = 8
+_MOST_WORKERS = 16
 _PATIENCE = 5
-_HOST_MEMORY = 8 << 30  # for all workers' copies of the arrays
+_HOST_MEMORY = 8 << 30  # for all workers
+_WORKER_MEMORY = 256 << 20  # allowed for a process and its context, beside its copies of the arrays
 _FINALISTS, _CLOSE, _TURNS = 4, 1.15, 3
 
 
@@ -98,14 +99,12 @@ class Search:
                 worker.close()
 
     def _prepare_round(self, queue: deque[Values], deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
-        if self.judge.reference is None:  # one at a time, so that it is always the same candidate that comes first
+        is_first = self.judge.reference is None
+        self._enlist(len(queue) - is_first)
+        if is_first:  # one at a time, so that it is always the same candidate that comes first
             found = self._prepare(queue.popleft(), self._workers_in_use[0])
             on_progress()
             return [found] if found else []
-        wanted = self._worker_count(len(queue))
-        self._workers_in_use += [
-            TuningWorker(self.problem.sessions[0]) for _ in range(wanted - len(self._workers_in_use))
-        ]
         ready: list[_Ready] = []
         end = min(time.perf_counter() + _ROUND, deadline)
 
@@ -136,10 +135,16 @@ class Search:
     def _cost_of_timing(self) -> float:
         return 3 * (self.rival or 0) + 0.01
 
-    def _worker_count(self, left: int) -> int:
-        copies = 4 * max(self._nbytes, 1)
-        room = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY) // copies
-        return min(self._workers or min(system.cores(), _MOST_WORKERS, room), (left + 1) // 2)
+    def _enlist(self, left: int) -> None:
+        """Start the workers that `left` candidates can use. Once the arrays' size is known, drop any that lack room."""
+        session, workers = self.problem.sessions[0], self._workers_in_use
+        room = min(session.device.memory // 2, _HOST_MEMORY) // (4 * self._nbytes + _WORKER_MEMORY)
+        wanted = max(min(self._workers or min(system.cores(), _MOST_WORKERS, room), (left + 1) // 2), 1)
+        while len(workers) > wanted and not workers[-1].has_worked:
+            workers.pop().close()
+        workers += [TuningWorker(session) for _ in range(wanted - len(workers))]
+        for worker in workers:
+            worker.start()
 
     def _limit(self) -> float:
         """The seconds that one launch may take. Copies count, at a rate that any link exceeds."""

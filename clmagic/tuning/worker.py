@@ -52,7 +52,7 @@ class TuningWorker:
         self._lease = contextlib.ExitStack()
         self._leased: Worker | None = None
         self._loaded: tuple[object, Binding] | None = None  # the binding keeps alive what its key has the ids of
-        self._aborted = False
+        self._aborted = self.has_worked = False
 
     @property
     def _worker(self) -> Worker:
@@ -63,7 +63,13 @@ class TuningWorker:
             raise KeyboardInterrupt
         return self._leased
 
+    def start(self) -> None:
+        """Have the process starting, while the caller does something else. It opens no device yet."""
+        with contextlib.suppress(DeviceError):  # which its first use raises again
+            _ = self._worker
+
     def build(self, source: Source) -> Program:
+        self.has_worked = True
         describe = functools.partial(builds.describe, get_worker=lambda: self._worker, timeout=_BUILD_SECONDS)
         return Program(Build(source, self._session, describe))
 
@@ -75,12 +81,14 @@ class TuningWorker:
             raise faults.Timeout(f"It was still running after {limit:.3g} s.") from None
 
     def warm_up(self, binding: Binding, limit: float) -> None:
-        """Do now, beside the other workers, the compiling that would otherwise hold up the timing."""
+        """Do now, beside the other workers, the copying and compiling that would otherwise hold up the timing."""
         if quirks.compiles_at_launch(self._session.device):
             self.time(binding, Effort(1, 0), limit)
+        elif self._loaded is None:
+            self._holding(binding)
 
-    def time(self, binding: Binding, effort: Effort, limit: float) -> Timed:
-        """`limit` is for one launch. The arrays stay in the worker for the next binding that has the same."""
+    def _holding(self, binding: Binding) -> Worker:
+        """The worker, with these arrays. They stay there for the next binding that has the same."""
         worker, plan = self._worker, binding.plan
         recipes = [each.layout.recipe for each in binding.arrays if isinstance(each, NumpyArgument)]
         key = plan.slots, [each.blank or id(each.value) for each in binding.arrays], recipes
@@ -88,6 +96,11 @@ class TuningWorker:
             self._loaded = None
             isolated.call(worker, _load, plan, copies.on_copies(binding).operands(), binding.sessions, 0.0, None)
             self._loaded = key, binding
+        return worker
+
+    def time(self, binding: Binding, effort: Effort, limit: float) -> Timed:
+        """`limit` is for one launch."""
+        worker, plan = self._holding(binding), binding.plan
         try:
             timed: Timed = worker.call(
                 _time, plan, effort, timeout=(effort.laps + 1) * limit + effort.seconds + _COMPILE_SECONDS
