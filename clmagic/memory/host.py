@@ -71,7 +71,7 @@ def aligned(nbytes: int) -> np.ndarray:
     """Zeroed bytes, aligned for any OpenCL type. Large ones cost nothing until they are touched."""
     boundary = system.PAGE if nbytes >= 1 << 16 else 128
     raw = np.zeros(nbytes + boundary, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % boundary  # quicker than `address`
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % boundary  # quicker than `address`
     return raw[start : start + nbytes]
 
 
