@@ -29,6 +29,7 @@ from clmagic.language.tree import Node
 _KINDS = {"read": 1, "write": 2, "atomic": 4}
 _BY_GROUP = 8
 _MOST = 1 << 15  # sites, and arrays
+_AHEAD = 64  # bytes
 _BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
 
 
@@ -156,6 +157,9 @@ class _Watcher(Observer):
         if use.is_atomic and self.has_fences:
             fenced = [f"clmagic_fence(clmagic, {_BOTH_FENCES})"] * idioms.is_ordered_atomic(self._parsed, use.node)
             told += [*fenced, f"clmagic_synchronise({frame.state()}, {idioms.is_used(use.node):d})"]
+        if use.space == "global" and self._pieces and not any([each.kind in LOOPS for each in ancestors(use.node)]):
+            # A CPU cannot look past the shadow's locked instructions for what later work-items will need.
+            told.append(f"CLMAGIC_FETCH({use.address} + {_AHEAD}, {use.writes:d})")
         for is_local in (False, True):
             if chosen := [array for array in arrays if (self._reach.spaces[array] == "local") == is_local]:
                 told += self._touch(frame, use, chosen, is_local)

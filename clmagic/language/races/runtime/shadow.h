@@ -113,7 +113,8 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
     uint sum = 0;
     for (uint at = 0; at < count; at += 4) {
         uint word = 0;
-        for (uint byte = at; byte < at + 4 && byte < count; byte++) word |= (uint)bytes[byte] << 8 * (byte - at);
+        if (at + 4 <= count) word = as_uint(vload4(0, bytes + at));
+        else for (uint byte = at; byte < count; byte++) word = word << 8 | bytes[byte];
         sum = ((sum << 15 | sum >> 17) ^ word) * 0x9e3779b1u;
     }
     return sum >> 18 ? sum >> 18 : 1;
@@ -125,12 +126,12 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define CLMAGIC_PER_ITEM(variable) ((variable) |= clmagic->zero)
 #define CLMAGIC_BYTES(variable) ((const __private uchar *)((size_t)&(variable) | clmagic->zero))
-#define CLMAGIC_FETCH_AHEAD(word) __builtin_prefetch((const void *)(size_t)((word) + 32), 1)
+#define CLMAGIC_FETCH(address, writes) __builtin_prefetch((const void *)(size_t)(address), writes)
 #define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
 #else
 #define CLMAGIC_PER_ITEM(variable)
 #define CLMAGIC_BYTES(variable) ((const __private uchar *)&(variable))
-#define CLMAGIC_FETCH_AHEAD(word)
+#define CLMAGIC_FETCH(address, writes) (void)0
 #define CLMAGIC_SWAP_local atom_cmpxchg
 #endif
 #define CLMAGIC_SWAP_global atom_cmpxchg
@@ -201,7 +202,7 @@ CLMAGIC_INLINE bool clmagic_touch(
     } else {
         /* Most pieces that are written are written once, and never read. */
         volatile __global ulong *word = state->shadow + at;
-        CLMAGIC_FETCH_AHEAD(word);
+        CLMAGIC_FETCH(word + 16, 1);
         if (kind == CLMAGIC_WRITE && !atom_cmpxchg(word, 0ul, clmagic_first_word(mine, kind))) return true;
         found = clmagic_touch_global(
             word, state->apart[0], mine, state->first[0], state->items, state->size, kind, state->table,
