@@ -32,6 +32,7 @@ from clmagic.memory import host
 from clmagic.memory.operand import Operand
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.transfers import Transfers
+from clmagic.plan.apart import kept_apart
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan, Step
 from clmagic.plan.races import RacePlan, add_race_checks
@@ -162,8 +163,7 @@ def _sharing(step: Step) -> tuple[Aliases, frozenset[str]]:
         if arg.kind == "array":
             names[arg.value].append(arg.name)
     aliases = tuple([tuple(each) for each in names.values() if len(each) > 1])
-    has_own_id = math.prod(step.global_size[1:]) == 1 and step.global_size[0] + (step.offset or (0,))[0] <= 2**31
-    return aliases, step.known.elementwise.difference(*aliases) if has_own_id else frozenset()
+    return aliases, kept_apart(step).difference(*aliases)
 
 
 @cached(LRUCache(256), key=lambda source, *others: (source.digest, *others), lock=threading.Lock())

@@ -10,6 +10,7 @@ from clmagic.language import warnings
 from clmagic.language.assertions import assertions
 from clmagic.language.calls import CallGraph
 from clmagic.language.facts import KernelFacts, ProgramFacts
+from clmagic.language.flow.grids import width_of
 from clmagic.language.flow.machine import Machine, TooHard
 from clmagic.language.flow.statements import run_kernel
 from clmagic.language.flow.values import DATA, FIRST_PARAMETER
@@ -83,9 +84,8 @@ def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFa
         reads_input=facts.reads & {name for name, region in regions.items() if region.input_read},
         steering=facts.steering & steering,
         data_steers=bool(machine.steering & DATA),
-        elementwise=frozenset(
-            name for name, each in pointers.items() if (each.read or each.written) and not each.strays
-        ),
+        elementwise=frozenset(name for name, each in pointers.items() if each.addresses == {each.own_element}),
+        grids={name: width for name, each in pointers.items() if (width := width_of(each, machine.symbols))},
         indexed_by_data=frozenset(each.node.name for each in machine.memory.regions.values() if each.indexed_by_data),
         dimensions=frozenset(machine.dimensions),
         image_calls={name: frozenset(regions[name].image_calls) for name in facts.image_calls},

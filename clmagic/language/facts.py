@@ -48,6 +48,14 @@ class Param:
 
 
 @dataclass(frozen=True)
+class Width:
+    """The length of an array's rows: a constant, a by-value parameter, or else get_global_size(0)."""
+
+    constant: int | None = None
+    parameter: str | None = None
+
+
+@dataclass(frozen=True)
 class KernelFacts:
     """What a kernel may do, with the functions that it calls. Where that is in doubt, a fact takes the safe side.
 
@@ -63,6 +71,7 @@ class KernelFacts:
     steering: frozenset[str]  # by-value parameters
     data_steers: bool  # an array's or image's contents, an atomic's result, or memory that may be unset
     elementwise: frozenset[str]  # pointers that are touched, and only at get_global_id(0), while that fits an int
+    grids: Mapping[str, Width]  # the same, at get_global_id(1) * width + get_global_id(0)
     indexed_by_data: frozenset[str]  # pointers and arrays with an index that depends on an array's contents
     builtins: frozenset[str]
     dimensions: frozenset[int]  # that a work-item function is asked about
@@ -93,6 +102,7 @@ class KernelFacts:
             steering=frozenset(param.name for param in params if param.kind == "value"),
             data_steers=True,
             elementwise=frozenset(),
+            grids={},
             indexed_by_data=frozenset(),
             builtins=_WATCHED_BUILTINS,
             dimensions=ALL_DIMENSIONS,

@@ -49,6 +49,43 @@ def test_one_race_among_millions_of_work_items(device):
     assert (v == -1).all()
 
 
+GRID = """__kernel void mark(__global int *cells, WIDTH width) {
+    uint x = get_global_id(0), y = get_global_id(1);
+    cells[y * (uint)width + x] += 1;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("width_type", "size", "offset", "widths", "racy"),
+    [
+        ("int", (8, 4), None, [8, 7, 9, 0, 8], [7, 0]),
+        ("uchar", (8, 4), (3, 2), [8, 7], [7]),
+        ("float", (8, 4), None, [8.5, 7.5], [7.5]),
+        ("int", (8, 4, 2), None, [8], [8]),
+        ("long", (8, 4), None, [8, 1 << 32, (1 << 32) + 7], [1 << 32, (1 << 32) + 7]),  # these wrap round
+        ("uint", (8, 1), None, [0], []),
+    ],
+)
+def test_rows_that_overlap_race_and_no_others(device, width_type, size, offset, widths, racy):
+    mark = clmagic.build(GRID, defines={"WIDTH": width_type}).kernels["mark"]
+    launch = mark.over(size, offset=offset, check=True)
+    for width in widths:
+        cells = np.zeros(64, np.int32)
+        if width in racy:
+            assert "data race on `cells[" in str(fault_of(launch, cells, width))
+        else:
+            assert not launch(cells, width).notes and (cells.sum(), cells.max()) == (np.prod(size), 1)
+
+
+def test_a_grid_takes_no_shadow_memory(monkeypatch):
+    monkeypatch.setattr("clmagic.guard.races.memory_limit", lambda device: 1 << 16)
+    launch = clmagic.build(GRID, defines={"WIDTH": "int"}).kernels["mark"].over((256, 256), check=True)
+    cells = np.zeros((256, 256), np.int32)
+    assert launch(cells, 256).checked and (cells == 1).all()
+    with pytest.raises(LaunchError, match="shadow memory"):
+        launch(cells, 255)
+
+
 @pytest.mark.parametrize("kind", ["numpy", "fast", "pyopencl"])
 def test_one_array_under_two_names(device, kind):
     wrap, unwrap = {

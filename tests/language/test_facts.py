@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from reading import built, facts, program, run
 
-from clmagic.language.facts import KernelFacts
+from clmagic.language.facts import KernelFacts, Width
 
 ARRAYS = "__global float *x, __global float *y, __global int *ids, int n"
 HELPERS = """
@@ -110,6 +110,33 @@ def test_what_steers(body, steering, data_steers):
 )
 def test_which_pointers_are_elementwise(body, elementwise):
     assert facts(f"{ARRAYS}, __global float4 *v", body, HELPERS).elementwise == names(elementwise)
+
+
+@pytest.mark.parametrize(
+    ("body", "width"),
+    [
+        ("x[j * n + i] += 1;", Width(parameter="n")),
+        ("size_t at = i + (size_t)n * id(1); put(x, at, y[i]);", Width(parameter="n")),
+        ("x[get_global_id(1) * get_global_size(0) + get_global_id(0)] = 0;", Width()),
+        ("x[j * 640 + i] = 0;", Width(constant=640)),
+        ("x[i * n + j] = 0;", None),
+        ("x[j * n + i] = x[j * n + i + 1];", None),
+        ("x[j * n + i] = x[j * 640 + i];", None),
+        ("(x + 1)[j * n + i] = 0;", None),
+        ("x[(short)(j * n + i)] = 0;", None),
+        ("x[(uchar)j * n + i] = 0;", None),
+        ("x[(int)((float)j * n + i)] = 0;", None),
+        ("x[j * ids[0] + i] = 0;", None),
+        ("n /= 2; x[j * n + i] = 0;", None),
+        ("if (i) n = 1; x[j * n + i] = 0;", None),
+        ("for (; j < 9; j++) x[j * n + i] = 0;", None),
+        ("((__global double *)x)[j * n + i] = 0;", None),
+        ("vstore2((float2)0, 0, &x[j * n + i]);", None),
+        ("x[j * n + i] = 0; ids[0] = (size_t)x;", None),
+    ],
+)
+def test_which_pointers_are_grids(body, width):
+    assert facts(ARRAYS, f"int j = get_global_id(1); {body}", HELPERS).grids.get("x") == width
 
 
 def test_functions_and_dimensions_are_those_of_the_kernel_itself():

@@ -48,7 +48,7 @@ class Region:
     written: bool = False
     input_read: bool = False
     updated_atomically: bool = False
-    strays: bool = False  # it is touched elsewhere than at `own_element`
+    addresses: set[int | None] = field(default_factory=set)  # symbols of the elements touched; None for any
     indexed_by_data: bool = False
     alignment: int = 1
     image_calls: set[str] = field(default_factory=set)
@@ -139,7 +139,8 @@ class Memory:
     def escape(self, pointer: Value) -> None:
         """The pointer goes where it cannot be followed, so anything may be done through it."""
         for region in self.targets(pointer):
-            region.read = region.input_read = region.strays = True
+            region.read = region.input_read = True
+            region.addresses.add(None)
             region.written |= region.type.space != "constant"
             region.alignment = MAX_ALIGNMENT
             self._put(region, Value(DATA))
@@ -155,7 +156,7 @@ class Memory:
         address = location.address
         within = location.size and 0 <= address.offset <= region.type.size - location.size
         region.indexed_by_data |= bool(address.sources & DATA)
-        region.strays |= not within or address.symbol is None or address.symbol != region.own_element
+        region.addresses.add(address.symbol if within else None)
 
 
 def used_bytes(ctype: Type) -> int:

@@ -51,7 +51,7 @@ def run_kernel(kernel: Node, in_memory: Container[Node], budget: int) -> Machine
             region.own_element = machine.moved(region.start, global_id, region.type.size).symbol
             arguments.append(region.start)
         else:
-            arguments.append(Value(FIRST_PARAMETER << number, 0, machine.symbols.fresh()))
+            arguments.append(Value(FIRST_PARAMETER << number, 0, machine.symbols.of("parameter", parameter.name)))
     while True:
         machine.memory.start_again()
         machine.state = State(dict.fromkeys(EXITS, NOTHING), {}, live=True)

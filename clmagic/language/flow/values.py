@@ -80,6 +80,7 @@ class Symbols:
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
         self._computed: dict[tuple[object, ...], int] = {}
+        self._computations: dict[int | None, tuple[object, ...]] = {}
 
     def fresh(self) -> int:
         return next(self._numbers)
@@ -88,8 +89,13 @@ class Symbols:
         if None in computation:
             return None
         if computation not in self._computed:
-            self._computed[computation] = self.fresh()
+            self._computed[computation] = symbol = self.fresh()
+            self._computations[symbol] = computation
         return self._computed[computation]
+
+    def computation(self, symbol: int | None) -> tuple[object, ...]:
+        """What `of` was given for this symbol; empty for an unknown."""
+        return self._computations.get(symbol, ())
 
 
 @dataclass(slots=True)
