@@ -18,6 +18,11 @@ import clmagic
 from clmagic import text
 
 KERNELS = BODIES | {
+    # The others but the reduction write only their own elements, which therefore need no shadow.
+    "reversal": """{
+    int i = get_global_id(0);
+    c[n * n - 1 - i] = a[i] + b[i];
+}""",
     "reduction": """{
     __local float sums[256];
     int own = get_local_id(0);
@@ -36,7 +41,7 @@ USE_LOCAL_MEMORY = ("tiled product", "reduction")  # racecheck watches nothing e
 
 def case(name: str, runner: str) -> Case:
     n = SIDES[runner]["product" not in name]
-    is_flat = name in ("add", "reduction")
+    is_flat = name in ("add", "reversal", "reduction")
     return Case(HEAD + KERNELS[name], n, *(((n * n,), (256,)) if is_flat else ((n, n), (16, 16))))
 
 

@@ -29,7 +29,6 @@ from clmagic.language.tree import Node
 _KINDS = {"read": 1, "write": 2, "atomic": 4}
 _BY_GROUP = 8
 _MOST = 1 << 15  # sites, and arrays
-_AHEAD = 64  # bytes
 _BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
 
 
@@ -101,6 +100,7 @@ class _Watcher(Observer):
         self._pieces = pieces(kernel, self._reach, found.uses, aliases, apart)
         self.has_fences = found.has_fence and any([use.is_atomic for use in found.uses])
         self.spares = 2 if any(map(_orders_global_memory, self.nodes)) else 1
+        self._cooperates = surveys[kernel].has_barrier or "local" in self._reach.spaces.values()
         self.shadowed: list[Shadowed] = []
         self.watched: list[Watched] = []
         self.points: list[Site] = []
@@ -128,6 +128,7 @@ class _Watcher(Observer):
             f"#define CLMAGIC_SITE_BITS {bits}",
             f"#define CLMAGIC_SPARES {self.spares}",
             f"#define CLMAGIC_SHADOWED {count}",
+            f"#define CLMAGIC_COOPERATES {self._cooperates:d}",
             *["#define CLMAGIC_FENCES"] * self.has_fences,
             f"__constant uchar clmagic_kinds[{1 << bits}] = {{{', '.join(map(str, [0, *kinds]))}}};",
             f"typedef struct {{ ulong {', '.join(LAYOUT_FIELDS)}, bases[{count}]; }} clmagic_layout;",
@@ -157,9 +158,6 @@ class _Watcher(Observer):
         if use.is_atomic and self.has_fences:
             fenced = [f"clmagic_fence(clmagic, {_BOTH_FENCES})"] * idioms.is_ordered_atomic(self._parsed, use.node)
             told += [*fenced, f"clmagic_synchronise({frame.state()}, {idioms.is_used(use.node):d})"]
-        if use.space == "global" and self._pieces and not any([each.kind in LOOPS for each in ancestors(use.node)]):
-            # A CPU cannot look past the shadow's locked instructions for what later work-items will need.
-            told.append(f"CLMAGIC_FETCH({use.address} + {_AHEAD}, {use.writes:d})")
         for is_local in (False, True):
             if chosen := [array for array in arrays if (self._reach.spaces[array] == "local") == is_local]:
                 told += self._touch(frame, use, chosen, is_local)

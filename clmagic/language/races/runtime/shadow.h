@@ -126,12 +126,12 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define CLMAGIC_PER_ITEM(variable) ((variable) |= clmagic->zero)
 #define CLMAGIC_BYTES(variable) ((const __private uchar *)((size_t)&(variable) | clmagic->zero))
-#define CLMAGIC_FETCH(address, writes) __builtin_prefetch((const void *)(size_t)(address), writes)
+#define CLMAGIC_FETCH_AHEAD(word) __builtin_prefetch((const void *)(size_t)((word) + 32), 1)
 #define CLMAGIC_SWAP_local(word, old, next) (*(word) = (next), (old))
 #else
 #define CLMAGIC_PER_ITEM(variable)
 #define CLMAGIC_BYTES(variable) ((const __private uchar *)&(variable))
-#define CLMAGIC_FETCH(address, writes) (void)0
+#define CLMAGIC_FETCH_AHEAD(word)
 #define CLMAGIC_SWAP_local atom_cmpxchg
 #endif
 #define CLMAGIC_SWAP_global atom_cmpxchg
@@ -202,7 +202,7 @@ CLMAGIC_INLINE bool clmagic_touch(
     } else {
         /* Most pieces that are written are written once, and never read. */
         volatile __global ulong *word = state->shadow + at;
-        CLMAGIC_FETCH(word + 16, 1);
+        CLMAGIC_FETCH_AHEAD(word);
         if (kind == CLMAGIC_WRITE && !atom_cmpxchg(word, 0ul, clmagic_first_word(mine, kind))) return true;
         found = clmagic_touch_global(
             word, state->apart[0], mine, state->first[0], state->items, state->size, kind, state->table,
@@ -305,7 +305,8 @@ CLMAGIC_INLINE void clmagic_start(clmagic_state *state, __global ulong *memory, 
     state->has_acquired = false;
     state->found = state->unset_at = state->fenced = state->marked = 0;
     state->meetings = state->parted = state->waiting = 0;
-    state->unset = state->zero = own & state->poison >> 8; /* the compiler cannot tell that it is 0 */
+    state->zero = own & state->poison >> 8; /* the compiler cannot tell that it is 0 */
+    state->unset = CLMAGIC_COOPERATES ? state->zero : 0;
 }
 
 /* A barrier must follow. */
@@ -317,12 +318,13 @@ CLMAGIC_INLINE void clmagic_clear_local(clmagic_state *state, __local ulong *wor
 #endif
 }
 
-/* After an error, later kernels do nothing, as after a stop. */
+/* After an error, later kernels do nothing, as after a stop. Unless the kernel COOPERATES, through barriers or local
+ * memory, the compiler can drop most of this. */
 CLMAGIC_INLINE void clmagic_finish(clmagic_state *state) {
     __global ulong *table = state->table;
     if (CLMAGIC_RARELY(state->found | state->unset | state->parted))
         *table = get_local_size(0) | (ulong)get_local_size(1) << 16 | (ulong)get_local_size(2) << 32;
-    if (CLMAGIC_RARELY(state->stamp[0] < state->first[0] || state->stamp[1] < state->first[1]))
+    if (CLMAGIC_COOPERATES && CLMAGIC_RARELY(state->stamp[0] < state->first[0] || state->stamp[1] < state->first[1]))
         *CLMAGIC_ENTRY(table, 0, CLMAGIC_UNCOUNTED) = 1;
     if (CLMAGIC_RARELY(state->parted))
         clmagic_find(CLMAGIC_ENTRY(table, 0, CLMAGIC_DIVERGED), state->item, 0, state->parted, state->waiting);
