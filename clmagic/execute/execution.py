@@ -108,12 +108,12 @@ class Execution:
         self.wait()
         return self._conclude()
 
-    def leave_running(self) -> list[Commands]:
-        """In place of `finish`, for arrays that all stay on one device."""
+    def leave_running(self, weight: int) -> list[Commands]:
+        """In place of `finish`, for arrays that all stay on one device. Each kernel adds `weight` to its backlog."""
         session = self._work[0][0]
         session.flush()
         commands = self._conclude()
-        session.backlog += self._plan.weight * len(self._kernels)
+        session.backlog += weight * len(self._kernels)
         if session.backlog >= BACKLOG:
             session.pace()
         return commands

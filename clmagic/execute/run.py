@@ -86,6 +86,11 @@ def spans_of(finished: Iterable[Commands], devices: Sequence[Device], began: flo
     return spans
 
 
+def seconds_of(event: cl.Event, device: Device) -> float:
+    ticks: int = event.get_profiling_info(_END) - event.get_profiling_info(_START)
+    return ticks * tick_of(device)
+
+
 def busy(spans: Iterable[Span]) -> float:
     """The time during which any of the spans was under way."""
     total, reached = 0.0, float("-inf")
@@ -260,8 +265,7 @@ class QueuedRun(Run):
         if earlier.is_brief or earlier._origin is None:
             self.is_brief = earlier.is_brief
         elif is_done(event := earlier._origin):
-            ticks = event.get_profiling_info(_END) - event.get_profiling_info(_START)
-            self.is_brief = ticks * tick_of(self.device) < BRIEF
+            self.is_brief = seconds_of(event, self.device) < BRIEF
         else:
             return False
         return True

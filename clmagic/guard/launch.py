@@ -19,7 +19,7 @@ from clmagic.errors import BuildError, KernelFault, amend
 from clmagic.execute import streak
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import Arguments, PreparedLaunch
-from clmagic.execute.run import LaunchInfo, QueuedRun, Run, busy
+from clmagic.execute.run import LaunchInfo, QueuedRun, Run, busy, seconds_of
 from clmagic.execute.trip import RoundTrip
 from clmagic.guard import builds, isolated, policy, races
 from clmagic.guard.checked import CheckedLaunch
@@ -120,7 +120,7 @@ class GuardedLaunch:
         verdict = self._record.verdicts.get(key)
         if objects is None:
             return None
-        if not self._queues_plain or session.unverified or not (self._mode == "never" or (verdict and verdict.passed)):
+        if not self._queues_plain or session.unverified or not (self._mode == "never" or self._has_passed(verdict)):
             if not self._can_queue_checked(verdict):
                 return None
             return self._queue_checked(objects, values, verdict or self._record.verdict(key), began)
@@ -133,7 +133,7 @@ class GuardedLaunch:
         self._remember(key, run, twin)
         self.repeat = None
         session.streak += not session.queue_is_shared
-        session.backlog += self._weight
+        session.backlog += self._record.weight
         return run
 
     def _remember(self, key: object, run: Any, earlier: QueuedRun | None) -> None:
@@ -152,11 +152,13 @@ class GuardedLaunch:
 
     def _queue_checked(self, objects: Arguments, values: Arguments, verdict: Verdict, began: float) -> Run:
         session, checked = self._session, self._checked
-        kernel = checked.prepared.kernels[session][0]
+        kernel, monitor = checked.prepared.kernels[session][0], checked.monitors[session]
         waiting.acquire(session.lock)
         try:
-            serial = checked.monitors[session].expect(self._ticket, verdict)
+            serial = monitor.expect(self._ticket)
             event = kernel.enqueue(objects + kernel.constants, values + kernel.varying(None, 0, serial))
+            if not verdict.passed or verdict.was_long:
+                monitor.if_clean(lambda: self._learn(verdict, seconds_of(event, session.device), True))
         finally:
             session.lock.release()
         session.backlog += 1
@@ -207,7 +209,11 @@ class GuardedLaunch:
     def _is_plain(self, verdict: Verdict) -> bool:
         if self._mode == "never":  # yet no slice is taken on trust
             return not self._plan.slices_need_proof or (verdict.passed and not self._record.data_steers)
-        return self._mode == "auto" and verdict.passed and self._record.is_repeatable
+        return self._mode == "auto" and not self._record.data_steers and self._has_passed(verdict)
+
+    def _has_passed(self, verdict: Verdict | None) -> bool:
+        """And was brief enough to need no way of stopping it."""
+        return verdict is not None and verdict.passed and verdict.is_brief(self._plan.parts)
 
     def _needs_worker(self, verdict: Verdict) -> bool:
         if self._mode != "never" and any([session.is_stuck() for session in self._sessions]):
@@ -245,7 +251,7 @@ class GuardedLaunch:
                     session.drain()
             with Execution(self._plain, operands) as execution:
                 execution.start(single)
-                result.conclude(execution.leave_running() if stays else execution.finish())
+                result.conclude(execution.leave_running(self._record.weight) if stays else execution.finish())
             return
         is_new = in_cell or self._mode == "always" or not verdict.seen or plan.slices_need_proof
         nbytes = sum([plan.slots[slot].nbytes for slot in plan.modified])
@@ -278,11 +284,8 @@ class GuardedLaunch:
         self._learn(verdict, result.kernel, not notes)
 
     def _learn(self, verdict: Verdict, seconds: float, is_clean: bool) -> None:
-        record = self._record
-        record.seconds, record.has_survived = max(record.seconds, seconds / self._plan.repeat), True
-        verdict.seen, verdict.passed = True, is_clean and not self._gaps
-        self._queues_plain = self._queues_plain and record.is_repeatable
-        self._weight, self.repeat = record.weight, None
+        self._record.learn(verdict, self._plan.parts, seconds / self._plan.repeat, is_clean and not self._gaps)
+        self.repeat = None
 
     def _check(self, result: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)
@@ -297,10 +300,9 @@ class GuardedLaunch:
 
     @functools.cached_property
     def _plain(self) -> PreparedLaunch:
-        self._weight = self._record.weight
-        launch = PreparedLaunch(self._plan._replace(weight=self._weight), self._sessions)
+        launch = PreparedLaunch(self._plan._replace(weight=self._record.weight), self._sessions)
         self._kernel = next(iter(launch.kernels.values()))[0]
-        self._queues_plain = self._mode == "never" or (self._mode == "auto" and self._record.is_repeatable)
+        self._queues_plain = self._mode == "never" or (self._mode == "auto" and not self._record.data_steers)
         return launch
 
     @functools.cached_property

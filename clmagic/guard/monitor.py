@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from clmagic import text
 from clmagic.errors import amend
 from clmagic.execute.prepared import SERIALS
 from clmagic.guard import faults
-from clmagic.guard.policy import Verdict
 from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, Finding, blank_report, status
 from clmagic.memory import host
 from clmagic.plan.plan import Plan, Step
@@ -53,27 +53,31 @@ class Monitor:
         self.buffer = cl.Buffer(session.context, flags | cl.mem_flags.READ_WRITE, 0, self._data)
         self._beside = session.new_queue()  # made now, since a driver may not make one while a kernel runs
         self.stopped: tuple[Step, Finding] | None = None
+        self._if_clean: list[Callable[[], None]] = []
         session.watch = self
 
-    def expect(self, ticket: Ticket, verdict: Verdict | None = None) -> int:
+    def expect(self, ticket: Ticket) -> int:
         """Call just before enqueueing, with the session's lock held. Returns the serial of the first kernel."""
         if not self._is_blank:
             self._clear()
         serial = self._serial
         self._serial += ticket.kernels
-        self._session.unverified.append((serial, ticket, verdict))
+        self._session.unverified.append((serial, ticket))
         return serial
+
+    def if_clean(self, callback: Callable[[], None]) -> None:
+        """Call it once the launches so far have run, unless any of them reports something."""
+        self._if_clean.append(callback)
 
     def verify(self) -> None:
         if not self._session.unverified:
             return
-        report = self._read()
+        report, if_clean = self._read(), self._if_clean
         launches = self._take()
         halted, noted = status(report)
         if not (halted or noted):
-            for _, _, verdict in launches:
-                if verdict is not None:
-                    verdict.passed = verdict.seen = True
+            for callback in if_clean:
+                callback()
             return
         self._is_blank = False
         if noted:
@@ -94,7 +98,7 @@ class Monitor:
             return ""
         with waiting.uninterrupted(), contextlib.suppress(cl.Error):
             launches, self.stopped, self._is_blank = self._take(), None, False
-            _, ticket, _ = launches[-1]
+            _, ticket = launches[-1]
             self.stopped = ticket.plan.running[0], Finding("stopped")
             if self._in_place:
                 self._data[STOP_OFFSET : STOP_OFFSET + 4] = _ONE
@@ -116,8 +120,8 @@ class Monitor:
         )
         return said if ticket.notes is not None else f"{said}\n{faults.kept(_written(ticket))}"
 
-    def _take(self) -> list[tuple[int, Ticket, Verdict | None]]:
-        launches, self._session.unverified, self._serial = self._session.unverified, [], 0
+    def _take(self) -> list[tuple[int, Ticket]]:
+        launches, self._session.unverified, self._serial, self._if_clean = self._session.unverified, [], 0, []
         return launches
 
     def _read(self) -> bytes:
@@ -133,10 +137,10 @@ class Monitor:
         self._is_blank = True
 
 
-def _find(launches: list[tuple[int, Ticket, Verdict | None]], serial: int) -> tuple[int, Ticket, Step]:
+def _find(launches: list[tuple[int, Ticket]], serial: int) -> tuple[int, Ticket, Step]:
     """The position of the launch that a serial belongs to, its ticket, and the step."""
-    position = max(index for index, (first, _, _) in enumerate(launches) if first % SERIALS < serial)
-    first, ticket, _ = launches[position]
+    position = max(index for index, (first, _) in enumerate(launches) if first % SERIALS < serial)
+    first, ticket = launches[position]
     steps = ticket.plan.running
     return position, ticket, steps[(serial - 1 - first) % len(steps)]
 

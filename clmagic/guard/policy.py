@@ -12,7 +12,7 @@ from typing import Any
 from cachetools import LRUCache
 
 from clmagic.language.facts import KernelFacts
-from clmagic.plan.plan import Plan, Step
+from clmagic.plan.plan import Part, Plan, Step
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
 from clmagic.runtime.session import BACKLOG
@@ -28,10 +28,20 @@ _lock = threading.Lock()
 
 @dataclass(slots=True)
 class Verdict:
-    """A launch is `seen` once it has run to its end, and `passed` if that showed that it needs no checks."""
+    """A launch is `seen` once it has run to its end, and `passed` if that found nothing to report."""
 
     seen: bool = False
     passed: bool = False
+    was_long: bool = False
+    brief_as: tuple[Part, ...] | None = None  # how it was divided when it was last timed, unless it was long then
+
+    def time(self, parts: tuple[Part, ...], seconds: float) -> None:
+        self.was_long |= seconds >= LONG
+        self.brief_as = parts if seconds < LONG else None
+
+    def is_brief(self, parts: tuple[Part, ...]) -> bool:
+        """Once it has been long, only a division that has since been seen to be brief is trusted."""
+        return not self.was_long or parts == self.brief_as
 
 
 class Record:
@@ -43,7 +53,7 @@ class Record:
     def __init__(self, plan: Plan) -> None:
         self.data_steers = any(step.known.data_steers for step in plan.running)
         self.verdicts: dict[Hashable, Verdict] = {}
-        self.seconds = 0.0  # the longest that one round has taken
+        self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
         self.has_survived = False
         # Where contents steer, any integer may have become one.
         positions = [
@@ -59,15 +69,12 @@ class Record:
             self.verdicts.clear()
         return self.verdicts.setdefault(key, Verdict())
 
-    @property
-    def is_repeatable(self) -> bool:
-        """A launch that has passed may run the plain build next time."""
-        return not self.data_steers and self.seconds < LONG
-
-    @property
-    def weight(self) -> int:
-        """What one of its kernels adds to a session's backlog."""
-        return max(min(int(self.seconds / _QUEUED * BACKLOG), BACKLOG), 1)
+    def learn(self, verdict: Verdict, parts: tuple[Part, ...], seconds: float, passed: bool) -> None:
+        """A checked launch has run to its end, at these `seconds` a round."""
+        self.weight = max(self.weight, min(int(seconds / _QUEUED * BACKLOG), BACKLOG))
+        self.has_survived = verdict.seen = True
+        verdict.time(parts, seconds)
+        verdict.passed = passed
 
 
 def record_of(plan: Plan, devices: Sequence[Device]) -> Record:

@@ -11,7 +11,10 @@ import clmagic
 from clmagic import ClArray, KernelFault
 from clmagic.guard import builds, policy
 from clmagic.guard.launch import LOOP
+from clmagic.plan.plan import Part
 from clmagic.worker.process import lease
+
+SLOW = 40_000_000
 
 
 def new_kernel(params, body, before=""):
@@ -94,6 +97,44 @@ def test_a_long_kernel_stays_checked_so_that_it_can_be_stopped(monkeypatch):
     monkeypatch.setattr(policy, "LONG", 0.0)
     launch, x = new_kernel("__global int *x", "x[i] += 1;").over(1), ClArray.zeros(1, np.int32)
     assert all(launch(x).instrumented for _ in range(4))
+
+
+@pytest.fixture
+def churn(monkeypatch):
+    """A kernel whose SLOW steps, each waiting for the last, count as long on any device."""
+    monkeypatch.setattr(policy, "LONG", 0.02)
+    return new_kernel("__global uint *x, int n", "uint v = x[i]; while (n--) v = v * v + 1; x[i] = v;")
+
+
+def test_a_long_launch_that_passed_while_queued_stays_checked(device, churn):
+    launch, x = churn.over(1), ClArray.zeros(1, np.uint32)
+    runs = [launch(x, n) for n in (*range(LOOP), SLOW)]
+    assert not runs[-1].guarded
+    x.get()
+    assert launch(x, SLOW).instrumented
+
+
+def test_a_long_launch_stays_checked_in_another_launch_of_its_kernel(device, churn):
+    quick, x = churn.over(1), ClArray.zeros(1, np.uint32)
+    assert not all(quick(x, 1).instrumented for _ in range(50))
+    churn.over(1, label="another")(x, SLOW)
+    assert quick(x, SLOW).instrumented
+
+
+def test_a_long_launch_keeps_no_brief_one_checked(device, churn):
+    launch, x = churn.over(1), ClArray.zeros(1, np.uint32)
+    launch(x, SLOW)
+    assert not all(launch(x, 1).instrumented for _ in range(50))
+    assert launch(x, SLOW).instrumented
+
+
+def test_a_split_that_was_long_runs_plain_only_as_divided_when_it_was_brief():
+    halves, first_alone = (Part(0, 0, 4), Part(1, 4, 8)), (Part(0, 0, 8),)
+    verdict = policy.Verdict()
+    verdict.time(halves, 3 * policy.LONG)
+    assert not verdict.is_brief(halves) and not verdict.is_brief(first_alone)
+    verdict.time(first_alone, policy.LONG / 100)
+    assert verdict.is_brief(first_alone) and not verdict.is_brief(halves)
 
 
 def test_a_short_cell_shows_the_plain_time_and_has_each_effect_once(shell, device):
