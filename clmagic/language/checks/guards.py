@@ -145,21 +145,22 @@ class Guards:
         return f"clmagic_{'int_' * is_narrow}below({frame.state('bounds')}, {index}, {step.limit}, {site})"
 
     def _parameter_check(self, access: Access, index: str) -> str | None:
-        """The cheaper check, where it applies: of a whole element of a kernel's parameter, by an int."""
+        """The cheaper check, where it applies: of a whole element of a kernel's parameter."""
         frame, parameter = self._frame, access.root.declaration
         if not frame.as_kernel or access.root.kind != "name" or not parameter or parameter.kind != "parameter":
             return None
         if parameter in frame.survey.changed or not all([step.in_vector for step in access.steps]):
             return None
-        if access.index and not _fits_int(access.index):
-            return None
+        is_narrow = not access.index or _fits_int(access.index)
         number, stride = pointer_parameters(frame.survey.function).index(parameter), pointee(parameter.type).size
         site = frame.catalogue.site(
-            access.node, access.kind, space=access.space, index=access.index, stride=stride, is_narrow=True
+            access.node, access.kind, space=access.space, index=access.index, stride=stride, is_narrow=is_narrow
         )
-        allowed = f"clmagic_limits.first{number}, clmagic_limits.count{number}"
-        tag = f"{site} | {frame.catalogue.parameter(parameter)}"
-        return f"clmagic_among({frame.state('bounds')}, {index}, {allowed}, {tag})"
+        state, tag = frame.state("bounds"), f"{site} | {frame.catalogue.parameter(parameter)}"
+        if is_narrow:
+            return f"clmagic_among({state}, {index}, clmagic_limits.first{number}, clmagic_limits.count{number}, {tag})"
+        allowed = f"clmagic_limits.start{number}, clmagic_limits.size{number}, {stride or 1}"
+        return f"clmagic_long_among({state}, (ptrdiff_t){index}, {allowed}, {tag})"
 
     def _check(self, access: Access, bounds: str, whole: str) -> str:
         site = self._frame.catalogue.site(access.node, access.kind, space=access.space, index=access.index)

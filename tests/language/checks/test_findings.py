@@ -83,6 +83,23 @@ def test_a_part_is_held_to_its_slice(rig, shift, index, item):
     assert (found.index, found.first, found.elements, found.work_item) == (index, 4, 12, (item,))
 
 
+@pytest.mark.parametrize("kind", ["uint", "long", "ulong"])
+def test_a_wide_index_is_held_to_the_whole_elements_of_its_slice(chip, kind):
+    rig = Rig(
+        chip,
+        f"""typedef struct {{ int a, b, c; }} triple;
+        __kernel void pick(__global const triple *x, __global triple *y, long at) {{ *y = x[({kind})at]; }}""",
+    )
+    x, y = np.arange(24, dtype=np.int32), np.zeros(3, np.int32)
+    far = [] if kind == "uint" else [-1, 2**32 + 3, 2**62 + 3, -(2**63)]  # the last two wrap round as addresses
+    for at in (1, 2, 4, 5, 2**31 + 3, *far):
+        outcome = rig.run("pick", 1, x, y, np.int64(at), bounds=[(13, 71), (0, 12)])
+        if at in (2, 4):
+            assert outcome.finding is None and outcome.arrays[1].tolist() == [3 * at, 3 * at + 1, 3 * at + 2]
+        else:
+            assert outcome.finding.index == at and not outcome.arrays[1].any()
+
+
 def test_parts_may_share_a_serial(rig):
     given, shared = rig.upload([*np.ones((2, 16), np.float32), 1]), Report(rig.session)
     for start in (8, 0):

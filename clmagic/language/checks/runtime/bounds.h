@@ -34,6 +34,14 @@ CLMAGIC_INLINE bool clmagic_among(clmagic_state *state, int index, uint first, u
     return clmagic_expect(state, (uint)index - first < count, tag, index);
 }
 
+/* The same for a wider subscript. Unlike addresses, subscripts can be compared several at a time. */
+CLMAGIC_INLINE bool clmagic_long_among(
+    clmagic_state *state, long index, ulong start, ulong size, ulong bytes, uint tag
+) {
+    bool fine = ((ulong)index >= (start + bytes - 1) / bytes) & ((ulong)index < (start + size) / bytes);
+    return clmagic_expect_long(state, fine, tag, index);
+}
+
 /* For a subscript of an array whose length is part of its type. */
 CLMAGIC_INLINE bool clmagic_below(clmagic_state *state, long index, ulong length, uint site) {
     return clmagic_expect_long(state, (ulong)index < length, site, index);
