@@ -14,7 +14,7 @@ from clmagic.runtime.session import BACKLOG
 from clmagic.runtime.settings import changes
 
 TIMED = 16  # launches at the start of a streak
-_BATCH = 32  # launches that a CPU gets at a time: its threads sleep between two calls, and waking them is dear
+_BATCH = 128  # launches that a CPU gets at a time: its threads sleep between two calls, and waking them is dear
 
 Repeat = Callable[[Sequence[Any]], Run | None]
 
