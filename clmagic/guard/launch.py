@@ -209,7 +209,7 @@ class GuardedLaunch:
     def _is_plain(self, verdict: Verdict) -> bool:
         if self._mode == "never":  # yet no slice is taken on trust
             return not self._plan.slices_need_proof or (verdict.passed and not self._record.data_steers)
-        return self._mode == "auto" and not self._record.data_steers and self._has_passed(verdict)
+        return self._mode == "auto" and self._record.is_repeatable and self._has_passed(verdict)
 
     def _has_passed(self, verdict: Verdict | None) -> bool:
         """And was brief enough to need no way of stopping it."""
@@ -220,7 +220,7 @@ class GuardedLaunch:
             return not self._plan.takes_pyopencl_images
         if self._is_plain(verdict) or self._plan.takes_pyopencl_images:
             return False
-        if self._gaps or policy.may_crash(self._plan, self._devices, self._record):
+        if self._gaps or policy.may_crash(self._plan, self._devices, self._record.has_survived):
             return True
         try:
             _ = self._checked
@@ -256,7 +256,8 @@ class GuardedLaunch:
         is_new = in_cell or self._mode == "always" or not verdict.seen or plan.slices_need_proof
         nbytes = sum([plan.slots[slot].nbytes for slot in plan.modified])
         copies = in_cell or plan.slices_need_proof or nbytes <= (settings.guard_limit if is_new else _CHEAP)
-        for_time = in_cell and not (plan.prints or plan.parts or self._gaps) and nbytes <= settings.guard_limit
+        only_once = plan.prints or plan.parts or self._gaps or self._record.plain_may_be_wrong
+        for_time = in_cell and not only_once and nbytes <= settings.guard_limit
         undo = Undo(plan, operands, everything=for_time, off=not copies)
         in_a_row = self._session.looks == self._looks
         outcome = self._checked.run(
@@ -296,13 +297,15 @@ class GuardedLaunch:
     @functools.cached_property
     def _queues_checked(self) -> bool:
         """`again` may enqueue the checked kernel, and not wait."""
-        return self._mode == "auto" and not (self._gaps or policy.may_crash(self._plan, self._devices, self._record))
+        return self._mode == "auto" and not (
+            self._gaps or policy.may_crash(self._plan, self._devices, self._record.has_survived)
+        )
 
     @functools.cached_property
     def _plain(self) -> PreparedLaunch:
         launch = PreparedLaunch(self._plan._replace(weight=self._record.weight), self._sessions)
         self._kernel = next(iter(launch.kernels.values()))[0]
-        self._queues_plain = self._mode == "never" or (self._mode == "auto" and not self._record.data_steers)
+        self._queues_plain = self._mode == "never" or (self._mode == "auto" and self._record.is_repeatable)
         return launch
 
     @functools.cached_property

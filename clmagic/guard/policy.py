@@ -50,8 +50,10 @@ class Record:
     `key` picks, from a launch's `Plan.values`, the scalars that decide which addresses it touches.
     """
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, devices: Sequence[Device]) -> None:
         self.data_steers = any(step.known.data_steers for step in plan.running)
+        self.plain_may_be_wrong = any(_is_miscompiled(step.known, each) for step in plan.running for each in devices)
+        self.is_repeatable = not (self.data_steers or self.plain_may_be_wrong)  # in the plain build
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
         self.has_survived = False
@@ -77,6 +79,13 @@ class Record:
         verdict.passed = passed
 
 
+def _is_miscompiled(facts: KernelFacts, device: Device) -> bool:
+    """The driver may let work-items share what is private to each, which a checked build prevents."""
+    return (facts.word_array_at_barrier and quirks.shares_word_arrays(device)) or (
+        facts.changes_struct and quirks.shares_struct_arguments(device)
+    )
+
+
 def record_of(plan: Plan, devices: Sequence[Device]) -> Record:
     steps = [
         (
@@ -90,7 +99,7 @@ def record_of(plan: Plan, devices: Sequence[Device]) -> Record:
     parts = plan.parts if plan.slices_need_proof else bool(plan.parts)
     fingerprint = *steps, *sizes, plan.repeat, plan.swap, parts, *devices
     with _lock:
-        return _records.get(fingerprint) or _records.setdefault(fingerprint, Record(plan))
+        return _records.get(fingerprint) or _records.setdefault(fingerprint, Record(plan, devices))
 
 
 def gaps(plan: Plan) -> list[str]:
@@ -108,10 +117,10 @@ def gaps(plan: Plan) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def may_crash(plan: Plan, devices: Sequence[Device], record: Record) -> bool:
+def may_crash(plan: Plan, devices: Sequence[Device], has_survived: bool = False) -> bool:
     """Checks might not be enough: the driver could crash, or hang where it cannot be stopped."""
     return any(map(quirks.blocks_while_running, devices)) or any(
-        step.known.divergent_barriers or (not record.has_survived and strains_the_stack(step, step.known))
+        step.known.divergent_barriers or (not has_survived and strains_the_stack(step, step.known))
         for step in plan.running
     )
 

@@ -67,7 +67,9 @@ def run(
     doubts = [doubt for _, build, _ in races.steps for doubt in build.doubts]
     second = oclgrind.second_opinion(plan, operands, sessions, doubts, bool(gaps))
     record = policy.record_of(plan, [session.device])
-    is_risky = gaps or second.fault or session.is_stuck() or policy.may_crash(plan, [session.device], record)
+    is_risky = (
+        gaps or second.fault or session.is_stuck() or policy.may_crash(plan, [session.device], record.has_survived)
+    )
     copies = _Copies(plan, operands, session, began, timeout)
     try:
         if apart := bool(is_risky or not _compiles(races, session.device)) and not plan.takes_pyopencl_images:

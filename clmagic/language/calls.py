@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from clmagic.language.tree import Node, Type
 
+BARRIERS = ("barrier", "work_group_barrier")
+
 
 @dataclass
 class Function:
@@ -18,6 +20,7 @@ class Function:
     builtins: set[str] = field(default_factory=set)
     local: list[Node] = field(default_factory=list)  # variables in __local memory
     private_arrays: list[Node] = field(default_factory=list)
+    has_word_arrays: bool = False
     in_memory: set[Node] = field(default_factory=set)  # variables that are pointed to, or assigned in parts
     comma_indices: list[Node] = field(default_factory=list)  # the `i, j` of each `a[i, j]`
 
@@ -53,6 +56,10 @@ class CallGraph:
     def is_recursive(self, node: Node) -> bool:
         return node in self._cyclic and node in self.reachable(self.functions[node].callees)
 
+    def has_word_array_at_barrier(self, kernel: Node) -> bool:
+        holders = [node for node in self.reachable([kernel]) if self.functions[node].has_word_arrays]
+        return any(not self.functions[node].builtins.isdisjoint(BARRIERS) for node in self.reachable(holders))
+
     def private_arrays(self, kernel: Node) -> tuple[int, Node | None]:
         """The bytes of private arrays along the chain of calls that has most, and the largest of those arrays."""
         if kernel not in self._cyclic:
@@ -76,6 +83,7 @@ def _survey(definition: Node) -> Function:
     for node in definition.walk():
         function.size += 1
         kind = node.kind
+        function.has_word_arrays |= is_word_array(node)
         if kind == "call":
             if node.declaration and node.declaration.body:
                 function.callees[node.declaration] = None
@@ -93,6 +101,31 @@ def _survey(definition: Node) -> Function:
         elif (kind, node.operator) == ("unary", "&") or (assigns(node) and node.children[0].bare.kind != "name"):
             function.in_memory.update(_variable_of(node.children[0]))
     return function
+
+
+def is_word_array(node: Node) -> bool:
+    """A private array, or a struct with one, that fits one integer: see quirks.shares_word_arrays."""
+    ctype = node.type
+    is_small = node.kind in ("variable", "parameter") and ctype.space == "private" and ctype.size in (2, 4, 8)
+    return is_small and ctype.align < ctype.size and _has_array(ctype)
+
+
+def changed_structs(function: Node) -> list[Node]:
+    """The parameters that are structs or unions, and that the function assigns to or takes a pointer into."""
+    structs = [each for each in function.parameters if each.type.kind in ("struct", "union")]
+    uses = [node for node in function.walk() if node.kind == "name" and node.declaration in structs] if structs else []
+    changed = {node.declaration for node in uses if _may_change(node)}
+    return [each for each in structs if each in changed]
+
+
+def _may_change(node: Node) -> bool:
+    while (outer := node.parent) and (is_part(outer) or (outer.kind, node.type.kind) == ("subscript", "array")):
+        if outer.children[0] is not node:
+            break
+        node = outer
+    assert outer
+    is_target = outer.children[0] is node and (assigns(outer) or (outer.kind, outer.operator) == ("unary", "&"))
+    return is_target or node.type.kind == "array"
 
 
 def _has_array(ctype: Type) -> bool:

@@ -85,6 +85,8 @@ class KernelFacts:
     divergent_barriers: tuple[Diagnostic, ...]
     shared_writes: tuple[Diagnostic, ...]  # of all work-items to one global element: harmless if there is only one
     bounds_tests: bool  # some branch compares a global id with something, by <, <=, > or >=
+    changes_struct: bool = False  # one that it was given by value
+    word_array_at_barrier: bool = False  # a private array of at most 8 bytes may live across one
     place: Diagnostic | None = None  # of its name, with no message
 
     @staticmethod

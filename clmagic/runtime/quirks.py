@@ -83,6 +83,16 @@ def shares_lent_locals(device: Device) -> bool:
     return _pocl_cpu(device)
 
 
+def shares_word_arrays(device: Device) -> bool:
+    """A private array of 2, 4 or 8 bytes that is set as a whole can be one for all of a group, across a barrier."""
+    return _pocl_cpu(device) and device.driver.startswith(("1.", "3."))
+
+
+def shares_struct_arguments(device: Device) -> bool:
+    """A work-item that changes a struct that its kernel was given by value changes it for others too."""
+    return _pocl_cpu(device)
+
+
 def miscounts_shared_kernels(device: Device) -> bool:
     """Two devices that run one program at once, one of them with a global offset, abort on an assertion."""
     return _pocl_cpu(device)

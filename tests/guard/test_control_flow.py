@@ -20,6 +20,18 @@ __kernel void k(__global uint *x) {
     x[get_global_id(0)] = mix_in(t, mix_in(t, x[get_global_id(0)], s), s);
 }
 #define Settings 0"""
+SUMS = """typedef struct { int v[2]; } pair;
+__kernel void inside(__global const int *x, __global int *y, int n, pair given) {
+    int first = 2 * get_global_id(0);
+    %(start)s {
+        for (int round = 0; round < n; round++) {
+            for (int j = 0; j < %(count)s; j++) %(sums)s[j] += x[first + j];
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
+        for (int j = 0; j < %(count)s; j++) y[first + j] = %(sums)s[j];
+    }
+}
+__kernel void outside(__global const int *x, __global int *y, int n, pair given) { inside(x, y, n, given); }"""
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -35,6 +47,57 @@ def test_each_group_lends_a_helper_its_own_local_array(chip, guard, linkage):
         expected += np.roll(expected, -3, axis=1) * np.uint32(3)
     run = clmagic.build(LENDS % linkage).kernels["k"].over(x.size, local=64)(x)
     assert np.array_equal(x, expected.ravel()) and not run.notes
+
+
+@pytest.mark.parametrize(
+    ("start", "sums"),
+    [
+        ("short s[2] = {0};", "s"),
+        ("pair p = given;", "p.v"),
+        ("", "given.v"),
+        ("for (int s[2] = {0}, once = 1; once--;)", "s"),
+    ],
+)
+@pytest.mark.parametrize("count", ["2", "n"])
+def test_each_work_item_keeps_its_own_small_array_across_barriers(chip, start, sums, count):
+    source = SUMS % {"start": start, "sums": sums, "count": count}
+    x, zeros = np.arange(32, dtype=np.int32), np.zeros(1, [("v", "i4", 2)])[0]
+    for name, kernel in clmagic.build(source).kernels.items():
+        for check in (False, False, True):  # a first launch, a repeat, and the checker's
+            kernel.over(16, local=8, check=check)(x, y := np.zeros_like(x), 2, zeros)
+            assert np.array_equal(y, 2 * x), (name, check)
+
+
+@pytest.mark.parametrize(
+    ("use", "changes"),
+    [
+        ("s.seed += i; y[i] = s.seed;", True),
+        ("for (int j = 0; j < i; j++) (s).table[s.seed & 1]++; y[i] = s.table[1];", True),
+        ("advance(&s, i); y[i] = s.seed;", True),
+        ("int *p = s.table; p[s.seed & 1] += i; y[i] = s.table[1];", True),
+        ("state t = s; t.seed += i; s = t; y[i] = s.seed;", True),
+        ("s.lanes.y += i; y[i] = s.lanes.y;", True),
+        ("y[i + s.table[0]] = s.table[s.seed & 1] + i; y[s.seed - 7 + i] += sizeof s.seed - 4;", False),
+    ],
+)
+def test_each_work_item_changes_its_own_copy_of_a_struct_argument(chip, use, changes):
+    program = clmagic.build(f"""typedef struct {{ int seed, unused, table[2]; int2 lanes; }} state;
+        void advance(state *s, int by) {{ s->seed += by; }}
+        __kernel void k(__global int *y, state s) {{ int i = get_global_id(0); {use} }}""")
+    given = np.array([(7, 0, (0, 7), (0, 7))], program.dtype("state"))[0]
+    for options in ({}, {"check": True}, {}):
+        run = program.kernels["k"].over(64, local=16, **options)(y := np.zeros(64, np.int32), given)
+        assert np.array_equal(y, 7 + np.arange(64)), options
+    assert run.instrumented == (changes and chip.kind == "cpu")
+
+
+def test_a_cell_keeps_the_right_sums_of_a_small_array(shell):
+    shell.set(x=(x := np.arange(32, dtype=np.int32)), n=2, given=np.zeros(1, [("v", "i4", 2)])[0])
+    source = SUMS % {"start": "int s[2] = {0};", "sums": "s", "count": "n"}
+    for _ in range(2):
+        shell.set(y=(y := np.zeros_like(x)))
+        shell.run(f"%%cl -k inside -g 16 -l 8\n{source}")
+        assert np.array_equal(y, 2 * x)
 
 
 @pytest.mark.parametrize("seed", [8, 19, 34, 35, 40, 44, 1006])

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from clmagic.language.calls import BARRIERS
 from clmagic.language.checks.syntax import is_pointer, pointee
 from clmagic.language.tree import Node
 
-BARRIERS = ("barrier", "work_group_barrier")
 FENCES = ("mem_fence", "read_mem_fence", "write_mem_fence", "atomic_work_item_fence")
 COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
 POINTER_CASTS = ("to_global", "to_local", "to_private")

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from clmagic.compiler.tokens import tokens
+from clmagic.language.calls import changed_structs
 from clmagic.language.checks.calls import checked_name, limits_type, pointer_parameters
 from clmagic.language.checks.frame import Frame, address_of, unqualified
 from clmagic.language.checks.meetings import statements_for
 from clmagic.language.checks.observer import Observer
 from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS
-from clmagic.language.checks.syntax import innermost, pointee
+from clmagic.language.checks.syntax import innermost, pointee, splice
 from clmagic.language.tree import Node
 
 _LINKAGE = ("static", "extern", "inline", "__inline", "__inline__")
+_GIVEN = "clmagic_given_"
 
 
 def limits_definition(kernel: Node) -> str:
@@ -23,11 +25,15 @@ def limits_definition(kernel: Node) -> str:
 
 
 def kernel_header(text: str, declaration: Node, end: int, observer: Observer) -> str:
-    """A kernel's declaration up to the offset `end`, with the hidden parameters."""
+    """A kernel's declaration up to the offset `end`, with the hidden parameters.
+
+    A struct that it changes gets another name, and the body a copy: see quirks.shares_struct_arguments.
+    """
     hidden = ["__global clmagic_report *clmagic_shared", f"{limits_type(declaration)} clmagic_limits"]
     hidden += observer.parameters
     opening, closing = _parameter_list(text, declaration)
-    return f"{text[declaration.start : opening]}{_parameters(text, declaration, hidden)}{text[closing:end]}"
+    parameters = _parameters(text, declaration, hidden, changed_structs(declaration))
+    return f"{text[declaration.start : opening]}{parameters}{text[closing:end]}"
 
 
 def helper_header(text: str, function: Node) -> str:
@@ -71,7 +77,9 @@ class KernelBody:
 
     def text(self, *, has_unknown_pointers: bool, divides: bool) -> str:
         frame, pointers = self._frame, pointer_parameters(self._kernel)
-        first = ["clmagic_state clmagic_own, *clmagic = &clmagic_own;", *frame.declarations]
+        copied = [each.name for each in changed_structs(self._kernel)]
+        first = [f"__typeof__({_GIVEN}{name}) {name} = {_GIVEN}{name};" for name in copied]
+        first += ["clmagic_state clmagic_own, *clmagic = &clmagic_own;", *frame.declarations]
         first += [self._bounds(parameter, number) for number, parameter in enumerate(pointers)]
         first.append("clmagic_begin(clmagic, clmagic_shared, clmagic_limits.serial);")
         if has_unknown_pointers:
@@ -127,7 +135,8 @@ def _parameter_list(text: str, function: Node) -> tuple[int, int]:
     return opening, position + 1
 
 
-def _parameters(text: str, function: Node, extra: list[str]) -> str:
+def _parameters(text: str, function: Node, extra: list[str], renamed: Sequence[Node] = ()) -> str:
     opening, closing = _parameter_list(text, function)
-    own = [text[opening + 1 : closing - 1]] if function.parameters else []
+    edits = [(each.name_start, each.name_start, _GIVEN) for each in renamed]
+    own = [splice(text, opening + 1, closing - 1, edits)] if function.parameters else []
     return f"({', '.join([*own, *extra])})"

@@ -11,7 +11,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 
-from clmagic.language.checks.builtin_functions import BARRIERS
+from clmagic.language.calls import BARRIERS
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.statements import GATHER, Statements
 from clmagic.language.checks.syntax import LOOPS, ancestors, body_of

@@ -10,8 +10,9 @@ false. PoCL copies the rest of the kernel for every way past a barrier, so each 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from clmagic.language.calls import is_word_array
 from clmagic.language.checks.expressions import Expressions
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.hoisting import Hoisting
@@ -44,6 +45,7 @@ class Statements:
         self._may_differ = False  # whether some work-items may have broken out of a loop since the last vote
         self._votes: set[Node] = set()  # the user's barriers that are to be votes as well
         self.shared_variables: list[Node] = []  # __local and __constant ones, which unknown pointers may point into
+        frame.declarations += self._owned(frame.survey.function.parameters)
 
     def statement(self, node: Node) -> str:
         """C for the statement, with its semicolon."""
@@ -141,7 +143,12 @@ class Statements:
                 else:
                     text = self._value(source)
                 edits.append((source.start, source.end, text))
-        return splice(self._text, node.start, node.end, edits) + after
+        return " ".join([splice(self._text, node.start, node.end, edits) + after, *self._owned(node.children)])
+
+    def _owned(self, nodes: Sequence[Node]) -> list[str]:
+        """Statements that keep the work-items of a group from sharing any of these variables."""
+        at_risk = [node for node in nodes if self._survey.has_barrier and is_word_array(node) and node.name]
+        return [f"CLMAGIC_OWN({node.name});" for node in at_risk]
 
     def _return(self, node: Node) -> str:
         result, text = self._survey.function.type, ""
@@ -197,9 +204,11 @@ class Statements:
         first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
         rest = f"{self.condition(condition)}; {self._value(step)}"
         hoisting = None if self._frame.observer.watches else self._hoisting(loop)
-        if not hoisting:
-            return f"{hint}for ({first} {rest}) {self._body(loop)}"
-        return self._twice(loop, hoisting, first, f"{hint}for (; {rest})")
+        if hoisting:
+            return self._twice(loop, hoisting, first, f"{hint}for (; {rest})")
+        if self._owned(start.children):
+            return f"{{ {first} {hint}for (; {rest}) {self._body(loop)} }}"
+        return f"{hint}for ({first} {rest}) {self._body(loop)}"
 
     def _body(self, loop: Node) -> str:
         survey, body = self._survey, body_of(loop)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from clmagic.language.calls import BARRIERS
 from clmagic.language.facts import ALL_DIMENSIONS
 from clmagic.language.flow.machine import Machine
 from clmagic.language.flow.memory import Location, used_bytes
@@ -32,7 +33,6 @@ _OVER_ALL_DIMENSIONS = {
     "get_global_linear_id": ITEM | GROUP | POSITION, "get_local_linear_id": ITEM, "get_sub_group_local_id": ITEM,
     "get_sub_group_id": MAYBE_ITEM,
 }  # fmt: skip
-_BARRIERS = ("barrier", "work_group_barrier")
 _WITH_SECOND_RESULT = ("fract", "frexp", "lgamma_r", "modf", "remquo", "sincos")
 _LEAVE_MEMORY_ALONE = ("printf", "prefetch", "wait_group_events", "get_fence")
 _IMAGE_SIZES = ("get_image_width", "get_image_height", "get_image_depth", "get_image_dim", "get_image_array_size")
@@ -53,7 +53,7 @@ def call_builtin(machine: Machine, call: Node, arguments: Sequence[Value]) -> Va
     if name in _OVER_ALL_DIMENSIONS:
         machine.dimensions |= ALL_DIMENSIONS
         return Value(_OVER_ALL_DIMENSIONS[name], 0, machine.symbols.of(name))
-    if name in _BARRIERS:
+    if name in BARRIERS:
         machine.effects += 1
         if cause := machine.divergence():
             machine.barriers.setdefault(call, cause)

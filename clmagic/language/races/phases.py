@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from clmagic.language.checks.builtin_functions import BARRIERS
+from clmagic.language.calls import BARRIERS
 from clmagic.language.checks.survey import Survey, callee
 from clmagic.language.checks.syntax import LOOPS
 from clmagic.language.tree import Node

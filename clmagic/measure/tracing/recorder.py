@@ -123,7 +123,7 @@ class Recorder:
     def _needs_worker(self, plan: Plan) -> bool:
         devices = [self._session.device]
         counters = max([len(k.probes) * len(k.arrays) * g.size for k, g in zip(self.kernels, self.groups, strict=True)])
-        may_crash = policy.gaps(plan) or policy.may_crash(plan, devices, policy.Record(plan)) or 8 * counters > _STACK
+        may_crash = policy.gaps(plan) or policy.may_crash(plan, devices) or 8 * counters > _STACK
         return bool(may_crash) or self._session.is_stuck()
 
 

@@ -38,6 +38,13 @@
 #define CLMAGIC_GATHER
 #endif
 
+/* PoCL keeps one copy for each work-item of a variable whose address is stored: see quirks.shares_word_arrays. */
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define CLMAGIC_OWN(variable) (void)*(volatile size_t[]){(size_t)&(variable)}
+#else
+#define CLMAGIC_OWN(variable)
+#endif
+
 /* report.py has the same layout. */
 typedef struct {
     uint stop;       /* set by the host */
