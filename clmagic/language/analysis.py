@@ -59,7 +59,7 @@ def _from_declarations(kernel: Node, reachable: list[Node], graph: CallGraph, la
         recursive=tuple(node.name for node in reachable if graph.is_recursive(node)),
         private_bytes=private_bytes,
         largest_private=largest.name if largest else None,
-        word_array_at_barrier=graph.has_word_array_at_barrier(kernel),
+        word_array_at_barrier=graph.has_word_array_at_barrier(reachable),
         changes_struct=bool(changed_structs(kernel)),
     )
 

@@ -20,7 +20,6 @@ class Function:
     builtins: set[str] = field(default_factory=set)
     local: list[Node] = field(default_factory=list)  # variables in __local memory
     private_arrays: list[Node] = field(default_factory=list)
-    has_word_arrays: bool = False
     in_memory: set[Node] = field(default_factory=set)  # variables that are pointed to, or assigned in parts
     comma_indices: list[Node] = field(default_factory=list)  # the `i, j` of each `a[i, j]`
 
@@ -56,8 +55,11 @@ class CallGraph:
     def is_recursive(self, node: Node) -> bool:
         return node in self._cyclic and node in self.reachable(self.functions[node].callees)
 
-    def has_word_array_at_barrier(self, kernel: Node) -> bool:
-        holders = [node for node in self.reachable([kernel]) if self.functions[node].has_word_arrays]
+    def has_word_array_at_barrier(self, nodes: Iterable[Node]) -> bool:
+        """One of these functions holds such an array, and can reach a barrier."""
+        holders = [
+            node for node in nodes if any(map(is_word_array, [*node.parameters, *self.functions[node].private_arrays]))
+        ]
         return any(not self.functions[node].builtins.isdisjoint(BARRIERS) for node in self.reachable(holders))
 
     def private_arrays(self, kernel: Node) -> tuple[int, Node | None]:
@@ -83,7 +85,6 @@ def _survey(definition: Node) -> Function:
     for node in definition.walk():
         function.size += 1
         kind = node.kind
-        function.has_word_arrays |= is_word_array(node)
         if kind == "call":
             if node.declaration and node.declaration.body:
                 function.callees[node.declaration] = None
