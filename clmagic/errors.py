@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import linecache
+import site
+import sysconfig
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from clmagic.display import markers
 
-_OUR_STACK = ("clmagic", "IPython", "decorator", "contextlib", "threading", "concurrent", "cachetools", "functools")
+_SHELL = ("IPython", "decorator", "contextlib")  # what stands between a cell and its magic
 
 
 class ClError(Exception):
@@ -40,15 +43,28 @@ def keep_to_headline(error: ClError) -> None:
 
 
 def short_traceback(error: BaseException, message: str) -> list[str]:
-    """The user's own lines of the stack, and then `message`."""
-    lines = []
+    """The user's own lines of the stack, and then `message`.
+
+    Stop can come anywhere, so any library that clmagic has called is left out, until it calls the user's code again.
+    """
+    lines, is_ours = [], False
     for frame, number in traceback.walk_tb(error.__traceback__):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
         code = linecache.getline(frame.f_code.co_filename, number).strip()
-        if package not in _OUR_STACK and code and "get_ipython()" not in code:
+        is_ours = package == "clmagic" or (is_ours and not _is_users(frame.f_globals))
+        if not is_ours and package not in _SHELL and code and "get_ipython()" not in code:
             name = frame.f_code.co_name
             lines.append(f"line {number}{'' if name == '<module>' else f' in {name}'}: {code}")
     return [*lines, f"\x1b[31m{type(error).__name__}\x1b[0m: {message}"]
+
+
+def _is_users(module: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a notebook, or of a file that is not an installed library's."""
+    file = module.get("__file__")
+    if not file:
+        return module.get("__name__") == "__main__"
+    libraries = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+    return not any(Path(file).is_relative_to(folder) for folder in libraries)
 
 
 class DeviceError(ClError):

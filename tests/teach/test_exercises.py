@@ -153,6 +153,19 @@ def test_stop_inside_a_check_is_brief_and_is_no_verdict(notebook):
     assert "Passed" in notebook.run(CHECK).text
 
 
+def test_stop_inside_a_library_that_clmagic_called_shows_only_the_users_lines(notebook):
+    notebook.run(RIGHT)
+    notebook.run(
+        "import functools, signal\n"
+        "get_ipython().display_pub.register_hook(stop := functools.partial(signal.default_int_handler, 2))"
+    )
+    try:
+        stopped = notebook.run(CHECK)  # in ipykernel, as the verdict is sent
+    finally:
+        notebook.run("get_ipython().display_pub.unregister_hook(stop)")
+    assert stopped.traceback == "line 5: @clmagic.exercise(points=2)\nKeyboardInterrupt: The check was stopped."
+
+
 def test_the_inputs_differ_from_each_other_and_are_the_same_on_every_run(shell):
     drawn = []
     for _ in range(2):
