@@ -23,6 +23,7 @@ from clmagic.errors import BindingError
 from clmagic.execute.run import Run
 from clmagic.memory import pending, views
 from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
+from clmagic.runtime import stops
 from clmagic.runtime.selection import resolve
 
 Self = TypeVar("Self", bound="ClArray")
@@ -226,8 +227,9 @@ class ClArray(Holder, NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         targets = (*options.get("out", ()), *(inputs[:1] if method == "at" else ()))
-        with contextlib.ExitStack() as stack:
-            opened = {id(x): stack.enter_context(x.host()) for x in targets if isinstance(x, ClArray)}
+        written = [x for x in targets if isinstance(x, ClArray)]
+        with stops.only_at_waits() if written else contextlib.nullcontext(), contextlib.ExitStack() as stack:
+            opened = {id(x): stack.enter_context(x.host()) for x in written}
 
             def plain(x: Any) -> Any:
                 return opened[id(x)] if id(x) in opened else np.asarray(x) if isinstance(x, ClArray) else x

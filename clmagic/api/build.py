@@ -14,6 +14,7 @@ from clmagic.compiler.source import CELL, Source
 from clmagic.errors import BuildError, LaunchError
 from clmagic.guard import builds
 from clmagic.language.description import Description, Signature
+from clmagic.runtime import stops
 from clmagic.runtime.devices import Device
 from clmagic.runtime.selection import Sessions, choices_made, resolve
 from clmagic.runtime.session import Session
@@ -79,7 +80,8 @@ class Build:
         device, source = session.device, self.source
         if device not in self._descriptions:
             try:
-                self._descriptions[device] = describe(session, source)
+                with stops.only_at_waits():
+                    self._descriptions[device] = describe(session, source)
             except BuildError as error:
                 error.diagnostics = driver.on_device(error.diagnostics, device)
                 raise

@@ -16,7 +16,7 @@ from clmagic.execute.run import Run, Span, busy
 from clmagic.guard import faults
 from clmagic.guard.launch import GuardedLaunch, info_of
 from clmagic.plan.swap import stretch_of
-from clmagic.runtime import waiting
+from clmagic.runtime import stops
 from clmagic.runtime.output import Printed
 
 LOOKS = 50  # in a launch that does not say how often
@@ -94,7 +94,7 @@ def _lasting(argument: ArrayArgument) -> ArrayArgument:
 def _restore(binding: Binding, saved: list[tuple[ArrayArgument, np.ndarray]]) -> None:
     for session in binding.sessions:
         session.drain()
-    with waiting.uninterrupted():
+    with stops.uninterrupted():
         for argument, data in saved:
             operand = argument.operand()
             operand.commit(data)

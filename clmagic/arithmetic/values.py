@@ -20,7 +20,7 @@ from clmagic.arithmetic.kernels import REDUCTION_START, Arguments, Kernels, chec
 from clmagic.memory import host
 from clmagic.memory.resident import ResidentStorage
 from clmagic.memory.storage import Storage
-from clmagic.runtime import waiting
+from clmagic.runtime import stops
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
 
@@ -161,17 +161,14 @@ def _on_device(touched: Inputs | None, work: Callable[..., T], *arguments: Any) 
         if type(each) is Value and each.storage.transfers.tasks:  # which may need the lock
             each.storage.transfers.settle()
     session = resolve(None)[0]
-    if not session.lock.acquire(False):
-        waiting.acquire(session.lock)
     try:
-        session.check()
-        if touched is not None and session.unverified:  # a fault there must keep this from running
-            session.catch_up()
-        return work(session, *arguments)
+        with session.lock:
+            session.check()
+            if touched is not None and session.unverified:  # a fault there must keep this from running
+                session.catch_up()
+            return work(session, *arguments)
     except cl.Error as error:
         raise session.explain(error) from None
-    finally:
-        session.lock.release()
 
 
 def _new(session: Session, shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> ResidentStorage:
@@ -186,12 +183,17 @@ def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -
     if buffer := storage.mirror.ready.get((session, True)):
         _write(session, formula, arguments, buffer, target.start, target.size)
         return
-    operand = storage.operand(True)
-    operand.quiet(session)
-    _write(session, formula, arguments, operand.buffer(session, 1), target.start, target.size)
-    operand.mark_written(session, target.start, target.stop)
-    operand.finish()
-    storage.mark_ready((session, True), session, True)
+    with stops.only_at_waits():
+        operand = storage.operand(True)
+        operand.quiet(session)
+        try:
+            _write(session, formula, arguments, operand.buffer(session, 1), target.start, target.size)
+        except KeyboardInterrupt:  # in the wait that follows the command
+            operand.mark_written(session, target.start, target.stop)
+            raise
+        operand.mark_written(session, target.start, target.stop)
+        operand.finish()
+        storage.mark_ready((session, True), session, True)
 
 
 def _reduce(session: Session, ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> Any:

@@ -45,7 +45,7 @@ class Execution:
             if isinstance(error, ClError | cl.Error):
                 session.keep_while_busy(self)
             else:
-                session.abandon(self)
+                session.leave(self)
             if isinstance(error, cl.MemoryError):
                 give_back(session)
         self.transfers.abandon(self)

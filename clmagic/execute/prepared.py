@@ -17,7 +17,7 @@ from clmagic.errors import LaunchError
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.transfers import Commands
 from clmagic.plan.plan import Part, Plan, Rotation, Step
-from clmagic.runtime import opencl, waiting
+from clmagic.runtime import opencl
 from clmagic.runtime.opencl import set_bytes, set_objects
 from clmagic.runtime.session import BACKLOG, Session
 
@@ -43,7 +43,6 @@ class PreparedKernel:
     def __init__(self, step: Step, session: Session, device: int, report: cl.Buffer | None, images: dict) -> None:
         self.step, self.session, self.range = step, session, (step.global_size, step.local_size, step.offset)
         self.kernel = driver.binary(session, step.sources[device]).kernel(step.kernel)
-        self._acquire, self._release = session.lock.acquire, session.lock.release
         self.constants: Arguments = ()
         self.values: Arguments = ()
         self.arrays = [(index, arg.value) for index, arg in enumerate(step.args) if arg.kind == "array"]
@@ -65,18 +64,18 @@ class PreparedKernel:
 
     def enqueue(self, objects: Arguments, values: Arguments, timed: bool = True, over: Any = None) -> cl.Event:
         """Set these arguments, and launch over the step's own range or another."""
-        if not self._acquire(False):  # quicker than `with`
-            waiting.acquire(self.session.lock)
-        try:
-            kernel, session = self.kernel, self.session
+        kernel, session = self.kernel, self.session
+        with session.lock:
             queue = session.lane(timed)  # first, since held launches set this kernel's arguments too
             set_objects(kernel, objects)
             if values:
                 set_bytes(kernel, values)
             size, local, offset = over or self.range
-            session.last = event = _enqueue(queue, kernel, size, local, offset)
-        finally:
-            self._release()
+            try:
+                session.last = event = _enqueue(queue, kernel, size, local, offset)
+            except KeyboardInterrupt:  # the kernel is in the queue
+                session.last = cl.enqueue_marker(queue)
+                raise
         return event
 
     def varying(self, part: Part | None, turn: int, serial: int) -> Arguments:
@@ -132,7 +131,7 @@ class PreparedLaunch:
         """All rounds of one part. `values` replace the scalars of a plan that has one step."""
         plan, kernels, commands = self.plan, self.kernels[session], []
         sides = _sides(plan, buffers) if plan.swap else [buffers]
-        with waiting.holding(session.lock):
+        with session.lock:
             for position, kernel in enumerate(kernels):
                 now = time.perf_counter()
                 try:

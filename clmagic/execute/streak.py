@@ -58,19 +58,23 @@ def repeater(
                 objects += index, ready_buffers(args[index])[use]
         except (AttributeError, KeyError):
             return None
-        if session.unverified or not acquire(False):
+        if session.unverified:
             return None
+        must_release = batches  # already, since an interrupt can come between `acquire` and its result
         try:
-            if batches:
+            if not batches:
+                prepared.enqueue(objects, values, False)
+            elif must_release := acquire(False):  # quicker than `with`
                 held.append((kernel, objects, values, extent, args))  # `args` keeps the arrays alive
                 if len(held) >= _BATCH:
                     session.send_held()
             else:
-                prepared.enqueue(objects, values, False)
+                return None
         except cl.Error:  # which the whole path explains, after it has freed what it can
             return None
         finally:
-            release()
+            if must_release:
+                release()
         session.backlog += 1
         if session.backlog >= BACKLOG:
             session.pace()

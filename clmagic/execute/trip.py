@@ -16,7 +16,7 @@ from clmagic.memory.staging import STAGE_FROM
 from clmagic.memory.storage import COPIED, Holder, storage_of
 from clmagic.memory.transfers import Commands
 from clmagic.plan.plan import Plan
-from clmagic.runtime import opencl, quirks
+from clmagic.runtime import opencl, quirks, stops
 
 Copy = tuple[str, cl.Buffer, np.ndarray, bool]  # a name, a buffer, its host array, and whether that is all zero
 
@@ -59,17 +59,24 @@ class RoundTrip:
             now = perf_counter()
             commands.append(Commands("kernel", kernel.step.kernel, device, now, (kernel.enqueue(objects, values),)))
             session.drain()
-            for name, buffer, array, _ in downloads:
-                now, event = perf_counter(), opencl.read_buffer(queue, buffer, array, 0, None, True)
-                commands.append(Commands("copy_out", name, device, now, (event,), array.nbytes))
+            if len(downloads) > 1:
+                with stops.uninterrupted():  # all arrays get their results, or none
+                    self._download(queue, downloads, commands)
+            elif downloads:
+                self._download(queue, downloads, commands)
             for each in commands if uploads or downloads else ():
                 each.events[0].wait()  # long done, but only this makes the event let go of its array
         except BaseException as error:
-            session.abandon((route, commands, args))
+            session.leave((route, commands, args))
             if isinstance(error, cl.Error):
                 raise session.explain(error) from None
             raise
         return commands
+
+    def _download(self, queue: cl.CommandQueue, downloads: list[Copy], commands: list[Commands]) -> None:
+        for name, buffer, array, _ in downloads:
+            now, event = perf_counter(), opencl.read_buffer(queue, buffer, array, 0, None, True)
+            commands.append(Commands("copy_out", name, self._session.device, now, (event,), array.nbytes))
 
     def _route(self, args: Sequence[Any]) -> tuple[Arguments, list[Copy], list[Copy]] | None:
         """The kernel's buffers, and the copies before it and after."""

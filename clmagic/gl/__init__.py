@@ -17,7 +17,7 @@ from clmagic.gl.objects import Buffer, Texture
 from clmagic.gl.storage import SharedStorage
 from clmagic.image import Image
 from clmagic.memory.storage import storage_of
-from clmagic.runtime import waiting
+from clmagic.runtime import stops
 
 __all__ = ["acquire", "acquired", "buffer", "release", "texture"]
 
@@ -46,6 +46,7 @@ def texture(t: Any) -> Image:
     return image
 
 
+@stops.only_at_waits()
 def acquire(*arrays: ClArray) -> None:
     """Take the arrays from OpenGL, with their current values, for kernels and the host. It takes all or none."""
     storages = _storages(arrays, "acquire")
@@ -69,6 +70,7 @@ def acquire(*arrays: ClArray) -> None:
         raise
 
 
+@stops.only_at_waits()
 def release(*arrays: ClArray) -> None:
     """Wait for the arrays' kernels, and hand the arrays back to OpenGL with their new values."""
     storages = list(dict.fromkeys(_storages(arrays, "release")))
@@ -85,7 +87,7 @@ def release(*arrays: ClArray) -> None:
             amend(error, "OpenGL has its arrays back, as they were when they were acquired.")
         raise
     refusals = []
-    with waiting.uninterrupted():
+    with stops.uninterrupted():
         for storage, values in zip(storages, results, strict=True):
             try:
                 storage.source.check_contents()

@@ -19,7 +19,7 @@ from clmagic.memory.overlap import Overlapped
 from clmagic.memory.transfers import Commands
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Part, Plan
-from clmagic.runtime import waiting
+from clmagic.runtime import stops, waiting
 from clmagic.runtime.session import Session
 
 SHORT = 0.25  # seconds. Kernels that end sooner can be run again for their plain time.
@@ -76,9 +76,9 @@ class CheckedLaunch:
             if timeout is not None and time.perf_counter() - started > timeout:
                 raise _OutOfTime
 
-        with contextlib.ExitStack() as stack:
+        with stops.only_at_waits(), contextlib.ExitStack() as stack:
             for session in sorted(self.monitors, key=id):  # no other thread's launch may come between
-                stack.enter_context(waiting.holding(session.lock))
+                stack.enter_context(session.lock)
                 session.drain()
             execution = stack.enter_context(Execution(self.prepared, operands))
             try:
@@ -96,12 +96,12 @@ class CheckedLaunch:
                 if started == math.inf:
                     raise
                 raise self._fail(error, execution, undo, timeout or 0) from None
-            with waiting.uninterrupted():  # all arrays get their results, or none
+            with stops.uninterrupted():  # all arrays get their results, or none
                 return Outcome(execution.finish(), notes, seconds, instrumented)
 
     def _fail(self, error: BaseException, execution: Execution, undo: Undo, timeout: float) -> BaseException:
         """Stop whatever still runs, put the arrays back, and say so in the error."""
-        with waiting.uninterrupted():
+        with stops.uninterrupted():
             said = [words for monitor in self.monitors.values() if (words := monitor.stop())]
             is_stuck = any(session.is_stuck(0) for session in self.monitors)
             if isinstance(execution.transfers, Overlapped) and not is_stuck:

@@ -30,7 +30,7 @@ from clmagic.memory.operand import Operand
 from clmagic.memory.storage import ready_buffers
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan
-from clmagic.runtime import waiting
+from clmagic.runtime import stops
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.progress import notice_once
 from clmagic.runtime.session import BACKLOG
@@ -153,14 +153,11 @@ class GuardedLaunch:
     def _queue_checked(self, objects: Arguments, values: Arguments, verdict: Verdict, began: float) -> Run:
         session, checked = self._session, self._checked
         kernel, monitor = checked.prepared.kernels[session][0], checked.monitors[session]
-        waiting.acquire(session.lock)
-        try:
+        with session.lock:
             serial = monitor.expect(self._ticket)
             event = kernel.enqueue(objects + kernel.constants, values + kernel.varying(None, 0, serial))
             if not verdict.passed or verdict.was_long:
                 monitor.if_clean(lambda: self._learn(verdict, seconds_of(event, session.device), True))
-        finally:
-            session.lock.release()
         session.backlog += 1
         return QueuedRun(self._checked_info, began, values, event)
 
@@ -169,12 +166,8 @@ class GuardedLaunch:
             return None
         if self._queues_plain and not self._balancer and self._is_plain(self._record.verdict(self._record.key(values))):
             self._trip = self._trip or RoundTrip(self._plan, self._kernel, pattern.uses)
-            try:
-                claims.claim(written)
-                if commands := self._trip(args, values):
-                    return Run(self._info, began, values).conclude(commands)
-            finally:
-                claims.release()
+            if commands := claims.having(written, self._trip, args, values):
+                return Run(self._info, began, values).conclude(commands)
         run = self._run(functools.partial(pattern.operands, args), written, values, began, False)
         pattern.mark_ready(args, self._session)
         for note in run.notes:
@@ -184,22 +177,20 @@ class GuardedLaunch:
     def _run(
         self, make_operands: Any, written: list[np.ndarray], values: Arguments, began: float, in_cell: bool
     ) -> Run:
-        try:
-            if written:
-                claims.claim(written)
-            operands = make_operands()
-            result = Run(self._info, began, values)
-            if self._options.check:
-                return self._check(result, operands, began)
-            verdict = self._record.verdict(self._record.key(values))
-            if self._needs_worker(verdict):
-                self._run_in_worker(result, operands, values, began, verdict)
-            elif self._plan.prints:
-                self._run_printing(result, operands, values, verdict, in_cell)
-            else:
-                self._run_here(result, operands, values, verdict, in_cell)
-        finally:
-            claims.release()
+        with stops.only_at_waits():
+            return claims.having(written, lambda: self._route(make_operands(), values, began, in_cell))
+
+    def _route(self, operands: list[Operand], values: Arguments, began: float, in_cell: bool) -> Run:
+        result = Run(self._info, began, values)
+        if self._options.check:
+            return self._check(result, operands, began)
+        verdict = self._record.verdict(self._record.key(values))
+        if self._needs_worker(verdict):
+            self._run_in_worker(result, operands, values, began, verdict)
+        elif self._plan.prints:
+            self._run_printing(result, operands, values, verdict, in_cell)
+        else:
+            self._run_here(result, operands, values, verdict, in_cell)
         # In a worker, the parts of a device that the user has partitioned all run on the whole of it.
         if self._balancer and (not result.isolated or all(device.is_whole for device in self._devices)):
             times = [busy(span for span in result.spans if span.device == n) for n in range(len(self._sessions))]

@@ -17,11 +17,10 @@ from clmagic.guard import faults
 from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, Finding, blank_report, status
 from clmagic.memory import host
 from clmagic.plan.plan import Plan, Step
-from clmagic.runtime import opencl, quirks, waiting
+from clmagic.runtime import opencl, quirks, stops
 from clmagic.runtime.progress import notice_once
-from clmagic.runtime.session import Session
+from clmagic.runtime.session import STOP_SECONDS, Session
 
-STOP_SECONDS = 0.8
 _BLANK = np.frombuffer(blank_report(), np.uint8)
 _ONE = np.ones(1, np.uint32).view(np.uint8)
 
@@ -96,7 +95,7 @@ class Monitor:
         session = self._session
         if not session.unverified:
             return ""
-        with waiting.uninterrupted(), contextlib.suppress(cl.Error):
+        with stops.uninterrupted(), contextlib.suppress(cl.Error):
             launches, self.stopped, self._is_blank = self._take(), None, False
             _, ticket = launches[-1]
             self.stopped = ticket.plan.running[0], Finding("stopped")

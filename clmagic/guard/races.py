@@ -36,7 +36,7 @@ from clmagic.plan.apart import kept_apart
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan, Step
 from clmagic.plan.races import RacePlan, add_race_checks
-from clmagic.runtime import quirks, waiting
+from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
@@ -230,7 +230,7 @@ def _run(
     on_start: Callable[[], None] = lambda: None,
 ) -> isolated.Outcome:
     launch, shadow = CheckedLaunch(races.plan, [session]), _Shadow(races, session)
-    with waiting.holding(session.lock):
+    with session.lock:
         session.drain()  # an earlier launch's fault is no finding of this one
         try:
             outcome = launch.run([*operands, shadow], (), undo, timeout=timeout, on_start=on_start)

@@ -6,30 +6,34 @@ A launch may copy a whole array in and out. Two at once would each undo the othe
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from clmagic.runtime import waiting
 
+T = TypeVar("T")
 _claims: dict[int, Sequence[np.ndarray]] = {}  # by thread
 _lock = threading.Lock()
 
 
-def claim(arrays: Sequence[np.ndarray]) -> None:
-    """Wait until no other thread has claimed any of this memory. Call `release` afterwards."""
-    if not _try(arrays):
-        waiting.until(lambda _: _try(arrays) or threading.Event().wait(0.001))
+def having(arrays: Sequence[np.ndarray], call: Callable[..., T], *arguments: object) -> T:
+    """Make the call once no other thread has claimed any of this memory."""
+    thread = threading.get_ident()
+    try:
+        if arrays and not _try(thread, arrays):
+            waiting.until(lambda _: _try(thread, arrays) or time.sleep(0.001))  # type: ignore[func-returns-value]
+        return call(*arguments)
+    finally:
+        _claims.pop(thread, None)  # in a function of its own, an interrupt could come first
 
 
-def release() -> None:
-    _claims.pop(threading.get_ident(), None)
-
-
-def _try(arrays: Sequence[np.ndarray]) -> bool:
+def _try(thread: int, arrays: Sequence[np.ndarray]) -> bool:
     with _lock:
         for theirs in list(_claims.values()):
             if any([np.may_share_memory(one, other) for one in arrays for other in theirs]):
                 return False
-        _claims[threading.get_ident()] = arrays
+        _claims[thread] = arrays
     return True

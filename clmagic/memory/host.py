@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from clmagic.runtime import quirks, system
+from clmagic.runtime import quirks, stops, system
 from clmagic.runtime.devices import in_place_alignment, loader
 from clmagic.runtime.session import Session
 from clmagic.runtime.settings import settings
@@ -59,12 +59,10 @@ def copy(target: np.ndarray, source: np.ndarray) -> None:
         target[:] = source
         return
     pieces = [slice(start, start + _PIECE) for start in range(0, source.size, _PIECE)]
-    jobs = [_copiers().submit(np.copyto, target[piece], source[piece]) for piece in pieces]
-    try:
-        for job in jobs:
+    with stops.uninterrupted():  # which must not leave an array half copied
+        jobs = [_copiers().submit(np.copyto, target[piece], source[piece]) for piece in pieces]
+        for job in concurrent.futures.wait(jobs).done:
             job.result()
-    finally:  # an interrupt must not leave an array half copied
-        concurrent.futures.wait(jobs)
 
 
 def aligned(nbytes: int) -> np.ndarray:
@@ -151,4 +149,7 @@ class _Lease:
         self.__array_interface__ = block.__array_interface__
 
     def __del__(self) -> None:
-        self.pool.give(self._block)
+        try:
+            self.pool.give(self._block)
+        except KeyboardInterrupt:
+            stops.press_again()

@@ -180,7 +180,8 @@ class Mirror:
         self.ready.clear()
         for session in list(self.replicas):
             pooled = not self.replicas[session].shared
-            session.keep_while_busy((self.replicas.pop(session).buffer, self.data))
+            session.keep_while_busy((self.replicas[session].buffer, self.data))
+            del self.replicas[session]
             session.backlog += self.size >> 20  # so a loop that drops arrays waits before they pile up
             if pooled and not loader.forked:
                 session.own(BufferPool).trim()

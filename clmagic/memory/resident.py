@@ -75,12 +75,12 @@ class ResidentStorage(Storage):
         replica.current = ((0, self._nbytes),) if self._nbytes else ()
         self.mirror.ready.update(dict.fromkeys(session.own(_known_uses).get((shape, dtype), ()), buffer))
 
-    def __del__(self) -> None:
-        if hasattr(self, "mirror") and len(self.mirror.replicas) == 1 and not (self.lent or loader.forked):
+    def _retire(self) -> None:
+        if len(self.mirror.replicas) == 1 and not (self.lent or loader.forked):
             ((session, replica),) = self.mirror.replicas.items()
             if not replica.shared and session.own(BufferPool).give_in_turn(replica.buffer, self._nbytes):
                 return
-        super().__del__()
+        super()._retire()
 
     @functools.cached_property
     def _array(self) -> np.ndarray:  # type: ignore[override]

@@ -13,7 +13,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.memory import host
-from clmagic.runtime import opencl, system, waiting
+from clmagic.runtime import opencl, stops, system, waiting
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session
 
@@ -33,7 +33,7 @@ class Stager:
         threads = min(THREADS, system.cores())
         self._chunks = host.pin(session, threads * 2 * CHUNK).reshape(threads, 2, CHUNK)
         self._threads = concurrent.futures.ThreadPoolExecutor(threads, "clmagic-copy")
-        self._lock = threading.Lock()
+        self._lock = waiting.Lock()
 
     def upload(self, queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, data: np.ndarray) -> list[cl.Event]:
         events: list[cl.Event] = []
@@ -87,7 +87,7 @@ class Stager:
         starts = iter(range(0, nbytes, size))
         pairs = list(self._chunks[: -(-nbytes // size), :, :size])
         mine = pairs.pop() if nbytes <= THREADS * CHUNK else None  # too brief for a progress bar, so lend a hand
-        with waiting.holding(self._lock), Progress(label, nbytes) as progress:
+        with stops.only_at_waits(), self._lock, Progress(label, nbytes) as progress:
             jobs = []
             try:
                 for pair in pairs:
@@ -95,6 +95,7 @@ class Stager:
                 if mine is not None:
                     work(mine, starts)
                 while concurrent.futures.wait(jobs, 0.1).not_done:
+                    stops.heed()
                     progress.show(min(len(events) * size, nbytes))
             finally:
                 for _ in starts:  # after an interrupt, leave the threads nothing more to take

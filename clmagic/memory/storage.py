@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -18,7 +17,7 @@ from clmagic.memory.mirror import Mirror
 from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.pending import TransferQueue
 from clmagic.memory.pool import give_back
-from clmagic.runtime import waiting
+from clmagic.runtime import stops, waiting
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
 
@@ -68,11 +67,18 @@ class Storage:
         self.open_views = 0
         self._kept_views: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []
         self.transfers = TransferQueue()
-        self._lock = threading.RLock()
+        self._lock = waiting.Lock()
 
     def __del__(self) -> None:
-        if hasattr(self, "mirror"):
+        try:
+            if hasattr(self, "mirror"):
+                self._retire()
+        except KeyboardInterrupt:
             self.mirror.retire()
+            stops.press_again()
+
+    def _retire(self) -> None:
+        self.mirror.retire()
 
     @property
     def array(self) -> np.ndarray:
@@ -100,7 +106,8 @@ class Storage:
     def _reclaim(self) -> None:
         if self.lent and self.unified:
             self.lent.wait_for_queue()
-            self.mirror.mark_written(self.lent, 0, self.mirror.size)
+            with stops.uninterrupted():
+                self.mirror.mark_written(self.lent, 0, self.mirror.size)
 
     def _relend(self) -> None:
         if self.lent and self.unified:
@@ -110,7 +117,7 @@ class Storage:
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """The host array. A fast one is current, at least in the given bytes."""
         self.transfers.settle(past_held=False)
-        with waiting.holding(self._lock):
+        with self._lock:
             array = self.array
             if self.unified and not self.open_views:
                 self._reclaim()
@@ -123,7 +130,10 @@ class Storage:
             return array
 
     def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
-        """The host array, to change in the given bytes. To `replace` them all needs no download."""
+        """The host array, to change in the given bytes. To `replace` them all needs no download.
+
+        No interrupt may come between the change and `end_write`, or the device would keep the old values.
+        """
         array = self.read(start, start if replace else stop)
         if self.unified:
             self.mirror.quiet()
@@ -210,9 +220,10 @@ class Storage:
         if self.open_views and self.fast:
             raise BindingError(f"This ClArray is open in `with x.host()`. End that block before you {action}.")
 
+    @stops.only_at_waits()
     def upload(self, session: Session, pieces: Iterable[tuple[int, int]]) -> None:
         """Copy byte ranges to the device; the first upload sends everything, so that no part is undefined."""
-        with waiting.holding(self._lock), self.mirror.moving() as transfers:
+        with self._lock, self.mirror.moving() as transfers:
             self._reclaim()
             self._see_kept_views()
             self.mirror.quiet(session)
@@ -227,8 +238,9 @@ class Storage:
             self.primed = True
             self.mirror.ready.clear()
 
+    @stops.only_at_waits()
     def download(self, pieces: Iterable[tuple[int, int]]) -> None:
-        with waiting.holding(self._lock):
+        with self._lock:
             if self.unified:
                 for start, stop in pieces:
                     self.read(start, stop)
@@ -251,10 +263,12 @@ class Storage:
             return self.mirror.read().copy()
         return None
 
+    @stops.only_at_waits()
     def restore_device_values(self, data: np.ndarray) -> None:
         self.mirror.overwrite(data)
         self.primed = True
 
+    @stops.only_at_waits()
     def lend(self, session: Session) -> cl.Buffer:
         """The device's buffer, holding what a launch would see."""
         session.drain()
@@ -267,6 +281,7 @@ class Storage:
         operand.finish()
         return operand.buffer(session, 1)
 
+    @stops.only_at_waits()
     def configure(self, fast: bool, copy_in: bool, length: int | None = None) -> None:
         """Change the flags that decide how the data is held, or the length of the first axis."""
         self.check_closed("resize it or change its flags")
@@ -293,6 +308,7 @@ class Storage:
             old_mirror.retire()
         self.mirror.ready.clear()
 
+    @stops.only_at_waits()
     def release(self) -> None:
         if self._array is None:
             return

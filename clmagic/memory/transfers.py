@@ -78,7 +78,7 @@ class Transfers:
     def abandon(self, *things: object) -> None:
         """After an interrupt or a failure: keep what the driver may still be touching."""
         for session in {session for session, _ in self._open}:
-            session.abandon((self, things))
+            session.leave((self, things))
 
     def _note(self, session: Session, commands: Commands) -> None:
         self.commands.append(commands)

@@ -12,6 +12,7 @@ import numpy as np
 from clmagic.errors import BindingError
 from clmagic.memory import host
 from clmagic.memory.storage import Storage
+from clmagic.runtime import stops
 
 
 class Excerpt(np.ndarray):
@@ -87,16 +88,18 @@ def put(storage: Storage, index: Any, value: Any) -> None:
     simple = np.isscalar(value) or (
         isinstance(value, np.ndarray) and value.dtype.kind != "O" and not np.may_share_memory(value, storage.array)
     )
-    array = storage.begin_write(start, stop, replace=covers and simple)
-    try:
-        array[index] = value
-    except BaseException:
-        if not (covers and simple):
-            storage.end_write(start, stop)
-        raise
-    storage.end_write(start, stop)
+    with stops.only_at_waits():
+        array = storage.begin_write(start, stop, replace=covers and simple)
+        try:
+            array[index] = value
+        except BaseException:
+            if not (covers and simple):
+                storage.end_write(start, stop)
+            raise
+        storage.end_write(start, stop)
 
 
+@stops.only_at_waits()
 def put_flat(storage: Storage, start: int, stop: int, values: np.ndarray) -> None:
     _writable(storage)
     reach = start * storage.array.itemsize, stop * storage.array.itemsize
@@ -117,8 +120,9 @@ def opened(storage: Storage) -> Iterator[np.ndarray]:
     try:
         yield view
     finally:
-        storage.open_views -= 1
-        storage.end_write()
-        if root is not None:  # a later write would not reach the device
-            view.flags.writeable = False
-            storage.watch_views(root, view)
+        with stops.uninterrupted():
+            storage.open_views -= 1
+            storage.end_write()
+            if root is not None:  # a later write would not reach the device
+                view.flags.writeable = False
+                storage.watch_views(root, view)

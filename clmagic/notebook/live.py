@@ -19,7 +19,7 @@ from clmagic.binding import exchange, foreign
 from clmagic.errors import BindingError, LaunchError
 from clmagic.memory.storage import lives_on_device
 from clmagic.notebook.showing import in_terminal
-from clmagic.runtime import waiting
+from clmagic.runtime import stops, waiting
 from clmagic.runtime.settings import changes
 
 INTERVAL = 0.1  # seconds from one frame to the next, at least
@@ -59,7 +59,7 @@ class LivePicture:
             raise LaunchError(f"`vmin` is {vmin}, which must be less than `vmax`, {vmax}.")
         self._frames = Frames(str(title), cmap, vmin, vmax)
         self._id, self._cell = uuid.uuid4().hex, changes.cells
-        self._lock = threading.RLock()
+        self._lock = waiting.Lock()
         self._waiting: _Frame | None = None  # the latest, if it has not been drawn
         self._output: tuple[dict[str, Any], dict[str, Any]] | None = None
         self._due = self._spent = 0.0
@@ -71,7 +71,7 @@ class LivePicture:
         shape = _drawable_shape(x := x if lives_on_device(x) else _on_host(x))
         if shell is None or (self._output and in_terminal()):
             return
-        with waiting.holding(self._lock):
+        with self._lock:
             is_due = time.perf_counter() >= self._due
             self._waiting = _Frame(x if is_due else _snapshot(x), shape, str(caption))
             if self not in _unfinished:
@@ -88,7 +88,7 @@ class LivePicture:
         """Draw the latest frame now, if it was held back."""
         from clmagic.plots.frames import sample
 
-        with waiting.holding(self._lock):
+        with self._lock:
             if self._timer:
                 self._timer.cancel()
             frame, self._waiting, self._timer = self._waiting, None, None
@@ -96,7 +96,7 @@ class LivePicture:
                 return
             values = np.asarray(frame.values)  # which waits for the device, and is no part of the drawing's time
             began = time.perf_counter()
-            with waiting.uninterrupted():
+            with stops.uninterrupted():
                 png, size = self._frames.draw(sample(values), frame.shape, frame.caption)
                 is_update = self._output is not None
                 # nbval holds a run's first frame against the stored last one, so the text is the same for all.

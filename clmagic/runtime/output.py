@@ -9,11 +9,11 @@ import threading
 from collections.abc import Iterator
 
 from clmagic import text
-from clmagic.runtime import system, waiting
+from clmagic.runtime import stops, system, waiting
 
 PRINTF_LIMIT = 1 << 20
 
-_stdout_lock = threading.Lock()
+_stdout_lock = waiting.Lock()
 
 
 class Printed:
@@ -45,17 +45,17 @@ def capture_stdout(into: Printed) -> Iterator[None]:
         os.close(source)
 
     def restore(saved: int, reader: threading.Thread) -> None:
-        with waiting.uninterrupted():
+        with stops.uninterrupted():
             system.flush_c_streams()
             os.dup2(saved, 1)
             os.close(saved)
             reader.join(2)  # a child that started meanwhile may hold the pipe open
 
-    with waiting.holding(_stdout_lock), contextlib.ExitStack() as stack:
+    with _stdout_lock, contextlib.ExitStack() as stack:
         if sys.__stdout__ is not None and not sys.__stdout__.closed:
             sys.__stdout__.flush()
         system.flush_c_streams()
-        with waiting.uninterrupted():
+        with stops.uninterrupted():
             source, sink = os.pipe()
             reader = threading.Thread(target=drain, args=(source,), name="clmagic-printf", daemon=True)
             reader.start()

@@ -6,7 +6,6 @@ import atexit
 import contextlib
 import functools
 import math
-import threading
 import time
 import weakref
 from collections import deque
@@ -16,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 import pyopencl as cl
 
 from clmagic.errors import ClError, DeviceError, LaunchError, amend
-from clmagic.runtime import mends, quirks, system, waiting
+from clmagic.runtime import mends, quirks, stops, system, waiting
 from clmagic.runtime.devices import Device, loader, set_clock
 from clmagic.runtime.opencl import set_bytes, set_objects
 from clmagic.runtime.progress import notice
@@ -24,6 +23,7 @@ from clmagic.runtime.settings import changes
 
 T = TypeVar("T")
 BACKLOG = 512  # kernels that may be enqueued between two calls of `pace`
+STOP_SECONDS = 0.8  # that an interrupt waits for kernels to end
 _STREAK = 8 * BACKLOG  # launches, after which a streak starts again
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _everyone: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -55,7 +55,7 @@ class Session:
     def __init__(self, device: Device, context: cl.Context | None = None, queue: cl.CommandQueue | None = None) -> None:
         self.device = device
         self.brought = context is not None
-        self.lock = threading.RLock()
+        self.lock = waiting.Lock()
         self.held: deque[tuple[Any, ...]] = deque()  # what `execute/streak.py` has put off
         self.backlog = 0  # kernels since the last `pace`; a long one counts as several
         self.streak = 0  # repeated launches since anything else happened; 0 while the queue is shared
@@ -138,7 +138,7 @@ class Session:
     def _lane(self, timed: bool) -> cl.CommandQueue:
         queue = self._timed if timed else self._untimed
         if timed is not self._is_timing:
-            with waiting.holding(self.lock):
+            with self.lock:
                 other = self._untimed if timed else self._timed
                 cl.enqueue_barrier(queue, wait_for=[cl.enqueue_marker(other)])
                 other.flush()
@@ -147,39 +147,39 @@ class Session:
 
     def enqueue(self, command: Callable[..., cl.Event], *arguments: object) -> None:
         """Put a command that nobody times behind the kernels so far."""
-        waiting.acquire(self.lock)
-        try:
+        with self.lock:
             if self.held:
                 self.send_held()
-            self._last = command(self._timed if self._is_timing else self._untimed, *arguments)
-        finally:
-            self.lock.release()
+            queue = self._timed if self._is_timing else self._untimed
+            try:
+                self._last = command(queue, *arguments)
+            except KeyboardInterrupt:  # the command may be in the queue
+                self._last = cl.enqueue_marker(queue)
+                raise
 
     def send_held(self) -> None:
         """Give the driver each held launch exactly once, even if an interrupt comes."""
         loader.check()
-        waiting.acquire(self.lock)
-        try:
+        with self.lock:
             held, queue, enqueue = self.held, self._lane(False), cl.enqueue_nd_range_kernel
-            while held:
-                kernel, objects, values, (size, local, offset), _ = held[0]
-                set_objects(kernel, objects)
-                if values:
-                    set_bytes(kernel, values)
-                try:
-                    self._last = enqueue(queue, kernel, size, local, offset)
-                finally:  # no sooner, or another thread could take an earlier event for the last
-                    del held[0]
-        except KeyboardInterrupt:
-            self._last = cl.enqueue_marker(self._lane(False))
-            raise
-        except cl.Error as error:
-            failure = self.explain(error)
-            amend(failure, f"Of the latest launches, {len(held) + 1} did not run.")
-            held.clear()
-            raise failure from None
-        finally:
-            self.lock.release()
+            try:
+                while held:
+                    kernel, objects, values, (size, local, offset), _ = held[0]
+                    set_objects(kernel, objects)
+                    if values:
+                        set_bytes(kernel, values)
+                    try:
+                        self._last = enqueue(queue, kernel, size, local, offset)
+                    finally:  # no sooner, or another thread could take an earlier event for the last
+                        del held[0]
+            except KeyboardInterrupt:
+                self._last = cl.enqueue_marker(queue)
+                raise
+            except cl.Error as error:
+                failure = self.explain(error)
+                amend(failure, f"Of the latest launches, {len(held) + 1} did not run.")
+                held.clear()
+                raise failure from None
 
     def flush(self) -> None:
         self.lane(self._is_timing and not self.held).flush()
@@ -273,7 +273,7 @@ class Session:
         """Wait for the kernels that launches left running, and raise what their checks found."""
         self.streak, self.looks = 0, self.looks + 1
         if self.unverified and self.watch:
-            with waiting.holding(self.lock):
+            with self.lock:
                 self._drain()
                 self.watch.verify()
         else:
@@ -288,9 +288,15 @@ class Session:
         except cl.Error as error:
             raise self.explain(error) from None
         finally:
-            if self.lock.acquire(False):  # else another thread is enqueueing, and `last` is about to change
-                if self._last is event and is_done(event):
-                    self._last, self._checkpoint, self.backlog = None, None, 0
+            self._forget(event)
+
+    def _forget(self, event: cl.Event) -> None:
+        is_ours = True
+        try:  # if another thread is enqueueing, `last` is about to change
+            if (is_ours := self.lock.acquire(False)) and self._last is event and is_done(event):
+                self._last, self._checkpoint, self.backlog = None, None, 0
+        finally:
+            if is_ours:
                 self.lock.release()
 
     def keep_while_busy(self, thing: object) -> None:
@@ -310,6 +316,14 @@ class Session:
             changes.count += 1
             for queue in (self._timed, *others):
                 queue.flush()
+
+    def leave(self, things: object) -> None:
+        """`abandon`, with a moment for a brief kernel to end, so that it changes no array behind the caller's back."""
+        with stops.uninterrupted():
+            was_stuck = self.is_stuck(0)
+            self.abandon(things)
+            if not was_stuck:
+                self.is_stuck(STOP_SECONDS)
 
     def explain(self, error: cl.Error) -> ClError:
         """A driver's error code, with what to do about it."""

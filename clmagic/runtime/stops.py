@@ -1,5 +1,110 @@
-"""Tells a notebook that Stop was pressed, where a search or a sweep answered it with its results so far."""
+"""When Stop takes effect.
 
+Python raises KeyboardInterrupt between any two calls: after a lock is taken, or before a `finally` has done its work.
+So code that keeps records holds an interrupt back, until it ends or comes to a wait.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` adds a search for enums, of 12 µs for each block
+import _thread
+import contextlib
+import signal
 import threading
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeVar
 
-absorbed = threading.Event()
+T = TypeVar("T")
+When = Literal["at once", "at a wait", "at the end"]
+
+_INTERRUPT = signal.SIGINT
+absorbed = threading.Event()  # tells a notebook that a search or a sweep answered Stop with its results so far
+
+
+class _Hold:
+    """Stands in for the interrupt's handler."""
+
+    def __init__(self, handler: Callable[..., object], when: When) -> None:
+        self.handler, self.when = handler, when
+        self._held: tuple[Any, ...] = ()
+
+    def __call__(self, *arguments: Any) -> None:
+        self._held = arguments
+        if self.when == "at once":
+            self.deliver()
+
+    def deliver(self) -> None:
+        if held := self._held:
+            self._held = ()
+            self.handler(*held)
+
+
+class _Thread(threading.local):
+    hold: _Hold | None = None
+
+
+_here = _Thread()
+
+
+@contextlib.contextmanager
+def only_at_waits() -> Iterator[None]:
+    """An interrupt takes effect at the block's next wait, or at its end. It must not run the user's code."""
+    yield from _holding("at a wait")
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """An interrupt takes effect when the block ends. For bounded work that must not be left half done."""
+    yield from _holding("at the end")
+
+
+def allowed_in(wait: Callable[[float], T], seconds: float) -> T:
+    """Call `wait`, which an interrupt may end, as may one that was held back."""
+    if (hold := _here.hold) is None or hold.when != "at a wait":
+        return wait(seconds)
+    try:
+        hold.when = "at once"
+        hold.deliver()
+        return wait(seconds)
+    finally:
+        hold.when = "at a wait"
+
+
+def heed() -> None:
+    """This is as good a place to stop as a wait."""
+    if (hold := _here.hold) and hold.when != "at the end":
+        hold.deliver()
+
+
+def press() -> None:
+    """Interrupt the main thread."""
+    if hasattr(signal, "pthread_kill"):  # which also ends a sleep
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+    else:
+        _thread.interrupt_main()
+
+
+def press_again() -> None:
+    """For a `__del__` that has met an interrupt, which Python would drop. It comes once that has returned."""
+    _thread.start_new_thread(press, ())
+
+
+def _holding(when: When) -> Iterator[None]:
+    if hold := _here.hold:
+        before = hold.when
+        try:
+            hold.when = before if before == "at the end" else when
+            yield
+        finally:
+            hold.when = before
+    elif threading.current_thread() is threading.main_thread() and callable(handler := _signal.getsignal(_INTERRUPT)):
+        _signal.signal(_INTERRUPT, hold := _Hold(handler, when))
+        _here.hold = hold
+        try:
+            yield
+        finally:
+            _here.hold = None
+            _signal.signal(_INTERRUPT, handler)
+            hold.deliver()
+    else:
+        yield

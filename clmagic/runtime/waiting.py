@@ -6,16 +6,18 @@ is cut into slices, between which Python sees it.
 
 from __future__ import annotations
 
+import _thread
 import concurrent.futures
 import contextlib
 import math
-import signal
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
+
+from clmagic.runtime import stops
 
 T = TypeVar("T")
 SLICE = 0.05  # seconds
@@ -32,7 +34,7 @@ _idle_threads: list[SimpleQueue[Any]] = []
 def until(attempt: Callable[[float], object], timeout: float = math.inf) -> bool:
     """Call `attempt`, which waits for at most the seconds that it is given, until it succeeds or time is up."""
     deadline = time.perf_counter() + timeout
-    while not attempt(max(min(SLICE, deadline - time.perf_counter()), 0)):
+    while not stops.allowed_in(attempt, max(min(SLICE, deadline - time.perf_counter()), 0)):
         if time.perf_counter() >= deadline:
             return False
         tick()
@@ -40,6 +42,7 @@ def until(attempt: Callable[[float], object], timeout: float = math.inf) -> bool
 
 
 def tick() -> None:
+    stops.heed()
     for callback in _ticks.callbacks:
         callback()
 
@@ -55,28 +58,36 @@ def ticking(callback: Callable[[], None]) -> Iterator[None]:
         _ticks.callbacks = before
 
 
-def acquire(lock: Any) -> None:
-    if not lock.acquire(False):
-        until(lambda seconds: lock.acquire(timeout=seconds))
+class Lock(_thread.RLock):  # type: ignore[misc]
+    """A re-entrant lock that another thread may hold through a long wait. No interrupt leaves it held.
 
+    That is why `__exit__` is not written in Python: an interrupt could come before its first line.
+    """
 
-@contextlib.contextmanager
-def holding(lock: Any) -> Iterator[None]:
-    """`with lock`, for one that another thread may hold through a long wait."""
-    acquire(lock)
-    try:
-        yield
-    finally:
-        lock.release()
+    __slots__ = ()
+
+    def __enter__(self) -> None:  # type: ignore[override]
+        try:
+            if not self.acquire(False):
+                until(lambda seconds: self.acquire(timeout=seconds))
+        except BaseException:
+            with contextlib.suppress(RuntimeError):  # it was still the other thread's
+                self.release()
+            raise
 
 
 def for_all(futures: Collection[Future[Any]], timeout: float = math.inf) -> bool:
-    return until(lambda seconds: not concurrent.futures.wait(futures, seconds).not_done, timeout)
+    def attempt(seconds: float) -> bool:
+        with stops.uninterrupted():  # a Future whose lock was left held would block its thread for good
+            return not concurrent.futures.wait(futures, seconds).not_done
+
+    return until(attempt, timeout)
 
 
 def result(future: Future[T]) -> T:
-    for_all([future])
-    return future.result()
+    with stops.only_at_waits():
+        for_all([future])
+        return future.result()
 
 
 def beside(call: Callable[[], T], timeout: float = math.inf) -> list[T]:
@@ -108,20 +119,3 @@ def _serve(requests: SimpleQueue[Any]) -> None:
         del call, results, errors
         _idle_threads.append(requests)
         done.release()
-
-
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Hold an interrupt back until the block ends. For bounded work that must not be left half done."""
-    handler = signal.getsignal(signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    held: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *arguments: held.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if held:
-            handler(*held[0])

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import _thread
 import dataclasses
-import signal
 import sys
 import threading
 import time
@@ -21,6 +19,7 @@ from clmagic.guard.launch import GuardedLaunch
 from clmagic.lab import likeness
 from clmagic.measure import copies
 from clmagic.measure.trace import Trace, take_trace
+from clmagic.runtime import stops
 from clmagic.runtime.selection import resolve
 from clmagic.teach import limits
 
@@ -109,10 +108,7 @@ class Trial:
                 self._in_python += _TICK
                 if self._is_late():
                     self._interrupted = True
-                    if hasattr(signal, "pthread_kill"):  # which also ends a sleep
-                        signal.pthread_kill(thread, signal.SIGINT)
-                    else:
-                        _thread.interrupt_main()
+                    stops.press()
                     return
 
     def _is_late(self) -> bool:

@@ -13,7 +13,7 @@ from clmagic.memory import host
 from clmagic.memory.operand import HostOperand, Operand
 from clmagic.memory.pool import give_back
 from clmagic.plan.plan import Plan, Slot
-from clmagic.runtime import system, waiting
+from clmagic.runtime import stops, system
 from clmagic.runtime.devices import DeviceKey, device_by_key
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
@@ -59,7 +59,7 @@ def share(
 def take_back(block: system.SharedBlock, plan: Plan, operands: Sequence[Operand]) -> None:
     """Give all arrays their results: an interrupt waits until the last has."""
     arrays = _arrays_in(np.frombuffer(block.mapped, np.uint8), plan.slots)
-    with waiting.uninterrupted():
+    with stops.uninterrupted():
         for slot, array, operand in zip(plan.slots, arrays, operands, strict=True):
             operand.commit(array if slot.written else None)
             operand.finish()
