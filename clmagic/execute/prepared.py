@@ -14,6 +14,7 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.compiler import driver
 from clmagic.errors import LaunchError
+from clmagic.execute import narrow_groups
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.transfers import Commands
 from clmagic.plan.plan import Part, Plan, Rotation, Step
@@ -41,8 +42,9 @@ class PreparedKernel:
     """One step on one device. `constants` are the arguments that are the same at every launch."""
 
     def __init__(self, step: Step, session: Session, device: int, report: cl.Buffer | None, images: dict) -> None:
-        self.step, self.session, self.range = step, session, (step.global_size, step.local_size, step.offset)
-        self.kernel = driver.binary(session, step.sources[device]).kernel(step.kernel)
+        shaped = narrow_groups.shaped(step, step.sources[device], session.device)
+        self.step, self.session, self.range_of, self.range = step, session, shaped.range_of, shaped.range_of(None)
+        self.kernel = driver.binary(session, shaped.source).kernel(step.kernel)
         self.constants: Arguments = ()
         self.values: Arguments = ()
         self.arrays = [(index, arg.value) for index, arg in enumerate(step.args) if arg.kind == "array"]
@@ -159,7 +161,7 @@ class PreparedLaunch:
             if not turn or self.plan.slots[image.slot].written:
                 image.format.fill(session.work, self._images[session][image], buffers[image.slot])
         values = (values or kernel.values) + kernel.varying(part, turn, serial)
-        event = kernel.enqueue(objects, values, True, kernel.step.range_of(part))
+        event = kernel.enqueue(objects, values, True, kernel.range_of(part))
         for image in kernel.images:
             if image.written:
                 session.last = image.format.empty(session.work, self._images[session][image], buffers[image.slot])
@@ -195,7 +197,7 @@ class PreparedLaunch:
                     kernel.kernel,
                     tuple([each for index, slot in kernel.arrays if slot in swap for each in (index, side[slot])]),
                     kernel.varying if kernel.varying(part, 0, 0) else None,
-                    kernel.step.range_of(part),
+                    kernel.range_of(part),
                 )
                 for kernel in kernels
             ]

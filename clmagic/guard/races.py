@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import math
-import os
 import threading
 import time
 from collections import defaultdict
@@ -45,7 +44,6 @@ from clmagic.worker.process import Lost, lease
 
 Aliases = tuple[tuple[str, ...], ...]
 _POISONS = (0x00, 0x7E, 0xFE, 0xFF)  # as numbers of any type: zero, huge, hugely negative, and NaN
-_UNROLLED_GROUPS = "POCL_FULL_REPLICATION_THRESHOLD"  # PoCL can crash as it unrolls a group of two work-items
 _WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 
 
@@ -271,13 +269,11 @@ def _rewrite(source: Source, kernel: str, aliases: Aliases, apart: frozenset[str
 
 def _run_in_worker(races: RacePlan, shared: sharing.SharedLaunch, timeout: float | None) -> isolated.Outcome:
     began, (session,) = time.perf_counter() - shared.elapsed, shared.sessions()
-    os.environ[_UNROLLED_GROUPS] = "0"
     if timeout is not None:  # which must not count the compiling
         builds.compile_for_ranges(add_checks(races.plan, [session.device]), shared.devices)
     nothing = Undo(shared.plan._replace(slots=(), steps=(), swap=None), ())  # the arrays here are copies
     try:
         return _run(races, shared.operands(), session, began, timeout, nothing, protocol.report_start)
     finally:
-        del os.environ[_UNROLLED_GROUPS]
         if session.is_stuck(0.1):
             protocol.send("stuck")

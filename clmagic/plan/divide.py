@@ -77,8 +77,9 @@ def _answering_for(source: Source, size: Size) -> Source:
     }
     lines = [*runtime.piece("ids")]
     lines += [f"size_t clmagic_{name}(uint n) {{ return {body}; }}" for name, body in bodies.items()]
+    lines += [f"#undef {name}" for name in (*bodies, "get_global_linear_id")]  # narrow_groups.py may have come first
     lines += [f"#define {name} clmagic_{name}" for name in bodies]
     lines.append(
         f"#define get_global_linear_id() (get_global_id(0) + {w}UL * (get_global_id(1) + {h}UL * get_global_id(2)))"
     )
-    return source.changed(before=lines)
+    return source.changed(before=[*lines, "#line 1"])

@@ -93,6 +93,11 @@ def shares_struct_arguments(device: Device) -> bool:
     return _pocl_cpu(device)
 
 
+def repeats_narrow_groups(device: Device) -> bool:
+    """Where the first local size is 1, a work-item runs twice up to a barrier that is in a branch or a loop."""
+    return _pocl_cpu(device)
+
+
 def miscounts_shared_kernels(device: Device) -> bool:
     """Two devices that run one program at once, one of them with a global offset, abort on an assertion."""
     return _pocl_cpu(device)

@@ -61,6 +61,7 @@ class Worker:
             **(loader.environment or os.environ),
             "PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path),
             "OPENBLAS_NUM_THREADS": "1",
+            "POCL_FULL_REPLICATION_THRESHOLD": "0",  # PoCL can crash as it unrolls the checks of a group of two
             STAGE_VARIABLE: stage_folder(),
             protocol.MARKER_VARIABLE: marker,
             protocol.PARENT_VARIABLE: str(os.getpid()),

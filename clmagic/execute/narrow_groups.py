@@ -1,0 +1,96 @@
+"""Launches groups that are one work-item wide in another shape, where the driver would get them wrong.
+
+A group of 1 x N runs as N x 1, and the source is told the ids and sizes that it asked for. A group of one loses
+its barriers. The groups themselves, and their order, stay as they are.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from clmagic.compiler.source import Source
+from clmagic.language.calls import BARRIERS
+from clmagic.plan.divide import largest_divisor
+from clmagic.plan.plan import Part, Size, Step
+from clmagic.runtime import quirks
+from clmagic.runtime.devices import Device
+
+Range = tuple[Size, Size | None, Size | None]  # the global size, the local size and the offset
+
+_CHOSEN = 64  # the most work-items in a group that the launch left open
+_ALONE = (
+    "__attribute__((overloadable)) void clmagic_alone(cl_mem_fence_flags flags) {}",
+    "__attribute__((overloadable)) void clmagic_alone(cl_mem_fence_flags flags, int scope) {}",
+    *[line for name in BARRIERS for line in (f"#undef {name}", f"#define {name} clmagic_alone")],
+)
+
+
+class Shaped(NamedTuple):
+    """How one step goes to one device. `group` is the local size that the kernel sees, if the driver gets another."""
+
+    step: Step
+    source: Source
+    group: Size | None = None
+
+    def range_of(self, part: Part | None) -> Range:
+        size, local, offset = self.step.range_of(part)
+        if self.group is None:
+            return size, local, offset
+        wide = _swapped(self.group, _long_axis(self.group))
+        return tuple([whole // old * new for whole, old, new in zip(size, self.group, wide, strict=True)]), wide, offset
+
+
+def shaped(step: Step, source: Source, device: Device) -> Shaped:
+    if quirks.repeats_narrow_groups(device) and not step.known.builtins.isdisjoint([*BARRIERS, "wait_group_events"]):
+        group = step.local_size or _narrow_choice(step.global_size, device)
+        if group and group[0] == 1 and not any(map(int.__mod__, step.global_size, group)):
+            return Shaped(step, _widened(source, _long_axis(group)), group)
+    return Shaped(step, source)
+
+
+def _narrow_choice(size: Size, device: Device) -> Size | None:
+    """A local size, if the driver has none to choose from that is wider than 1."""
+    if largest_divisor(size[0], device.max_local_sizes[0]) > 1:
+        return None
+    return 1, *[largest_divisor(whole, _CHOSEN) for whole in size[1:2]], *[1 for _ in size[2:]]
+
+
+def _long_axis(group: Size) -> int:
+    """The first along which the group has several work-items, or 0."""
+    return next((axis for axis, length in enumerate(group) if length > 1), 0)
+
+
+def _swapped(values: Size, axis: int) -> Size:
+    return tuple([values[axis if at == 0 else 0 if at == axis else at] for at in range(len(values))])
+
+
+@functools.lru_cache(maxsize=64)
+def _widened(source: Source, axis: int) -> Source:
+    if not axis:
+        return source.changed(before=[*_ALONE, "#line 1"])
+    other = f"n == 0 ? {axis} : n == {axis} ? 0 : n"
+    bodies = {
+        "get_local_id": f"get_local_id({other})",
+        "get_local_size": f"get_local_size({other})",
+        "get_global_size": "get_num_groups(n) * clmagic_wide_get_local_size(n)",
+        "get_global_id": "get_group_id(n) * clmagic_wide_get_local_size(n) + clmagic_wide_get_local_id(n)"
+        " + get_global_offset(n)",
+    }
+    from_start = [f"(get_global_id({at}) - get_global_offset({at}))" for at in range(3)]
+    required = ", ".join([f"size{at}" for at in _swapped((0, 1, 2), axis)])
+    return source.changed(
+        before=[
+            *[f"size_t clmagic_wide_{name}(uint n) {{ return {body}; }}" for name, body in bodies.items()],
+            *[f"#define {name} clmagic_wide_{name}" for name in bodies],
+            "#define get_enqueued_local_size get_local_size",
+            "#define get_global_linear_id() ({} + get_global_size(0) * ({} + get_global_size(1) * {}))".format(
+                *from_start
+            ),
+            *[
+                f"#define {name}(size0, size1, size2) {name}({required})"
+                for name in ("reqd_work_group_size", "__reqd_work_group_size__")
+            ],
+            "#line 1",
+        ]
+    )
