@@ -19,6 +19,7 @@ from clmagic.runtime.devices import Device
 Range = tuple[Size, Size | None, Size | None]  # the global size, the local size and the offset
 
 _CHOSEN = 64  # the most work-items in a group that the launch left open
+_REQUIRED_SIZE = ("reqd_work_group_size", "__reqd_work_group_size__")
 _ALONE = (
     "__attribute__((overloadable)) void clmagic_alone(cl_mem_fence_flags flags) {}",
     "__attribute__((overloadable)) void clmagic_alone(cl_mem_fence_flags flags, int scope) {}",
@@ -69,28 +70,23 @@ def _swapped(values: Size, axis: int) -> Size:
 def _widened(source: Source, axis: int) -> Source:
     if not axis:
         return source.changed(before=[*_ALONE, "#line 1"])
-    other = f"n == 0 ? {axis} : n == {axis} ? 0 : n"
-    bodies = {
-        "get_local_id": f"get_local_id({other})",
-        "get_local_size": f"get_local_size({other})",
-        "get_global_size": "get_num_groups(n) * clmagic_wide_get_local_size(n)",
-        "get_global_id": "get_group_id(n) * clmagic_wide_get_local_size(n) + clmagic_wide_get_local_id(n)"
-        " + get_global_offset(n)",
+    order = _swapped((0, 1, 2), axis)
+    answers = {
+        "get_local_id": "get_local_id({moved})",
+        "get_local_size": "get_local_size({moved})",
+        "get_global_size": "get_num_groups({at}) * get_local_size({moved})",
+        "get_global_id": "get_group_id({at}) * get_local_size({moved}) + get_local_id({moved})"
+        " + get_global_offset({at})",
     }
-    from_start = [f"(get_global_id({at}) - get_global_offset({at}))" for at in range(3)]
-    required = ", ".join([f"size{at}" for at in _swapped((0, 1, 2), axis)])
-    return source.changed(
-        before=[
-            *[f"size_t clmagic_wide_{name}(uint n) {{ return {body}; }}" for name, body in bodies.items()],
-            *[f"#define {name} clmagic_wide_{name}" for name in bodies],
-            "#define get_enqueued_local_size get_local_size",
-            "#define get_global_linear_id() ({} + get_global_size(0) * ({} + get_global_size(1) * {}))".format(
-                *from_start
-            ),
-            *[
-                f"#define {name}(size0, size1, size2) {name}({required})"
-                for name in ("reqd_work_group_size", "__reqd_work_group_size__")
-            ],
-            "#line 1",
-        ]
-    )
+    lines = []
+    for name, answer in answers.items():  # a sum, for the reason that ids.h gives
+        terms = [f"(n == {at}) * ({answer.format(at=at, moved=moved)})" for at, moved in enumerate(order)]
+        terms += ["(n > 2)"] * name.endswith("size")
+        lines.append(f"size_t clmagic_wide_{name}(uint n) {{ return {' + '.join(terms)}; }}")
+    x, y, z = [f"(get_global_id({at}) - get_global_offset({at}))" for at in range(3)]
+    required = ", ".join([f"size{at}" for at in order])
+    lines += [f"#define {name} clmagic_wide_{name}" for name in answers]
+    lines += [f"#define {name}(size0, size1, size2) {name}({required})" for name in _REQUIRED_SIZE]
+    lines.append("#define get_enqueued_local_size get_local_size")
+    lines.append(f"#define get_global_linear_id() ({x} + get_global_size(0) * ({y} + get_global_size(1) * {z}))")
+    return source.changed(before=[*lines, "#line 1"])

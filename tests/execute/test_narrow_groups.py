@@ -59,6 +59,23 @@ def test_the_kernel_sees_the_range_that_was_asked_for(local, pipeline, guard):
         assert np.array_equal(x, np.hstack([ids, ids % local, ids // local, same]))
 
 
+@pytest.mark.parametrize("local", [(1, 2, 1), (2, 1, 1)], ids=str)
+@pytest.mark.parametrize("meeting", ["", f"if (n) {BARRIER}"], ids=["no barrier", "a barrier"])
+def test_an_axis_may_be_a_variable(local, meeting):
+    source = f"""__kernel void k(__global int *x, int n) {{
+        int at = 0;
+        for (int axis = get_work_dim(); axis--;) at = at * get_global_size(axis) + get_global_id(axis);
+        for (int axis = 0; axis < 3; axis++) x[at] += get_global_id(axis);
+        {meeting}
+    }}"""
+    launch = clmagic.build(source).kernels["k"].over((2, 6, 4), local=local)
+    launch(x := np.zeros(48, np.int32), 1)
+    assert np.array_equal(x, np.indices((4, 6, 2)).sum(0).ravel())
+    with pytest.raises(KernelFault) as caught:
+        launch(x[:45], 1)
+    assert caught.value.work_item == (1, 4, 3)
+
+
 def test_an_offset_a_required_size_and_many_rounds(guard):
     k = counting(f"if (n) {BARRIER}", "__attribute__((reqd_work_group_size(1, 4, 1)))")
     x = ClArray.zeros((12, 2), np.int32)
