@@ -21,6 +21,7 @@ Range = tuple[Size, Size | None, Size | None]  # the global size, the local size
 _CHOSEN = 64  # the most work-items in a group that the launch left open
 _REQUIRED_SIZE = ("reqd_work_group_size", "__reqd_work_group_size__")
 _ALONE = (
+    "#define CLMAGIC_ALONE",
     "__attribute__((overloadable)) void clmagic_alone(cl_mem_fence_flags flags) {}",
     "__attribute__((overloadable)) void clmagic_alone(cl_mem_fence_flags flags, int scope) {}",
     *[line for name in BARRIERS for line in (f"#undef {name}", f"#define {name} clmagic_alone")],

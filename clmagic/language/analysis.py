@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.language import warnings
 from clmagic.language.assertions import assertions
-from clmagic.language.calls import CallGraph, changed_structs
+from clmagic.language.calls import CallGraph, changed_structs, is_private_array, is_word_array
 from clmagic.language.facts import KernelFacts, ProgramFacts
 from clmagic.language.flow.grids import width_of
 from clmagic.language.flow.machine import Machine, TooHard
@@ -59,7 +59,8 @@ def _from_declarations(kernel: Node, reachable: list[Node], graph: CallGraph, la
         recursive=tuple(node.name for node in reachable if graph.is_recursive(node)),
         private_bytes=private_bytes,
         largest_private=largest.name if largest else None,
-        word_array_at_barrier=graph.has_word_array_at_barrier(reachable),
+        array_at_barrier=graph.holds_at_barrier(reachable, is_private_array),
+        word_array_at_barrier=graph.holds_at_barrier(reachable, is_word_array),
         changes_struct=bool(changed_structs(kernel)),
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from clmagic.language.tree import Node, Type
@@ -55,10 +55,10 @@ class CallGraph:
     def is_recursive(self, node: Node) -> bool:
         return node in self._cyclic and node in self.reachable(self.functions[node].callees)
 
-    def has_word_array_at_barrier(self, nodes: Iterable[Node]) -> bool:
-        """One of these functions holds such an array, and can reach a barrier."""
+    def holds_at_barrier(self, nodes: Iterable[Node], is_wanted: Callable[[Node], bool]) -> bool:
+        """One of these functions holds such a private array, and can reach a barrier."""
         holders = [
-            node for node in nodes if any(map(is_word_array, [*node.parameters, *self.functions[node].private_arrays]))
+            node for node in nodes if any(map(is_wanted, [*node.parameters, *self.functions[node].private_arrays]))
         ]
         return any(not self.functions[node].builtins.isdisjoint(BARRIERS) for node in self.reachable(holders))
 
@@ -93,7 +93,7 @@ def _survey(definition: Node) -> Function:
         elif kind == "variable":
             if node.type.space == "local":
                 function.local.append(node)
-            elif node.type.space == "private" and _has_array(node.type):
+            elif is_private_array(node):
                 function.private_arrays.append(node)
         elif kind == "subscript" and node.children[1].operator == ",":
             function.comma_indices.append(node.children[1])
@@ -104,11 +104,14 @@ def _survey(definition: Node) -> Function:
     return function
 
 
+def is_private_array(node: Node) -> bool:
+    """Or a struct with one."""
+    return node.kind in ("variable", "parameter") and node.type.space == "private" and _has_array(node.type)
+
+
 def is_word_array(node: Node) -> bool:
-    """A private array, or a struct with one, that fits one integer: see quirks.shares_word_arrays."""
-    ctype = node.type
-    is_small = node.kind in ("variable", "parameter") and ctype.space == "private" and ctype.size in (2, 4, 8)
-    return is_small and ctype.align < ctype.size and _has_array(ctype)
+    """A private array that fits one integer: see quirks.shares_word_arrays."""
+    return node.type.size in (2, 4, 8) and node.type.align < node.type.size and is_private_array(node)
 
 
 def changed_structs(function: Node) -> list[Node]:

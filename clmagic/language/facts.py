@@ -86,7 +86,8 @@ class KernelFacts:
     shared_writes: tuple[Diagnostic, ...]  # of all work-items to one global element: harmless if there is only one
     bounds_tests: bool  # some branch compares a global id with something, by <, <=, > or >=
     changes_struct: bool = False  # one that it was given by value
-    word_array_at_barrier: bool = False  # a private array of at most 8 bytes may live across one
+    array_at_barrier: bool = False  # a private array may live across one
+    word_array_at_barrier: bool = False  # and has at most 8 bytes
     place: Diagnostic | None = None  # of its name, with no message
 
     @staticmethod

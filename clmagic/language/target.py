@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pyopencl as cl
 
+from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
 
 _STANDARDS = {"CL1.0": 100, "CL1.1": 110, "CL1.2": 120, "CL2.0": 200, "CL3.0": 300, "CL3.1": 310}
@@ -53,6 +54,7 @@ class Target(NamedTuple):
     little_endian: bool = True
     macros: tuple[tuple[str, str | None], ...] = ()
     wide_atomics: bool = False
+    fragile_barriers: bool = False  # see quirks.has_fragile_barriers
 
     @staticmethod
     def of(device: Device) -> Target:
@@ -87,6 +89,7 @@ def _target_of(device: Device) -> Target:
         little_endian=bool(handle.endian_little),
         macros=tuple(_vendor_macros(device, features).items()),
         wide_atomics=is_pocl,
+        fragile_barriers=quirks.has_fragile_barriers(device),
     )
 
 

@@ -88,6 +88,13 @@ def shares_word_arrays(device: Device) -> bool:
     return _pocl_cpu(device) and device.driver.startswith(("1.", "3."))
 
 
+def has_fragile_barriers(device: Device) -> bool:
+    """Across a barrier, any private array can be one for all of a group. And in a kernel that has one, loops get
+    barriers of the compiler's own, which it can get wrong.
+    """
+    return _pocl_cpu(device) and not device.driver.startswith(("1.", "3.", "4.", "5.", "6."))
+
+
 def shares_struct_arguments(device: Device) -> bool:
     """A work-item that changes a struct that its kernel was given by value changes it for others too."""
     return _pocl_cpu(device)

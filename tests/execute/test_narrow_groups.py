@@ -76,6 +76,14 @@ def test_an_axis_may_be_a_variable(local, meeting):
     assert caught.value.work_item == (1, 4, 3)
 
 
+@pytest.mark.parametrize("meeting", ["", BARRIER], ids=["no barrier", "a barrier"])
+def test_a_group_of_one_goes_through_a_loop_once(meeting):
+    k = counting(f"{meeting} for (int j = 0; j < n; j++) atomic_add(x + 4 + j, 3);")
+    for _ in range(2):
+        k.over(4, local=1)(x := np.zeros(7, np.int32), 2)
+        assert x.tolist() == [1, 1, 1, 1, 12, 12, 0]
+
+
 def test_an_offset_a_required_size_and_many_rounds(guard):
     k = counting(f"if (n) {BARRIER}", "__attribute__((reqd_work_group_size(1, 4, 1)))")
     x = ClArray.zeros((12, 2), np.int32)

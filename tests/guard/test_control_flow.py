@@ -69,6 +69,28 @@ def test_each_work_item_keeps_its_own_small_array_across_barriers(chip, start, s
 
 
 @pytest.mark.parametrize(
+    ("start", "kept"),
+    [
+        ("struct { int other, v[2]; } s = {i, {i, 3}};", "s.v"),
+        ("int rows[2][2] = {{i, 1}, {i, 3}};", "rows[1]"),
+        ("uchar bytes[3] = {i, 3};", "bytes"),
+    ],
+)
+def test_each_work_item_keeps_any_array_across_a_loop_of_barriers(chip, start, kept):
+    source = f"""__kernel void k(__global int *y, int n) {{
+        int i = get_global_id(0), sum = 0;
+        {start}
+        for (int round = 0; round < n; round++) {{ barrier(CLK_LOCAL_MEM_FENCE); if (n == 3) break; }}
+        for (int j = 0; j < 2; j++) sum = 10 * sum + {kept}[j];
+        y[i] = sum;
+    }}"""
+    kernel = clmagic.build(source).kernels["k"]
+    for check in (False, False, True):
+        kernel.over(16, local=8, check=check)(y := np.zeros(16, np.int32), 2)
+        assert np.array_equal(y, 10 * np.arange(16) + 3), check
+
+
+@pytest.mark.parametrize(
     ("use", "changes"),
     [
         ("s.seed += i; y[i] = s.seed;", True),

@@ -16,6 +16,7 @@ from clmagic.language.checks.report import CheckedSource, array_bits
 from clmagic.language.checks.survey import Survey, callee, callees_first
 from clmagic.language.checks.syntax import pointee, splice
 from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
+from clmagic.language.target import Target
 from clmagic.language.tree import Node
 
 _PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
@@ -29,7 +30,7 @@ def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSourc
     with room_to_recurse(frames_per_level=10):
         text = program.text()
     catalogue, kernels = program.catalogue, parsed.kernels
-    preamble = [*_runtime(catalogue, observer), *map(functions.limits_definition, kernels.values())]
+    preamble = [*_runtime(catalogue, observer, parsed.target), *map(functions.limits_definition, kernels.values())]
     # Static functions, which the runtime has, came with OpenCL C 1.2.
     options = [option for option in parsed.options if option.upper() not in ("-CL-STD=CL1.0", "-CL-STD=CL1.1")]
     return CheckedSource(
@@ -123,7 +124,7 @@ class _Program:
         )
 
 
-def _runtime(catalogue: Catalogue, observer: Observer) -> list[str]:
+def _runtime(catalogue: Catalogue, observer: Observer, target: Target) -> list[str]:
     if observer.watches:
         catalogue.pieces |= {"bounds", "observed"}
     added = observer.runtime(catalogue)
@@ -131,6 +132,8 @@ def _runtime(catalogue: Catalogue, observer: Observer) -> list[str]:
     if (len(catalogue.sites) + 2) << bits >> 32:
         raise Unreadable("it has too many arrays and accesses to check")
     lines = [f"#define CLMAGIC_ARRAY_BITS {bits}"]
+    if target.fragile_barriers:
+        lines.append("#define CLMAGIC_FRAGILE_BARRIERS")
     if catalogue.known_arrays:
         lines.append(f"#define CLMAGIC_KNOWN_ARRAYS {catalogue.known_arrays}")
     if catalogue.largest_struct:

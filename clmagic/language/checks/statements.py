@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from clmagic.language.calls import is_word_array
+from clmagic.language.calls import is_private_array, is_word_array
 from clmagic.language.checks.expressions import Expressions
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.hoisting import Hoisting
@@ -79,7 +79,7 @@ class Statements:
     def _rewritten(self, node: Node) -> str:
         kind, children = node.kind, node.children
         if kind == "block":
-            return self._with(node, [], children)
+            return self._block(node)
         if kind in _LABELLED:
             return self._with(node, [], children[-1:])
         if kind == "switch":
@@ -99,6 +99,19 @@ class Statements:
         if kind in ("break", "continue", "goto", "empty"):
             return self._with(node, [], [])
         return f"{self._value(node)};"
+
+    def _block(self, node: Node) -> str:
+        survey, edits = self._frame.survey, []
+        is_value = node.parent and node.parent.kind == "other"  # as in ({ ... }), whose last statement must stay so
+        must_keep = self._frame.parsed.target.fragile_barriers and not is_value
+        declared = list(survey.function.parameters) if node is survey.function.body else []
+        for child in node.children:
+            parts = [self.statement(child)]
+            declared += child.children if child.kind == "declarations" else []
+            if must_keep and child in survey.with_barrier:
+                parts += [f"CLMAGIC_KEEP({each.name});" for each in declared if each.name and is_private_array(each)]
+            edits.append((child.start, statement_end(self._text, child), " ".join(parts)))
+        return splice(self._text, node.start, statement_end(self._text, node), edits)
 
     def _with(self, node: Node, conditions: list[Node], statements: list[Node]) -> str:
         edits = [(child.start, child.end, self.condition(child)) for child in conditions]
@@ -147,7 +160,8 @@ class Statements:
 
     def _owned(self, nodes: Sequence[Node]) -> list[str]:
         """Statements that keep the work-items of a group from sharing any of these variables."""
-        at_risk = [node for node in nodes if self._survey.has_barrier and is_word_array(node) and node.name]
+        is_shared = is_private_array if self._frame.parsed.target.fragile_barriers else is_word_array
+        at_risk = [node for node in nodes if self._frame.survey.has_barrier and is_shared(node) and node.name]
         return [f"CLMAGIC_OWN({node.name});" for node in at_risk]
 
     def _return(self, node: Node) -> str:

@@ -8,6 +8,10 @@
 /* Whether the group must do nothing. One work-item decides, since the host may set the flag at any moment. */
 CLMAGIC_INLINE bool clmagic_group_skips(clmagic_state *state, volatile __local uint *last_vote) {
     state->last_vote = last_vote;
+#ifdef CLMAGIC_ALONE /* a group of one, which has lost its barriers */
+    *last_vote = CLMAGIC_NOWHERE;
+    return clmagic_skips(state);
+#endif
     if (!(get_local_id(0) | get_local_id(1) | get_local_id(2)))
         *last_vote = clmagic_skips(state) ? 0 : CLMAGIC_NOWHERE;
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -45,6 +45,9 @@
 #define CLMAGIC_OWN(variable)
 #endif
 
+/* PoCL 7 keeps one for each work-item only if the array itself, and no mere pointer into it, is used past a barrier. */
+#define CLMAGIC_KEEP(array) (void)*(const volatile __private void *volatile[]){&(array)}
+
 /* report.py has the same layout. */
 typedef struct {
     uint stop;       /* set by the host */
@@ -140,6 +143,10 @@ CLMAGIC_INLINE bool clmagic_expect_long(clmagic_state *state, bool fine, uint ta
 CLMAGIC_INLINE bool clmagic_skips(clmagic_state *state) {
     uint stop = state->report->stop, halted = state->report->halted;
     bool runs = (stop == 0) & ((halted == 0) | (halted == state->serial));
+#ifdef CLMAGIC_FRAGILE_BARRIERS
+    /* Always true. But the compiler adds barriers only to loops that it knows the whole group to reach. */
+    runs &= get_local_id(0) < (ulong)state->serial << 32;
+#endif
     return !clmagic_expect(state, runs, CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
 }
 
@@ -183,7 +190,7 @@ static __attribute__((noinline)) void clmagic_record(
 
 /* Called by every work-item as it ends. The compiler must not know that `zero` is 0. */
 CLMAGIC_INLINE bool clmagic_must_report(clmagic_state *state, uint zero) {
-#ifdef POCL_DEVICE_ADDRESS_BITS
+#if defined(POCL_DEVICE_ADDRESS_BITS) && !defined(CLMAGIC_FRAGILE_BARRIERS)
     /* The barrier keeps the report's atomics out of a loop that PoCL can then vectorise. A word crosses it more
      * cheaply than the bool that the compiler would rather keep. */
     uint tag = state->tag = state->clean ? zero : state->tag;
