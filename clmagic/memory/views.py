@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import numpy as np
@@ -108,21 +108,37 @@ def put_flat(storage: Storage, start: int, stop: int, values: np.ndarray) -> Non
     storage.end_write(*reach)
 
 
-@contextlib.contextmanager
-def opened(storage: Storage) -> Iterator[np.ndarray]:
+def opened(storage: Storage) -> contextlib.AbstractContextManager[np.ndarray]:
+    return stops.Block(_opening(storage))
+
+
+def _opening(storage: Storage) -> Generator[np.ndarray]:
     _writable(storage)
     array = storage.begin_write()
     # Every view of this one has `root` as its base, so the storage can tell whether any outlive the block.
     root = np.frombuffer(host.as_bytes(array).data, np.uint8) if storage.fast and array.size else None
     view = array.view() if root is None else root.view(array.dtype).reshape(array.shape)
-    storage.mirror.ready.clear()
-    storage.open_views += 1
-    try:
-        yield view
-    finally:
-        with stops.uninterrupted():
+    is_open = False
+
+    @stops.uninterrupted()
+    def close() -> None:
+        nonlocal is_open
+        if is_open:
+            is_open = False
             storage.open_views -= 1
             storage.end_write()
             if root is not None:  # a later write would not reach the device
                 view.flags.writeable = False
                 storage.watch_views(root, view)
+
+    storage.mirror.ready.clear()
+    storage.open_views += 1
+    is_open = True
+    try:
+        yield view
+    finally:
+        try:
+            close()
+        except KeyboardInterrupt:  # which may have come before it began
+            close()
+            raise

@@ -9,10 +9,11 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]  # `signal` adds a search for enums, of 12 µs for each block
 import _thread
 import contextlib
+import io
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, Generic, Literal, TypeVar
 
 T = TypeVar("T")
 When = Literal["at once", "at a wait", "at the end"]
@@ -56,6 +57,23 @@ def only_at_waits() -> Iterator[None]:
 def uninterrupted() -> Iterator[None]:
     """An interrupt takes effect when the block ends. For bounded work that must not be left half done."""
     yield from _holding("at the end")
+
+
+class Block(io.IOBase, Generic[T]):
+    """Like a `contextmanager`'s, for a block of the user's code. No interrupt keeps the generator from being closed.
+
+    An `__exit__` in Python can be interrupted before its first line. That of IOBase is in C, and calls `close`.
+    """
+
+    def __init__(self, steps: Generator[T]) -> None:
+        self._steps, self.close = steps, steps.close  # type: ignore[method-assign]
+
+    def __enter__(self) -> T:  # type: ignore[override]
+        try:
+            return next(self._steps)
+        except KeyboardInterrupt:
+            self.close()
+            raise
 
 
 def allowed_in(wait: Callable[[float], T], seconds: float) -> T:

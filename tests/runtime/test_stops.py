@@ -113,11 +113,11 @@ def arithmetic(_):
     return work, x, None
 
 
-def on_the_host(change):
+def on_the_host(change, kind=ClArray):
     """A kernel takes `x` to the device before each change of it on the host."""
 
     def scene(_):
-        x, y = fast_arrays()
+        x, y = kind.zeros(N, np.int32), kind.zeros(N, np.int32)
         launch = kernel(PARAMS, "x[i] += 0;").over(N)
         return (lambda: (launch(x, y), change(x))), x, None
 
@@ -126,6 +126,11 @@ def on_the_host(change):
 
 def assign(x):
     x[:] = np.asarray(x) + 1
+
+
+def through_a_view(x):
+    with x.host() as view:
+        view += 1
 
 
 def in_parts():
@@ -157,6 +162,8 @@ ALL_OR_NOTHING = {
     "a benchmark": measured,
     "arithmetic": arithmetic,
     "assignment": on_the_host(assign),
+    "a view": on_the_host(through_a_view),
+    "a DeviceArray's view": on_the_host(through_a_view, DeviceArray),
     "a ufunc": on_the_host(lambda x: np.add(x, 1, out=x)),
     "copy_from": on_the_host(lambda x: (x.copy_from(x.get() + 1), x.upload())),
     "resize": on_the_host(lambda x: (x.resize(N), assign(x))),
