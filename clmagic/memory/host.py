@@ -150,6 +150,7 @@ class _Lease:
 
     def __del__(self) -> None:
         try:
-            self.pool.give(self._block)
+            if hasattr(self, "_block"):  # else Stop came before `__init__`
+                self.pool.give(self._block)
         except KeyboardInterrupt:
             stops.press_again()

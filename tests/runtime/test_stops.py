@@ -102,6 +102,11 @@ def measured(_):
     return (lambda: (launch(x, y), launch.bench(x, y, budget=1e-4))), x, y
 
 
+def temporaries(_):
+    x, launch = ClArray.zeros(N, np.int32), kernel(PARAMS, BODY).over(N)
+    return (lambda: launch(x, ClArray.zeros(1 << 16, np.int32))), x, None  # large enough to be pinned
+
+
 def arithmetic(_):
     x = DeviceArray.zeros(N, np.int32)
 
@@ -160,6 +165,7 @@ ALL_OR_NOTHING = {
     "a cell": cell,
     "a called kernel": called,
     "a benchmark": measured,
+    "temporaries": temporaries,
     "arithmetic": arithmetic,
     "assignment": on_the_host(assign),
     "a view": on_the_host(through_a_view),
@@ -175,6 +181,7 @@ def is_free(lock):
     return lock.acquire(False) and not lock.release()
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("zero_copy", [True, False], ids=["zero-copy", "copying"])
 @pytest.mark.parametrize("name", ALL_OR_NOTHING | PIECEMEAL)
 def test_stop_at_any_moment_leaves_everything_usable(shell, cpus, name, zero_copy):
