@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Protocol
 
 import numpy as np
 
 from clmagic.binding.request import Binding, Request
 from clmagic.execute.run import Run
+from clmagic.runtime import stops
 from clmagic.runtime.settings import changes
 
 
@@ -29,8 +29,8 @@ class Supervisor(Protocol):
 current: Supervisor | None = None
 
 
-@contextlib.contextmanager
-def under(supervisor: Supervisor) -> Iterator[None]:
+@stops.block
+def under(supervisor: Supervisor) -> Generator[None]:
     """No launch is repeated without being bound again."""
     global current
     before, current = current, supervisor

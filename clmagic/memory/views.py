@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import numbers
 from collections.abc import Callable, Generator
 from typing import Any
@@ -108,11 +107,8 @@ def put_flat(storage: Storage, start: int, stop: int, values: np.ndarray) -> Non
     storage.end_write(*reach)
 
 
-def opened(storage: Storage) -> contextlib.AbstractContextManager[np.ndarray]:
-    return stops.Block(_opening(storage))
-
-
-def _opening(storage: Storage) -> Generator[np.ndarray]:
+@stops.block
+def opened(storage: Storage) -> Generator[np.ndarray]:
     _writable(storage)
     array = storage.begin_write()
     # Every view of this one has `root` as its base, so the storage can tell whether any outlive the block.

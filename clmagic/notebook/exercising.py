@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from IPython import get_ipython
@@ -14,7 +13,7 @@ from clmagic.display import markers
 from clmagic.display.blocks import Block
 from clmagic.notebook.console import NotebookConsole
 from clmagic.notebook.showing import show
-from clmagic.runtime import progress
+from clmagic.runtime import progress, stops
 
 
 def has_pictures() -> bool:
@@ -31,8 +30,8 @@ def present(verdict: Block, figures: Sequence[Any]) -> None:
     show(verdict)
 
 
-@contextlib.contextmanager
-def notes_as_outputs() -> Iterator[None]:
+@stops.block
+def notes_as_outputs() -> Generator[None]:
     """Even if the extension is not loaded: nbgrader fails a cell that writes to stderr."""
     before = progress.console
     progress.console = NotebookConsole() if markers.in_kernel() else before

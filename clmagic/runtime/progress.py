@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Generator, Hashable
 
-from clmagic.runtime import waiting
+from clmagic.runtime import stops, waiting
 from clmagic.runtime.settings import changes
 
 DELAY = 1.0  # seconds of work before a bar appears
@@ -89,8 +88,8 @@ class Progress:
         console.draw(self._lines[0], bar)
 
 
-@contextlib.contextmanager
-def still_running(name: str) -> Iterator[None]:
+@stops.block
+def still_running(name: str) -> Generator[None]:
     """Say that `name` is still running, once this thread has waited for it for a while."""
     start, lines = time.perf_counter(), []  # type: ignore[var-annotated]
     said = 0

@@ -9,12 +9,14 @@ from __future__ import annotations
 import _signal  # type: ignore[import-not-found]  # `signal` adds a search for enums, of 12 µs for each block
 import _thread
 import contextlib
+import functools
 import io
 import signal
 import threading
 from collections.abc import Callable, Generator, Iterator
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 When = Literal["at once", "at a wait", "at the end"]
 
@@ -59,11 +61,8 @@ def uninterrupted() -> Iterator[None]:
     yield from _holding("at the end")
 
 
-class Block(io.IOBase, Generic[T]):
-    """Like a `contextmanager`'s, for a block of the user's code. No interrupt keeps the generator from being closed.
-
-    An `__exit__` in Python can be interrupted before its first line. That of IOBase is in C, and calls `close`.
-    """
+class _Block(io.IOBase, Generic[T]):
+    """An `__exit__` in Python can be interrupted before its first line. That of IOBase is in C, and calls `close`."""
 
     def __init__(self, steps: Generator[T]) -> None:
         self._steps, self.close = steps, steps.close  # type: ignore[method-assign]
@@ -74,6 +73,16 @@ class Block(io.IOBase, Generic[T]):
         except KeyboardInterrupt:
             self.close()
             raise
+
+
+def block(steps: Callable[P, Generator[T]]) -> Callable[P, contextlib.AbstractContextManager[T]]:
+    """Like `contextmanager`, but no interrupt keeps the generator's `finally` from starting. It sees no error."""
+
+    @functools.wraps(steps)
+    def start(*args: P.args, **named: P.kwargs) -> Any:
+        return _Block(steps(*args, **named))
+
+    return start
 
 
 def allowed_in(wait: Callable[[float], T], seconds: float) -> T:

@@ -12,7 +12,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -47,8 +47,8 @@ def tick() -> None:
         callback()
 
 
-@contextlib.contextmanager
-def ticking(callback: Callable[[], None]) -> Iterator[None]:
+@stops.block
+def ticking(callback: Callable[[], None]) -> Generator[None]:
     """Have this thread call `callback` between the slices of its waits. It may raise, to end the wait."""
     before = _ticks.callbacks
     _ticks.callbacks = (*before, callback)

@@ -214,6 +214,7 @@ def test_stop_at_any_moment_leaves_everything_usable(shell, cpus, name, zero_cop
             assert stop.error or not stop.stack, stop.stack
             assert other.submit(is_free, resolve(None)[0].lock).result(), stop.stack
             assert signal.getsignal(signal.SIGINT) is handler, stop.stack
+            assert not waiting._ticks.callbacks, stop.stack
             after = state(stop.stack)
             most = 0 if "No array was changed" in str(stop.error) else step
             assert set(after - before) <= set(range(most + 1)), stop.stack
