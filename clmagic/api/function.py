@@ -6,7 +6,7 @@ import builtins
 import contextlib
 import functools
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,9 +15,9 @@ import numpy as np
 from clmagic import text
 from clmagic.api.flags import arguments, expressions, grammar, outputs
 from clmagic.api.flags.grammar import Parsed
-from clmagic.api.flags.recipe import Recipe
+from clmagic.api.flags.recipe import Setup, recipe_for
 from clmagic.api.flags.scope import Scope
-from clmagic.api.launch import run_steps
+from clmagic.api.launch import Launch, run_steps
 from clmagic.compiler.headers import headers
 from clmagic.errors import BindingError, LaunchError
 from clmagic.runtime.progress import notice_once
@@ -67,7 +67,8 @@ class Function:
 
     def _read_flags(self) -> None:
         edits = headers.edits
-        self._recipe = recipe = Recipe(self._flags, arguments.kernels_of(self._flags, self._program))
+        self._kernels = arguments.kernels_of(self._flags, self._program)
+        self._recipe = recipe = recipe_for(self._flags, self._kernels)
         self._parameters, self._range = list(recipe.parameters), recipe.range_names
         self._inputs = [name for name, param in recipe.parameters.items() if param.kind == "array" and param.const]
         self._in_build = {field: expressions.free_names(field) for field in self._compiled}
@@ -75,6 +76,11 @@ class Function:
         unset = [name for name in self._others if name not in self._kept and not hasattr(builtins, name)]
         self._required, self._allowed = {*self._parameters, *unset}, {*self._parameters, *self._others}
         self._edits = edits
+
+    @functools.cached_property
+    def _launch_for(self) -> Callable[[Setup], Launch]:
+        """A call finds its Launch again, and with it the checks already done."""
+        return functools.lru_cache(64)(lambda setup: setup.launch(self._kernels))
 
     def __call__(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
         if self._edits != headers.edits:
@@ -94,7 +100,7 @@ class Function:
         for field, names in self._in_build.items():
             if not names.isdisjoint(given):
                 self._check_build(field, scope)
-        launch, values, made, notes = self._recipe.evaluate(scope, given)
+        launch, values, made, notes = self._recipe.evaluate(scope, self._launch_for, given)
         for note in notes:
             notice_once(note, self.name)
         run_steps(launch, values)

@@ -221,6 +221,8 @@ def merge(arrays: list[ArrayArgument], new: ArrayArgument) -> int:
             relation = "same" if is_same else None
         else:
             relation = _relation(old, new)
+        if not relation:
+            continue
         recipes = [each.layout.recipe for each in (old, new) if isinstance(each, NumpyArgument)]
         if relation == "same" and recipes[:1] == recipes[1:]:
             # The one that knows most stands for both.
@@ -229,7 +231,7 @@ def merge(arrays: list[ArrayArgument], new: ArrayArgument) -> int:
             kept.written, kept.align = old.written or new.written, max(old.align, new.align)
             arrays[index] = kept
             return index
-        if relation and (old.written or new.written):
+        if old.written or new.written:
             raise _overlap(old, new)
     arrays.append(new)
     return len(arrays) - 1

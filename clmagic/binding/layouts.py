@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 
@@ -142,6 +143,7 @@ def _shaped(array: np.ndarray, ctype: CType, name: str, taker: str) -> tuple[np.
     raise BindingError(f"`{name}` is {dtype_name(array.dtype)} of shape {array.shape}, but {taker}.\n{fix}")
 
 
+@functools.lru_cache(maxsize=64)
 def dtype_name(dtype: np.dtype) -> str:
     if known := vector_of(dtype):
         return f"{known[0].name}x{known[1]}"

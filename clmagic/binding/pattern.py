@@ -26,6 +26,15 @@ class _Array(NamedTuple):
     use: object  # its key in a ClArray's `ready_buffers`
 
 
+def _host_array(value: object) -> np.ndarray | None:
+    """That of a new array, or of a ClArray which no transfer is using."""
+    if type(value) is NewArray:
+        return value.array
+    if not isinstance(value, Holder) or (storage := storage_of(value)).released or storage.transfers.tasks:
+        return None
+    return storage.array
+
+
 class Pattern:
     """For one kernel, whose arguments come in the order of its parameters.
 
@@ -86,28 +95,26 @@ class Pattern:
 
     def match(self, args: Sequence[Any]) -> list[np.ndarray] | None:
         """The host memory that the launch writes; None if the arrays are not like the first, or overlap."""
-        seen: list[tuple[np.ndarray, bool]] = []
+        read: list[np.ndarray] = []
+        changed: list[np.ndarray] = []
         for index, dtype, shape, written, _ in self._arrays:
             array = args[index]
-            if type(array) is NewArray:
-                array = array.array
-            elif type(array) is not np.ndarray:
-                if not isinstance(array, Holder) or (storage := storage_of(array)).released or storage.transfers.tasks:
-                    return None
-                array = storage.array
+            if type(array) is not np.ndarray and (array := _host_array(array)) is None:
+                return None
             flags = array.flags
             if (
-                array.dtype != dtype
+                (array.dtype is not dtype and array.dtype != dtype)
                 or array.shape != shape
                 or not flags.c_contiguous
                 or (written and not flags.writeable)
             ):
                 return None
-            for other, other_written in seen:
-                if (written or other_written) and np.may_share_memory(array, other):
+            for other in changed + read if written else changed:
+                are_own = flags.owndata and other.flags.owndata  # which is quicker to ask
+                if array is other if are_own else np.may_share_memory(array, other):
                     return None
-            seen.append((array, written))
-        return [array for array, written in seen if written]
+            (changed if written else read).append(array)
+        return changed
 
     def operands(self, args: Sequence[Any]) -> list[Operand]:
         """For arguments that `match`."""

@@ -31,6 +31,8 @@ NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'  # as -w, but se
 _PLAIN_IN_OPTIONS = frozenset(string.ascii_letters + string.digits + "_.+-")
 PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
 SHIPPED_HEADERS = Path(__file__).parent / "include"
+_LIBRARIES = SHIPPED_HEADERS.absolute(), PYOPENCL_HEADERS.absolute()
+_HERE = Path()
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Source:
     preamble: tuple[str, ...] = ()  # lines that go before the text
     search: tuple[str, ...] = ()  # left for the driver to search, when an #include names a macro
     folders: tuple[Path, ...] = field(default=(), compare=False)  # its own, then those that headers were looked for in
-    salt: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
+    salt: str = field(default_factory=lambda: os.urandom(16).hex(), compare=False)
 
     @property
     def text(self) -> str:
@@ -167,7 +169,7 @@ def load(
         if source.endswith(".cl") and len(source) < 300 and not any(mark in source for mark in (*"\n;{}#", "//")):
             raise BuildError(f"{source!r} is taken as source text. For a file, pass Path({source!r}).")
         _check_size(len(source), "The source")
-        home, body = Path(), _plain_lines(source, "The source")
+        home, body = _HERE, _plain_lines(source, "The source")
     else:
         raise BuildError(f"The source must be a str or a Path, not {type(source).__name__}.")
     if isinstance(include_dirs, str | os.PathLike):
@@ -180,12 +182,11 @@ def load(
         if not os.path.isdir(folder):
             raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")
     define_options, preamble = _define([*macros, *(defines or {}).items()])
-    places = [*folders, home, SHIPPED_HEADERS, PYOPENCL_HEADERS]
-    files, computed = _gather(File(name, body), home, places)
+    files, computed = _gather(File(name, body), home, [*folders, home, *_LIBRARIES])
     search = tuple(str(folder.absolute()) for folder in (home, *folders, SHIPPED_HEADERS)) if computed else ()
-    return Source(
-        files, (*plain, *define_options), tuple(preamble), search, tuple(each.absolute() for each in (home, *places))
-    )
+    own = home.absolute()
+    places = (own, *[folder.absolute() for folder in folders], own, *_LIBRARIES)
+    return Source(files, (*plain, *define_options), tuple(preamble), search, places)
 
 
 def define_header(name: str, cell: str) -> None:
@@ -272,7 +273,7 @@ def _header_names(body: str) -> Iterator[tuple[int, int]]:
 
 def _split_options(options: str | Sequence[str]) -> tuple[list[str], list[tuple[str, object]], list[Path]]:
     """Plain options, and the macros and folders among them."""
-    if isinstance(options, str):
+    if options and isinstance(options, str):
         lexer = shlex.shlex(options, posix=True)
         lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
         try:

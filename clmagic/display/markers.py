@@ -9,8 +9,6 @@ from __future__ import annotations
 import sys
 
 OPEN, CLOSE = "\ufdd0", "\ufdd1"
-_UNMARKED = str.maketrans("", "", OPEN + CLOSE)
-_NO_BRACKETS = str.maketrans("", "", "‹›")
 
 
 def varying(words: str) -> str:
@@ -19,14 +17,14 @@ def varying(words: str) -> str:
 
 
 def plain(words: str) -> str:
-    return words.translate(_UNMARKED)
+    return words.replace(OPEN, "").replace(CLOSE, "")
 
 
 def bracketed(words: str) -> str:
     """For nbval. A bracket of the user's inside a marked stretch would end the mask early, and is dropped."""
     head, *stretches = words.split(OPEN)
     pieces = (stretch.partition(CLOSE) for stretch in stretches)
-    return head + "".join(f"‹{inside.translate(_NO_BRACKETS)}›{after}" for inside, _, after in pieces)
+    return head + "".join(f"‹{inside.replace('‹', '').replace('›', '')}›{after}" for inside, _, after in pieces)
 
 
 def commented(markup: str) -> str:
@@ -35,8 +33,8 @@ def commented(markup: str) -> str:
 
 def in_kernel() -> bool:
     """This process is a notebook's kernel, whose output may be stored."""
-    ipython = sys.modules.get("IPython")
-    return hasattr(ipython, "get_ipython") and hasattr(ipython.get_ipython(), "kernel")  # type: ignore[union-attr]
+    shells = sys.modules.get("IPython.core.getipython")
+    return hasattr(shells, "get_ipython") and hasattr(shells.get_ipython(), "kernel")  # type: ignore[union-attr]
 
 
 def printable(words: str) -> str:

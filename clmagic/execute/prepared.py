@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import struct
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyopencl as cl
+from cachetools import LRUCache, cached
 
 from clmagic import text
 from clmagic.compiler import driver
@@ -117,7 +119,7 @@ class PreparedLaunch:
         self._images: dict[Session, dict[Any, cl.Image]] = {}
         for session in dict(self.work):
             session.check()
-            session.check_compiler()
+            _check_compiler(session, plan)
             images = self._images[session] = {}
             try:
                 self.kernels[session] = [
@@ -218,6 +220,12 @@ class PreparedLaunch:
             finally:
                 session.last = cl.enqueue_marker(queue)
             _count(session, len(some) * len(kernels) * weight)
+
+
+@cached(LRUCache(64), key=lambda session, plan: (session.device, plan.ranges), lock=threading.Lock())
+def _check_compiler(session: Session, plan: Plan) -> None:
+    """It writes a file, which is needless where the driver has nothing new to compile."""
+    session.check_compiler()
 
 
 def _count(session: Session, weight: int) -> None:

@@ -28,11 +28,13 @@ class RoundTrip:
     """
 
     def __init__(self, plan: Plan, kernel: PreparedKernel, uses: Sequence[tuple[int, object]]) -> None:
-        slots = dict(kernel.arrays)
-        self._arrays = [(index, use, plan.slots[slots[index]]) for index, use in uses]
+        slots = {index: plan.slots[slot] for index, slot in kernel.arrays}
+        self._arrays = [
+            (index, use, slots[index], host.alignment_to_wrap(kernel.session, slots[index].align))
+            for index, use in uses
+        ]
         self._kernel, self._session = kernel, kernel.session
         self._pool = kernel.session.own(BufferPool)
-        self._may_wrap = not host.copies(kernel.session)
         self._wraps_in_place = quirks.uses_host_pointer(kernel.session.device)
 
     def __call__(self, args: Sequence[Any], values: Arguments) -> list[Commands] | None:
@@ -81,7 +83,7 @@ class RoundTrip:
     def _route(self, args: Sequence[Any]) -> tuple[Arguments, list[Copy], list[Copy]] | None:
         """The kernel's buffers, and the copies before it and after."""
         objects, uploads, downloads, waits = self._kernel.constants, [], [], False
-        for index, use, slot in self._arrays:
+        for index, use, slot, alignment in self._arrays:
             array, blank = args[index], False
             if isinstance(array, Holder):
                 storage = storage_of(array)
@@ -96,7 +98,7 @@ class RoundTrip:
             else:
                 if type(array) is not np.ndarray:
                     array, blank = array.array, True
-                buffer = host.wrap(array, self._session, slot.align) if self._may_wrap else None
+                buffer = host.wrap_at(array, self._session, alignment) if alignment else None
                 up = buffer is None or not self._wraps_in_place
                 down, waits = up and slot.written, True
             if (up or down) and not 0 < array.nbytes < STAGE_FROM:

@@ -125,11 +125,7 @@ def precompile_beside(plan: Plan, devices: Sequence[Device], work: Callable[[], 
     return result
 
 
-def _ranges(plan: Plan, devices: Sequence[Device]) -> Hashable:
-    return *[(*[source.digest for source in step.sources], *step[1:5]) for step in plan.steps], plan.parts, *devices
-
-
-@cached(LRUCache(4096), key=_ranges, lock=_lock)
+@cached(LRUCache(4096), key=lambda plan, devices: (plan.ranges, *devices), lock=_lock)
 def precompile(plan: Plan, devices: Sequence[Device]) -> None:
     """Have a worker do the compiling that a driver leaves until the launch of a checked `plan`."""
     if any(map(quirks.compiles_at_launch, devices)):

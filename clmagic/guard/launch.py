@@ -96,6 +96,8 @@ class GuardedLaunch:
             return None
         if (values := pattern.scalars(args) if pattern.has_scalars else ()) is None:
             return None
+        if self._trip and np.ndarray in map(type, args):  # as below, without the cost of an exception
+            return self._with_transfers(pattern, args, values, perf_counter())
         objects: Any = ()
         try:
             for index, use in pattern.uses:

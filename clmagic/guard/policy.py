@@ -67,7 +67,9 @@ class Record:
         self.key: Callable[[Sequence[Any]], Hashable] = operator.itemgetter(*positions) if positions else len
 
     def verdict(self, key: Hashable) -> Verdict:
-        if key not in self.verdicts and len(self.verdicts) >= _MOST_VERDICTS:
+        if verdict := self.verdicts.get(key):
+            return verdict
+        if len(self.verdicts) >= _MOST_VERDICTS:
             self.verdicts.clear()
         return self.verdicts.setdefault(key, Verdict())
 

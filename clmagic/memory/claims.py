@@ -16,7 +16,6 @@ from clmagic.runtime import waiting
 
 T = TypeVar("T")
 _claims: dict[int, Sequence[np.ndarray]] = {}  # by thread
-_lock = threading.Lock()
 
 
 def having(arrays: Sequence[np.ndarray], call: Callable[..., T], *arguments: object) -> T:
@@ -31,9 +30,11 @@ def having(arrays: Sequence[np.ndarray], call: Callable[..., T], *arguments: obj
 
 
 def _try(thread: int, arrays: Sequence[np.ndarray]) -> bool:
-    with _lock:
-        for theirs in list(_claims.values()):
-            if any([np.may_share_memory(one, other) for one in arrays for other in theirs]):
-                return False
-        _claims[thread] = arrays
+    """Claim first, and look then: of two threads that try at once, at least one sees the other."""
+    _claims[thread] = arrays
+    if len(_claims) > 1:
+        theirs = [array for owner, claimed in _claims.copy().items() if owner != thread for array in claimed]
+        if any([np.may_share_memory(one, other) for one in arrays for other in theirs]):
+            del _claims[thread]
+            return False
     return True

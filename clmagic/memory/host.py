@@ -34,11 +34,18 @@ def address(array: np.ndarray) -> int:
 
 def wrap(array: np.ndarray, session: Session, align: int) -> cl.Buffer | None:
     """A buffer that is a contiguous array's own memory, if the device can use that at this alignment."""
+    return wrap_at(array, session, needed) if (needed := alignment_to_wrap(session, align)) else None
+
+
+def alignment_to_wrap(session: Session, align: int) -> int | None:
+    """What the device asks of an array that a kernel needs at `align`. None if it wraps no array."""
+    return None if copies(session) else max(align, in_place_alignment(session.device) or 1)
+
+
+def wrap_at(array: np.ndarray, session: Session, needed: int) -> cl.Buffer | None:
+    """`wrap`, for a caller that has kept its `alignment_to_wrap`."""
     flags = array.flags
-    if not array.size or copies(session):
-        return None
-    align = max(align, in_place_alignment(session.device) or 1)
-    if (align > array.dtype.alignment or not flags.aligned) and address(array) % align:
+    if not array.size or ((needed > array.dtype.alignment or not flags.aligned) and address(array) % needed):
         return None
     return cl.Buffer(session.context, _IN_PLACE[flags.writeable], 0, array)
 

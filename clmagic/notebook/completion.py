@@ -12,8 +12,7 @@ from typing import Any
 from IPython import get_ipython
 from IPython.core import completer
 
-from clmagic.api.flags.grammar import CONTINUATION, parse, with_continuations
-from clmagic.api.flags.table import FLAGS
+from clmagic.api.flags.table import CONTINUATION, FLAGS
 from clmagic.errors import ClError
 from clmagic.notebook.layout import is_in_body, layout_of
 from clmagic.runtime.settings import GUARD_MODES
@@ -35,6 +34,7 @@ def _devices() -> list[str]:
 
 def _kernels(magic: str, rest: str, cell: str) -> list[str]:
     """Read off the text, since the source may not build yet."""
+    from clmagic.api.flags.grammar import parse
     from clmagic.compiler.source import read_text
     from clmagic.language.lexing import kernel_names
 
@@ -77,6 +77,7 @@ def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str
 
 def _own_names(cell: str, typed_at: int) -> list[str]:
     """The names in the cell, its header cells, `-D` and `--tune`, less the one being typed."""
+    from clmagic.api.flags.grammar import parse, with_continuations
     from clmagic.compiler.headers import headers
     from clmagic.compiler.tokens import code_tokens
     from clmagic.notebook.measuring import tuned_expressions

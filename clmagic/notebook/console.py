@@ -1,4 +1,4 @@
-"""Progress bars, notices and figures as notebook outputs."""
+"""Progress bars, notices and figures as notebook outputs. `%load_ext` imports this, so it imports on first use."""
 
 from __future__ import annotations
 
@@ -6,9 +6,6 @@ from typing import Any
 
 from IPython.display import display
 
-from clmagic.display import blocks
-from clmagic.display.document import bundle
-from clmagic.notebook.showing import show
 from clmagic.runtime.progress import Console
 
 
@@ -18,9 +15,14 @@ class NotebookConsole(Console):
         return display({}, raw=True, display_id=True)
 
     def draw(self, line: Any, text: str) -> None:
-        line.update(bundle([blocks.verbatim(text, wrap=False, dim=True)]) if text else {}, raw=True)
+        from clmagic.display import blocks, document
+
+        line.update(document.bundle([blocks.verbatim(text, wrap=False, dim=True)]) if text else {}, raw=True)
 
     def notice(self, text: str) -> None:
+        from clmagic.display import blocks
+        from clmagic.notebook.showing import show
+
         show(blocks.remark("note", text.removeprefix("note: ")))
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clmagic.api.flags import grammar
+from clmagic.api.flags.table import CONTINUATION
 from clmagic.api.program import latest
 from clmagic.compiler.diagnostics import SHOWN, Diagnostic
 from clmagic.compiler.source import CELL, Source, load
@@ -77,7 +78,7 @@ def on_flags(error: ClError, cell: str, layout: Layout) -> Finding:
     quoted = [word.strip("'\"") for word in message.replace("`", " ").rstrip(".").split()]
     word = next((word.rstrip("'\".") for word in quoted if word.startswith("-")), "")
     for number, row in enumerate(cell.split("\n")[layout.number - 1 :], layout.number):
-        if number > layout.number and not row.lstrip().startswith(grammar.CONTINUATION):
+        if number > layout.number and not row.lstrip().startswith(CONTINUATION):
             break
         if word and (start := row.rfind(word)) >= 0:
             return {**whole, "line": number, "start": start, "end": start + len(word)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from clmagic.api.flags.grammar import CONTINUATION
+from clmagic.api.flags.table import CONTINUATION
 
 # Blank lines and comments may stand above the magic. labextension/cell.js has the same rule.
 _ABOVE = re.compile(r"((?:[ \t]*(?:(?://|#).*|/\*(?:[^*]|\*(?!/))*\*/[ \t]*)?\n)*)[ \t]*%%cl(?=\s|$)")

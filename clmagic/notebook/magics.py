@@ -5,23 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 from traitlets import Bool, Enum, Integer, TraitType
 
-from clmagic import text
-from clmagic.api.flags import grammar
-from clmagic.api.flags.scope import Scope
-from clmagic.display import blocks
 from clmagic.errors import DeviceError, short_traceback
 from clmagic.notebook import flags, hooks
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.editor import editor_of
 from clmagic.notebook.layout import magic_first
-from clmagic.notebook.showing import show
 from clmagic.runtime import progress, stops
 from clmagic.runtime.settings import GUARD_MODES, changes, settings
+
+if TYPE_CHECKING:
+    from clmagic.api.flags.scope import Scope
 
 
 @contextlib.contextmanager
@@ -66,6 +64,8 @@ class ClMagics(Magics):
     quiet = Bool(False, help="Show only problems and printf output, as -q does.").tag(config=True)
 
     def _scope(self, local: dict[str, Any] | None) -> Scope:
+        from clmagic.api.flags.scope import Scope
+
         assert self.shell is not None
         return Scope(self.shell.user_ns, self.shell.user_ns_hidden, local=local)
 
@@ -91,8 +91,10 @@ class ClMagics(Magics):
         %cl_device --list     a table of the devices
         %cl_device --reset    leave a lost or busy context behind, and start afresh
         """
-        from clmagic.api.flags import arguments
+        from clmagic import text
+        from clmagic.api.flags import arguments, grammar
         from clmagic.notebook import picker
+        from clmagic.notebook.showing import show
         from clmagic.runtime import selection
 
         words = line.strip()
@@ -127,7 +129,9 @@ class ClMagics(Magics):
     @line_magic
     def cl_doctor(self, line: str) -> None:
         """What is installed, what is missing, and the command that mends it."""
+        from clmagic.display import blocks
         from clmagic.guard.doctor import examine
+        from clmagic.notebook.showing import show
 
         with _calm_interrupts():
             show(blocks.varying(blocks.checklist(examine().checks)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from clmagic import text
@@ -17,13 +18,17 @@ from clmagic.language.facts import Param
 from clmagic.notebook import logs
 from clmagic.plan.plan import Arg
 
+_table = functools.lru_cache(16)(blocks.table)
+
 
 def built(program: Program, quiet: bool, binding: Binding | None = None) -> list[Block]:
     """The first line, and the compiler's words. nbval masks them as one, since drivers differ in what they say."""
     devices = [session.device for session in program.build.sessions()]
     found = [each for each in program.diagnostics if each.device in devices]
     found += binding.warnings if binding else []
-    said = logs.as_block(found, {device.label: log for device, log in program.logs.items() if device in devices})
+    written = {device: log for device, log in program.logs.items() if device in devices}
+    has_words = found or any(written.values())
+    said = logs.as_block(found, {device.label: log for device, log in written.items()}) if has_words else Block()
     if quiet:  # an empty output holds the place of another driver's warnings
         return [blocks.varying(said)] if said.html or markers.in_kernel() else []
     names = (
@@ -47,7 +52,7 @@ def bindings(binding: Binding) -> Block:
             if key not in rows:
                 name = f"{step.kernel}.{param.name}" if any(other == param.name for other, _ in rows) else param.name
                 rows[key] = [name, *_describe(binding, param, arg, call.values.get(param.name))]
-    return blocks.table(list(rows.values()))
+    return _table(tuple(map(tuple, rows.values())))
 
 
 def _describe(binding: Binding, param: Param, arg: Arg, value: Any) -> tuple[str, str]:

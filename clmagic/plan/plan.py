@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from clmagic.compiler.source import Source
@@ -133,6 +133,11 @@ class Plan(NamedTuple):
     def running(self) -> list[Step]:
         """The steps that have any work."""
         return [step for step in self.steps if self.repeat and 0 not in step.global_size]
+
+    @property
+    def ranges(self) -> Hashable:
+        """Its builds and their sizes: all that a driver's compiling depends on."""
+        return *[(*[source.digest for source in step.sources], *step[1:5]) for step in self.steps], self.parts
 
     @property
     def pipelined(self) -> bool:

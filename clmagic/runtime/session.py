@@ -26,12 +26,13 @@ BACKLOG = 512  # kernels that may be enqueued between two calls of `pace`
 STOP_SECONDS = 0.8  # that an interrupt waits for kernels to end
 _STREAK = 8 * BACKLOG  # launches, after which a streak starts again
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
+_STATUS, _COMPLETE = cl.event_info.COMMAND_EXECUTION_STATUS, cl.command_execution_status.COMPLETE
 _everyone: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 def is_done(event: cl.Event) -> bool:
     """Finished, or failed."""
-    return bool(event.command_execution_status <= cl.command_execution_status.COMPLETE)
+    return bool(event.get_info(_STATUS) <= _COMPLETE)
 
 
 class Watch(Protocol):

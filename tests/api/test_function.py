@@ -172,3 +172,17 @@ def test_a_function_keeps_no_argument_or_result_alive(cell):
     del x
     gc.collect()
     assert [reference() for reference in references] == [None] * 3
+
+
+def test_a_list_of_sizes_that_changes_in_place_is_read_afresh(cell):
+    size = [8]
+    add = cell("-g size -o c", size=size)
+    for size[0] in (8, 4, 2):
+        assert add(ramp(8), ramp(8)).shape == add.over(size).global_size == tuple(size)
+        cell("-g size -o c")
+        assert clmagic.history[-1].global_size == tuple(size)
+
+
+def test_a_cell_that_runs_again_leaves_its_earlier_function_alone(cell):
+    scales = [cell("-g x.size -o y,z -a n=x.size, gain=k", SCALE, "scale", k=k) for k in (2, 3)]
+    assert [scale(ramp(4))[0][1] for scale in scales] == [2, 3]

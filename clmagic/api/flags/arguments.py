@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from clmagic import text
-from clmagic.api.flags import grammar, outputs
+from clmagic.api.flags import grammar
 from clmagic.api.flags.grammar import Parsed
-from clmagic.api.flags.recipe import Recipe
+from clmagic.api.flags.recipe import recipe_for
 from clmagic.api.flags.scope import Scope
 from clmagic.api.flags.table import NEED_A_RANGE
 from clmagic.api.launch import Named, bind_values, calls_of
@@ -73,10 +73,10 @@ def kernels_of(flags: Parsed, program: HasKernels) -> list[Named]:
 
 def binding_of(flags: Parsed, program: HasKernels, scope: Scope) -> tuple[Binding, dict[str, Any]]:
     """The launch that the flags ask for, and the new arrays of `-o` by variable name."""
-    recipe = Recipe(flags, kernels_of(flags, program))
-    for name in outputs.requested(flags.all("out")):
-        scope.check_assignable(outputs.variable_for(name))
-    launch, values, made, notes = recipe.evaluate(scope)
+    recipe = recipe_for(flags, kernels := kernels_of(flags, program))
+    for name in recipe.new_variables:
+        scope.check_assignable(name)
+    launch, values, made, notes = recipe.evaluate(scope, lambda setup: setup.launch(kernels))
     binding = bind_values(calls_of(launch), values)
     binding.notes += notes
     return binding, made

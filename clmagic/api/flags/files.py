@@ -12,7 +12,8 @@ import numpy as np
 
 from clmagic import text
 from clmagic.api.flags import grammar
-from clmagic.api.flags.grammar import CONTINUATION, Parsed
+from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.table import CONTINUATION
 from clmagic.compiler.source import read_text
 from clmagic.compiler.tokens import tokens
 from clmagic.errors import BindingError, LaunchError, amend

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from clmagic import text
-from clmagic.api.flags.table import FLAGS, Flag
+from clmagic.api.flags.table import CONTINUATION, FLAGS, Flag
 from clmagic.errors import LaunchError
 
-CONTINUATION = "//cl:"
 BRACES = "Braces in a flag hold Python, and are replaced by its value. For C's own, double them:  -D TAPS={{3,5,7}}"
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _WORD = re.compile(r"--?[A-Za-z][\w-]*")
@@ -90,6 +90,12 @@ def _near(word: str) -> str:
 
 
 def parse(line: str) -> Parsed:
+    known = _parse(line)
+    return Parsed(known.lead, {name: list(values) for name, values in known.values.items()})
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(line: str) -> Parsed:
     parsed = Parsed()
     flag: Flag | None = None
     start, pieces = 0, []

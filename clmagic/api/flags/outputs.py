@@ -22,6 +22,7 @@ from clmagic.memory import host
 from clmagic.memory.storage import normalized_of, storage_of
 from clmagic.runtime.selection import Sessions
 
+ALWAYS_FITS = 1 << 20  # bytes: the least that the specification lets any device allocate at once
 _ITEM = re.compile(r"(\w+)\s*(?:\[(.+)\])?", re.DOTALL)
 
 
@@ -64,7 +65,12 @@ class Output(NamedTuple):
     dtype: np.dtype
     per_item: int | None = None
     normalized: bool = False
+    nbytes: int = 0
     zeros: Callable[..., np.ndarray] = host.zeros
+
+    def check_size(self, name: str, sessions: Sessions) -> None:
+        if any([self.nbytes > session.device.max_allocation for session in sessions]):
+            raise too_large(name, self.nbytes, sessions)
 
     def make(self, resident: Any = None) -> Any:
         """The argument for a launch: a NewArray, or one that the class `resident` makes on the device."""
@@ -85,7 +91,7 @@ def model_of(given: Any, name: str) -> Model | None:
     return Model(tuple([whole_number(size, f"size in `-o {name}[...]`", 0) for size in sizes]))
 
 
-def describe(facts: KernelFacts, param: Param, extent: Geometry, model: Model | None, sessions: Sessions) -> Output:
+def describe(facts: KernelFacts, param: Param, extent: Geometry, model: Model | None) -> Output:
     default = extent.asked[::-1]
     model = model or Model(default)
     if param.kind == "image":
@@ -94,11 +100,10 @@ def describe(facts: KernelFacts, param: Param, extent: Geometry, model: Model | 
     else:
         output = _array(param, model, default)
     nbytes = math.prod(output.shape) * output.dtype.itemsize
-    if any(nbytes > session.device.max_allocation for session in sessions):
-        raise too_large(param.name, nbytes, sessions)
     # NumPy's own alignment will do for a small array, and is several times quicker to come by.
     align = max(param.ctype.align, facts.alignment.get(param.name, 1))
-    return output._replace(zeros=np.zeros) if nbytes < 1 << 16 and param.kind == "array" and align <= 16 else output
+    is_plain = nbytes < 1 << 16 and param.kind == "array" and align <= 16
+    return output._replace(nbytes=nbytes, zeros=np.zeros if is_plain else host.zeros)
 
 
 def _array(param: Param, model: Model, default: tuple[int, ...]) -> Output:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from cachetools import LRUCache, cached
 
 from clmagic import text
+from clmagic.api import memo
 from clmagic.api.flags import expressions, grammar, outputs
 from clmagic.api.flags.grammar import Parsed
 from clmagic.api.flags.scope import Scope
@@ -18,6 +22,7 @@ from clmagic.binding import geometry, options
 from clmagic.binding.arrays import NewArray
 from clmagic.binding.geometry import Geometry
 from clmagic.errors import BindingError, LaunchError
+from clmagic.language.description import Signature
 from clmagic.language.facts import Param
 from clmagic.memory.storage import lives_on_device
 
@@ -44,10 +49,32 @@ class _Source(NamedTuple):
     suspects: Sequence[str] = ()
 
 
-class Recipe:
-    """`parameters` are those that no flag supplies, by variable name, in order."""
+@dataclass(eq=False)
+class Setup:
+    """What a Launch takes besides its kernels. The same values of the flags give the same Setup again."""
 
-    def __init__(self, flags: Parsed, kernels: Sequence[Named]) -> None:
+    ranges: list[Geometry]
+    options: options.Options
+
+    def launch(self, kernels: Sequence[Named]) -> Launch:
+        return Launch(list(zip(kernels, self.ranges, strict=True)), self.options)
+
+
+def _identity(flags: Parsed, kernels: Sequence[Named]) -> Hashable:
+    """A Recipe keeps its signatures alive, so no others get their ids."""
+    return *[(name, *values) for name, values in flags.values.items()], *[id(each.signature) for each in kernels]
+
+
+@cached(LRUCache(64), key=_identity, lock=threading.Lock())
+def recipe_for(flags: Parsed, kernels: Sequence[Named]) -> Recipe:
+    """A cell that runs again finds its Recipe again."""
+    return Recipe(flags, [kernel.signature for kernel in kernels])
+
+
+class Recipe:
+    """It holds no Program and no array. `parameters` are those that no flag supplies, by variable name, in order."""
+
+    def __init__(self, flags: Parsed, kernels: Sequence[Signature]) -> None:
         self._flags, self.kernels = flags, kernels
         counter, equals, start = (part.strip() for part in (flags.one("counter") or "").partition("="))
         self._fixed = {
@@ -77,22 +104,20 @@ class Recipe:
             for name, variable, expression, source in sources
             if not expression and name not in self._outputs
         }
-        self._known_launch = functools.lru_cache(64, typed=True)(self._launch)
+        self._known_setup = memo.by_value(self._setup)
         self._known_output = functools.lru_cache(64, typed=True)(self._output)
 
-    @property
+    @functools.cached_property
     def range_names(self) -> set[str]:
         """The variables that the global sizes depend on."""
         return _names_in([expression for (flag, _), expression in self._shaping.items() if flag == "-g"])
 
-    @property
+    @functools.cached_property
     def names(self) -> set[str]:
         """The variables that evaluating it needs, besides the `parameters`."""
         found = _names_in([*self._shaping.values(), *grammar.fields(self._label or "")])
         found |= _names_in([expression for *_, expression in self._outputs.values() if expression]) - _OF_THE_GROUP
-        found |= (
-            _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*map(outputs.variable_for, self._outputs)}
-        )
+        found |= _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*self.new_variables}
         return found - self.parameters.keys()
 
     def supplier(self, name: str) -> str | None:
@@ -101,14 +126,17 @@ class Recipe:
             return f"-o {name}" if name in self._outputs else f"--counter {name}"
         return next((f"-a {name}={value[:80]}" for (_, key), value in self._expressions.items() if key == name), None)
 
-    def evaluate(self, scope: Scope, given: Mapping[str, Any] = {}) -> Arguments:
+    @property
+    def new_variables(self) -> list[str]:
+        """Those that `-o` makes."""
+        return [outputs.variable_for(name) for name in self._outputs]
+
+    def evaluate(self, scope: Scope, launch_for: Callable[[Setup], Launch], given: Mapping[str, Any] = {}) -> Arguments:
         """`given` are a call's arguments, which `scope` has too. If one is a DeviceArray, so are the new arrays."""
         shaping = [scope.evaluate(expression, flag) for (flag, _), expression in self._shaping.items()]
         label = self._label and scope.expand(self._label, "--label")
-        try:
-            launch, ranges = self._known_launch(label, *shaping)
-        except TypeError:  # a list or an array, which cannot be a key
-            launch, ranges = self._launch(label, *shaping)
+        setup = self._known_setup(label, *shaping)
+        launch, ranges = launch_for(setup), setup.ranges
         fresh: dict[str, Any] = {}
         made: dict[str, Any] = {}
         if self._outputs:
@@ -149,13 +177,16 @@ class Recipe:
             if expression:
                 shape = _in_group(scope, ranges[index]).evaluate(expression, "-o", BindingError)
                 model = outputs.model_of(shape, name)
-            fresh[name] = value = self._known_output(name, launch, ranges[index], model).make(resident)
+            output = self._known_output(name, ranges[index], model)
+            if output.nbytes > outputs.ALWAYS_FITS:
+                output.check_size(name, sessions_of(launch))
+            fresh[name] = value = output.make(resident)
             made[outputs.variable_for(name)] = value.array if type(value) is NewArray else value
 
     def _read_options(self, **varying: Any) -> options.Options:
-        return options.read([kernel.signature for kernel in self.kernels], **self._fixed, **varying)  # type: ignore[arg-type]
+        return options.read(self.kernels, **self._fixed, **varying)  # type: ignore[arg-type]
 
-    def _launch(self, label: str | None, *values: Any) -> tuple[Launch, list[Geometry]]:
+    def _setup(self, label: str | None, *values: Any) -> Setup:
         given = dict(zip(self._shaping, values, strict=True))
         chosen = self._read_options(
             repeat=given.get(("--repeat", None), 1),
@@ -168,14 +199,14 @@ class Recipe:
         for kernel in self.kernels:
             size, local, offset = (given.get((flag, kernel.name), given.get((flag, None))) for flag in _SIZES.values())
             round_up = "round-up" in self._flags and (
-                local is not None or kernel.signature.required_local is not None or "local" not in self._flags
+                local is not None or kernel.required_local is not None or "local" not in self._flags
             )
-            ranges.append(geometry.read(kernel.signature, size, local, offset, round_up))
-        return Launch(list(zip(self.kernels, ranges, strict=True)), chosen), ranges
+            ranges.append(geometry.read(kernel, size, local, offset, round_up))
+        return Setup(ranges, chosen)
 
-    def _output(self, name: str, launch: Launch, extent: Geometry, model: outputs.Model | None) -> outputs.Output:
+    def _output(self, name: str, extent: Geometry, model: outputs.Model | None) -> outputs.Output:
         index, param, _ = self._outputs[name]
-        return outputs.describe(self.kernels[index].signature.facts, param, extent, model, sessions_of(launch))
+        return outputs.describe(self.kernels[index].facts, param, extent, model)
 
     def _refuse_counter(self) -> None:
         """Flags are evaluated once, so the step number in one would be some older variable of that name."""
@@ -256,7 +287,7 @@ class Recipe:
     def _sources_of(self, index: int) -> list[tuple[str, str, str, _Source]]:
         """A step's parameters: each one's name, its variable's, its expression, and the rest."""
         kernel, found = self.kernels[index], []
-        unwritten = {*self._outputs, *[name for each in self.kernels[:index] for name in each.signature.facts.writes]}
+        unwritten = {*self._outputs, *[name for each in self.kernels[:index] for name in each.facts.writes]}
         for param in kernel.params:
             source = _Source(kernel.name, param)
             for key in ((None, param.name), (kernel.name, param.name)):

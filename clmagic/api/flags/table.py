@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+CONTINUATION = "//cl:"  # starts a line of the source that holds more flags
+
 
 class Flag(NamedTuple):
     """`takes` names the value, if there is one. A value that is `text` is not Python, and may be quoted."""
