@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 from support import Notebook, Shell
 
 import clmagic
+from clmagic.plan.balance import balancer_for
 from clmagic.runtime.settings import changes
 
 hypothesis_settings.register_profile(
@@ -31,6 +32,7 @@ def fresh_state():
     clmagic.settings.guard, clmagic.settings.guard_limit, clmagic.settings.zero_copy = "auto", 1 << 30, True
     clmagic.use(clmagic.devices("cpu", "pocl")[0])
     changes.next_cell()
+    balancer_for.cache_clear()  # an earlier test may have taught it to leave a device out
 
 
 @pytest.fixture

@@ -35,11 +35,12 @@ def run(
     sessions: Sequence[Session],
     began: float,
     timeout: float | None,
+    function: Callable[[SharedLaunch, float | None], Outcome] | None = None,
 ) -> Outcome:
-    """If it fails, no operand has changed."""
+    """If it fails, no operand has changed. `function` launches it there, in place of `run_checked`."""
     for session in sessions:
         session.check_compiler()
-    outcome: Outcome = call(worker, _run, plan, operands, sessions, began, timeout)
+    outcome: Outcome = call(worker, function or run_checked, plan, operands, sessions, began, timeout)
     sharing.take_back(worker.block, plan, operands)
     return outcome._replace(printed=str(worker.printed))
 
@@ -78,7 +79,7 @@ def call(
         raise
 
 
-def _run(shared: SharedLaunch, timeout: float | None) -> Outcome:
+def run_checked(shared: SharedLaunch, timeout: float | None) -> Outcome:
     """In the worker."""
     began = time.perf_counter() - shared.elapsed
     sessions, operands = shared.sessions(), shared.operands()

@@ -20,6 +20,7 @@ from clmagic.memory import host
 from clmagic.plan.plan import Plan
 from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
+from clmagic.tuning import trial
 from clmagic.worker import protocol
 from clmagic.worker.process import Lost, Worker, lease
 from clmagic.worker.sharing import SharedLaunch
@@ -73,10 +74,12 @@ class TuningWorker:
         describe = functools.partial(builds.describe, get_worker=lambda: self._worker, timeout=_BUILD_SECONDS)
         return Program(Build(source, self._session, describe))
 
-    def run(self, binding: Binding, limit: float) -> None:
-        """Run `binding` once, with checks."""
+    def run(self, binding: Binding, limit: float, may_skip_checks: bool) -> None:
+        """Run `binding` once, with checks; or if it `may_skip_checks`, without those that it is proved not to need."""
+        function = trial.run if may_skip_checks else isolated.run_checked
         try:
-            isolated.run(self._worker, binding.plan, binding.operands(), binding.sessions, time.perf_counter(), limit)
+            worker, began = self._worker, time.perf_counter()
+            isolated.run(worker, binding.plan, binding.operands(), binding.sessions, began, limit, function)
         except faults.Timeout:
             raise faults.Timeout(f"It was still running after {limit:.3g} s.") from None
 
