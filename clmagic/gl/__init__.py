@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
@@ -101,14 +100,29 @@ def release(*arrays: ClArray) -> None:
         raise refusals[0]
 
 
-@contextlib.contextmanager
-def acquired(*arrays: ClArray) -> Iterator[None]:
+@stops.block
+def acquired(*arrays: ClArray) -> Generator[None]:
     """`acquire` the arrays for the length of a `with` block, however that ends."""
-    acquire(*arrays)
+    is_held = False
+
+    @stops.only_at_waits()
+    def hand_back() -> None:
+        nonlocal is_held
+        if is_held:
+            is_held = False
+            release(*arrays)
+
     try:
+        with stops.only_at_waits():
+            acquire(*arrays)
+            is_held = True
         yield
     finally:
-        release(*arrays)
+        try:
+            hand_back()
+        except KeyboardInterrupt:  # which may have come before it began
+            hand_back()
+            raise
 
 
 def _storages(arrays: Sequence[Any], action: str) -> list[SharedStorage]:

@@ -9,6 +9,7 @@ import sys
 import moderngl
 import numpy as np
 import pytest
+from stopping import Stop
 from support import kernel
 
 import clmagic
@@ -292,3 +293,24 @@ def test_bad_input(ctx):
 def test_a_bare_import_has_it_and_needs_no_moderngl():
     code = "import sys, clmagic; clmagic.gl.acquired; assert 'moderngl' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_stop_at_any_moment_of_a_block_hands_the_buffer_back_whole(ctx, move):
+    vertices = ctx.buffer(np.zeros(SIZE, np.float32))
+    x, launch = gl.buffer(vertices), move.over(SIZE)
+
+    def work():
+        with gl.acquired(x):
+            launch(x, 1)
+
+    def value():
+        (only,) = set(np.frombuffer(vertices.read(), np.float32))
+        return only
+
+    for _ in range(3):
+        work()
+    for place in range(Stop(work).places):
+        before, stop = value(), Stop(work, place)
+        assert stop.error or not stop.stack, stop.stack
+        work()
+        assert value() - before in (1, 2), stop.stack

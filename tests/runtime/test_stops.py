@@ -2,19 +2,17 @@
 
 import _thread
 import concurrent.futures
-import gc
-import inspect
 import itertools
 import os
 import random
 import signal
 import sys
 import time
-import traceback
 
 import numpy as np
 import pyopencl as cl
 import pytest
+from stopping import Stop
 from support import kernel
 
 import clmagic
@@ -27,36 +25,6 @@ PLACES = int(os.environ.get("CLMAGIC_TEST_PLACES", "150"))  # in each scene
 PARAMS = "__global int *x, __global int *y"
 BODY = "x[i] += 1; y[i] += 1;"
 STEERED = "x[i + (y[i] < 0)] += 1; y[i] += 1;"  # so that every launch is checked
-
-
-class Stop:
-    """Does `work`, with Stop pressed at the `place`th point where Python looks for it, in or out of a `__del__`."""
-
-    def __init__(self, work, place=-1, in_del=False):
-        self._place, self._in_del, self._dels = place, in_del, 0
-        self.places, self.stack, self.error = 0, "", None
-        gc.disable()
-        try:
-            sys.setprofile(self._look)
-            work()
-            sys.setprofile(None)
-        except KeyboardInterrupt as interrupt:
-            self.error = interrupt  # a notebook keeps its traceback alive too
-        finally:
-            sys.setprofile(None)
-            gc.enable()
-
-    def _look(self, frame, event, _):
-        code = frame.f_code
-        is_start = event == "call" and not code.co_flags & inspect.CO_GENERATOR and code.co_name != "__del__"
-        if code.co_name == "__del__":
-            self._dels += (event == "call") - (event == "return")
-        if (is_start or event == "c_return") and bool(self._dels) == self._in_del:
-            self.places += 1
-            if self.places == self._place + 1:
-                sys.setprofile(None)
-                self.stack = "".join(traceback.format_stack(frame, 6))
-                _thread.interrupt_main()
 
 
 # A scene gives work that adds to every element of an array, and a second array that it keeps equal, if any.
