@@ -124,10 +124,15 @@ def _kind(handle: cl.Device) -> str:
     return "cpu" if handle.type & cl.device_type.CPU else "accelerator"
 
 
+_PATHS = ("OCL_ICD_VENDORS", "POCL_CACHE_DIR")
+
+
 @functools.cache
 @system.shielding_new_threads()
 def _listed() -> tuple[Device, ...]:
-    loader.environment = dict(os.environ)
+    # A worker runs in another folder.
+    paths = {name: os.path.abspath(path) for name in _PATHS if os.path.exists(path := os.environ.get(name, ""))}
+    loader.environment = {**os.environ, **paths}
     try:
         platforms = cl.get_platforms()
     except cl.Error:

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pyopencl as cl
 import pytest
-from support import kernel
+from support import intel_environment, kernel
 
 import clmagic
 from clmagic import DeviceError
@@ -96,6 +96,12 @@ def test_no_driver_gets_the_mend(tmp_path):
     done = python(NO_DRIVER + doctor, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=None)
     assert done.returncode == 1
     assert "apt install pocl-opencl-icd" in done.stdout and "pip install pocl" not in done.stdout
+
+
+def test_workers_find_a_driver_that_a_relative_path_names():
+    environment = intel_environment()
+    done = python(LAUNCH, **environment | {"OCL_ICD_VENDORS": os.path.relpath(environment["OCL_ICD_VENDORS"])})
+    assert (done.stdout, done.stderr) == ("7\n", "")
 
 
 def test_a_cache_folder_that_cannot_be_made_is_named(tmp_path):
