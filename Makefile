@@ -9,7 +9,9 @@ LESSONS ?= $(sort $(wildcard notebooks/[0-9]*.ipynb))
 lab: .venv/.lab
 	$(BIN)/jupyter lab --allow-root notebooks/01_first_kernel.ipynb
 
+# The tests start hundreds of Pythons. Where none may write bytecode, each would compile the package again.
 test: .venv/.dev .venv/intel .venv/colab
+	$(BIN)/python -m compileall -q clmagic
 	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
 
 # The lessons again, on a second driver.
