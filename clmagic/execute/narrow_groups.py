@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from clmagic.compiler.source import Source
 from clmagic.language.calls import BARRIERS
-from clmagic.plan.divide import largest_divisor
+from clmagic.plan.divide import largest_divisor, redefinitions
 from clmagic.plan.plan import Part, Size, Step
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
@@ -79,15 +79,12 @@ def _widened(source: Source, axis: int) -> Source:
         "get_global_id": "get_group_id({at}) * get_local_size({moved}) + get_local_id({moved})"
         " + get_global_offset({at})",
     }
-    lines = []
+    bodies = {}
     for name, answer in answers.items():  # a sum, for the reason that ids.h gives
         terms = [f"(n == {at}) * ({answer.format(at=at, moved=moved)})" for at, moved in enumerate(order)]
-        terms += ["(n > 2)"] * name.endswith("size")
-        lines.append(f"size_t clmagic_wide_{name}(uint n) {{ return {' + '.join(terms)}; }}")
+        bodies[name] = " + ".join([*terms, *["(n > 2)"] * name.endswith("size")])
     x, y, z = [f"(get_global_id({at}) - get_global_offset({at}))" for at in range(3)]
+    lines = redefinitions("clmagic_wide", bodies, f"{x} + get_global_size(0) * ({y} + get_global_size(1) * {z})")
     required = ", ".join([f"size{at}" for at in order])
-    lines += [f"#define {name} clmagic_wide_{name}" for name in answers]
     lines += [f"#define {name}(size0, size1, size2) {name}({required})" for name in _REQUIRED_SIZE]
-    lines.append("#define get_enqueued_local_size get_local_size")
-    lines.append(f"#define get_global_linear_id() ({x} + get_global_size(0) * ({y} + get_global_size(1) * {z}))")
-    return source.changed(before=[*lines, "#line 1"])
+    return source.changed(before=[*lines, "#define get_enqueued_local_size get_local_size", "#line 1"])

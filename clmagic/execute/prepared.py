@@ -77,8 +77,8 @@ class PreparedKernel:
             size, local, offset = over or self.range
             try:
                 session.last = event = _enqueue(queue, kernel, size, local, offset)
-            except KeyboardInterrupt:  # the kernel is in the queue
-                session.last = cl.enqueue_marker(queue)
+            except KeyboardInterrupt:
+                session.mark_end(queue)
                 raise
         return event
 
@@ -218,7 +218,7 @@ class PreparedLaunch:
                         _enqueue(queue, built, size, local, offset)
                         serial += 1
             finally:
-                session.last = cl.enqueue_marker(queue)
+                session.mark_end(queue)
             _count(session, len(some) * len(kernels) * weight)
 
 

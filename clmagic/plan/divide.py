@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from clmagic.compiler.source import Source
 from clmagic.language.checks import runtime
@@ -75,11 +75,16 @@ def _answering_for(source: Source, size: Size) -> Source:
         "get_group_id": "get_global_id(n) / get_local_size(n)",
         "get_global_offset": "0",
     }
-    lines = [*runtime.piece("ids")]
-    lines += [f"size_t clmagic_{name}(uint n) {{ return {body}; }}" for name, body in bodies.items()]
-    lines += [f"#undef {name}" for name in (*bodies, "get_global_linear_id")]  # narrow_groups.py may have come first
-    lines += [f"#define {name} clmagic_{name}" for name in bodies]
-    lines.append(
-        f"#define get_global_linear_id() (get_global_id(0) + {w}UL * (get_global_id(1) + {h}UL * get_global_id(2)))"
-    )
-    return source.changed(before=[*lines, "#line 1"])
+    linear_id = f"get_global_id(0) + {w}UL * (get_global_id(1) + {h}UL * get_global_id(2))"
+    return source.changed(before=[*runtime.piece("ids"), *redefinitions("clmagic", bodies, linear_id), "#line 1"])
+
+
+def redefinitions(prefix: str, bodies: Mapping[str, str], linear_id: str) -> list[str]:
+    """Lines that make work-item functions give these expressions of their axis `n`.
+
+    A body calls the functions as they were before these lines, and `linear_id` as they are after.
+    """
+    lines = [f"size_t {prefix}_{name}(uint n) {{ return {body}; }}" for name, body in bodies.items()]
+    lines += [f"#undef {name}" for name in (*bodies, "get_global_linear_id")]
+    lines += [f"#define {name} {prefix}_{name}" for name in bodies]
+    return [*lines, f"#define get_global_linear_id() ({linear_id})"]

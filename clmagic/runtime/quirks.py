@@ -89,8 +89,8 @@ def shares_word_arrays(device: Device) -> bool:
 
 
 def has_fragile_barriers(device: Device) -> bool:
-    """Across a barrier, any private array can be one for all of a group. And in a kernel that has one, loops get
-    barriers of the compiler's own, which it can get wrong.
+    """Across a barrier, any private array can be one for all of a group. And the compiler puts barriers of its own
+    into the loops that a whole group reaches, and can get those wrong.
     """
     return _pocl_cpu(device) and not device.driver.startswith(("1.", "3.", "4.", "5.", "6."))
 

@@ -154,9 +154,13 @@ class Session:
             queue = self._timed if self._is_timing else self._untimed
             try:
                 self._last = command(queue, *arguments)
-            except KeyboardInterrupt:  # the command may be in the queue
-                self._last = cl.enqueue_marker(queue)
+            except KeyboardInterrupt:
+                self.mark_end(queue)
                 raise
+
+    def mark_end(self, queue: cl.CommandQueue) -> None:
+        """Make `last` follow all that is in `queue`: an interrupt can lose the event of a command that is there."""
+        self._last = cl.enqueue_marker(queue)
 
     def send_held(self) -> None:
         """Give the driver each held launch exactly once, even if an interrupt comes."""
@@ -174,7 +178,7 @@ class Session:
                     finally:  # no sooner, or another thread could take an earlier event for the last
                         del held[0]
             except KeyboardInterrupt:
-                self._last = cl.enqueue_marker(queue)
+                self.mark_end(queue)
                 raise
             except cl.Error as error:
                 failure = self.explain(error)
