@@ -194,7 +194,7 @@ class _Shadow(Operand):
 
     def copy_in(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
         if not quirks.uses_host_pointer(session.device):
-            transfers.clear(session, self._buffer, 0, self._races.cleared)
+            transfers.clear(session, self._buffer, 0, self._races.plan.slots[-1].nbytes)
 
     def report(self) -> race_reports.Report:
         tables = _read(self._session, self._buffer, WORD * self._races.table_words).view(np.uint64)

@@ -1,7 +1,7 @@
 """The pass that puts the checker's builds in place of checked ones, and lays out their shadow memory.
 
-That is one more slot. It starts with each step's table of findings. The shadow words follow, which all steps share
-and which are cleared between kernels, and then their spare words, which need no clearing.
+That is one more slot. It starts with each step's table of findings. The shadow words follow, and then their spare
+words. All steps share those, so they are cleared between kernels.
 """
 
 from __future__ import annotations
@@ -22,20 +22,21 @@ from clmagic.runtime.devices import Device
 
 _RESERVED = 256  # bytes of local memory, for votes, meetings and alignment
 _GROUP = 256
-_CLEAR = """__kernel void clear_shadow(__global ulong *words, ulong start, __global const uint *report) {
-    if (!(report[0] | report[1])) words[start + get_global_id(0)] = 0;
+_CLEAR = """__kernel void clear_shadow(__global ulong *words, ulong2 span, ulong apart, __global const uint *report) {
+    ulong at = span.x + get_global_id(0);
+    if (!(report[0] | report[1]) && words[at])
+        for (; at < span.y; at += apart) words[at] = 0;
 }"""
 
 
 class RacePlan(NamedTuple):
     """`steps` are the user's, each with its build and the word at which its table starts.
 
-    The last slot of `plan` must start with `cleared` bytes of zeros.
+    The last slot of `plan` must start as zeros.
     """
 
     plan: Plan
     steps: tuple[tuple[Step, RaceBuild, int], ...]
-    cleared: int
     is_poisoned: bool
 
     @property
@@ -60,6 +61,7 @@ def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device, poi
     start, slot = tables[-1], len(plan.slots)
     shadows = [_shadow(plan, step, build, start, device) for step, build in zip(plan.running, builds, strict=True)]
     apart = _whole_groups(max([shadow.words for shadow in shadows]))
+    words = start + apart * (1 + max([build.spares for build in builds]))
     steps, users = [], []
     for shadow, build, table in zip(shadows, builds, tables, strict=False):
         step, checks = shadow.step, build.checks
@@ -81,14 +83,11 @@ def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device, poi
         steps.append(step._replace(args=(*step.args, *hidden), checks=(checks,)))
         users.append((steps[-1], build, table))
         if shadow.words and plan.repeat * len(builds) > 1:
-            args = Arg("", "array", slot), _words(start), Arg("", "report", None)
+            args = Arg("", "array", slot), _words(start, words), _words(apart), Arg("", "report", None)
             ranges = (_whole_groups(shadow.words),), (largest_divisor(_GROUP, device.max_group_size),), None
             steps.append(Step((load(_CLEAR),), "clear_shadow", *ranges, args))
-    words = start + apart * (1 + max([build.spares for build in builds]))
     slots = (*plan.slots, Slot("shadow", WORD * words, WORD, WORD, False))
-    return RacePlan(
-        plan._replace(slots=slots, steps=tuple(steps)), tuple(users), WORD * (start + apart), poison is not None
-    )
+    return RacePlan(plan._replace(slots=slots, steps=tuple(steps)), tuple(users), poison is not None)
 
 
 def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device) -> _Shadow:

@@ -62,3 +62,27 @@ def test_every_verdict_and_every_pair_named_is_right(device):
                 sides = frozenset([(one, earlier.line - FIRST_LINE), (other, error.line - FIRST_LINE)])
                 assert ("`own`" in error.message, sides) in dict(pairs)
     assert min(map(verdicts.count, ("race", "warning", "pass"))) > 10
+
+
+LEFT_OVER = """__kernel void k(__global int *x, __global int *seen, int t) {
+    int i = get_global_id(0);
+    if (t == 1 && i == 0) seen[0] = *x;
+    for (int j = 0; i == 64 && j < 9999; j++) seen[1] = seen[1] * 3 + j;  // so that the read comes first
+    if (t == 1 && i == 64) *x = 1;
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    if (t == 0 && i == 104) *x = 2;
+    if (t == 1 && i == 65) *x = 3;
+    barrier(CLK_GLOBAL_MEM_FENCE);
+    if (t == 0 && i == 104) seen[2] = *x;
+}"""
+
+
+@pytest.mark.parametrize("in_one_launch", [False, True])
+def test_an_access_of_an_earlier_kernel_is_never_named(device, in_one_launch):
+    k, arrays = clmagic.build(LEFT_OVER).kernels["k"], (np.zeros(1, np.int32), np.zeros(3, np.int32))
+    k.over(ITEMS, local=GROUP, check=True)(*arrays, 0)
+    steps = {"repeat": 2, "counter": "t"} if in_one_launch else {"counter": ("t", 1)}
+    with pytest.raises(clmagic.KernelFault) as caught:
+        k.over(ITEMS, local=GROUP, check=True, **steps)(*arrays)
+    lines = {mark.line for mark in caught.value.diagnostics}
+    assert {3, 5} <= lines <= {3, 5, 8}

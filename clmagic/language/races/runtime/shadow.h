@@ -65,7 +65,7 @@ static __attribute__((noinline)) uint clmagic_clash(
     uint site = CLMAGIC_SITE_OF(mine), kind = clmagic_kinds[site], what = CLMAGIC_UNNAMED;
     ulong witness = old;
     for (int turn = 0; turn < 2; turn++) {
-        /* Unless the flags call for another witness, the spare word may be left over from anything. */
+        /* The spare word has an earlier access of this kernel to the piece, or else zeros, which name nobody. */
         if (turn && what != CLMAGIC_UNNAMED && (what == CLMAGIC_BETWEEN || !(old & CLMAGIC_GROUPS))) break;
         ulong word = turn ? spare : old;
         uint other = clmagic_kinds[CLMAGIC_SITE_OF(word)];
