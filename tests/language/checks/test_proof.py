@@ -20,6 +20,7 @@ typedef struct { int first, pair[2]; } Three;
 int twice(int value) { if (value > 100) return 0; return 2 * value; }
 int at(__global const int *p, int index) { return p[index]; }
 __global int *after(__global int *p) { return p + 1; }
+int sometimes(int value) { if (value > 3) return 0; }
 int again(int depth) { return depth ? again(depth - 1) : 0; }
 """
 LAUNCHED = Range((16,), (8,), None)
@@ -71,6 +72,15 @@ def read(body):
         ("((__global Three *)x + i)->pair[1] = 1;", 48),
         ("__global int *p = x + 4; p += i; p--; *after(p) = at(data, i);", 20),
         ("x[twice(i)] = 1;", 31),
+        ("x[i % 5] = 1;", 5),
+        ("x[i / (id + 1)] = 1;", 16),
+        ("x[i >> 32] = 1;", None),
+        ("x[0] = (id ? x : data)[15];", 16),
+        ("int j = i - 1; if (j > 4u && j < 99u) return; if (j > 98u) x[min(j, 0)] = 1;", None),
+        ("x[clamp(i, id, 3)] = 1;", None),
+        ("for (int j = -9; j > 4u; j--) x[0] = 1;", None),
+        ("volatile int j = 0; x[j] = 1;", None),
+        ("x[sometimes(i)] = 1;", None),
         ("__local int t[2][8]; int own[2] = {0}; t[i / 8][id] = own[i % 2]; x[0] = t[1][7];", 1),
         ("x[i - 1] = 1;", None),
         ("x[data[i]] = 1;", None),
@@ -109,6 +119,11 @@ def test_the_range_counts():
     assert iterations(node, LAUNCHED, [Pointer(64, True), None, exactly(10)]) == 10 + 10 * 3
     uneven = read("x[get_local_size(0) - 4] = 1;")
     assert [least_length(uneven, Range((size,), (8,), None)) for size in (16, 12, 11)] == [5, 5, None]
+
+
+def test_a_pixel_that_no_sampler_clamps_is_not_proved():
+    text = "__kernel void k(write_only image2d_t out) { write_imagef(out, (int2)(0, 0), (float4)1); }"
+    assert iterations(parse(load(text), Target.of(clmagic.current().device)).kernels["k"], LAUNCHED, [None]) is None
 
 
 TYPES = ("int", "int", "int", "uint", "long", "ulong", "short", "uchar", "char")
@@ -170,7 +185,7 @@ def statement(rng, names, depth, in_loop=False):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CLMAGIC_TEST_SEEDS", "2"))))
 def test_the_checks_find_nothing_at_the_least_length_that_is_proved(chip, seed):
     rng, target, proved = random.Random(seed), Target.of(chip), []
-    head = HEAD.partition("int again")[0]
+    head = HEAD.partition("int sometimes")[0]
     while len(proved) < 40:
         body = " ".join(statement(rng, ["i", "id", "n"], 2) for _ in range(2))
         node = parse(load(head + kernel(body)), target).kernels["k"]
