@@ -18,6 +18,7 @@ from clmagic.memory.transfers import Commands
 from clmagic.plan.plan import Plan
 from clmagic.runtime import opencl, quirks, stops
 
+_INLINE = 16 << 10  # bytes. Such an upload is quicker if it is not waited for, and a larger one slower.
 Copy = tuple[str, cl.Buffer, np.ndarray, bool]  # a name, a buffer, its host array, and whether that is all zero
 
 
@@ -56,7 +57,7 @@ class RoundTrip:
                 if blank:
                     event = opencl.clear_buffer(queue, buffer, 0, array.nbytes)
                 else:
-                    event = opencl.write_buffer(queue, buffer, array, 0, None, True)
+                    event = opencl.write_buffer(queue, buffer, array, 0, None, array.nbytes > _INLINE)
                 commands.append(Commands("copy_in", name, device, now, (event,), 0 if blank else array.nbytes))
             now = perf_counter()
             commands.append(Commands("kernel", kernel.step.kernel, device, now, (kernel.enqueue(objects, values),)))
