@@ -12,7 +12,7 @@ lab: .venv/.lab
 # The tests start hundreds of Pythons. Where none may write bytecode, each would compile the package again.
 test: .venv/.dev .venv/intel .venv/colab
 	$(BIN)/python -m compileall -q clmagic
-	$(BIN)/python -m pytest --numprocesses auto --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --dist loadfile --no-loadscope-reorder
 
 # The lessons again, on a second driver.
 test-intel: .venv/.dev .venv/intel

@@ -168,7 +168,7 @@ def steps(function, argument):
 )
 def test_work_grows_linearly(read, pieces):
     for piece in [*pieces, "".join(pieces)]:
-        read(piece * 100)
+        read(piece * 99)  # for what only a first call does. The same text again would come from a cache.
         assert steps(read, piece * 400) <= 5 * steps(read, piece * 100), piece
 
 
