@@ -42,6 +42,11 @@ def contents(copied: Binding) -> list[np.ndarray]:
     return [each.operand().peek().copy() if each.returns else each.operand().peek() for each in copied.arrays]
 
 
+def values_of(original: ArrayArgument) -> np.ndarray:
+    """What a copy of the argument would start with. It may be the user's own array."""
+    return original.values() if isinstance(original, NumpyArgument) else _download(original)
+
+
 def _stand_in(original: ArrayArgument) -> NumpyArgument:
     if not isinstance(original, NumpyArgument):
         values = _download(original)

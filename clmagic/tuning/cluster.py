@@ -20,7 +20,8 @@ from clmagic.errors import LaunchError
 from clmagic.tuning.job import TuningJob, Variant
 from clmagic.tuning.judge import Outputs
 from clmagic.tuning.outcome import Candidate, Tuning
-from clmagic.tuning.search import Search, SearchProgress, finalists, in_order
+from clmagic.tuning.progress import SearchProgress
+from clmagic.tuning.search import Search, finalists, in_order
 from clmagic.tuning.space import Values
 
 _BATCH = 16

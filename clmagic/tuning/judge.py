@@ -70,13 +70,12 @@ class Judge:
 
     def _unchanged(self, binding: Binding, trial: Binding) -> list[int]:
         """The outputs that held more than zeros, and that running left much as they were."""
-        slots = [slot for slot in _output_slots(binding) if not binding.arrays[slot].blank]
-        before = copies.arrays_of(copies.on_copies(binding)) if slots else []
         return [
             slot
-            for slot in slots
-            if self._alike(copies.arrays_of(trial)[slot].array.ravel(), before[slot].array.ravel())
-            and host.as_bytes(before[slot].array).any()
+            for slot in _output_slots(binding)
+            if not binding.arrays[slot].blank
+            and host.as_bytes(before := copies.values_of(binding.arrays[slot]).ravel()).any()
+            and self._alike(copies.arrays_of(trial)[slot].array.ravel(), before)
         ]
 
     def _alike(self, one: np.ndarray, other: np.ndarray) -> bool:

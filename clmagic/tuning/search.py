@@ -13,22 +13,21 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
-from clmagic import text
 from clmagic.api.program import Program
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
 from clmagic.guard import faults, policy
 from clmagic.measure.times import Times
-from clmagic.runtime import stops, system, waiting
-from clmagic.runtime.progress import Progress
+from clmagic.runtime import system, waiting
 from clmagic.runtime.selection import Sessions
-from clmagic.tuning import outcome, space
+from clmagic.tuning import outcome
 from clmagic.tuning.judge import Evidence, Judge
 from clmagic.tuning.outcome import Candidate, Tuning
+from clmagic.tuning.progress import SearchProgress
 from clmagic.tuning.space import Values
 from clmagic.tuning.worker import Effort, TuningWorker
 
@@ -36,6 +35,7 @@ TIMEOUT = 10.0
 _HOPELESS, _LEAST_LIMIT = 20, 2.0  # a kernel is stopped after so many times the best, and so many seconds
 _ROUND = 3.0  # seconds of building between timings
 _BRIEF = 0.05  # seconds of samples
+_SPOILT = 1.0  # seconds for a launch, below which workers that are starting can make a difference
 _MOST_WORKERS = 16
 _PATIENCE = 5
 _HOST_MEMORY = 8 << 30  # for all workers
@@ -81,13 +81,14 @@ class Search:
         self._contenders: dict[Candidate, _Ready] = {}
         self._user_code = threading.Lock()
         self._nbytes = 0
+        self._first: _Ready | None = None
         self._stopping = False
 
     def run(self, waiting: Iterable[Values], deadline: float, on_progress: Callable[[], None], final: bool) -> None:
         """Try candidates in order until the deadline; then, if `final`, time the best of them again."""
         queue = deque(waiting)
         try:
-            while queue and (not self.candidates or time.perf_counter() < deadline):
+            while queue and self._has_time(deadline):
                 waiting_turn = self._prepare_round(queue, deadline, on_progress)
                 for last_chance in (False, True):
                     waiting_turn = [ready for ready in waiting_turn if not self._time(ready, last_chance)]
@@ -99,52 +100,76 @@ class Search:
                 worker.close()
 
     def _prepare_round(self, queue: deque[Values], deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
-        is_first = self.judge.reference is None
-        self._enlist(len(queue) - is_first)
-        if is_first:  # one at a time, so that it is always the same candidate that comes first
-            found = self._prepare(queue.popleft(), self._workers_in_use[0])
-            on_progress()
-            return [found] if found else []
-        ready: list[_Ready] = []
-        end = min(time.perf_counter() + _ROUND, deadline)
-
-        def work(worker: TuningWorker) -> None:
-            while not self._stopping:
-                try:
-                    values = queue.popleft()
-                except IndexError:
-                    return
-                if found := self._prepare(values, worker):
-                    ready.append(found)
-                # Timing takes a while too, and must fit in the budget.
-                if time.perf_counter() + len(ready) * self._cost_of_timing >= end:
-                    return
-
-        with ThreadPoolExecutor(len(self._workers_in_use), "clmagic-tune") as pool:
+        workers = self._enlist(len(queue) - (self.judge.reference is None))
+        with ThreadPoolExecutor(len(workers), "clmagic-tune") as pool:
             try:
-                for future in [pool.submit(work, worker) for worker in self._workers_in_use]:
+                opening = [pool.submit(worker.open) for worker in workers[1:]]
+                ready = self._lead(queue, deadline, on_progress, is_disturbed=bool(opening))
+                end = min(time.perf_counter() + _ROUND, deadline)
+
+                def work(worker: TuningWorker, opened: Future[None] | None) -> None:
+                    if opened:
+                        opened.result()
+                    while not self._stopping:
+                        try:
+                            values = queue.popleft()
+                        except IndexError:
+                            return
+                        if found := self._prepare(values, worker):
+                            ready.append(found)
+                        # Timing takes a while too, and must fit in the budget.
+                        if time.perf_counter() + len(ready) * self._cost_of_timing >= end:
+                            return
+
+                pairs = list(zip(workers, [None, *opening], strict=True))[: max(self._room, 1)]
+                futures = [pool.submit(work, *pair) for pair in pairs] if self._has_time(deadline) else []
+                for future in [*futures, *opening]:
                     waiting.result(future)
             except BaseException:
                 self._stopping = True
-                for worker in self._workers_in_use:
+                for worker in workers:
                     worker.abort()
                 raise
         return ready
+
+    def _has_time(self, deadline: float) -> bool:
+        return not self.candidates or time.perf_counter() < deadline
+
+    def _lead(
+        self, queue: deque[Values], deadline: float, on_progress: Callable[[], None], is_disturbed: bool
+    ) -> list[_Ready]:
+        """Take candidates one at a time until one is right, so that the reference is always the same.
+
+        It is timed at once, and returned if it is brief enough for other workers to have spoilt that.
+        """
+        found = None
+        while queue and self.judge.reference is None and self._has_time(deadline):
+            if found := self._prepare(queue.popleft(), self._workers_in_use[0]):
+                self._time(found, last_chance=True)
+                self._first = found
+            on_progress()
+        return [found] if found and is_disturbed and (self.rival or math.inf) < _SPOILT else []
 
     @property
     def _cost_of_timing(self) -> float:
         return 3 * (self.rival or 0) + 0.01
 
-    def _enlist(self, left: int) -> None:
-        """Start the workers that `left` candidates can use. Once the arrays' size is known, drop any that lack room."""
+    @property
+    def _room(self) -> int:
+        """The workers that memory allows, as far as the arrays' size is known."""
+        memory = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY)
+        return self._workers or min(system.cores(), _MOST_WORKERS, memory // (4 * self._nbytes + _WORKER_MEMORY))
+
+    def _enlist(self, left: int) -> list[TuningWorker]:
+        """Start the workers that `left` candidates can use, and drop any that lack room."""
         session, workers = self.problem.sessions[0], self._workers_in_use
-        room = min(session.device.memory // 2, _HOST_MEMORY) // (4 * self._nbytes + _WORKER_MEMORY)
-        wanted = max(min(self._workers or min(system.cores(), _MOST_WORKERS, room), (left + 1) // 2), 1)
+        wanted = max(min(self._room, (left + 1) // 2), 1)
         while len(workers) > wanted and not workers[-1].has_worked:
             workers.pop().close()
         workers += [TuningWorker(session) for _ in range(wanted - len(workers))]
         for worker in workers:
             worker.start()
+        return workers
 
     def _limit(self) -> float:
         """The seconds that one launch may take. Copies count, at a rate that any link exceeds."""
@@ -198,7 +223,7 @@ class Search:
         if self._stopping:  # it is our own doing
             return
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), outcome.NO_LAUNCH)
-        self.candidates.append(Candidate(values, self.device, status, reason=_reason(error)))
+        self._record(Candidate(values, self.device, status, reason=_reason(error)))
         if status in (outcome.NO_BUILD, outcome.NO_LAUNCH):
             is_alike = self.judge.reference is None and len({each.reason for each in self.candidates}) == 1
             self.common_error = (self.common_error or error) if is_alike else None
@@ -208,6 +233,13 @@ class Search:
         else:
             self.common_error = None
 
+    def _record(self, candidate: Candidate) -> None:
+        """The first right one may be recorded twice, and the later record stands."""
+        if self._first and candidate.values is self._first.values:
+            self.candidates[:] = [each for each in self.candidates if each.values is not candidate.values]
+            self._contenders = {each: it for each, it in self._contenders.items() if it is not self._first}
+        self.candidates.append(candidate)
+
     def _time(self, ready: _Ready, last_chance: bool) -> bool:
         """False if it deserves a second look: on a CPU, other work can spoil a brief one."""
         laps = 5 if (self.rival or math.inf) < 0.05 else 3
@@ -216,13 +248,13 @@ class Search:
         except (BuildError, LaunchError, KernelFault) as error:
             self._fail(ready.values, error)
             return True
+        if timed.dropped and ready is self._first:  # it did better the first time
+            return True
         on_cpu = self.problem.sessions[0].device.kind == "cpu"
         if timed.dropped and on_cpu and sum(timed.samples) < _BRIEF and not last_chance:
             return False
         times, status = Times(timed.samples), outcome.SLOW if timed.dropped else outcome.OK
-        self.candidates.append(
-            candidate := Candidate(ready.values, self.device, status, times, ready.doubt, timed.clock)
-        )
+        self._record(candidate := Candidate(ready.values, self.device, status, times, ready.doubt, timed.clock))
         self.rival = min(self.rival or math.inf, times.median)
         self._contenders[candidate] = ready
         self._contenders = {each: self._contenders[each] for each in finalists(self._contenders)}
@@ -272,35 +304,6 @@ def in_order(combinations: Sequence[Values]) -> list[Values]:
     fair sample. The order is the same every time.
     """
     return [combinations[0], *random.Random(0).sample(combinations[1:], len(combinations) - 1)]
-
-
-class SearchProgress:
-    """Turns a search under way into a progress bar, and at its end into a Tuning."""
-
-    def __init__(self, axes: dict[str, list[object]], combinations: Sequence[Values], budget: float | None) -> None:
-        self._axes, self._combinations, self._began = axes, combinations, time.perf_counter()
-        self.deadline = self._began + (budget or math.inf)
-        self.progress = Progress("Tuning", len(combinations), unit="it")
-
-    def show(self, candidates: Sequence[Candidate]) -> None:
-        timed = [each for each in candidates if each.median is not None]
-        remark = ""
-        if len({each.device for each in timed}) == 1:
-            best = min(timed, key=lambda each: each.median or 0)
-            remark = f"best {text.seconds(best.median or 0)} at {space.describe(best.values)}"
-        self.progress.show(len(candidates), remark)
-
-    def conclude(self, name: str, candidates: list[Candidate], interrupted: bool, against_first: bool) -> Tuning:
-        tried = {tuple(each.values.values()) for each in candidates}
-        untried = [values for values in self._combinations if tuple(values.values()) not in tried]
-        stopped = "interrupt" if interrupted else "budget" if untried else None
-        seconds = time.perf_counter() - self._began
-        tuning = Tuning(name, self._axes, outcome.ranked(candidates), untried, stopped, seconds, against_first)
-        if not tuning.winners:
-            raise KeyboardInterrupt if interrupted else tuning.failure()
-        if interrupted:
-            stops.absorbed.set()
-        return tuning
 
 
 def search(

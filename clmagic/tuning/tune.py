@@ -22,7 +22,8 @@ from clmagic.tuning import cluster
 from clmagic.tuning import space as spaces
 from clmagic.tuning.job import Arguments, TuningJob, Variant, launch_of
 from clmagic.tuning.outcome import Tuning
-from clmagic.tuning.search import SearchProgress, search
+from clmagic.tuning.progress import SearchProgress
+from clmagic.tuning.search import search
 from clmagic.tuning.space import Values
 
 _OVER = ("local", "offset", "round_up", "repeat", "swap", "counter", "inputs")

@@ -19,9 +19,10 @@ from clmagic.measure.stopwatch import Stopwatch, read_clocks
 from clmagic.memory import host
 from clmagic.plan.plan import Plan
 from clmagic.runtime import quirks
+from clmagic.runtime.devices import DeviceKey
 from clmagic.runtime.session import Session
 from clmagic.tuning import trial
-from clmagic.worker import protocol
+from clmagic.worker import protocol, sharing
 from clmagic.worker.process import Lost, Worker, lease
 from clmagic.worker.sharing import SharedLaunch
 
@@ -68,6 +69,12 @@ class TuningWorker:
         """Have the process starting, while the caller does something else. It opens no device yet."""
         with contextlib.suppress(DeviceError):  # which its first use raises again
             _ = self._worker
+
+    def open(self) -> None:
+        """Open its device, which on a GPU takes as long as a build, and one process at a time."""
+        with contextlib.suppress(DeviceError, Lost):  # which its first use meets again
+            if not self.has_worked:
+                self._worker.call(_open, self._session.device.key)
 
     def build(self, source: Source) -> Program:
         self.has_worked = True
@@ -132,6 +139,10 @@ class TuningWorker:
 
 # The rest runs in the worker.
 _watches: list[Stopwatch] = []
+
+
+def _open(key: DeviceKey) -> None:
+    sharing.session_for(key).flush()
 
 
 def _load(shared: SharedLaunch, _timeout: float | None) -> None:

@@ -53,3 +53,12 @@ def test_a_proved_candidate_that_is_too_slow_is_stopped():
     tuning = clmagic.tune(SLOW, {"ROUNDS": [1, 1 << 24]}, args=args, global_size=1 << 13, local=8, timeout=0.5)
     quick, slow = tuning.candidates
     assert (quick.status, slow.status, slow.reason) == ("ok", "timed out", "It was still running after 0.5 s.")
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_the_first_candidate_is_listed_once(workers):
+    """Beside workers that are starting, it is timed twice."""
+    args = (np.zeros(8, "f4"),)
+    tuning = clmagic.tune(SLOW, {"ROUNDS": range(50, 57)}, args=args, global_size=8, workers=workers)
+    assert sorted(each.values["ROUNDS"] for each in tuning.candidates if each.times) == list(range(50, 57))
+    assert len(tuning.candidates) == 7
