@@ -255,6 +255,14 @@ class Run:
         return f"<Run {self.name} on {where}: {times}>"
 
 
+class FinishedRun(Run):
+    """The Run of a few commands on one device, which have just ended. It is quicker to make than by `conclude`."""
+
+    def __init__(self, info: LaunchInfo, began: float, values: tuple[Any, ...], commands: Sequence[Commands]) -> None:
+        self._info, self._began, self._values, self._origin = info, began, values, None
+        self._unread, self._wall = commands, time.perf_counter() - began
+
+
 class QueuedRun(Run):
     """The Run of one kernel in a loop. Most are never looked at, so it holds only its event until one is."""
 

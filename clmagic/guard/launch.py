@@ -19,7 +19,7 @@ from clmagic.errors import BuildError, KernelFault, amend
 from clmagic.execute import streak
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import Arguments, PreparedLaunch
-from clmagic.execute.run import LaunchInfo, QueuedRun, Run, busy, seconds_of
+from clmagic.execute.run import FinishedRun, LaunchInfo, QueuedRun, Run, busy, seconds_of
 from clmagic.execute.trip import RoundTrip
 from clmagic.guard import builds, isolated, policy, races
 from clmagic.guard.checked import CheckedLaunch
@@ -166,10 +166,11 @@ class GuardedLaunch:
     def _with_transfers(self, pattern: Pattern, args: Sequence[Any], values: Arguments, began: float) -> Run | None:
         if (written := pattern.match(args)) is None:
             return None
-        if self._queues_plain and not self._balancer and self._is_plain(self._record.verdict(self._record.key(values))):
+        record = self._record
+        if self._queues_plain and (self._mode == "never" or self._has_passed(record.verdicts.get(record.key(values)))):
             self._trip = self._trip or RoundTrip(self._plan, self._kernel, pattern.uses)
             if commands := claims.having(written, self._trip, args, values):
-                return Run(self._info, began, values).conclude(commands)
+                return FinishedRun(self._info, began, values, commands)
         run = self._run(functools.partial(pattern.operands, args), written, values, began, False)
         pattern.mark_ready(args, self._session)
         for note in run.notes:

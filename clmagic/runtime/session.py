@@ -281,7 +281,7 @@ class Session:
             with self.lock:
                 self._drain()
                 self.watch.verify()
-        else:
+        elif self._last is not None or self.held:
             self._drain()
 
     def _drain(self) -> None:
