@@ -112,17 +112,11 @@ def acquired(*arrays: ClArray) -> Generator[None]:
             is_held = False
             release(*arrays)
 
-    try:
+    with stops.closing(hand_back):
         with stops.only_at_waits():
             acquire(*arrays)
             is_held = True
         yield
-    finally:
-        try:
-            hand_back()
-        except KeyboardInterrupt:  # which may have come before it began
-            hand_back()
-            raise
 
 
 def _storages(arrays: Sequence[Any], action: str) -> list[SharedStorage]:

@@ -127,14 +127,8 @@ def opened(storage: Storage) -> Generator[np.ndarray]:
                 view.flags.writeable = False
                 storage.watch_views(root, view)
 
-    storage.mirror.ready.clear()
-    storage.open_views += 1
-    is_open = True
-    try:
+    with stops.closing(close):
+        storage.mirror.ready.clear()
+        storage.open_views += 1
+        is_open = True
         yield view
-    finally:
-        try:
-            close()
-        except KeyboardInterrupt:  # which may have come before it began
-            close()
-            raise

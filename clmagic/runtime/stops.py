@@ -85,6 +85,19 @@ def block(steps: Callable[P, Generator[T]]) -> Callable[P, contextlib.AbstractCo
     return start
 
 
+@block
+def closing(close: Callable[[], None]) -> Generator[None]:
+    """Call `close` as the block ends, and again if that is interrupted. It must do nothing the second time."""
+    try:
+        yield
+    finally:
+        try:
+            close()
+        except KeyboardInterrupt:  # which may have come before it began
+            close()
+            raise
+
+
 def allowed_in(wait: Callable[[float], T], seconds: float) -> T:
     """Call `wait`, which an interrupt may end, as may one that was held back."""
     if (hold := _here.hold) is None or hold.when != "at a wait":
