@@ -281,7 +281,7 @@ class Session:
             with self.lock:
                 self._drain()
                 self.watch.verify()
-        elif self._last is not None or self.held:
+        elif self.held or self._last is not None:  # in this order, since another thread may be sending them
             self._drain()
 
     def _drain(self) -> None:
