@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from clmagic import text
-from clmagic.api import memo, pickling, unbuilt
+from clmagic.api import pickling, unbuilt
 from clmagic.api.build import Build
 from clmagic.api.function import Function
 from clmagic.api.launch import Launch
@@ -123,7 +123,7 @@ class Kernel:
     @functools.cached_property
     def _known_launch(self) -> Callable[..., Launch]:
         """`kernel.over(n)(x)` in a loop finds its Launch again, and with it the checks already done."""
-        return memo.by_value(self._launch)
+        return functools.lru_cache(64, typed=True)(self._launch)
 
     @property
     def signature(self) -> Signature:
@@ -175,7 +175,10 @@ class Kernel:
         if device is not None or show is not None:
             resolve(device)
             return self._launch(device, 0, *sizes, *chosen)
-        return self._known_launch(None, headers.edits, *sizes, *chosen)
+        try:
+            return self._known_launch(None, headers.edits, *sizes, *chosen)
+        except TypeError:  # a list or an array, which cannot be a key
+            return self._launch(None, 0, *sizes, *chosen)
 
     def _launch(
         self, device: object, _edits: int, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any

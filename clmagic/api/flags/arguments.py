@@ -74,7 +74,7 @@ def kernels_of(flags: Parsed, program: HasKernels) -> list[Named]:
 def binding_of(flags: Parsed, program: HasKernels, scope: Scope) -> tuple[Binding, dict[str, Any]]:
     """The launch that the flags ask for, and the new arrays of `-o` by variable name."""
     recipe = recipe_for(flags, kernels := kernels_of(flags, program))
-    for name in recipe.new_variables:
+    for name in recipe.new_variables.values():
         scope.check_assignable(name)
     launch, values, made, notes = recipe.evaluate(scope, lambda setup: setup.launch(kernels))
     binding = bind_values(calls_of(launch), values)

@@ -13,7 +13,6 @@ import numpy as np
 from cachetools import LRUCache, cached
 
 from clmagic import text
-from clmagic.api import memo
 from clmagic.api.flags import expressions, grammar, outputs
 from clmagic.api.flags.grammar import Parsed
 from clmagic.api.flags.scope import Scope
@@ -97,6 +96,7 @@ class Recipe:
         self._outputs = {
             name: (*self._writer(name), expression) for name, expression in outputs.requested(flags.all("out")).items()
         }
+        self.new_variables = {name: outputs.variable_for(name) for name in self._outputs}  # by parameter
         self._sources = [self._sources_of(index) for index in range(len(kernels))]
         self.parameters = {
             variable: source.param
@@ -104,7 +104,7 @@ class Recipe:
             for name, variable, expression, source in sources
             if not expression and name not in self._outputs
         }
-        self._known_setup = memo.by_value(self._setup)
+        self._known_setup = functools.lru_cache(64, typed=True)(self._setup)
         self._known_output = functools.lru_cache(64, typed=True)(self._output)
 
     @functools.cached_property
@@ -117,7 +117,7 @@ class Recipe:
         """The variables that evaluating it needs, besides the `parameters`."""
         found = _names_in([*self._shaping.values(), *grammar.fields(self._label or "")])
         found |= _names_in([expression for *_, expression in self._outputs.values() if expression]) - _OF_THE_GROUP
-        found |= _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*self.new_variables}
+        found |= _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*self.new_variables.values()}
         return found - self.parameters.keys()
 
     def supplier(self, name: str) -> str | None:
@@ -126,16 +126,14 @@ class Recipe:
             return f"-o {name}" if name in self._outputs else f"--counter {name}"
         return next((f"-a {name}={value[:80]}" for (_, key), value in self._expressions.items() if key == name), None)
 
-    @property
-    def new_variables(self) -> list[str]:
-        """Those that `-o` makes."""
-        return [outputs.variable_for(name) for name in self._outputs]
-
     def evaluate(self, scope: Scope, launch_for: Callable[[Setup], Launch], given: Mapping[str, Any] = {}) -> Arguments:
         """`given` are a call's arguments, which `scope` has too. If one is a DeviceArray, so are the new arrays."""
         shaping = [scope.evaluate(expression, flag) for (flag, _), expression in self._shaping.items()]
         label = self._label and scope.expand(self._label, "--label")
-        setup = self._known_setup(label, *shaping)
+        try:
+            setup = self._known_setup(label, *shaping)
+        except TypeError:  # a list or an array, which cannot be a key
+            setup = self._setup(label, *shaping)
         launch, ranges = launch_for(setup), setup.ranges
         fresh: dict[str, Any] = {}
         made: dict[str, Any] = {}
@@ -181,7 +179,7 @@ class Recipe:
             if output.nbytes > outputs.ALWAYS_FITS:
                 output.check_size(name, sessions_of(launch))
             fresh[name] = value = output.make(resident)
-            made[outputs.variable_for(name)] = value.array if type(value) is NewArray else value
+            made[self.new_variables[name]] = value.array if type(value) is NewArray else value
 
     def _read_options(self, **varying: Any) -> options.Options:
         return options.read(self.kernels, **self._fixed, **varying)  # type: ignore[arg-type]
