@@ -103,15 +103,14 @@ class Pattern:
                 return None
             flags = array.flags
             if (
-                (array.dtype is not dtype and array.dtype != dtype)
+                array.dtype != dtype
                 or array.shape != shape
                 or not flags.c_contiguous
                 or (written and not flags.writeable)
             ):
                 return None
             for other in changed + read if written else changed:
-                are_own = flags.owndata and other.flags.owndata  # which is quicker to ask
-                if array is other if are_own else np.may_share_memory(array, other):
+                if np.may_share_memory(array, other):
                     return None
             (changed if written else read).append(array)
         return changed

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -100,23 +101,9 @@ def release(*arrays: ClArray) -> None:
         raise refusals[0]
 
 
-@stops.block
-def acquired(*arrays: ClArray) -> Generator[None]:
+def acquired(*arrays: ClArray) -> AbstractContextManager[None]:
     """`acquire` the arrays for the length of a `with` block, however that ends."""
-    is_held = False
-
-    @stops.only_at_waits()
-    def hand_back() -> None:
-        nonlocal is_held
-        if is_held:
-            is_held = False
-            release(*arrays)
-
-    with stops.closing(hand_back):
-        with stops.only_at_waits():
-            acquire(*arrays)
-            is_held = True
-        yield
+    return stops.between(lambda: acquire(*arrays), lambda: release(*arrays))
 
 
 def _storages(arrays: Sequence[Any], action: str) -> list[SharedStorage]:

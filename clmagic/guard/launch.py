@@ -122,7 +122,7 @@ class GuardedLaunch:
         verdict = self._record.verdicts.get(key)
         if objects is None:
             return None
-        if not self._queues_plain or session.unverified or not (self._mode == "never" or self._has_passed(verdict)):
+        if session.unverified or not self._can_queue_plain(verdict):
             if not self._can_queue_checked(verdict):
                 return None
             return self._queue_checked(objects, values, verdict or self._record.verdict(key), began)
@@ -146,6 +146,9 @@ class GuardedLaunch:
             if earlier is None or run.follow(earlier):
                 self._timed[key] = run
 
+    def _can_queue_plain(self, verdict: Verdict | None) -> bool:
+        return self._queues_plain and (self._mode == "never" or self._has_passed(verdict))
+
     def _can_queue_checked(self, verdict: Verdict | None) -> bool:
         session = self._session
         if verdict and verdict.seen:  # behind a checked launch, even one that has passed must heed a fault
@@ -166,8 +169,7 @@ class GuardedLaunch:
     def _with_transfers(self, pattern: Pattern, args: Sequence[Any], values: Arguments, began: float) -> Run | None:
         if (written := pattern.match(args)) is None:
             return None
-        record = self._record
-        if self._queues_plain and (self._mode == "never" or self._has_passed(record.verdicts.get(record.key(values)))):
+        if self._can_queue_plain(self._record.verdicts.get(self._record.key(values))):
             self._trip = self._trip or RoundTrip(self._plan, self._kernel, pattern.uses)
             if commands := claims.having(written, self._trip, args, values):
                 return FinishedRun(self._info, began, values, commands)

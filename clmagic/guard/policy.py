@@ -52,7 +52,7 @@ class Record:
 
     def __init__(self, plan: Plan, devices: Sequence[Device]) -> None:
         self.data_steers = any(step.known.data_steers for step in plan.running)
-        self.plain_may_be_wrong = any(is_miscompiled(step, each) for step in plan.running for each in devices)
+        self.plain_may_be_wrong = plain_may_be_wrong(plan, devices)
         self.is_repeatable = not (self.data_steers or self.plain_may_be_wrong)  # in the plain build
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
@@ -81,7 +81,11 @@ class Record:
         verdict.passed = passed
 
 
-def is_miscompiled(step: Step, device: Device) -> bool:
+def plain_may_be_wrong(plan: Plan, devices: Sequence[Device]) -> bool:
+    return any(_is_miscompiled(step, device) for step in plan.running for device in devices)
+
+
+def _is_miscompiled(step: Step, device: Device) -> bool:
     """The driver may let work-items share what is private to each, or run one twice. A checked build prevents both."""
     facts, is_narrow = step.known, (step.local_size or step.global_size)[0] == 1
     return (

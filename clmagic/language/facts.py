@@ -40,6 +40,11 @@ class Param:
         """The dtype of the value, or of one element; None for images, samplers and `void *`."""
         return self.ctype.dtype
 
+    def integer_in(self, data: bytes) -> int | None:
+        """The number that an argument's bytes stand for, if its type is one integer."""
+        dtype = self.dtype
+        return int(np.frombuffer(data, dtype)[0]) if dtype is not None and dtype.kind in "iu" else None
+
     def __str__(self) -> str:
         if self.kind in ("array", "local"):
             const = "const " if self.const and self.space != "constant" else ""

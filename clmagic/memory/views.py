@@ -114,21 +114,18 @@ def opened(storage: Storage) -> Generator[np.ndarray]:
     # Every view of this one has `root` as its base, so the storage can tell whether any outlive the block.
     root = np.frombuffer(host.as_bytes(array).data, np.uint8) if storage.fast and array.size else None
     view = array.view() if root is None else root.view(array.dtype).reshape(array.shape)
-    is_open = False
 
-    @stops.uninterrupted()
-    def close() -> None:
-        nonlocal is_open
-        if is_open:
-            is_open = False
-            storage.open_views -= 1
-            storage.end_write()
-            if root is not None:  # a later write would not reach the device
-                view.flags.writeable = False
-                storage.watch_views(root, view)
-
-    with stops.closing(close):
+    def begin() -> None:
         storage.mirror.ready.clear()
         storage.open_views += 1
-        is_open = True
+
+    @stops.uninterrupted()
+    def end() -> None:
+        storage.open_views -= 1
+        storage.end_write()
+        if root is not None:  # a later write would not reach the device
+            view.flags.writeable = False
+            storage.watch_views(root, view)
+
+    with stops.between(begin, end):
         yield view

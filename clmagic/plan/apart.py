@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from clmagic.language.facts import Width
 from clmagic.plan.plan import Step
 
@@ -28,6 +26,6 @@ def _length(width: Width, step: Step) -> int:
     if width.parameter is None:
         return step.global_size[0] if width.constant is None else width.constant
     for param, arg in zip(step.known.params, step.args, strict=False):
-        if param.name == width.parameter and arg.kind == "value" and (dtype := param.ctype.dtype) is not None:
-            return int(np.frombuffer(arg.value, dtype)[0]) if dtype.kind in "iu" else 0
+        if param.name == width.parameter and arg.kind == "value":
+            return param.integer_in(arg.value) or 0
     return 0

@@ -86,9 +86,21 @@ def block(steps: Callable[P, Generator[T]]) -> Callable[P, contextlib.AbstractCo
 
 
 @block
-def closing(close: Callable[[], None]) -> Generator[None]:
-    """Call `close` as the block ends, and again if that is interrupted. It must do nothing the second time."""
+def between(begin: Callable[[], None], end: Callable[[], None]) -> Generator[None]:
+    """A block after `begin`. If that returned, `end` is called once, wherever an interrupt comes."""
+    has_begun = False
+
+    @only_at_waits()
+    def close() -> None:
+        nonlocal has_begun
+        if has_begun:
+            has_begun = False
+            end()
+
     try:
+        with only_at_waits():
+            begin()
+            has_begun = True
         yield
     finally:
         try:

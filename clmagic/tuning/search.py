@@ -105,24 +105,9 @@ class Search:
             try:
                 opening = [pool.submit(worker.open) for worker in workers[1:]]
                 ready = self._lead(queue, deadline, on_progress, is_disturbed=bool(opening))
-                end = min(time.perf_counter() + _ROUND, deadline)
-
-                def work(worker: TuningWorker, opened: Future[None] | None) -> None:
-                    if opened:
-                        opened.result()
-                    while not self._stopping:
-                        try:
-                            values = queue.popleft()
-                        except IndexError:
-                            return
-                        if found := self._prepare(values, worker):
-                            ready.append(found)
-                        # Timing takes a while too, and must fit in the budget.
-                        if time.perf_counter() + len(ready) * self._cost_of_timing >= end:
-                            return
-
-                pairs = list(zip(workers, [None, *opening], strict=True))[: max(self._room, 1)]
-                futures = [pool.submit(work, *pair) for pair in pairs] if self._has_time(deadline) else []
+                end, has_time = min(time.perf_counter() + _ROUND, deadline), self._has_time(deadline)
+                pairs = list(zip(workers, [None, *opening], strict=True))[: self._room]
+                futures = [pool.submit(self._work, *pair, queue, ready, end) for pair in pairs if has_time]
                 for future in [*futures, *opening]:
                     waiting.result(future)
             except BaseException:
@@ -131,6 +116,23 @@ class Search:
                     worker.abort()
                 raise
         return ready
+
+    def _work(
+        self, worker: TuningWorker, opened: Future[None] | None, queue: deque[Values], ready: list[_Ready], end: float
+    ) -> None:
+        """One worker's share of a round: it adds to `ready` until the time is nearly at `end`."""
+        if opened:
+            opened.result()
+        while not self._stopping:
+            try:
+                values = queue.popleft()
+            except IndexError:
+                return
+            if found := self._prepare(values, worker):
+                ready.append(found)
+            # Timing takes a while too, and must fit in the budget.
+            if time.perf_counter() + len(ready) * self._cost_of_timing >= end:
+                return
 
     def _has_time(self, deadline: float) -> bool:
         return not self.candidates or time.perf_counter() < deadline
@@ -158,7 +160,8 @@ class Search:
     def _room(self) -> int:
         """The workers that memory allows, as far as the arrays' size is known."""
         memory = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY)
-        return self._workers or min(system.cores(), _MOST_WORKERS, memory // (4 * self._nbytes + _WORKER_MEMORY))
+        fitting = max(memory // (4 * self._nbytes + _WORKER_MEMORY), 1)
+        return self._workers or min(system.cores(), _MOST_WORKERS, fitting)
 
     def _enlist(self, left: int) -> list[TuningWorker]:
         """Start the workers that `left` candidates can use, and drop any that lack room."""
@@ -193,7 +196,7 @@ class Search:
             self._fail(values, error)
             return None
         # Where the driver may get a plain build wrong, only a checked one can set the reference, or be called wrong.
-        is_suspect = any([policy.is_miscompiled(step, binding.sessions[0].device) for step in binding.plan.running])
+        is_suspect = policy.plain_may_be_wrong(binding.plan, [binding.sessions[0].device])
         evidence = self._try(values, binding, worker, not is_suspect or self.judge.reference is not None)
         if is_suspect and isinstance(evidence, MismatchError):
             evidence = self._try(values, binding, worker, False)

@@ -6,12 +6,10 @@ A checked build takes longer to compile than the plain one, which timing needs a
 from __future__ import annotations
 
 import math
-import struct
 import time
 
 import pyopencl as cl
 
-from clmagic.binding.values import FORMATS
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.guard import faults, isolated, policy
@@ -73,7 +71,5 @@ def _value(plan: Plan, param: Param, arg: Arg) -> Value:
         return Pointer(plan.slots[arg.value].nbytes, not param.const)
     if arg.kind == "local":
         return Pointer(arg.value, not param.const)
-    if arg.kind == "value" and param.ctype.kind == "scalar":
-        (number,) = struct.unpack(FORMATS[param.ctype.name], arg.value)
-        return exactly(number) if isinstance(number, int) else None
-    return None
+    number = param.integer_in(arg.value) if arg.kind == "value" else None
+    return None if number is None else exactly(number)

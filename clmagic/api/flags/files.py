@@ -39,7 +39,8 @@ def flags_in(path: Path) -> Parsed:
             raise LaunchError(f"{text.brief(word)} is not a flag for a file.{grammar.stray_hint(word)}")
     if "include" in flags:
         home = grammar.escaped(str(path.parent))
-        flags.values["include"] = [each if each[0] in "~${" else str(Path(home, each)) for each in flags.all("include")]
+        folders = [each if each[0] in "~${" else str(Path(home, each)) for each in flags.all("include")]
+        flags = Parsed(flags.lead, flags.values | {"include": folders})
     return flags
 
 

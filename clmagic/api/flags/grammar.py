@@ -89,13 +89,9 @@ def _near(word: str) -> str:
     )
 
 
-def parse(line: str) -> Parsed:
-    known = _parse(line)
-    return Parsed(known.lead, {name: list(values) for name, values in known.values.items()})
-
-
 @functools.lru_cache(maxsize=64)
-def _parse(line: str) -> Parsed:
+def parse(line: str) -> Parsed:
+    """Callers share the result, and must not change it."""
     parsed = Parsed()
     flag: Flag | None = None
     start, pieces = 0, []

@@ -9,7 +9,7 @@ from clmagic.language.checks.builtin_functions import GEOMETRY
 from clmagic.language.checks.syntax import ancestors, body_of, changed_variable, value_range, variable_named
 from clmagic.language.tree import Node
 
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _PURE_CALLS = (*GEOMETRY, "min", "max", "clamp", "abs", "mul24", "mad24")
 _UNIT_STEPS = {"++": "+=", "post++": "+=", "--": "-=", "post--": "-="}
 
@@ -72,11 +72,11 @@ def find_counter(loop: Node, addressed: Set[Node]) -> Counter | None:
         return None
     start, condition, step, body = (child.bare for child in loop.children)
     variable = changed_variable(step)
-    if not variable or condition.kind != "binary" or condition.operator not in _MIRRORED:
+    if not variable or condition.kind != "binary" or condition.operator not in MIRRORED:
         return None
     (use, end), comparison = condition.children, condition.operator
     if variable_named(use) is not variable:
-        use, end, comparison = end, use, _MIRRORED[comparison]
+        use, end, comparison = end, use, MIRRORED[comparison]
     if variable_named(use) is not variable or not _is_private_integer(variable) or not _is_integer(end):
         return None
     inside = [*condition.walk(), *body.walk(), *(step.children[1].walk() if step.kind == "assign" else ())]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from clmagic.language.checks import builtin_functions
 from clmagic.language.checks.accesses import is_selection, subscript_operands
+from clmagic.language.checks.counters import MIRRORED
 from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, variable_named
 from clmagic.language.proof import intervals
 from clmagic.language.proof.intervals import Interval, Pointer, Value, exactly
@@ -90,7 +91,7 @@ class Expressions:
         if not isinstance(left, Interval) or not isinstance(right, Interval):
             return known
         narrowed = dict(known)
-        sides = [(left, comparison, right), (right, intervals.MIRRORED[comparison], left)]
+        sides = [(left, comparison, right), (right, MIRRORED.get(comparison, comparison), left)]
         for side, (own, relation, other) in zip(node.children, sides, strict=True):
             if (part := intervals.satisfying(own, relation, other)) is None:
                 return None

@@ -17,7 +17,6 @@ _BY_CORNERS: dict[str, Callable[[int, int], int]] = {
     "max": max,
 }
 OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
-MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<=", "==": "==", "!=": "!="}
 
 
 class Interval(NamedTuple):

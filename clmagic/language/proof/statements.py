@@ -5,6 +5,7 @@ It takes branches, calls, and `for` loops that count. Any other loop or jump lea
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from clmagic.language.checks.counters import Counter, find_counter
@@ -44,10 +45,8 @@ class _Walk:
         for parameter, value in zip(function.parameters, arguments, strict=True):
             known = self._declared(parameter, value, known)
         runs_off = self._statement(function.body, known) is not None
-        result, *others = [*self._calls.pop()[1], *[None] * runs_off] or [None]
-        for other in others:
-            result = intervals.either(result, other)
-        return result
+        _, results = self._calls.pop()
+        return functools.reduce(intervals.either, results) if results and not runs_off else None
 
     def _declared(self, variable: Node, value: Value, known: Known) -> Known:
         ctype = variable.type

@@ -27,8 +27,8 @@ LAUNCHED = Range((16,), (8,), None)
 MOST = 1 << 16
 
 
-def kernel(body, name="k"):
-    return f"""__kernel void {name}(__global int *x, __global const int *data, int n) {{
+def kernel(body):
+    return f"""__kernel void k(__global int *x, __global const int *data, int n) {{
     int i = get_global_id(0), id = get_local_id(0);
     {body}
 }}"""
