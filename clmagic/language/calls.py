@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from clmagic.language.tree import Node, Type
 
 BARRIERS = ("barrier", "work_group_barrier")
+_BOUNDS_BYTES = 48  # that a checked build keeps beside each pointer
 
 
 @dataclass
@@ -16,9 +17,10 @@ class Function:
     """What one pass over a function's body finds."""
 
     size: int = 0  # in nodes
-    callees: dict[Node, None] = field(default_factory=dict)  # in order, each once
+    callees: Counter[Node] = field(default_factory=Counter)  # in order, with the number of calls of each
     builtins: set[str] = field(default_factory=set)
     local: list[Node] = field(default_factory=list)  # variables in __local memory
+    private: list[Node] = field(default_factory=list)  # variables, parameters, and temporary structs and arrays
     private_arrays: list[Node] = field(default_factory=list)
     in_memory: set[Node] = field(default_factory=set)  # variables that are pointed to, or assigned in parts
     comma_indices: list[Node] = field(default_factory=list)  # the `i, j` of each `a[i, j]`
@@ -27,7 +29,6 @@ class Function:
 class CallGraph:
     def __init__(self, definitions: Iterable[Node]) -> None:
         self.functions = {node: _survey(node) for node in definitions}
-        self._stacks: dict[Node, tuple[int, Node | None]] = {}
         callers, waiting = defaultdict(list), {}
         for node, function in self.functions.items():
             waiting[node] = len(function.callees)
@@ -35,11 +36,11 @@ class CallGraph:
                 callers[callee].append(node)
         ready = [node for node, count in waiting.items() if not count]
         for node in ready:  # grows, callees before callers; what is left over is in a cycle or calls into one
-            self._stacks[node] = self._stack(node)
             for caller in callers[node]:
                 waiting[caller] -= 1
                 if not waiting[caller]:
                     ready.append(caller)
+        self._callees_first = ready
         self._cyclic = {node for node, count in waiting.items() if count}
 
     def reachable(self, roots: Iterable[Node]) -> list[Node]:
@@ -62,22 +63,32 @@ class CallGraph:
         ]
         return any(not self.functions[node].builtins.isdisjoint(BARRIERS) for node in self.reachable(holders))
 
-    def private_arrays(self, kernel: Node) -> tuple[int, Node | None]:
-        """The bytes of private arrays along the chain of calls that has most, and the largest of those arrays."""
-        if kernel not in self._cyclic:
-            return self._stacks[kernel]
-        arrays = [array for node in self.reachable([kernel]) for array in self.functions[node].private_arrays]
-        return sum(map(_size, arrays)), max(arrays, key=_size, default=None)
+    def private_memory(self, kernel: Node, *, optimised: bool) -> tuple[int, Node | None]:
+        """The most bytes of private memory that a work-item needs, and its largest private array.
 
-    def _stack(self, node: Node) -> tuple[int, Node | None]:
-        function = self.functions[node]
-        size, largest = max([self._stacks[each] for each in function.callees], key=lambda s: s[0], default=(0, None))
-        arrays = function.private_arrays
-        return size + sum(map(_size, arrays)), max([*arrays, *filter(None, [largest])], key=_size, default=None)
+        PoCL inlines every call, and gives each its own copy of the callee's memory, also where their lives do not
+        overlap. The calls of an unrolled loop share one copy. Scalars and vectors need memory only across a barrier.
+        """
+        reachable = self.reachable([kernel])
+        totals: dict[Node, int] = {}
+        with_barrier: set[Node] = set()
+        for node in [*self._callees_first, *self._cyclic.intersection(reachable) - {kernel}, kernel]:
+            function = self.functions[node]
+            if not function.builtins.isdisjoint(BARRIERS) or not with_barrier.isdisjoint(function.callees):
+                with_barrier.add(node)
+            keeps_all = not optimised or node in with_barrier
+            own = [each for each in function.private if keeps_all or each in function.in_memory or _is_aggregate(each)]
+            totals[node] = sum(map(_size, own)) + sum(totals.get(each, 0) * n for each, n in function.callees.items())
+        arrays = [array for node in reachable for array in self.functions[node].private_arrays]
+        return totals[kernel], max(arrays, key=_size, default=None)
+
+
+def _is_aggregate(node: Node) -> bool:
+    return node.type.kind in ("array", "struct", "union")
 
 
 def _size(variable: Node) -> int:
-    return variable.type.size
+    return variable.type.size + _BOUNDS_BYTES * (variable.type.kind == "pointer")
 
 
 def _survey(definition: Node) -> Function:
@@ -85,9 +96,12 @@ def _survey(definition: Node) -> Function:
     for node in definition.walk():
         function.size += 1
         kind = node.kind
+        is_temporary = kind in ("call", "compound", "conditional") and _is_aggregate(node)
+        if is_temporary or (kind in ("variable", "parameter") and node.type.space == "private"):
+            function.private.append(node)
         if kind == "call":
             if node.declaration and node.declaration.body:
-                function.callees[node.declaration] = None
+                function.callees[node.declaration] += 1
             else:
                 function.builtins.add(node.name)
         elif kind == "variable":

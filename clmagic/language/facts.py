@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -60,6 +61,19 @@ class Width:
     parameter: str | None = None
 
 
+class Formula(NamedTuple):
+    """An integer that depends only on a launch's range and scalars, and on the work-item's ids.
+
+    `operation` is "constant", "parameter" or a work-item function, and then `detail` is the number, the name or the
+    dimension. Or it is an operator, a built-in such as "min", "to" for a conversion, or "trips" for the iterations of
+    a loop with a first value, an end and a step. Then `detail` is the type that it works in.
+    """
+
+    operation: str
+    detail: int | str
+    operands: tuple[Formula, ...] = ()
+
+
 @dataclass(frozen=True)
 class KernelFacts:
     """What a kernel may do, with the functions that it calls. Where that is in doubt, a fact takes the safe side.
@@ -85,11 +99,13 @@ class KernelFacts:
     image_calls: Mapping[str, frozenset[str]]  # the read_image and write_image functions called on each image
     alignment: Mapping[str, int]  # the widest that each pointer is accessed with
     recursive: tuple[str, ...]  # functions that call themselves, perhaps through others
-    private_bytes: int  # of private arrays, along the chain of calls that has most
-    largest_private: str | None  # the largest of those arrays
-    divergent_barriers: tuple[Diagnostic, ...]
+    private_bytes: int  # the most that a work-item needs, where a compiler inlines every call
+    largest_private: str | None  # the name of the largest private array
+    divergent_barriers: tuple[Diagnostic, ...]  # for some launch. `plan/groups.py` says which apply to a given one.
     shared_writes: tuple[Diagnostic, ...]  # of all work-items to one global element: harmless if there is only one
     bounds_tests: bool  # some branch compares a global id with something, by <, <=, > or >=
+    # All work-items of a group reach such a barrier in a launch where each of its formulas has one value in the group.
+    barrier_tests: Mapping[Diagnostic, tuple[Formula, ...]] = dataclasses.field(default_factory=dict)
     changes_struct: bool = False  # one that it was given by value
     array_at_barrier: bool = False  # a private array may live across one
     word_array_at_barrier: bool = False  # and has at most 8 bytes

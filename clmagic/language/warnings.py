@@ -16,7 +16,8 @@ from clmagic.language.tree import Node
 _LOOPS = ("for", "while", "do")
 
 
-def divergent_barriers(parsed: Parsed, machine: Machine) -> Iterator[Diagnostic]:
+def divergent_barriers(parsed: Parsed, machine: Machine) -> dict[Node, Diagnostic]:
+    found = {}
     for barrier, test in machine.barriers.items():
         line, statement = parsed.place(test.start).line, test.parent.kind if test.parent else ""
         if statement in _LOOPS:
@@ -29,7 +30,8 @@ def divergent_barriers(parsed: Parsed, machine: Machine) -> Iterator[Diagnostic]
             reason = f"others leave early, on line {line}"
             hint = "Let every work-item go on to the barrier, and put only the loads and stores under the condition."
         message = f"only some work-items of a group reach this barrier: {reason}"
-        yield parsed.place(barrier.start).diagnostic("warning", message, hint)
+        found[barrier] = parsed.place(barrier.start).diagnostic("warning", message, hint)
+    return found
 
 
 def _encloses(statement: Node | None, node: Node) -> bool:

@@ -161,10 +161,29 @@ def test_images_local_memory_and_alignment():
     assert not facts("", "").uses_local
 
 
-def test_private_arrays_along_the_deepest_calls():
+@pytest.mark.parametrize(
+    ("body", "nbytes"),
+    [
+        ("deep(); deep(); twice();", 4 * 400),
+        ("for (int j = 0; j < 9; j++) deep();", 400),
+        ("Big b; take(b); take(b);", 3 * 256),
+        ("take(make());", 3 * 256),
+        ("int first = ((int[50]){1})[i];", 200),
+        ("double16 v = i;", 0),
+        ("double16 v = i, *p = &v;", 128),
+        ("double16 v = i; barrier(CLK_LOCAL_MEM_FENCE);", 128 + 2 * 4),
+    ],
+)
+def test_private_memory_counts_every_call(body, nbytes):
+    before = """void deep(void) { int big[100]; } void twice(void) { deep(); deep(); }
+    typedef struct { int a[64]; } Big; void take(Big b) {} Big make(void) { Big b = {{0}}; return b; }"""
+    assert facts("", body, before).private_bytes == nbytes
+
+
+def test_the_largest_private_array_is_named():
     before = "void deep(void) { int big[100]; } void a(void) { char s[8]; deep(); } void b(void) { int other[90]; }"
     found = facts("", "float own[2]; a(); b();", before)
-    assert (found.private_bytes, found.largest_private, found.recursive) == (416, "big", ())
+    assert (found.private_bytes, found.largest_private, found.recursive) == (776, "big", ())
 
 
 def test_a_recursive_kernel_gets_the_safe_side():

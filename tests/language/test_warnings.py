@@ -14,7 +14,8 @@ NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
 
 
 def warnings_of(found):
-    return [*found.warnings, *(each for kernel in found.kernels.values() for each in kernel.shared_writes)]
+    at_launch = [each for kernel in found.kernels.values() for each in (*kernel.shared_writes, *kernel.barrier_tests)]
+    return [*found.warnings, *at_launch]
 
 
 def read(body):
@@ -36,8 +37,8 @@ def read(body):
 )
 def test_a_barrier_that_only_some_reach(body, line, words):
     found = read(body)
-    (warning,) = found.warnings
-    assert found.kernels["k"].divergent_barriers == (warning,)
+    (warning,) = found.kernels["k"].divergent_barriers
+    assert found.warnings == (() if warning in found.kernels["k"].barrier_tests else (warning,))
     assert (warning.line, warning.code[warning.column - 1 :][:8]) == (line, "barrier(")
     assert words in warning.message and warning.hint
 
@@ -103,6 +104,28 @@ def test_other_slips(body, words, hint):
 )
 def test_correct_kernels_get_no_warning(body):
     assert warnings_of(read(body)) == []
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words", "right"),
+    [
+        ("if (x[i] > 0) BARRIER;", "depends on the condition", "if (x[0] > 0) BARRIER;"),
+        ("if (x[i] > 0) return; BARRIER;", "others leave early", "BARRIER; if (x[i] > 0) return; x[i] = 1;"),
+        ("while (x[i]-- > 0) BARRIER;", "runs more often", "while (x[i]-- > 0); BARRIER;"),
+        ("t[0] += x[i];", "the same element of `t`", "t[lid] += x[i];"),
+        ("t[0] = x[i];", "the same element of `t`", "t[0] = n;"),
+        ("__local int c; c = 0; atomic_inc(&c);", "writes `c`", "__local int c; if (!lid) c = 0; atomic_inc(&c);"),
+        ("y[0] += x[i];", "every work-item writes", "if (i == 0) y[0] += x[i];"),
+        ("y[get_group_id(0)] = x[i];", "work-item of a group writes", "if (!lid) y[get_group_id(0)] = x[i];"),
+        ("float s; s += x[i]; y[i] = s;", "read before it is set", "float s; s = x[i]; y[i] = s;"),
+        ("y[i] = x[i, lid];", "[i * width + lid]", "y[i] = x[min(i, lid)];"),
+        ("int a[2][2] = {0}; y[i] = *a[1, n];", "a[1][n]", "int a[2][2] = {0}; y[i] = *a[n = 1, n];"),
+    ],
+)
+def test_each_warning_has_a_near_miss(wrong, words, right):
+    (warning,) = warnings_of(read(wrong))
+    assert words in f"{warning.message} {warning.hint}"
+    assert warnings_of(read(right)) == []
 
 
 def lesson_kernels():

@@ -20,11 +20,15 @@ _HARMLESS = ("printf", "prefetch", "get_fence", *POINTER_CASTS)
 
 
 class Touch(NamedTuple):
-    """A call touches `nbytes` at its argument number `pointer`, plus `stride` elements times its argument `offset`."""
+    """A call touches `nbytes` at its argument number `pointer`, plus `stride` elements times its argument `offset`.
+
+    The address must be a multiple of `align`.
+    """
 
     pointer: int
     nbytes: int
     writes: bool
+    align: int
     offset: int | None = None
     stride: int = 0
 
@@ -54,9 +58,10 @@ def touches(call: Node) -> list[Touch] | None:
     if name in _TRANSFERS:
         (width, stride), last = _TRANSFERS[name], pointers[-1]
         element = 2 if "half" in name else sizes[last]
-        return [Touch(last, width * element, name.startswith("vstore"), last - 1, stride)]
+        align = stride * element if "a_half" in name else element
+        return [Touch(last, width * element, name.startswith("vstore"), align, last - 1, stride)]
     if name in SECOND_RESULTS or name.startswith(("atomic_", "atom_")):
-        return [Touch(position, sizes[position], not name.startswith("atomic_load")) for position in pointers]
+        return [Touch(at, sizes[at], not name.startswith("atomic_load"), sizes[at] or 1) for at in pointers]
     return None
 
 

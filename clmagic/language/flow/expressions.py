@@ -10,6 +10,7 @@ from clmagic.language.flow.builtins import call_builtin
 from clmagic.language.flow.machine import Machine, TooHard
 from clmagic.language.flow.memory import Location, used_bytes
 from clmagic.language.flow.values import COMPARED, DATA, DIVERGENT, NOTHING, Value, blurred, control
+from clmagic.language.proof.intervals import OPPOSITE
 from clmagic.language.tree import VOID, Node, Type
 
 _LANES = {name: lane for names in ("xyzw", "rgba") for lane, name in enumerate(names)}
@@ -151,7 +152,14 @@ class Expressions:
         right = self.evaluate(second)
         if node.operator == ",":
             return right
-        return operators.binary(self._machine, node.operator, left, right, first.converted, second.converted)
+        machine = self._machine
+        value = operators.binary(machine, node.operator, left, right, first.converted, second.converted)
+        if node.operator not in OPPOSITE:
+            return value
+        symbol = machine.counted.get(node) or machine.symbols.of(
+            node.operator, first.converted.name, *left[2:], *right[2:]
+        )
+        return value._replace(sources=machine.tested(node, value.sources, symbol))
 
     def _conditional(self, node: Node) -> Value:
         first, then, otherwise = node.children

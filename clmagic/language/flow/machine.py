@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Set
 from dataclasses import dataclass, field
 
 from clmagic.language.flow.memory import Location, Memory
@@ -46,7 +46,7 @@ class Machine:
     some work-items left by each kind of exit. `effects` counts what it would matter to skip.
     """
 
-    def __init__(self, in_memory: Container[Node], budget: int) -> None:
+    def __init__(self, in_memory: Set[Node], budget: int, uniform: Container[Node]) -> None:
         self.symbols = Symbols()
         self.memory = Memory(self.symbols)
         self.state = State()
@@ -55,13 +55,15 @@ class Machine:
         self.exit_causes: dict[str, Node] = {}
         self.effects = 0
         self.budget = budget
-        self._in_memory = in_memory
+        self.in_memory, self._uniform = in_memory, uniform
 
         self.steering = 0
         self.bounds_tests = False
         self.dimensions: set[int] = set()
         self.barriers: dict[Node, Node] = {}  # the divergent ones, each with the condition that makes it so
         self.stores: dict[Node, Store] = {}
+        self.tests: dict[Node, set[int | None]] = {}  # see `tested`
+        self.counted: dict[Node, int | None] = {}  # For the test of a loop that counts, the symbol of its trip count.
 
     def spend(self, steps: int) -> None:
         self.budget -= steps
@@ -70,7 +72,7 @@ class Machine:
 
     def has_address(self, variable: Node) -> bool:
         ctype = variable.type
-        return variable in self._in_memory or ctype.kind == "array" or ctype.space in ("global", "local", "constant")
+        return variable in self.in_memory or ctype.kind == "array" or ctype.space in ("global", "local", "constant")
 
     @property
     def running(self) -> int:
@@ -94,6 +96,14 @@ class Machine:
     def branch_on(self, condition: Value) -> None:
         self.steer(condition)
         self.bounds_tests |= bool(condition.sources & COMPARED)
+
+    def tested(self, test: Node, sources: int, symbol: int | None) -> int:
+        """Record a comparison, which is uniform in any group where the value with this symbol is. Gives its sources.
+
+        A test that was given as `uniform` is taken to be so, to find out which barriers depend on it.
+        """
+        self.tests.setdefault(test, set()).add(symbol)
+        return sources & ~(PER_ITEM | BOUNDED) if test in self._uniform else sources
 
     def assign(self, variable: Node, value: Value) -> None:
         value = value.depending_on(self.running)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 from dataclasses import dataclass, field
 
+from clmagic.language.checks.counters import find_counter
 from clmagic.language.flow.expressions import Expressions
 from clmagic.language.flow.machine import EXITS, Machine, TooHard
 from clmagic.language.flow.values import (
@@ -37,9 +38,9 @@ class _Frame:
     loop_heads: dict[Node, dict[Node | str, Value]] = field(default_factory=dict)  # what each loop was seen to change
 
 
-def run_kernel(kernel: Node, in_memory: Container[Node], budget: int) -> Machine:
+def run_kernel(kernel: Node, in_memory: Set[Node], budget: int, uniform: Container[Node] = ()) -> Machine:
     """The machine after the kernel has run. Parameter number n is the source FIRST_PARAMETER << n."""
-    machine = Machine(in_memory, budget)
+    machine = Machine(in_memory, budget, uniform)
     global_id = Value(symbol=machine.symbols.of("get_global_id", 0))
     arguments = []
     for number, parameter in enumerate(kernel.parameters):
@@ -233,10 +234,21 @@ class _Statements:
     def _loop(self, node: Node) -> None:
         if node.kind == "for":
             self._run(node.children[0])
+            self._machine.counted[node.children[1].bare] = self._trips(node)
         self._breakable(("break", "continue"), lambda: self._iterate(node))
         if node.kind == "for":
             for variable in node.children[0].children:
                 self._machine.state.variables.pop(variable, None)
+
+    def _trips(self, loop: Node) -> int | None:
+        """The symbol of the number of iterations of a loop such as `for (j = first; j < end; j += step)`."""
+        machine = self._machine
+        counter = find_counter(loop, machine.in_memory) if machine.state.live else None
+        if not counter or not counter.is_linear or counter.comparison != "<":
+            return None
+        first, end = self._evaluate(counter.use), self._evaluate(counter.end)
+        step = self._evaluate(counter.step) if counter.step else Value(0, 0, 0, 1)
+        return machine.symbols.of("trips", counter.variable.type.name, *first[2:], *end[2:], *step[2:])
 
     def _iterate(self, node: Node) -> None:
         machine, frame = self._machine, self._frame

@@ -5,47 +5,23 @@ An expression changes no variable that is followed: one that would is left unpro
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 from clmagic.language.checks import builtin_functions
 from clmagic.language.checks.accesses import is_selection, subscript_operands
 from clmagic.language.checks.counters import MIRRORED
 from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, variable_named
 from clmagic.language.proof import intervals
-from clmagic.language.proof.intervals import Interval, Pointer, Value, exactly
+from clmagic.language.proof.intervals import Interval, Pointer, Range, Value, exactly
 from clmagic.language.tree import Node
 
 Known = dict[Node, Value]  # the private integers and pointers whose address is never taken, by declaration
-Size = tuple[int, ...]
 _MOST_VISITS = 50_000  # of nodes: nested conditions and calls are each read more than once
 
 
 class Unproved(Exception):
     """The launch may be fine, but only its checks can tell."""
-
-
-class Range(NamedTuple):
-    global_size: Size
-    local_size: Size | None
-    offset: Size | None
-
-    def answer(self, function: str, axis: int) -> Interval:
-        """What a work-item function can return. The last group may be smaller than the others."""
-        if axis >= len(self.global_size):
-            return exactly(int(function.endswith(("size", "groups"))))
-        whole, start = self.global_size[axis], self.offset[axis] if self.offset else 0
-        least, most = (self.local_size[axis],) * 2 if self.local_size else (1, whole)
-        groups = Interval(-(-whole // most), -(-whole // least))
-        return {
-            "get_global_id": Interval(start, start + whole - 1),
-            "get_global_size": exactly(whole),
-            "get_global_offset": exactly(start),
-            "get_local_id": Interval(0, most - 1),
-            "get_local_size": Interval(whole % least or least, most),
-            "get_group_id": Interval(0, groups.high - 1),
-            "get_num_groups": groups,
-        }[function]
 
 
 class Expressions:
@@ -116,10 +92,11 @@ class Expressions:
         if kind == "name" and node.declaration in known:
             return known[node.declaration]
         if kind == "name" or is_selection(node):
-            touched = self._touch(self._place(node, known), node.type.size)
+            touched = self._touch(self._place(node, known), node.type.size, _alignment(node))
             return touched if node.type.kind == "array" else None
         if kind == "assign" or node.operator in STEPS:
-            self._touch(self._place(children[0], known), children[0].type.size, writes=True)
+            target = children[0]
+            self._touch(self._place(target, known), target.type.size, _alignment(target), writes=True)
             self.assigned(node, None, known)
             return None
         if kind in ("paren", "cast"):
@@ -173,7 +150,7 @@ class Expressions:
                 element = pointee(call.children[touch.pointer].converted).size
                 count = arguments[touch.offset]
                 pointer = pointer.moved(count, touch.stride * element) if isinstance(count, Interval) else None
-            self._touch(pointer, touch.nbytes, writes=touch.writes)
+            self._touch(pointer, touch.nbytes, touch.align, writes=touch.writes)
         numbers = [each for each in arguments if isinstance(each, Interval)]
         if not numbers or len(numbers) != len(arguments):
             return None
@@ -192,7 +169,7 @@ class Expressions:
         if not is_selection(node):
             if node.kind != "name":
                 self.value(node, known)
-            return Pointer(node.type.size, node.type.space != "constant" and not node.type.const)
+            return Pointer(node.type.size, node.type.space != "constant" and not node.type.const, align=node.type.align)
         whole, index = subscript_operands(node) if node.kind == "subscript" else (node.children[0], None)
         count = self.integer(index, known) if index else exactly(0)
         if node.kind in ("unary", "subscript") and is_pointer(whole.type):
@@ -200,20 +177,25 @@ class Expressions:
             return pointer.moved(count, node.type.size) if isinstance(pointer, Pointer) and node.type.size else None
         if index and not count.within(Interval(0, whole.type.length - 1)):
             raise Unproved
-        if node.operator == "->":
-            owner = self._touch(self.value(whole, known), pointee(whole.type).size)
-        else:
-            owner = self._touch(self._place(whole, known), whole.type.size)
-        return Pointer(node.type.size, owner.writable)
+        ctype = pointee(whole.type) if node.operator == "->" else whole.type
+        where = self.value(whole, known) if node.operator == "->" else self._place(whole, known)
+        owner = self._touch(where, ctype.size, ctype.align)
+        offsets = [field.offset for field in ctype.fields if field.name == node.name] or [1 if ctype.fields else 0]
+        return Pointer(node.type.size, owner.writable, align=math.gcd(owner.align, node.type.align, *offsets))
 
     @staticmethod
-    def _touch(pointer: Value, nbytes: int, *, writes: bool = False) -> Pointer:
+    def _touch(pointer: Value, nbytes: int, align: int, *, writes: bool = False) -> Pointer:
         """The object of `nbytes` at the pointer, which is what an array there decays to."""
         if not isinstance(pointer, Pointer) or not pointer.offset.within(Interval(0, pointer.size - nbytes)):
             raise Unproved
-        if writes and not pointer.writable:
+        if pointer.align % align or (writes and not pointer.writable):
             raise Unproved
-        return Pointer(nbytes, pointer.writable)
+        return Pointer(nbytes, pointer.writable, align=pointer.align)
+
+
+def _alignment(place: Node) -> int:
+    """What an access needs. Lanes of a vector need nothing beyond what the vector does."""
+    return 1 if place.bare.kind == "swizzle" else place.type.align
 
 
 def merged(one: Known | None, other: Known | None) -> Known | None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
 from clmagic.language.checks.syntax import value_range
+from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.tree import Type
 
 _BY_CORNERS: dict[str, Callable[[int, int], int]] = {
@@ -30,18 +32,54 @@ class Interval(NamedTuple):
 
 
 class Pointer(NamedTuple):
-    """It is `offset` bytes into an object of at least `size`."""
+    """It is `offset` bytes into an object of at least `size`, at an address that is a multiple of `align`."""
 
     size: int
     writable: bool
     offset: Interval = Interval(0, 0)
+    align: int = MAX_ALIGNMENT
 
     def moved(self, count: Interval, stride: int) -> Pointer:
         steps = sorted([count.low * stride, count.high * stride])
-        return self._replace(offset=Interval(self.offset.low + steps[0], self.offset.high + steps[1]))
+        align = math.gcd(self.align, steps[0] if steps[0] == steps[1] else stride)
+        return self._replace(offset=Interval(self.offset.low + steps[0], self.offset.high + steps[1]), align=align)
 
 
 Value = Interval | Pointer | None  # None is any float, vector or struct, or a pointer to anywhere
+
+
+INTEGERS = {"bool": Interval(0, 1)}  # the values of each type
+for _name, _bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64)):
+    INTEGERS[_name] = Interval(-(1 << _bits - 1), (1 << _bits - 1) - 1)
+    INTEGERS[f"u{_name}"] = Interval(0, (1 << _bits) - 1)
+
+
+class Range(NamedTuple):
+    """A launch's work-items. Where `groups` has the group ids in each dimension, only those of these groups."""
+
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+    offset: tuple[int, ...] | None
+    groups: tuple[Interval, ...] = ()
+
+    def answer(self, function: str, axis: int) -> Interval:
+        """What a work-item function can return. The last group may be smaller than the others."""
+        if not 0 <= axis < len(self.global_size):
+            return exactly(int(function.endswith(("size", "groups"))))
+        whole, start = self.global_size[axis], self.offset[axis] if self.offset else 0
+        least, most = (self.local_size[axis],) * 2 if self.local_size else (1, whole)
+        count = Interval(-(-whole // most), -(-whole // least))
+        first, last = self.groups[axis] if self.groups else (0, count.high - 1)
+        return {
+            "get_global_id": Interval(start + first * least, start + min((last + 1) * most, whole) - 1),
+            "get_global_size": exactly(whole),
+            "get_global_offset": exactly(start),
+            "get_local_id": Interval(0, most - 1),
+            "get_local_size": Interval(whole % least or least, most),
+            "get_enqueued_local_size": Interval(least, most),
+            "get_group_id": Interval(first, last),
+            "get_num_groups": count,
+        }[function]
 
 
 def exactly(number: int) -> Interval:
@@ -68,7 +106,8 @@ def either(one: Value, other: Value) -> Value:
     if isinstance(one, Interval) and isinstance(other, Interval):
         return _hull(one, other)
     if isinstance(one, Pointer) and isinstance(other, Pointer):
-        return Pointer(min(one.size, other.size), one.writable and other.writable, _hull(one.offset, other.offset))
+        offset, align = _hull(one.offset, other.offset), math.gcd(one.align, other.align)
+        return Pointer(min(one.size, other.size), one.writable and other.writable, offset, align)
     return None
 
 
@@ -96,6 +135,13 @@ def calculate(operation: str, left: Interval, right: Interval, bits: int) -> Int
     if operation == ">>" and right.high < bits:
         return Interval(left.low >> right.high, left.high >> right.low)
     return None
+
+
+def truth(left: Interval, comparison: str, right: Interval) -> Interval:
+    """The value of a comparison: 1 if it always holds, 0 if it never does, and otherwise either."""
+    return Interval(
+        int(not satisfying(left, OPPOSITE[comparison], right)), int(bool(satisfying(left, comparison, right)))
+    )
 
 
 def satisfying(left: Interval, comparison: str, right: Interval) -> Interval | None:

@@ -9,10 +9,10 @@ import functools
 from collections.abc import Sequence
 
 from clmagic.language.checks.counters import Counter, find_counter
-from clmagic.language.checks.syntax import addressed_variables, changed_variable
+from clmagic.language.checks.syntax import addressed_variables, changed_variable, innermost
 from clmagic.language.proof import intervals
-from clmagic.language.proof.expressions import Expressions, Known, Range, Unproved, merged
-from clmagic.language.proof.intervals import Interval, Value, exactly
+from clmagic.language.proof.expressions import Expressions, Known, Unproved, merged
+from clmagic.language.proof.intervals import Interval, Pointer, Range, Value, exactly
 from clmagic.language.tree import Node
 
 
@@ -20,10 +20,17 @@ def iterations(kernel: Node, launched: Range, arguments: Sequence[Value]) -> int
     """The most iterations of loops that a work-item can run. None unless no access can stray, and every loop ends."""
     walk = _Walk(launched)
     try:
-        walk.call(kernel, arguments)
+        walk.call(kernel, list(map(_as_aligned, kernel.parameters, arguments)))
     except (Unproved, RecursionError):
         return None
     return walk.iterations
+
+
+def _as_aligned(parameter: Node, value: Value) -> Value:
+    """Binding aligns an array for every access that the kernel makes. A driver aligns local memory only by its type."""
+    element = parameter.type.element
+    is_local = element is not None and innermost(element).space == "local"
+    return value._replace(align=element.align) if element and is_local and isinstance(value, Pointer) else value
 
 
 class _Walk:

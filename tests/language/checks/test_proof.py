@@ -11,8 +11,7 @@ from rig import Rig
 import clmagic
 from clmagic.compiler.source import load
 from clmagic.language.parsing import Target, parse
-from clmagic.language.proof.expressions import Range
-from clmagic.language.proof.intervals import Pointer, exactly
+from clmagic.language.proof.intervals import Pointer, Range, exactly
 from clmagic.language.proof.statements import iterations
 
 HEAD = """
@@ -69,6 +68,17 @@ def read(body):
         ("\n#pragma unroll\nfor (int j = 0; j < 0; j++) x[-1] = 1;", 0),
         ("vstore4(vload4(0, data), i, x);", 64),
         ("((__global int4 *)x)[i].y = 1;", 64),
+        ("*(__global int4 *)(x + 4) = 1;", 8),
+        ("vstore4((int4)1, i, x + 1);", 65),
+        ("*(__global int4 *)(x + 2) = 1;", None),
+        ("x[0] = (*(__global const int4 *)(data + id)).x;", None),
+        ("((__global int2 *)(x + (id ? 2 : 1)))->y = 1;", None),
+        ("*(__global int4 *)(id ? x : x + 1) = 1;", None),
+        ("*(__global int *)((__global char *)x + 2) = 1;", None),
+        ("atomic_inc((__global int *)((__global char *)x + 2));", None),
+        ("vstorea_half4((float4)1, 0, (__global half *)(x + 1));", None),
+        ("int own[8] = {0}; x[0] = (*(int4 *)own).x;", None),
+        ("*(__global int2 *)((__global Three *)x)->pair = 1;", None),
         ("((__global Three *)x + i)->pair[1] = 1;", 48),
         ("__global int *p = x + 4; p += i; p--; *after(p) = at(data, i);", 20),
         ("x[twice(i)] = 1;", 31),
