@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+import pyopencl as cl
+
 from clmagic.compiler.source import Source
+from clmagic.language.checks.report import SamplerRange
 from clmagic.plan.divide import whole_range
 from clmagic.plan.plan import Arg, Part, Plan, Step
 from clmagic.runtime import quirks
@@ -35,7 +38,9 @@ def _limits(plan: Plan, step: Step, part: Part | None) -> bytes:
         for param, arg in zip(step.known.params, step.args, strict=False)
         if param.kind in ("array", "local")
     ]
-    return step.checks[part.device if part else 0].limits(step.kernel, bounds, 1)[4:]
+    settings = [arg.value for arg in step.args if arg.kind == "sampler"]
+    samplers = [SamplerRange.of(mode != cl.addressing_mode.NONE, normalized) for normalized, mode, _ in settings]
+    return step.checks[part.device if part else 0].limits(step.kernel, bounds, 1, samplers)[4:]
 
 
 def _fitted(source: Source, step: Step, device: Device) -> Source:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from clmagic.language.checks import builtin_functions, uses
+from clmagic.language.checks import builtin_functions, samplers, uses
+from clmagic.language.checks.alignment import builtin_alignment
 from clmagic.language.checks.builtin_functions import Touch
 from clmagic.language.checks.frame import Frame, address_of
 from clmagic.language.checks.observer import SHARED_SPACES
 from clmagic.language.checks.pointers import Bounded, Pointers
+from clmagic.language.checks.report import Aligned
 from clmagic.language.checks.syntax import is_pointer, pointee, sequence, variable_named
 from clmagic.language.parsing import Unreadable
 from clmagic.language.tree import Node, Type
@@ -49,8 +51,10 @@ class Calls:
             return Bounded(self._plain(call), "CLMAGIC_UNCHECKED")
         if function.is_kernel and not can_be_helper(function):
             return self._kernel(call, function)
-        setup, arguments, bounds = [], [], []
+        setup, arguments, bounds, ranges = [], [], [], []
         for argument, parameter in zip(call.children, function.parameters, strict=False):
+            if parameter.type.kind == "sampler":
+                ranges.append(frame.sampler_range(argument))
             if parameter.type.kind != "pointer":
                 arguments.append(self._value(argument))
                 continue
@@ -62,7 +66,7 @@ class Calls:
             arguments.append(pointer.text)
             bounds.append(pointer.bounds)
         result = frame.bounds() if function.type.kind == "pointer" else ""
-        extra = [frame.state(), *bounds, *([f"&{result}"] if result else [])]
+        extra = [frame.state(), *bounds, *ranges, *([f"&{result}"] if result else [])]
         text = f"{checked_name(function)}({', '.join([*arguments, *extra])})"
         return Bounded(sequence(*setup, text) if setup else text, result, is_settled=False)
 
@@ -79,6 +83,9 @@ class Calls:
             return self._wait(call)
         elif lengths := builtin_functions.image_lengths(call):
             return self._pixel(call, lengths)
+        elif _is_sampled(call) and not samplers.clamps(call.children[1]):
+            lengths = builtin_functions.image_extent(call.children[0].type.name)
+            return self._pixel(call, [each for each in lengths if each != "get_image_array_size"])  # layers are clamped
         elif self._frame.observer.watches and call.name.startswith("read_image"):
             return self._pixel(call, [])
         elif call.name in (*builtin_functions.BARRIERS, *builtin_functions.FENCES):
@@ -146,10 +153,12 @@ class Calls:
             index = None if touch.offset is None else call.children[touch.offset]
             if touch.offset is not None:  # as numbers: a compiler may assume that a sum of pointers does not wrap
                 start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride * element.size}"
-            site = frame.catalogue.site(call, "write" if touch.writes else "read", space=space, index=index)
+            kind = "write" if touch.writes else "read"
+            site = frame.catalogue.site(call, kind, space=space, index=index)
             own = bounds.get(touch.pointer, "CLMAGIC_NULL")
             where = f"{own}, {start}, {touch.nbytes}"
             conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {touch.writes:d}, {site})")
+            conditions += frame.alignment_check(call, kind, space, f"{own}, {start}", _aligned(call, element))
             if self._is_watched(call, touch.pointer):
                 use = uses.through_pointer(frame, call, call.children[touch.pointer], own, start, touch.nbytes, inside)
                 use = use._replace(
@@ -184,6 +193,9 @@ class Calls:
             site = frame.catalogue.site(call, kind, space=space)
             size = pointee(call.children[position].converted).size
             setup.append(f"{count} = clmagic_copied({frame.state('bounds')}, {where}, {size}, {1 - position}, {site})")
+            aligned = _aligned(call, pointee(call.children[position].converted))
+            for test in frame.alignment_check(call, kind, space, f"{own}, {address_of(pointer, space)}", aligned):
+                setup.append(f"{count} = {count} && {test} ? {count} : 0")
             if frame.observer.watches:
                 start, inside = address_of(pointer, space), f"({count} != 0)"
                 use = uses.through_pointer(frame, call, call.children[position], own, start, size, inside)
@@ -200,20 +212,37 @@ class Calls:
         return sequence(*setup, f"wait_group_events({count}, {events})")
 
     def _pixel(self, call: Node, lengths: list[str]) -> str:
-        frame, (image, coordinates, *_) = self._frame, call.children
+        """A read or a write of an image, made only if its coordinates are below these `lengths`."""
+        frame, image, position = self._frame, call.children[0], 2 if _is_sampled(call) else 1
+        coordinates = call.children[position]
+        sampled = ("int" if coordinates.converted.is_integer else "float") if _is_sampled(call) else None
         setup, arguments, _ = self._arguments(call)
         array = uses.image_array(frame, image)
         kind = "write" if call.name.startswith("write") else "read"
         conditions = []
         for axis, length in enumerate(lengths):
-            index = f"({arguments[1]}).s{axis}" if coordinates.type.kind == "vector" else arguments[1]
-            site = frame.catalogue.site(call, kind, space="image", array=array, axis=axis)
-            conditions.append(f"clmagic_pixel({frame.state('bounds')}, {index}, {length}({arguments[0]}), {site})")
+            index = f"({arguments[position]}).s{axis}" if coordinates.type.kind == "vector" else arguments[position]
+            site = frame.catalogue.site(call, kind, space="image", array=array, axis=axis, sampled=sampled)
+            where = f"{frame.state('bounds')}, {index}, {length}({arguments[0]})"
+            if sampled:
+                conditions.append(f"clmagic_{sampled}_sample({where}, {frame.sampler_range(call.children[1])}, {site})")
+            else:
+                conditions.append(f"clmagic_pixel({where}, {site})")
         inside, told = "", []
         if frame.observer.watches:
             inside, extent = frame.declare("bool {};"), builtin_functions.image_extent(image.type.name)
             told = frame.observer.access(frame, uses.of_pixel(frame, call, arguments, extent, inside))
         return self._guarded(call, arguments, setup, conditions, inside, told)
+
+
+def _is_sampled(call: Node) -> bool:
+    return call.name.startswith("read_image") and call.children[1].converted.kind == "sampler"
+
+
+def _aligned(call: Node, target: Type) -> Aligned:
+    """What a built-in needs of a pointer to `target`, and whether the function or the type is the reason."""
+    nbytes = builtin_alignment(call, target)
+    return Aligned(target.name if nbytes == target.align else call.name, nbytes)
 
 
 def _is_plainly_inside(call: Node, touch: Touch) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from clmagic.language.checks.report import Array, Site
+from clmagic.language.checks.alignment import Alignment
+from clmagic.language.checks.report import Aligned, Array, Site
 from clmagic.language.checks.syntax import innermost, pointee
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node
@@ -13,6 +14,7 @@ class Catalogue:
 
     def __init__(self, parsed: Parsed) -> None:
         self._parsed = parsed
+        self.alignment = Alignment(parsed)
         self.sites: dict[Site, int] = {}
         self.arrays: list[Array] = [Array(None), Array(None)]  # CLMAGIC_NULL and CLMAGIC_UNKNOWN
         self._numbers: dict[Array, int] = {}
@@ -33,6 +35,8 @@ class Catalogue:
         stride: int = 1,
         is_narrow: bool = False,
         end: int | None = None,
+        aligned: Aligned | None = None,
+        sampled: str | None = None,
     ) -> str:
         """C for the tag of a check at `node`. It is underlined up to the offset `end`, by default its own."""
         first, last = self._parsed.place(node.start), self._parsed.end_place(end or node.end)
@@ -41,7 +45,9 @@ class Catalogue:
         is_int32 = index is not None and index.type.name == "int"
         length = max(stop - first.column, 1)
         where = (first.file, first.line, first.column, length, first.code)
-        site = Site(kind, *where, space, is_int32, array, axis, stride, is_narrow, _has_remainder(index))
+        site = Site(
+            kind, *where, space, is_int32, array, axis, stride, is_narrow, _has_remainder(index), aligned, sampled
+        )
         return f"CLMAGIC_SITE({self.sites.setdefault(site, len(self.sites) + 1)})"
 
     def array(self, node: Node) -> int:

@@ -13,6 +13,7 @@ from clmagic.language.checks.calls import Calls
 from clmagic.language.checks.frame import Frame, Held
 from clmagic.language.checks.guards import Guards
 from clmagic.language.checks.pointers import Bounded, Pointers
+from clmagic.language.checks.repeats import Repeats
 from clmagic.language.checks.survey import callee
 from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, sequence, splice, variable_named
 from clmagic.language.checks.uses import is_place, is_watched_variable
@@ -30,9 +31,10 @@ class Expressions:
         self._calls = Calls(frame, self.value, self.pointers, rewritten)
         self.guards = Guards(frame, self.value, self.pointers)
         self.flags = self._calls.flags
+        self._repeats = Repeats(frame)
 
     def value(self, node: Node) -> str:
-        return self._observed(node, self._rewritten(node))
+        return self._repeats.known(node) or self._repeats.keep(node, self._observed(node, self._rewritten(node)))
 
     def condition(self, node: Node) -> str:
         return self._frame.condition(node, self.value(node))
@@ -64,10 +66,20 @@ class Expressions:
         if kind == "binary" and operator in ("/", "%"):
             return self._with(node, self.value(children[0]), self._divisor(node, self.value(children[1])))
         if kind == "conditional":
-            return self._with(node, self.condition(children[0]), *map(self.value, children[1:]))
+            return self._conditional(node)
         if kind == "cast" and node.type.kind == "vector":  # `(float2)(a, b)` would be a literal
             return self._with(node, f"({self.value(children[0])})")
         return self._with(node, *[self.value(child) for child in children])
+
+    def _conditional(self, node: Node) -> str:
+        condition, *branches = node.children
+        with self._repeats.in_condition(node) as kept:
+            test = Held([], self.condition(condition))
+        if kept and condition.type.kind == "vector":  # C does not say in which order it evaluates these three
+            test = self._frame.hold(test.text, condition.type)
+        with self._repeats.in_branches(kept):
+            text = self._with(node, test.text, *map(self.value, branches))
+        return sequence(*test.setup, text) if test.setup else text
 
     def _call(self, node: Node) -> Bounded:
         return self._calls.user(node)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
+from clmagic.language.checks import samplers
 from clmagic.language.checks.catalogue import Catalogue
+from clmagic.language.checks.report import Aligned
 from clmagic.language.checks.survey import Survey
 from clmagic.language.checks.syntax import innermost, pointee
 from clmagic.language.parsing import Parsed
@@ -86,6 +88,18 @@ class Frame:
             self._shadows[variable] = self.bounds()
         return self._shadows[variable]
 
+    def sampler_range(self, sampler: Node) -> str:
+        """C for the SamplerRange of an expression that is a sampler."""
+        origin = samplers.origin(sampler)
+        return self.shadow(origin) if isinstance(origin, Node) else str(origin.value)
+
+    def alignment_check(self, node: Node, kind: str, space: str, where: str, aligned: Aligned) -> list[str]:
+        """The condition that an address is aligned, if that is in doubt. `where` is C for its bounds and itself."""
+        if not self.catalogue.alignment.is_doubtful(space, aligned.nbytes):
+            return []
+        site = self.catalogue.site(node, kind, space=space, aligned=aligned)
+        return [f"clmagic_aligned({self.state('bounds')}, {where}, {aligned.nbytes}, {site})"]
+
     def bounds(self) -> str:
         self.catalogue.pieces.add("bounds")
         return self.declare("clmagic_array {} = CLMAGIC_NULL;")
@@ -112,7 +126,7 @@ class Frame:
         element = pointee(ctype)
         setup, variable = self.hold_untyped(text, element.space)
         inner = innermost(element)
-        is_loosely_aligned = inner.kind in ("scalar", "vector") and inner.align < inner.size
+        is_loosely_aligned = self.catalogue.alignment.has_loose_typedef(inner)
         if can_name(element) and not is_loosely_aligned:
             return Held(setup, f"(({pointer_to(element)}){variable})")
         return Held(setup, f"((__typeof__(&*({text}))){variable})")

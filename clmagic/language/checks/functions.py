@@ -7,9 +7,11 @@ from collections.abc import Mapping, Sequence
 from clmagic.compiler.tokens import tokens
 from clmagic.language.calls import changed_structs
 from clmagic.language.checks.calls import checked_name, limits_type, pointer_parameters
+from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame, address_of, unqualified
 from clmagic.language.checks.meetings import statements_for
 from clmagic.language.checks.observer import Observer
+from clmagic.language.checks.samplers import sampler_parameters
 from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS
 from clmagic.language.checks.syntax import innermost, pointee, splice
 from clmagic.language.tree import Node
@@ -21,7 +23,13 @@ _GIVEN = "clmagic_given_"
 def limits_definition(kernel: Node) -> str:
     """The type of a kernel's last parameter, as `CheckedSource.limits` packs it."""
     spans = [f"ulong start{n}, size{n}; uint first{n}, count{n}; " for n in range(len(pointer_parameters(kernel)))]
+    spans += [f"ulong sampler{n}; " for n in range(len(sampler_parameters(kernel)))]
     return f"typedef struct {{ uint serial, zero; {''.join(spans)}}} {limits_type(kernel)};"
+
+
+def vote_bytes(catalogue: Catalogue) -> int:
+    """The local memory for a group's votes. One word is used, and the rest keeps a `__local` argument aligned."""
+    return max(catalogue.alignment.widest("local"), 4)
 
 
 def kernel_header(text: str, declaration: Node, end: int, observer: Observer) -> str:
@@ -41,6 +49,7 @@ def helper_header(text: str, function: Node) -> str:
     assert function.body
     extra = ["clmagic_state *clmagic"]
     extra += [f"clmagic_array clmagic_of_{function.parameters.index(each)}" for each in pointer_parameters(function)]
+    extra += [f"uint clmagic_of_{function.parameters.index(each)}" for each in sampler_parameters(function)]
     extra += [f"clmagic_array *{RESULT_BOUNDS}"] if function.type.kind == "pointer" else []
     parameters = _parameters(text, function, extra)
     if function.is_kernel:
@@ -63,7 +72,7 @@ def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
         last = f"{statements.ending()} return {same_for_all};"
     elif statements.ends_once:
         last = statements.ending()
-    return "\n".join(["{", first, *frame.declarations, statements.beginning() + body[1:-1], last, "}"])
+    return _block(frame, body, [first, *frame.declarations, statements.beginning()], [last])
 
 
 class KernelBody:
@@ -81,13 +90,16 @@ class KernelBody:
         first = [f"__typeof__({_GIVEN}{name}) {name} = {_GIVEN}{name};" for name in copied]
         first += ["clmagic_state clmagic_own, *clmagic = &clmagic_own;", *frame.declarations]
         first += [self._bounds(parameter, number) for number, parameter in enumerate(pointers)]
+        for number, sampler in enumerate(sampler_parameters(self._kernel)):
+            first.append(f"uint {frame.shadow(sampler)} = clmagic_limits.sampler{number};")
         first.append("clmagic_begin(clmagic, clmagic_shared, clmagic_limits.serial);")
         if has_unknown_pointers:
             first += self._known_arrays(pointers)
         first += frame.observer.begin(frame)
         if frame.survey.has_barrier:
-            skips = f"clmagic_group_skips({frame.state('groups')}, &clmagic_last_vote)"
-            first += ["volatile __local uint clmagic_last_vote;", f"if ({skips}) goto {self._statements.skipped};"]
+            skips = f"clmagic_group_skips({frame.state('groups')}, clmagic_last_vote)"
+            first.append(f"volatile __local uint clmagic_last_vote[{vote_bytes(frame.catalogue) // 4}];")
+            first.append(f"if ({skips}) goto {self._statements.skipped};")
         else:
             first.append(f"if (clmagic_skips(clmagic)) goto {LEAVE};")
         limits = [
@@ -100,7 +112,7 @@ class KernelBody:
         last += ["ulong clmagic_start = 0, clmagic_size = 0;", *limits]
         last += ["clmagic_end(clmagic, clmagic_start, clmagic_start + clmagic_size);", "}"]
         last += ["clmagic_note_division(clmagic);"] * divides
-        return "\n".join(["{", *first, self._statements.beginning() + self._body[1:-1], *last, "}"])
+        return _block(frame, self._body, [*first, self._statements.beginning()], last)
 
     def _bounds(self, parameter: Node, number: int) -> str:
         catalogue, element = self._frame.catalogue, innermost(pointee(parameter.type))
@@ -123,6 +135,14 @@ class KernelBody:
         taken = len(self._statements.shared_variables)
         frame.catalogue.known_arrays = max(frame.catalogue.known_arrays, taken + len(known), 1)
         return [f"CLMAGIC_KNOW({number}, {bounds});" for number, bounds in enumerate(known, taken)]
+
+
+def _block(frame: Frame, rewritten: str, first: list[str], last: list[str]) -> str:
+    """A function's `rewritten` body, with more statements. Pragmas such as FP_CONTRACT must stay first in a block."""
+    body = frame.survey.function.body
+    assert body
+    opening = (body.children[0].start if body.children else body.end - 1) - body.start
+    return "\n".join([rewritten[:opening], *first, rewritten[opening:-1], *last, "}"])
 
 
 def _parameter_list(text: str, function: Node) -> tuple[int, int]:

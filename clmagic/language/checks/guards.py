@@ -12,8 +12,8 @@ from clmagic.language.checks.counters import interval
 from clmagic.language.checks.frame import Frame, Held, address_of, can_name, pointer_to
 from clmagic.language.checks.observer import Use
 from clmagic.language.checks.pointers import Pointers
-from clmagic.language.checks.report import Array
-from clmagic.language.checks.syntax import pointee, sequence, value_range
+from clmagic.language.checks.report import Aligned, Array
+from clmagic.language.checks.syntax import innermost, pointee, sequence, value_range
 from clmagic.language.tree import Node, Type
 
 _INT, _LONG = Type("scalar", "int", 4, 4), Type("scalar", "long", 8, 8)
@@ -88,6 +88,9 @@ class Guards:
             stand_in += selector
         if access.through_pointer:
             conditions.append(self._parameter_check(access, element) or self._check(access, pointer.bounds, whole))
+            if aligned := self.alignment_in_doubt(access):
+                where = f"{pointer.bounds}, {address_of(f'&{held.text}[{element}]', access.space)}"
+                conditions += self._frame.alignment_check(node, access.kind, access.space, where, aligned)
         if access.through_pointer or not is_name:
             stand_in = ""
         condition, use = f"({' & '.join(conditions) or 'true'})", None
@@ -96,6 +99,14 @@ class Guards:
             setup.append(f"{inside} = {condition}")
             condition, use = inside, uses.of_access(self._frame, access, bounds, whole, indices, inside)
         return Guarded(setup, condition, whole, ctype, lanes, stand_in, use)
+
+    def alignment_in_doubt(self, access: Access) -> Aligned | None:
+        """What the access needs of its pointer, unless that is sure to hold. The host aligns a kernel's arguments."""
+        alignment = self._frame.catalogue.alignment
+        if not access.through_pointer or self._own_parameter(access):
+            return None
+        aligned = Aligned(innermost(pointee(access.root.type)).name or "struct", alignment.assumed(access))
+        return aligned if alignment.is_doubtful(access.space, aligned.nbytes) else None
 
     def tell(self, guarded: Guarded, *, writes: bool = False, value: str | None = None) -> list[str]:
         """What the observer does before the access."""
@@ -144,12 +155,17 @@ class Guards:
         )
         return f"clmagic_{'int_' * is_narrow}below({frame.state('bounds')}, {index}, {step.limit}, {site})"
 
-    def _parameter_check(self, access: Access, index: str) -> str | None:
-        """The cheaper check, where it applies: of a whole element of a kernel's parameter."""
+    def _own_parameter(self, access: Access) -> Node | None:
+        """The kernel's parameter that an access goes through, if the kernel never changes it."""
         frame, parameter = self._frame, access.root.declaration
         if not frame.as_kernel or access.root.kind != "name" or not parameter or parameter.kind != "parameter":
             return None
-        if parameter in frame.survey.changed or not all([step.in_vector for step in access.steps]):
+        return None if parameter in frame.survey.changed else parameter
+
+    def _parameter_check(self, access: Access, index: str) -> str | None:
+        """The cheaper check, where it applies: of a whole element of a kernel's parameter."""
+        frame, parameter = self._frame, self._own_parameter(access)
+        if not parameter or not all([step.in_vector for step in access.steps]):
             return None
         is_narrow = not access.index or _fits_int(access.index)
         number, stride = pointer_parameters(frame.survey.function).index(parameter), pointee(parameter.type).size

@@ -57,6 +57,7 @@ class Observer:
     """This one adds nothing. An instance serves for one call of `add_checks`."""
 
     watches = False  # whether `access`, `barrier` and `fence` are called. No check is then hoisted out of a loop.
+    sees_repeats = False  # whether a read that a `?:` repeats from its condition is made again: see repeats.py
     fields: Sequence[str] = ()  # of the state, such as "uint reads;". They start unset.
     parameters: Sequence[str] = ()  # of each kernel, after the two that checks add, such as "__global uint *counts"
 

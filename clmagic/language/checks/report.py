@@ -6,6 +6,8 @@ This is plain data that crosses between processes, so it imports no parser.
 from __future__ import annotations
 
 import dataclasses
+import enum
+import math
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,6 +29,23 @@ class Status(NamedTuple):
 
     halted: int
     noted: int
+
+
+class SamplerRange(enum.IntEnum):
+    """The coordinates that a sampler allows: any, those of the image's pixels, or those from 0 up to 1."""
+
+    ANY, PIXELS, NORMALIZED = range(3)
+
+    @classmethod
+    def of(cls, has_address_mode: bool, is_normalized: bool) -> SamplerRange:
+        return cls.ANY if has_address_mode else cls.NORMALIZED if is_normalized else cls.PIXELS
+
+
+class Aligned(NamedTuple):
+    """An access needs its address to be a multiple of `nbytes`, because of `what`: a type or a built-in function."""
+
+    what: str
+    nbytes: int
 
 
 def blank_report() -> bytes:
@@ -55,7 +74,8 @@ class Site:
 
     `kind` is "read", "write", "stopped" for a loop, or "division". A check of one subscript or coordinate has
     its `array` here, and reports an index. A check of an address reports an array and an offset, in units of
-    `stride` bytes. Either is a 32-bit number if the site `is_narrow`.
+    `stride` bytes. Either is a 32-bit number if the site `is_narrow`. A check that an address is `aligned` reports
+    an array and an offset too. A check of a `sampled` coordinate says whether that is an "int" or a "float".
     """
 
     kind: str
@@ -71,6 +91,8 @@ class Site:
     stride: int = 1
     is_narrow: bool = False
     index_has_remainder: bool = False
+    aligned: Aligned | None = None
+    sampled: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +107,9 @@ class Finding:
     `tile[y]`. It is None for a pointer into no array, such as a null pointer. Indices from `first` up to
     `elements` were allowed, and `index` was used. For an image, `space` is "image", and these are coordinates
     along `axis`. `work_item` is the lowest of the `count` work-items that faulted.
+
+    An access that was inside its array, but not `aligned` as it had to be, began `offset` bytes into it. A read
+    through a sampler with no address mode has the `coordinate` that it used, in pixels.
     """
 
     kind: str
@@ -104,6 +129,9 @@ class Finding:
     count: int = 0
     index_is_int32: bool = False
     index_has_remainder: bool = False
+    aligned: Aligned | None = None
+    offset: int | None = None
+    coordinate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -122,10 +150,13 @@ class CheckedSource:
     arrays: tuple[Array, ...]
     target: Target  # that the source was read for
 
-    def limits(self, kernel: str, bounds: Sequence[tuple[int, int]], serial: int) -> bytes:
+    def limits(
+        self, kernel: str, bounds: Sequence[tuple[int, int]], serial: int, samplers: Sequence[SamplerRange] = ()
+    ) -> bytes:
         """The last argument. `bounds` has the byte offsets (start, stop) that each pointer parameter may touch.
 
-        The first four bytes are `serial`, which names the launch, and must not be 0.
+        The first four bytes are `serial`, which names the launch, and must not be 0. `samplers` has one entry for
+        each sampler parameter.
         """
         sizes = self.pointers[kernel]
         if len(bounds) != len(sizes) or not all([0 <= start <= stop for start, stop in bounds]):
@@ -136,7 +167,7 @@ class CheckedSource:
         for (start, stop), size in zip(bounds, sizes, strict=True):
             first, last = min(-(-start // size), 1 << 31), min(stop // size, 1 << 31)  # as far as an int reaches
             parts.append(struct.pack("<2Q2I", start, stop - start, first, max(last - first, 0)))
-        return b"".join(parts)
+        return b"".join([*parts, *[struct.pack("<Q", sampler) for sampler in samplers]])
 
     def finding(
         self, kernel: str, report: bytes, global_size: Sequence[int], offset: Sequence[int] | None = None
@@ -174,8 +205,12 @@ class CheckedSource:
             _at(site), array=array.name, parameter=array.parameter, space=array.space or site.space, axis=site.axis
         )
         if site.axis is not None:
-            index, length = struct.unpack("<iI", struct.pack("<q", offset))
-            return dataclasses.replace(found, index=index, elements=length)
+            at, length = struct.unpack("<fI" if site.sampled == "float" else "<iI", struct.pack("<q", offset))
+            index = math.floor(at) if math.isfinite(at) else None
+            return dataclasses.replace(found, index=index, elements=length, coordinate=at if site.sampled else None)
+        if site.aligned:
+            index = offset // array.element_bytes if array.name else None
+            return dataclasses.replace(found, index=index, aligned=site.aligned, offset=offset)
         offset = ((offset + 2**31) % 2**32 - 2**31 if site.is_narrow else offset) * site.stride
         size = array.element_bytes
         if site.array:

@@ -13,6 +13,7 @@ from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.observer import Observer
 from clmagic.language.checks.report import CheckedSource, array_bits
+from clmagic.language.checks.samplers import sampler_parameters
 from clmagic.language.checks.survey import Survey, callee, callees_first
 from clmagic.language.checks.syntax import pointee, splice
 from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
@@ -20,7 +21,6 @@ from clmagic.language.target import Target
 from clmagic.language.tree import Node
 
 _PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
-_VOTE_BYTES = 4
 
 
 def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSource:
@@ -33,10 +33,11 @@ def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSourc
     preamble = [*_runtime(catalogue, observer, parsed.target), *map(functions.limits_definition, kernels.values())]
     # Static functions, which the runtime has, came with OpenCL C 1.2.
     options = [option for option in parsed.options if option.upper() not in ("-CL-STD=CL1.0", "-CL-STD=CL1.1")]
+    vote_bytes = functions.vote_bytes(catalogue)
     return CheckedSource(
         Source((File(parsed.source.files[0].name, text),), tuple(options), (NO_WARNINGS, *preamble)),
         gaps={name: program.gaps(kernel) for name, kernel in kernels.items()},
-        local_bytes={name: _VOTE_BYTES * program.surveys[kernel].has_barrier for name, kernel in kernels.items()},
+        local_bytes={name: vote_bytes * program.surveys[kernel].has_barrier for name, kernel in kernels.items()},
         pointers={
             name: tuple(pointee(each.type).size or 1 for each in pointer_parameters(kernel))
             for name, kernel in kernels.items()
@@ -71,13 +72,15 @@ class _Program:
                 frame = self._frames[function] = Frame(parsed, self.catalogue, self.surveys[function], self._observer)
                 bodies[function] = functions.helper_body(frame, self._rewritten)
                 has_pointers = bool(pointer_parameters(function)) or function.type.kind == "pointer"
+                has_samplers = bool(sampler_parameters(function))
                 if has_pointers:
                     self.catalogue.pieces.add("bounds")
-                self._rewritten[function] = frame.uses_state or has_pointers or function in recursive
+                self._rewritten[function] = frame.uses_state or has_pointers or has_samplers or function in recursive
             self._rewritten[function] = function.is_kernel or self._rewritten[function]
         declarations = [node for node in parsed.tree.children if node.kind == "function"]
         edits = [(node.start, node.end, self._declaration(node, bodies.get(node))) for node in declarations]
-        return splice(parsed.text, 0, len(parsed.text), edits)
+        edits += self.catalogue.alignment.edits(parsed.tree.children)
+        return splice(parsed.text, 0, len(parsed.text), sorted(edits))
 
     def gaps(self, kernel: Node) -> tuple[str, ...]:
         return tuple(dict.fromkeys(gap for frame in self._reached[kernel] for gap in frame.gaps))

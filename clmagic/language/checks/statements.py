@@ -13,8 +13,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from clmagic.language.calls import is_private_array, is_word_array
+from clmagic.language.checks.accesses import find_access
 from clmagic.language.checks.expressions import Expressions
-from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.frame import Frame, address_of
 from clmagic.language.checks.hoisting import Hoisting
 from clmagic.language.checks.syntax import LOOPS, body_of, pointee, splice, statement_end
 from clmagic.language.tree import Node
@@ -143,7 +144,8 @@ class Statements:
         return splice(self._text, node.start, statement_end(self._text, node), edits)
 
     def _declarations(self, node: Node) -> str:
-        frame, pointers, edits, after = self._frame, self.expressions.pointers, [], ""
+        frame, pointers, after = self._frame, self.expressions.pointers, ""
+        edits = frame.catalogue.alignment.edits(node.children)
         for variable in [child for child in node.children if child.kind == "variable"]:
             if variable.type.space in ("local", "constant"):
                 after += f" CLMAGIC_KNOW({len(self.shared_variables)}, {pointers.whole(variable)});"
@@ -257,6 +259,9 @@ class Statements:
         self._frame.catalogue.pieces |= {"bounds", "loops"}
         cost = self._survey.iteration_cost(loop)
         declarations, condition = hoisting.test(cost)
+        for access in map(find_access, sorted(hoisting.accesses, key=lambda node: node.start)):
+            if aligned := self.expressions.guards.alignment_in_doubt(access):
+                condition += f" & ({address_of(access.root.name, access.space)} % {aligned.nbytes} == 0)"
         slow = self._body(loop)
         self.expressions.guards.proven = hoisting.accesses
         fast = f"{head} {{ {self.statement(body_of(loop))} }}"

@@ -38,7 +38,7 @@ class _Placed(NamedTuple):
 
 
 class _Tracer(Observer):
-    watches = True
+    watches = sees_repeats = True
     parameters = ("__global uint *clmagic_words",)
 
     def __init__(self) -> None:

@@ -29,6 +29,11 @@ CLMAGIC_INLINE bool clmagic_inside(
     return clmagic_expect_long(state, fine, site | array.number, (ptrdiff_t)(address - array.base));
 }
 
+/* Whether `address` is a multiple of `bytes`. */
+CLMAGIC_INLINE bool clmagic_aligned(clmagic_state *state, clmagic_array array, size_t address, uint bytes, uint site) {
+    return clmagic_expect_long(state, address % bytes == 0, site | array.number, (ptrdiff_t)(address - array.base));
+}
+
 /* The commonest check, in 32 bits: an int subscript of a kernel's own parameter. The host gives the range. */
 CLMAGIC_INLINE bool clmagic_among(clmagic_state *state, int index, uint first, uint count, uint tag) {
     return clmagic_expect(state, (uint)index - first < count, tag, index);
@@ -60,6 +65,18 @@ CLMAGIC_INLINE clmagic_array clmagic_field(clmagic_array whole, size_t address, 
 /* For an image, whose length the host does not know. */
 CLMAGIC_INLINE bool clmagic_pixel(clmagic_state *state, int index, uint length, uint site) {
     return clmagic_expect_long(state, (uint)index < length, site, (long)((ulong)length << 32 | (uint)index));
+}
+
+/* For a read through a sampler. `range` is a SamplerRange, of report.py: 0 allows anything, and 2 is normalized. */
+CLMAGIC_INLINE bool clmagic_int_sample(clmagic_state *state, int index, uint length, uint range, uint site) {
+    bool fine = (range == 0) | ((uint)index < length);
+    return clmagic_expect_long(state, fine, site, (ulong)length << 32 | (uint)index);
+}
+
+CLMAGIC_INLINE bool clmagic_float_sample(clmagic_state *state, float at, uint length, uint range, uint site) {
+    float pixels = range == 2 ? at * length : at;
+    bool fine = (range == 0) | ((pixels >= 0) & (pixels < length));
+    return clmagic_expect_long(state, fine, site, (ulong)length << 32 | as_uint(pixels));
 }
 
 /* How many elements an asynchronous copy may move: all of them, or none. */

@@ -1,0 +1,1 @@
+"""Bounds checks, which find stray and misaligned accesses and let a loop be stopped."""

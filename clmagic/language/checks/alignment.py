@@ -1,0 +1,146 @@
+"""Finds the pointers that may be misaligned, such as `(float4 *)(a + 10)`, so that only those are tested.
+
+A compiler assumes that a pointer is aligned for the type that it points to, and may choose an instruction that
+crashes if it is not. Every array starts aligned, so a pointer can lose its alignment only at a few kinds of place.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clmagic.language.checks.accesses import Access, find_access, is_selection
+from clmagic.language.checks.syntax import is_pointer, pointee, splice
+from clmagic.language.parsing import Parsed
+from clmagic.language.tree import Node, Type
+
+
+class Loosening(NamedTuple):
+    """A pointer into `space` that is known to be a multiple of `known` bytes is taken for a multiple of `assumed`."""
+
+    space: str
+    known: int
+    assumed: int
+
+
+def loosenings(node: Node) -> Iterator[Loosening]:
+    """The ways in which this one expression may make a misaligned pointer."""
+    found = []
+    if node.kind == "call" and not node.declaration and node.name.startswith(("vloada_", "vstorea_")):
+        target = pointee(node.children[-1].converted)
+        found.append(Loosening(target.space, target.align, builtin_alignment(node, target)))
+    if node.converted.kind == "pointer" and node.value != 0:
+        found.append(_conversion(node.type, node.converted))
+    if node.type.kind == "pointer" and node.kind == "cast" and node.children[0].value != 0:
+        found.append(_conversion(node.children[0].converted, node.type))
+    elif node.type.kind == "pointer" and is_selection(node):  # it was kept in memory, perhaps in a union
+        found.append(Loosening(pointee(node.type).space, 1, pointee(node.type).align))
+    elif is_pointer(node.type) and (packed := _packing(node)):
+        found.append(Loosening(pointee(node.type).space, packed, pointee(node.type).align))
+    return (each for each in found if each.known < each.assumed)
+
+
+def builtin_alignment(call: Node, target: Type) -> int:
+    """What a built-in function needs of a pointer to `target`. Only `vloada` and `vstorea` need a whole vector's."""
+    if not call.name.startswith(("vloada_", "vstorea_")):
+        return target.align
+    lanes = int("".join(filter(str.isdigit, call.name)) or 1)
+    return 2 * (4 if lanes == 3 else lanes)
+
+
+class Alignment:
+    """What is known of the alignment of one program's pointers."""
+
+    def __init__(self, parsed: Parsed) -> None:
+        nodes = list(parsed.tree.walk())
+        self._loosenings = {each for node in nodes for each in loosenings(node)}
+        self._lent = {variable for node in nodes if (variable := _lent_variable(node))} if self._loosenings else set()
+        # The tree keeps a typedef's `aligned` attribute on values of that type, but not on pointers to them.
+        typedefs = sorted([node.type for node in nodes if node.kind == "typedef"], key=lambda each: -each.align)
+        self._least = {each.name: each.align for each in typedefs if each.name}
+
+    def is_doubtful(self, space: str, alignment: int) -> bool:
+        """Whether a pointer into `space` may fail to be a multiple of `alignment` bytes."""
+        return any([each.known < alignment for each in self._in(space)])
+
+    def has_loose_typedef(self, ctype: Type) -> bool:
+        """Whether a typedef gives this type less than its own alignment."""
+        return self._least.get(ctype.name, ctype.align) < ctype.align
+
+    def assumed(self, access: Access) -> int:
+        """The alignment that the compiler assumes of the pointer through which an access goes."""
+        user = access.root.parent
+        while user and user.kind == "paren":
+            user = user.parent
+        assert user
+        is_arrow = user.operator == "->"
+        target = pointee(access.root.type) if is_arrow else user.type
+        alignment = self._least[target.name] if is_arrow and self.has_loose_typedef(target) else target.align
+        return math.gcd(alignment, target.size, _packing(access.root))
+
+    def widest(self, space: str) -> int:
+        """The most that is assumed of any doubtful pointer into `space`."""
+        return max([each.assumed for each in self._in(space)], default=1)
+
+    def attribute(self, variable: Node) -> str:
+        """C to put before a declaration, so that a cast of its arrays to a wider type is as aligned as its offset.
+
+        It applies to each variable of the declaration, so only the first gets it.
+        """
+        assert variable.parent
+        declared = [each for each in variable.parent.children if each.kind == "variable"]
+        together = [each for each in declared if each.start == variable.start]
+        lent = [each.type for each in together if each in self._lent]
+        wanted = [min(self.widest(each.space), 1 << each.size.bit_length() >> 1) for each in lent]
+        if variable is not together[0] or max(wanted, default=1) <= min([each.type.align for each in together]):
+            return ""
+        return f"__attribute__((aligned({max([*wanted, *[each.type.align for each in together]])}))) "
+
+    def edits(self, nodes: list[Node]) -> list[tuple[int, int, str]]:
+        """The edits that put `attribute` before the variables among these nodes."""
+        variables = [node for node in nodes if node.kind == "variable" and self._lent]
+        return [(node.start, node.start, text) for node in variables if (text := self.attribute(node))]
+
+    def _in(self, space: str) -> list[Loosening]:
+        return [each for each in self._loosenings if space == each.space or "generic" in (space, each.space)]
+
+
+def aligning_edits(parsed: Parsed) -> list[tuple[int, int, str]]:
+    """The edits to `parsed.text` that align a plain build's variables as the checked build's are."""
+    return Alignment(parsed).edits(list(parsed.tree.walk()))
+
+
+def aligned_text(parsed: Parsed) -> str:
+    """`parsed.text` with the `aligning_edits`."""
+    return splice(parsed.text, 0, len(parsed.text), aligning_edits(parsed))
+
+
+def _conversion(source: Type, result: Type) -> Loosening:
+    known = pointee(source).align if is_pointer(source) else 1
+    return Loosening(pointee(result).space, known, pointee(result).align)
+
+
+def _place_of(pointer: Node) -> Node | None:
+    """The object whose address this is, if it is `&object` or an array."""
+    if pointer.kind == "unary" and pointer.operator == "&":
+        return pointer.children[0].bare
+    return pointer if pointer.type.kind == "array" else None
+
+
+def _packing(pointer: Node) -> int:
+    """The alignment of the packed struct, or the like, of which this is a part's address. It is 0 for any other."""
+    if (place := _place_of(pointer)) is None:
+        return 0
+    owners = [step.operand.type for step in find_access(place).steps]
+    least = min([place.type.align, *[(pointee(each) if each.kind == "pointer" else each).align for each in owners]])
+    return least if least < pointee(pointer.type).align else 0
+
+
+def _lent_variable(node: Node) -> Node | None:
+    """The variable whose address, or the address of whose part, this expression takes."""
+    user = node.parent
+    if (place := _place_of(node)) is None or (place is node and user and user.kind == "subscript"):
+        return None
+    access = find_access(place)
+    return None if access.through_pointer else access.root.declaration

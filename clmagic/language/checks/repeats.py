@@ -1,0 +1,99 @@
+"""Lets the branches of a `?:` use a value that its condition has already read.
+
+The usual `#define MAX(a, b) ((a) > (b) ? (a) : (b))` doubles its arguments, so ten nested uses make a thousand
+accesses. A compiler merges those in a plain build, but cannot merge their checks, and takes half a minute over them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from clmagic.language.checks import builtin_functions
+from clmagic.language.checks.accesses import find_access, is_selection
+from clmagic.language.checks.frame import Frame
+from clmagic.language.checks.survey import callee, callees_first
+from clmagic.language.checks.syntax import STEPS, sequence
+from clmagic.language.tree import Node
+
+
+class Repeats:
+    """The values that are kept while one function is rewritten. Within one expression, equal text means equal value.
+
+    Products and sums are never kept, so that the compiler fuses the same ones as in the plain build.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._wanted: dict[Node, list[dict[str, str]]] = {}  # for a part of a condition, where to list its variable
+        self._kept: dict[str, str] = {}  # the variable that holds each expression, by its text
+
+    @contextlib.contextmanager
+    def in_condition(self, conditional: Node) -> Iterator[dict[str, str]]:
+        """While the condition is rewritten, keeps what the branches repeat. Yields what `in_branches` takes."""
+        (condition, *branches), text_of = conditional.children, self._frame.parsed.text_of
+        kept: dict[str, str] = {}
+        repeated = {text_of(node) for branch in branches for node in branch.walk() if _is_costly(node)}
+        parts = [node for node in _always_evaluated(condition) if _is_costly(node) and text_of(node) in repeated]
+        if not parts or self._frame.observer.sees_repeats or not _changes_nothing(conditional):
+            parts = []
+        for node in parts:
+            self._wanted.setdefault(node, []).append(kept)
+        yield kept
+        for node in parts:
+            self._wanted[node].pop()
+
+    @contextlib.contextmanager
+    def in_branches(self, kept: dict[str, str]) -> Iterator[None]:
+        before, self._kept = self._kept, self._kept | kept
+        yield
+        self._kept = before
+
+    def known(self, node: Node) -> str | None:
+        """The variable that already holds this expression's value."""
+        return self._kept.get(self._frame.parsed.text_of(node)) if self._kept and _is_costly(node) else None
+
+    def keep(self, node: Node, text: str) -> str:
+        """`text` is the rewritten node. Gives C that also keeps its value, if a branch will want that."""
+        if not self._wanted.get(node):
+            return text
+        variable = self._frame.declare(f"{node.type.name} {{}} = 0;")
+        for kept in self._wanted[node]:
+            kept[self._frame.parsed.text_of(node)] = variable
+        return sequence(f"{variable} = {text}")
+
+
+def _is_costly(node: Node) -> bool:
+    is_number = node.type.kind in ("scalar", "vector") and node.value is None
+    return is_number and (node.kind in ("conditional", "call") or is_selection(node))
+
+
+def _always_evaluated(node: Node) -> Iterator[Node]:
+    """The expression, and those of its parts that do not depend on a test within it."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += node.children[:1] if node.kind == "conditional" or node.operator in ("&&", "||") else node.children
+
+
+def _changes_nothing(expression: Node) -> bool:
+    """Whether evaluating it again would give the same value, and have no other effect."""
+    nodes = list(expression.walk())
+    if any([node.kind in ("assign", "other") or node.operator in STEPS for node in nodes]):
+        return False
+    functions = callees_first({function for node in nodes if (function := callee(node))})
+    return not any(map(_has_effect, [*nodes, *[node for function in functions for node in function.walk()]]))
+
+
+def _has_effect(node: Node) -> bool:
+    """Whether it does more than read memory, or set its own function's private variables."""
+    if node.kind == "assign" or node.operator in STEPS:
+        target = find_access(node.children[0])
+        return target.through_pointer or target.space != "private"
+    if node.kind != "call" or callee(node):
+        return node.type.volatile or node.type.atomic
+    touches = builtin_functions.touches(node)
+    if touches is None or node.declaration or any([touch.writes for touch in touches]):
+        return True
+    is_collective = builtin_functions.needs_group(node) or builtin_functions.needs_sub_group(node)
+    return is_collective or node.type.kind == "void" or node.name.startswith(("__", "atom", "printf"))
