@@ -45,7 +45,7 @@ def _cause(step: Step, found: Finding) -> str:
         return f"Pass an array, or test `if ({found.array})` first."
     if found.index_is_int32 and (index < -(2**30) or (index < 0 and max(items, elements) >= 2**31)):
         return "The index is an `int`, which wraps round past 2**31 - 1: compute it as a `size_t` or a `long`."
-    if found.array in facts.indexed_by_data:
+    if (found.file, found.line, found.column) in facts.data_accesses:
         return f"That index comes from an array's contents: check the data, or test the index against 0 and {elements}."
     if index < 0 and found.index_has_remainder:
         return "In C, unlike Python, `-1 % n` is -1. To wrap round, add `n` before you take the remainder."

@@ -10,7 +10,7 @@ from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.language import warnings
 from clmagic.language.assertions import assertions
 from clmagic.language.calls import CallGraph, changed_structs, is_private_array, is_word_array
-from clmagic.language.facts import Formula, KernelFacts, ProgramFacts
+from clmagic.language.facts import Formula, KernelFacts, Position, ProgramFacts
 from clmagic.language.flow.formulas import formula_of
 from clmagic.language.flow.grids import width_of
 from clmagic.language.flow.machine import Machine, TooHard
@@ -83,6 +83,11 @@ def _barrier_tests(machine: Machine, run: Callable[[Set[Node]], Machine | None])
     return {barrier: found for barrier, found in needed.items() if found}
 
 
+def _positions(parsed: Parsed, nodes: Iterable[Node]) -> frozenset[Position]:
+    places = [parsed.place(node.start) for node in nodes]
+    return frozenset((place.file, place.line, place.column) for place in places)
+
+
 def _from_declarations(
     parsed: Parsed, kernel: Node, reachable: list[Node], graph: CallGraph, layouts: Layouts
 ) -> KernelFacts:
@@ -129,7 +134,9 @@ def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFa
         data_steers=bool(machine.steering & DATA),
         elementwise=frozenset(name for name, each in pointers.items() if each.addresses == {each.own_element}),
         grids={name: width for name, each in pointers.items() if (width := width_of(each, machine.symbols))},
-        indexed_by_data=frozenset(each.node.name for each in machine.memory.regions.values() if each.indexed_by_data),
+        data_accesses=_positions(parsed, machine.data_accesses),
+        divergent_accesses=_positions(parsed, machine.divergent_accesses),
+        repeated_writes=_in_order(warnings.repeated_writes(parsed, machine)),
         dimensions=frozenset(machine.dimensions),
         image_calls={name: frozenset(regions[name].image_calls) for name in facts.image_calls},
         alignment={name: region.alignment for name, region in pointers.items()},

@@ -12,6 +12,8 @@ import numpy as np
 from clmagic.compiler.ctype import CType
 from clmagic.compiler.diagnostics import Diagnostic
 
+Position = tuple[str, int, int]  # a file, a line and a column
+
 MAX_ALIGNMENT = 128  # of the widest type, long16
 ALL_DIMENSIONS = frozenset({0, 1, 2})
 _WATCHED_BUILTINS = frozenset({
@@ -91,7 +93,7 @@ class KernelFacts:
     data_steers: bool  # an array's or image's contents, an atomic's result, or memory that may be unset
     elementwise: frozenset[str]  # pointers that are touched, and only at get_global_id(0), while that fits an int
     grids: Mapping[str, Width]  # the same, at get_global_id(1) * width + get_global_id(0)
-    indexed_by_data: frozenset[str]  # pointers and arrays with an index that depends on an array's contents
+    data_accesses: frozenset[Position]  # the accesses whose index depends on an array's contents
     builtins: frozenset[str]
     dimensions: frozenset[int]  # that a work-item function is asked about
     uses_local: bool
@@ -106,6 +108,8 @@ class KernelFacts:
     bounds_tests: bool  # some branch compares a global id with something, by <, <=, > or >=
     # All work-items of a group reach such a barrier in a launch where each of its formulas has one value in the group.
     barrier_tests: Mapping[Diagnostic, tuple[Formula, ...]] = dataclasses.field(default_factory=dict)
+    divergent_accesses: frozenset[Position] = frozenset()  # made by only some of a group, or after such a barrier
+    repeated_writes: tuple[Diagnostic, ...] = ()  # those of `shared_writes` in a loop that all work-items run alike
     changes_struct: bool = False  # one that it was given by value
     array_at_barrier: bool = False  # a private array may live across one
     word_array_at_barrier: bool = False  # and has at most 8 bytes
@@ -127,7 +131,7 @@ class KernelFacts:
             data_steers=True,
             elementwise=frozenset(),
             grids={},
-            indexed_by_data=frozenset(),
+            data_accesses=frozenset(),
             builtins=_WATCHED_BUILTINS,
             dimensions=ALL_DIMENSIONS,
             uses_local=True,

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.tokens import tokens
 from clmagic.language.calls import assigns
+from clmagic.language.checks.syntax import ancestors, changed_variable
 from clmagic.language.flow.machine import Machine, Store
 from clmagic.language.flow.values import GROUP, ITEM, MAYBE_ITEM
 from clmagic.language.parsing import Parsed
@@ -62,10 +63,34 @@ def shared_writes(parsed: Parsed, machine: Machine, space: str) -> Iterator[Diag
                 if _conflicts(store):
                     hint = "Use an atomic function such as atomic_add, or an element each:  [get_local_id(0)]"
                 yield place.diagnostic("warning", f"every work-item of a group writes {what}", hint)
+        elif repeated := _repeated_write(parsed, node, store):
+            yield repeated
         elif store.value & ITEM if store.spread & GROUP else _conflicts(store) or not has_own_output:
             who = "every work-item of a group" if store.spread & GROUP else "every work-item"
             hint = "Give each its own element, by get_global_id(0), or use an atomic function such as atomic_add."
             yield place.diagnostic("warning", f"{who} writes {what}, without an atomic", hint)
+
+
+def repeated_writes(parsed: Parsed, machine: Machine) -> Iterator[Diagnostic]:
+    """Stores to global memory in a `for` loop of the kernel that every work-item runs in the same way."""
+    for node, store in machine.stores.items():
+        is_global = all(machine.memory.regions[region].type.space == "global" for region in store.regions)
+        if is_global and (repeated := _repeated_write(parsed, node, store)):
+            yield repeated
+
+
+def _repeated_write(parsed: Parsed, node: Node, store: Store) -> Diagnostic | None:
+    """A warning, if no id affects the store, and it indexes an array by the counter of a loop around it."""
+    if store.spread or store.value:
+        return None
+    indices = {name.declaration for part in node.walk() if part.kind == "subscript" for name in part.walk()}
+    for loop in ancestors(node):
+        if loop.kind == "for" and (counter := changed_variable(loop.children[2])) and counter in indices:
+            line = parsed.place(loop.start).line
+            message = f"every work-item runs the whole loop on line {line}, so all of them do the same work"
+            hint = f"The range takes the place of the loop. Drop it, and use get_global_id(0) for `{counter.name}`."
+            return parsed.place(node.start).diagnostic("warning", message, hint)
+    return None
 
 
 def _conflicts(store: Store) -> bool:

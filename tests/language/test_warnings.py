@@ -45,8 +45,7 @@ def test_a_barrier_that_only_some_reach(body, line, words):
 
 @pytest.mark.parametrize(
     "body",
-    ["y[0] += x[i];", "if (i < n) y[0] = x[i];", "if (i >= n) return; y[n]++;", "y[get_group_id(0)] = x[i];",
-     "for (int j = 0; j < n; j++) y[j] = x[j];"],
+    ["y[0] += x[i];", "if (i < n) y[0] = x[i];", "if (i >= n) return; y[n]++;", "y[get_group_id(0)] = x[i];"],
 )  # fmt: skip
 def test_all_write_one_global_element(body):
     found = read(body)

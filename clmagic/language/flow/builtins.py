@@ -57,6 +57,7 @@ def call_builtin(machine: Machine, call: Node, arguments: Sequence[Value]) -> Va
         machine.effects += 1
         if cause := machine.divergence():
             machine.barriers.setdefault(call, cause)
+            machine.has_diverged = True
         return Value()
     if name.startswith("work_group_"):
         machine.effects += 1
@@ -98,13 +99,13 @@ def _on_memory(machine: Machine, call: Node, arguments: Sequence[Value], everyth
     types = [child.converted.element or VOID for child in call.children]
 
     def location(index: int, *, sized: bool = True) -> Location:
-        return Location(machine.follow(arguments[index], types[index]), used_bytes(types[index]) * sized)
+        return Location(machine.follow(arguments[index], types[index], call), used_bytes(types[index]) * sized)
 
     if name.startswith(("vload", "vstore")):
         lanes = int("".join(filter(str.isdigit, name)) or 1)
         is_aligned = name.startswith(("vloada", "vstorea"))
         stride = types[-1].size * (4 if is_aligned and lanes == 3 else lanes)
-        address = machine.follow(machine.moved(arguments[-1], arguments[-2], stride), types[-1])
+        address = machine.follow(machine.moved(arguments[-1], arguments[-2], stride), types[-1], call)
         memory.align(address, stride if is_aligned else 1)
         if name.startswith("vload"):
             return machine.load(Location(address, types[-1].size * lanes), call.type)

@@ -87,15 +87,15 @@ class Expressions:
             return Location(machine.memory.region(node.declaration, node.declaration.type).start, size)
         first = node.children[0]
         if node.kind == "unary":
-            return Location(machine.follow(self.evaluate(first), node.type), size)
+            return Location(machine.follow(self.evaluate(first), node.type, node), size)
         if node.kind == "subscript" and not is_part(node):
             pointer, index = self.evaluate(first), self.evaluate(node.children[1])
             if first.converted.kind != "pointer":
                 pointer, index = index, pointer
-            return Location(machine.follow(machine.moved(pointer, index, node.type.size), node.type), size)
+            return Location(machine.follow(machine.moved(pointer, index, node.type.size), node.type, node), size)
         if node.operator == "->":
             owner = first.converted.element or VOID
-            outer = Location(machine.follow(self.evaluate(first), owner), used_bytes(owner))
+            outer = Location(machine.follow(self.evaluate(first), owner, node), used_bytes(owner))
         else:
             owner, outer = first.type, self._locate(first)
         if node.kind == "subscript":

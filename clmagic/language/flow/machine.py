@@ -9,6 +9,7 @@ from clmagic.language.flow.memory import Location, Memory
 from clmagic.language.flow.values import (
     BOUNDED,
     COMPARED,
+    DATA,
     DIVERGENT,
     GROUP,
     ITEM,
@@ -62,6 +63,9 @@ class Machine:
         self.dimensions: set[int] = set()
         self.barriers: dict[Node, Node] = {}  # the divergent ones, each with the condition that makes it so
         self.stores: dict[Node, Store] = {}
+        self.data_accesses: set[Node] = set()  # those whose address depends on an array's contents
+        self.divergent_accesses: set[Node] = set()  # those that only some of a group make, or after such a barrier
+        self.has_diverged = False  # whether this run has passed a divergent barrier
         self.tests: dict[Node, set[int | None]] = {}  # see `tested`
         self.counted: dict[Node, int | None] = {}  # For the test of a loop that counts, the symbol of its trip count.
 
@@ -111,8 +115,12 @@ class Machine:
             value = Value(doubted(value.sources), value.targets)
         self.state.variables[variable] = value
 
-    def follow(self, pointer: Value, target: Type) -> Value:
-        """The address of the `target` that a pointer is used to reach."""
+    def follow(self, pointer: Value, target: Type, access: Node) -> Value:
+        """The address of the `target` that the expression `access` reaches through a pointer."""
+        if pointer.sources & DATA:
+            self.data_accesses.add(access)
+        if self.has_diverged or self.divergence():
+            self.divergent_accesses.add(access)
         if not pointer.targets:
             pointer = Value(pointer.sources, self.memory.anywhere(target.space))
         self.steer(pointer)
@@ -143,5 +151,5 @@ class Machine:
             store = self.stores.setdefault(node, Store())
             store.regions.update(shared)
             store.spread |= (blurred(location.address.sources) | running) & (ITEM | MAYBE_ITEM | GROUP | BOUNDED)
-            store.value |= value.sources & PER_ITEM
+            store.value |= value.sources & (PER_ITEM | GROUP)
             store.updates |= updates

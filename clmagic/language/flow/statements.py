@@ -55,6 +55,7 @@ def run_kernel(kernel: Node, in_memory: Set[Node], budget: int, uniform: Contain
             arguments.append(Value(FIRST_PARAMETER << number, 0, machine.symbols.of("parameter", parameter.name)))
     while True:
         machine.memory.start_again()
+        machine.has_diverged = False
         machine.state = State(dict.fromkeys(EXITS, NOTHING), {}, live=True)
         _Statements(machine).call(kernel, arguments)
         if not machine.memory.stale:
