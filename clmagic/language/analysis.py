@@ -134,6 +134,7 @@ def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFa
         data_steers=bool(machine.steering & DATA),
         elementwise=frozenset(name for name, each in pointers.items() if each.addresses == {each.own_element}),
         grids={name: width for name, each in pointers.items() if (width := width_of(each, machine.symbols))},
+        indexed_by_data=frozenset(each.node.name for each in machine.memory.regions.values() if each.indexed_by_data),
         data_accesses=_positions(parsed, machine.data_accesses),
         divergent_accesses=_positions(parsed, machine.divergent_accesses),
         repeated_writes=_in_order(warnings.repeated_writes(parsed, machine)),

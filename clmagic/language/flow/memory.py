@@ -49,6 +49,7 @@ class Region:
     input_read: bool = False
     updated_atomically: bool = False
     addresses: set[int | None] = field(default_factory=set)  # symbols of the elements touched; None for any
+    indexed_by_data: bool = False
     alignment: int = 1
     image_calls: set[str] = field(default_factory=set)
 
@@ -154,6 +155,7 @@ class Memory:
     def _touch(region: Region, location: Location) -> None:
         address = location.address
         within = location.size and 0 <= address.offset <= region.type.size - location.size
+        region.indexed_by_data |= bool(address.sources & DATA)
         region.addresses.add(address.symbol if within else None)
 
 
