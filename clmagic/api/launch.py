@@ -18,7 +18,7 @@ from clmagic.binding.geometry import Geometry
 from clmagic.binding.options import Options
 from clmagic.binding.pattern import Pattern
 from clmagic.binding.request import Binding, Request, bind
-from clmagic.execute.run import DeferredRun, Run, history
+from clmagic.execute.run import Run, history
 from clmagic.guard.launch import GuardedLaunch, info_of
 from clmagic.language.description import Signature
 from clmagic.language.facts import Param
@@ -30,7 +30,6 @@ from clmagic.runtime.progress import notice_once
 from clmagic.runtime.selection import Sessions, resolve
 
 _PATTERNS = 4  # kinds of arguments that one Launch keeps ready for
-_record = history.append
 
 
 class Named(Protocol):
@@ -71,14 +70,14 @@ class Launch:
                 binder.by_name(self.kernel.name, self.kernel.params, args, named, self._options.counter).values()
             )
         for prepared in self._prepared:
-            if run := (prepared.repeat and prepared.repeat(args)) or prepared.again(args):
-                _record(run)
+            if run := prepared.again(args):
+                history.append(run)
                 return run
         began = time.perf_counter()
         binding = bind_arguments(self, args)
         prepared = GuardedLaunch(binding)
         run = start(prepared, binding, began)
-        is_repeatable = not (isinstance(run, DeferredRun) or self._options.show or supervision.current)
+        is_repeatable = run.has_run and not (self._options.show or supervision.current)
         if is_repeatable and (pattern := Pattern.of(binding)):
             prepared.pattern = pattern
             self._prepared = [prepared, *[each for each in self._prepared if each.is_fresh][: _PATTERNS - 1]]
@@ -100,7 +99,7 @@ class Launch:
         """
         wanted = benchmark.aims(flops, bytes, budget)
         run = benchmark.measure(bind_arguments(self, args, named), wanted)
-        _record(run)
+        history.append(run)
         return run.benchmark
 
     def trace(self, /, *args: Any, **named: Any) -> Trace:
@@ -172,20 +171,18 @@ def start(prepared: GuardedLaunch, binding: Binding, began: float) -> Run:
         storage.fast or not each.written or not storage.copy_out
         for storage, each in zip(held, binding.arrays, strict=True)
     )
-    run: Run
     if show := binding.options.show:
         run = stepping.run_in_stretches(binding, began, lambda _: show(), binding.options.every)
         for note in run.notes:
             notice_once(note, run.info.kernels)
         sys.stdout.write(run.printed)
-    elif stays and any(
-        storage.transfers.held for storage in held
-    ):  # waiting here would keep the user from releasing it
+    elif stays and any(storage.transfers.held for storage in held):
+        # A transfer waits for a user event. If this call waited too, the user could never complete that event.
         work = PendingWork([storage.transfers for storage in held], lambda: prepared.call(binding, began))
-        run = DeferredRun(info_of(binding), began, binding.plan.values, work.future)
+        run = Run(info_of(binding), began, binding.plan.values, work.future)
     else:
         run = prepared.call(binding, began)
-    _record(run)
-    if supervision.current and not isinstance(run, DeferredRun):
+    history.append(run)
+    if supervision.current and run.has_run:
         supervision.current.ran(run)
     return run

@@ -23,11 +23,10 @@ from clmagic.errors import BuildError, DeviceError
 from clmagic.memory import host
 from clmagic.runtime import opencl, quirks, waiting
 from clmagic.runtime.mends import mend_for_output
-from clmagic.runtime.session import BACKLOG, Session, is_done
+from clmagic.runtime.session import Arguments, Session, is_done
 from clmagic.runtime.settings import settings
 
 T = TypeVar("T")
-Arguments = tuple[Any, ...]  # flat: a parameter's index, its argument, the next index, and so on
 REDUCTION_START = 2
 long_bytes = struct.Struct("q").pack
 
@@ -86,8 +85,7 @@ class _Launch(NamedTuple):
     """A kernel for one number of elements. `objects` and `values` are its arguments that never change."""
 
     kernel: cl.Kernel
-    size: tuple[int]
-    group: tuple[int]
+    range: tuple[tuple[int], tuple[int], None]  # the global size, the local size and no offset
     objects: Arguments
     values: Arguments
     parts: Any = None  # where the results of a reduction land
@@ -105,28 +103,19 @@ class Kernels:
     def compute(self, formula: Formula, objects: Arguments, values: Arguments, count: int) -> None:
         """Write `count` elements to the array that follows the formula's own arguments."""
         launch = self._launches.get((formula, count, None, settings.zero_copy)) or self._prepare(formula, count, None)
-        opencl.set_objects(launch.kernel, objects)
-        opencl.set_bytes(launch.kernel, values + launch.values)
-        self._session.enqueue(cl.enqueue_nd_range_kernel, launch.kernel, launch.size, launch.group)
+        self._session.launch([(launch.kernel, objects, values + launch.values, launch.range)])
         self._pace(count * formula.dtype.itemsize)
 
     def reduce(self, ufunc: np.ufunc, formula: Formula, objects: Arguments, values: Arguments, count: int) -> Any:
         """Wait for the result of `count` elements. The formula's arguments are numbered from REDUCTION_START."""
         session, earlier = self._session, self._session.last
         launch = self._launches.get((formula, count, ufunc, settings.zero_copy)) or self._prepare(formula, count, ufunc)
-        opencl.set_objects(launch.kernel, objects + launch.objects)
-        opencl.set_bytes(launch.kernel, values + launch.values)
-        session.enqueue(cl.enqueue_nd_range_kernel, launch.kernel, launch.size, launch.group)
+        session.launch([(launch.kernel, objects + launch.objects, values + launch.values, launch.range)])
         session.enqueue(opencl.read_buffer, launch.objects[1], launch.parts, 0, None, False)
-        # Neither way ends the session's streak: a solver's loop goes on, and timing its kernels would slow it.
         is_alone = not (session.unverified or session.queue_is_shared)
-        if count <= _BRIEF and is_alone and (earlier is None or is_done(earlier)):
-            session.wait(session.last, brief=True)
-            session.last, session.backlog, session.looks = None, 0, session.looks + 1
-        else:
-            streak = session.streak
-            session.drain()
-            session.streak = streak
+        is_brief = count <= _BRIEF and is_alone and (earlier is None or is_done(earlier))
+        session.wait(session.last, brief=is_brief)
+        session.drain()
         return ufunc.reduce(launch.parts, None, formula.dtype)
 
     def scan(self, buffer: cl.Buffer, dtype: np.dtype, count: int) -> None:
@@ -158,11 +147,7 @@ class Kernels:
 
     def _pace(self, nbytes: int) -> None:
         """Keep a loop from running far ahead of the device."""
-        session = self._session
-        session.backlog += 1 + (nbytes >> self._weight_shift)
-        if session.backlog >= BACKLOG:
-            session.flush()
-            session.pace()
+        self._session.pace(1 + (nbytes >> self._weight_shift))
 
     def _prepare(self, formula: Formula, count: int, ufunc: np.ufunc | None) -> _Launch:
         if formula.needs_double:
@@ -179,10 +164,11 @@ class Kernels:
             last = [*map(long_bytes, (count, 0, 1, items)), struct.pack("I", turns), long_bytes(items)]
             buffer, landing = self._parts
             parts = landing.view(formula.dtype)[:groups]
-            values = (1, long_bytes(0), *itertools.chain(*enumerate(last, first)))
-            launch = _Launch(kernel, (groups * group,), (group,), (0, buffer), values, parts)
+            values: Arguments = (1, long_bytes(0), *itertools.chain(*enumerate(last, first)))
+            launch = _Launch(kernel, ((groups * group,), (group,), None), (0, buffer), values, parts)
         else:
-            launch = _Launch(kernel, (items,), (group,), (), (first, long_bytes(count), first + 1, long_bytes(items)))
+            values = first, long_bytes(count), first + 1, long_bytes(items)
+            launch = _Launch(kernel, ((items,), (group,), None), (), values)
         return _keep(self._launches, (formula, count, ufunc, settings.zero_copy), launch)
 
     @functools.cached_property

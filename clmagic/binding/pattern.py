@@ -13,7 +13,6 @@ from clmagic.binding.arrays import ClArrayArgument, NewArray, NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.memory.operand import HostOperand, Operand
 from clmagic.memory.storage import Holder, storage_of
-from clmagic.runtime.session import Session
 
 _NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
 
@@ -23,11 +22,10 @@ class _Array(NamedTuple):
     dtype: np.dtype
     shape: tuple[int, ...]
     written: bool
-    use: object  # its key in a ClArray's `ready_buffers`
 
 
 def _host_array(value: object) -> np.ndarray | None:
-    """That of a new array, or of a ClArray which no transfer is using."""
+    """The host array of a new output, or of a ClArray that no transfer is using. None for anything else."""
     if type(value) is NewArray:
         return value.array
     if not isinstance(value, Holder) or (storage := storage_of(value)).released or storage.transfers.tasks:
@@ -36,14 +34,11 @@ def _host_array(value: object) -> np.ndarray | None:
 
 
 class Pattern:
-    """For one kernel, whose arguments come in the order of its parameters.
-
-    `uses` has each array's index and its key in `ready_buffers`.
-    """
+    """The kinds, dtypes and shapes of one kernel's arguments, in the order of its parameters."""
 
     def __init__(self, binding: Binding) -> None:
         step, given = binding.plan.steps[0], binding.calls[0].values
-        self.arity = len(step.args)
+        self._arity = len(step.args)
         self._numbers: list[tuple[int, Any]] = []
         self._fixed: list[tuple[int, Any]] = []
         self._arrays: list[_Array] = []
@@ -52,11 +47,9 @@ class Pattern:
                 self._numbers.append((index, struct.Struct(values.FORMATS[param.ctype.name]).pack))
             elif arg.kind == "array":
                 bound: Any = binding.arrays[arg.value]
-                self._arrays.append(_Array(index, bound.array.dtype, bound.array.shape, bound.written, object()))
+                self._arrays.append(_Array(index, bound.array.dtype, bound.array.shape, bound.written))
             else:
                 self._fixed.append((index, given[arg.name]))
-        self.uses = [(array.position, array.use) for array in self._arrays]
-        self.has_scalars = bool(self._numbers or self._fixed)
 
     @classmethod
     def of(cls, binding: Binding) -> Pattern | None:
@@ -80,6 +73,8 @@ class Pattern:
 
     def scalars(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
         """Each scalar's index and bytes; None unless all are numbers that fit, and the fixed ones are as they were."""
+        if len(args) != self._arity:
+            return None
         found: tuple[Any, ...] = ()
         try:
             for index, pack in self._numbers:
@@ -97,7 +92,7 @@ class Pattern:
         """The host memory that the launch writes; None if the arrays are not like the first, or overlap."""
         read: list[np.ndarray] = []
         changed: list[np.ndarray] = []
-        for index, dtype, shape, written, _ in self._arrays:
+        for index, dtype, shape, written in self._arrays:
             array = args[index]
             if type(array) is not np.ndarray and (array := _host_array(array)) is None:
                 return None
@@ -116,41 +111,12 @@ class Pattern:
         return changed
 
     def operands(self, args: Sequence[Any]) -> list[Operand]:
-        """For arguments that `match`."""
+        """The operands of arguments that `match`."""
         return [
             HostOperand(args[index], written)
             if type(args[index]) is np.ndarray
             else HostOperand(args[index].array, written, blank=True)
             if type(args[index]) is NewArray
             else storage_of(args[index]).operand(written)
-            for index, _, _, written, _ in self._arrays
+            for index, _, _, written in self._arrays
         ]
-
-    def ready_now(self, args: Sequence[Any], session: Session) -> tuple[Any, ...] | None:
-        """Each array's index and buffer, if all are ClArrays like the first that need no copy."""
-        found: tuple[Any, ...] = ()
-        for index, dtype, shape, written, use in self._arrays:
-            if not isinstance(args[index], Holder):
-                return None
-            storage = storage_of(args[index])
-            ready = storage.mirror.ready
-            if (
-                use not in ready
-                and not storage.released
-                and (storage.array.shape, storage.array.dtype) == (shape, dtype)
-            ):
-                storage.make_ready(use, session, written)
-                if written and use in ready:  # what one launch of a loop writes, the next often reads
-                    for other in self._arrays:
-                        if not other.written and other.shape == shape and other.dtype == dtype:
-                            storage.make_ready(other.use, session, False)
-            if use not in ready or ready[use] in found[1::2]:
-                return None
-            found += index, ready[use]
-        return found
-
-    def mark_ready(self, args: Sequence[Any], session: Session) -> None:
-        """After a launch on `args`: note which ClArrays the next can take as they are."""
-        for index, _, _, written, use in self._arrays:
-            if isinstance(args[index], Holder):
-                storage_of(args[index]).mark_ready(use, session, written)

@@ -8,15 +8,16 @@ from typing import Any
 import pyopencl as cl
 
 from clmagic.errors import ClError
-from clmagic.execute.prepared import Arguments, PreparedLaunch
-from clmagic.execute.run import busy, spans_of
+from clmagic.execute.prepared import PreparedLaunch
+from clmagic.execute.run import seconds_of
 from clmagic.memory import host
 from clmagic.memory.operand import Operand
 from clmagic.memory.overlap import Overlapped
 from clmagic.memory.pool import BufferPool, give_back
 from clmagic.memory.transfers import Commands, Transfers
 from clmagic.plan.plan import Part
-from clmagic.runtime.session import BACKLOG, Session
+from clmagic.runtime import quirks
+from clmagic.runtime.session import Arguments, Session
 
 # Called once a part's arrays are on their way, with its buffers. Returns the serial of its first checked kernel.
 BeforeKernels = Callable[[Session, Part | None, Sequence[Any]], int]
@@ -32,7 +33,7 @@ class Execution:
         self._launch, self._plan, self._work = launch, launch.plan, launch.work
         self._pairs = list(zip(launch.plan.slots, operands, strict=True))
         self._buffers: dict[Session, list[Any]] = {}
-        self._kernels: list[Commands] = []
+        self.kernels: list[Commands] = []
         self.transfers = Overlapped() if launch.plan.parts and launch.plan.pipelined else Transfers()
 
     def __enter__(self) -> Execution:
@@ -76,7 +77,7 @@ class Execution:
             for slot, operand in pairs:
                 if slot.written:
                     operand.mark_written(session, *plan.bytes_of(slot, part))
-            self._kernels += self._launch.enqueue(session, part, self._buffers[session], values, serial)
+            self.kernels += self._launch.enqueue(session, part, self._buffers[session], values, serial)
             if overlapped:
                 overlapped.after_kernels(session)
                 self._copy_out(session, part)
@@ -85,16 +86,23 @@ class Execution:
 
     def run_again(self, launch: PreparedLaunch, values: Arguments) -> None:
         """Enqueue another build's kernels on the same buffers. Their times replace the first's."""
-        self._kernels = [
+        self.kernels = [
             commands
             for session, part in self._work
             for commands in launch.enqueue(session, part, self._buffers[session], values)
         ]
 
     def kernel_seconds(self) -> float:
-        """Once they have ended: the longest that any device's kernels took."""
-        devices = [session.device for session in self._launch.kernels]
-        return busy(spans_of(self._kernels, devices, 0.0))
+        """How long the kernels took, on the device that took longest. They must have ended."""
+        return seconds_of(self.kernels)
+
+    def is_compiling(self) -> bool:
+        """A driver that compiles at the launch has taken up one of the kernels, and has not started it yet."""
+        return any(
+            quirks.compiles_at_launch(each.device)
+            and each.events[0].command_execution_status == cl.command_execution_status.SUBMITTED
+            for each in self.kernels
+        )
 
     def wait(self) -> None:
         for session in self._launch.kernels:
@@ -108,24 +116,19 @@ class Execution:
         self.wait()
         return self._conclude()
 
-    def leave_running(self, weight: int) -> list[Commands]:
-        """In place of `finish`, for arrays that all stay on one device. Each kernel adds `weight` to its backlog."""
-        session = self._work[0][0]
-        session.flush()
-        commands = self._conclude()
-        session.backlog += weight * len(self._kernels)
-        if session.backlog >= BACKLOG:
-            session.pace()
-        return commands
+    def leave_running(self) -> list[Commands]:
+        """Return without waiting, in place of `finish`. The arrays must all stay on one device."""
+        self._work[0][0].flush()
+        return self._conclude()
 
     def _conclude(self) -> list[Commands]:
         self.transfers.finish()
         for _, operand in self._pairs:
             operand.finish()
         if not self.transfers.commands:
-            return self._kernels
+            return self.kernels
         self._work[0][0].own(BufferPool).trim()
-        return sorted([*self.transfers.commands, *self._kernels], key=lambda commands: commands.enqueued)
+        return sorted([*self.transfers.commands, *self.kernels], key=lambda commands: commands.enqueued)
 
     def _gather(self) -> None:
         """Fetch what must cross between devices before any of them is busy, and start those that copy last."""

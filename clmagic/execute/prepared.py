@@ -7,7 +7,7 @@ import math
 import struct
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyopencl as cl
@@ -20,15 +20,13 @@ from clmagic.execute import narrow_groups
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.transfers import Commands
 from clmagic.plan.plan import Part, Plan, Rotation, Step
-from clmagic.runtime import opencl
-from clmagic.runtime.opencl import set_bytes, set_objects
-from clmagic.runtime.session import BACKLOG, Session
+from clmagic.runtime import opencl, progress
+from clmagic.runtime.session import BACKLOG, Arguments, KernelCall, Session
 
-Arguments = tuple[Any, ...]  # flat: a parameter's index, its argument, the next index, and so on
 Sides = Sequence[Sequence[Any]]  # the slots' buffers in each round, until they come round again
 SERIALS = 2**32 - 1  # a checked kernel's serial is from 1 to this
 
-_UNTIMED_FROM = 16  # rounds
+_UNTIMED_FROM = 16  # rounds, from which on only the first and the last are timed
 _EXCHANGE_PIECE = 32 << 20
 _REFUSALS = (
     cl.status_code.INVALID_WORK_GROUP_SIZE,
@@ -37,7 +35,6 @@ _REFUSALS = (
     cl.status_code.INVALID_GLOBAL_OFFSET,
     cl.status_code.OUT_OF_RESOURCES,
 )
-_enqueue = cl.enqueue_nd_range_kernel
 
 
 class PreparedKernel:
@@ -45,8 +42,9 @@ class PreparedKernel:
 
     def __init__(self, step: Step, session: Session, device: int, report: cl.Buffer | None, images: dict) -> None:
         shaped = narrow_groups.shaped(step, step.sources[device], session.device)
-        self.step, self.session, self.range_of, self.range = step, session, shaped.range_of, shaped.range_of(None)
-        self.kernel = driver.binary(session, shaped.source).kernel(step.kernel)
+        self.step, self.session, self.range_of = step, session, functools.cache(shaped.range_of)
+        with progress.compiling():
+            self.kernel = driver.binary(session, shaped.source).kernel(step.kernel)
         self.constants: Arguments = ()
         self.values: Arguments = ()
         self.arrays = [(index, arg.value) for index, arg in enumerate(step.args) if arg.kind == "array"]
@@ -65,22 +63,6 @@ class PreparedKernel:
                 self.constants += index, images[value]
             elif kind in ("null", "report"):
                 self.constants += index, report if kind == "report" else None
-
-    def enqueue(self, objects: Arguments, values: Arguments, timed: bool = True, over: Any = None) -> cl.Event:
-        """Set these arguments, and launch over the step's own range or another."""
-        kernel, session = self.kernel, self.session
-        with session.lock:
-            queue = session.lane(timed)  # first, since held launches set this kernel's arguments too
-            set_objects(kernel, objects)
-            if values:
-                set_bytes(kernel, values)
-            size, local, offset = over or self.range
-            try:
-                session.last = event = _enqueue(queue, kernel, size, local, offset)
-            except KeyboardInterrupt:
-                session.mark_end(queue)
-                raise
-        return event
 
     def varying(self, part: Part | None, turn: int, serial: int) -> Arguments:
         """The step number, and a checked kernel's limits. `serial` counts from 0."""
@@ -108,7 +90,9 @@ class PreparedKernel:
 
 
 class PreparedLaunch:
-    """Making one builds whatever could be refused, so that a refusal changes no data. It holds no array.
+    """A plan's kernels on each of its devices. It holds no array.
+
+    Making one builds whatever the driver could refuse, so that a refusal changes no data.
 
     `reports` has the buffer that checked kernels report to on each session.
     """
@@ -163,7 +147,7 @@ class PreparedLaunch:
             if not turn or self.plan.slots[image.slot].written:
                 image.format.fill(session.work, self._images[session][image], buffers[image.slot])
         values = (values or kernel.values) + kernel.varying(part, turn, serial)
-        event = kernel.enqueue(objects, values, True, kernel.range_of(part))
+        event = session.launch([(kernel.kernel, objects, values, kernel.range_of(part))])
         for image in kernel.images:
             if image.written:
                 session.last = image.format.empty(session.work, self._images[session][image], buffers[image.slot])
@@ -188,10 +172,11 @@ class PreparedLaunch:
             turns = turns[-1:]
         for turn in turns:
             events = whole_round(turn)
-            _count(session, len(kernels) * plan.weight)
+            session.pace(len(kernels) * plan.weight)
         return [first, events[-1]]
 
     def _untimed_rounds(self, session: Session, part: Any, sides: Sides, turns: range, serial: int) -> None:
+        """Enqueue these rounds, setting only the swapped arrays and the arguments that change with each round."""
         kernels, swap, weight = self.kernels[session], self.plan.swap or (), self.plan.weight
         rounds = [
             [
@@ -200,39 +185,28 @@ class PreparedLaunch:
                     tuple([each for index, slot in kernel.arrays if slot in swap for each in (index, side[slot])]),
                     kernel.varying if kernel.varying(part, 0, 0) else None,
                     kernel.range_of(part),
+                    serial + position,
                 )
-                for kernel in kernels
+                for position, kernel in enumerate(kernels)
             ]
             for side in sides
         ]
-        serial += turns.start * len(kernels)
+
+        def calls(some: range) -> Iterator[KernelCall]:
+            for turn in some:
+                for built, swapped, varying, extent, first in rounds[turn % len(rounds)]:
+                    yield built, swapped, varying(part, turn, first + turn * len(kernels)) if varying else (), extent
+
         stretch = max(BACKLOG // (len(kernels) * weight), 1)
         for start in range(0, len(turns), stretch):
-            queue, some = session.lane(False), turns[start : start + stretch]
-            try:
-                for turn in some:
-                    for built, swapped, varying, (size, local, offset) in rounds[turn % len(rounds)]:
-                        set_objects(built, swapped)
-                        if varying:
-                            set_bytes(built, varying(part, turn, serial))
-                        _enqueue(queue, built, size, local, offset)
-                        serial += 1
-            finally:
-                session.mark_end(queue)
-            _count(session, len(some) * len(kernels) * weight)
+            session.launch(calls(some := turns[start : start + stretch]), timed=False)
+            session.pace(len(some) * len(kernels) * weight)
 
 
 @cached(LRUCache(64), key=lambda session, plan: (session.device, plan.ranges), lock=threading.Lock())
 def _check_compiler(session: Session, plan: Plan) -> None:
-    """It writes a file, which is needless where the driver has nothing new to compile."""
+    """The test writes a file, so it is skipped where the driver has nothing new to compile."""
     session.check_compiler()
-
-
-def _count(session: Session, weight: int) -> None:
-    session.backlog += weight
-    if session.backlog >= BACKLOG:
-        session.flush()
-        session.pace()
 
 
 def _sides(plan: Plan, buffers: Sequence[Any]) -> Sides:

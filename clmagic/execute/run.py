@@ -6,6 +6,7 @@ import functools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,9 @@ from clmagic.language.facts import Param
 from clmagic.memory.transfers import Commands
 from clmagic.runtime import waiting
 from clmagic.runtime.devices import Device, tick_of
-from clmagic.runtime.session import Session, is_done
+from clmagic.runtime.session import Session
 
 HISTORY_LIMIT = 1000
-BRIEF = 50e-6  # seconds
 _UNREAD_EVENTS = 256  # that a Run may hold
 _START, _END, _QUEUED = cl.profiling_info.START, cl.profiling_info.END, cl.profiling_info.QUEUED
 
@@ -86,9 +86,9 @@ def spans_of(finished: Iterable[Commands], devices: Sequence[Device], began: flo
     return spans
 
 
-def seconds_of(event: cl.Event, device: Device) -> float:
-    ticks: int = event.get_profiling_info(_END) - event.get_profiling_info(_START)
-    return ticks * tick_of(device)
+def seconds_of(finished: Iterable[Commands]) -> float:
+    """The time during which any of the commands was under way."""
+    return busy(spans_of(finished, (), 0.0))
 
 
 def busy(spans: Iterable[Span]) -> float:
@@ -108,7 +108,7 @@ class Run:
     After a cell, `benchmark`, `tuning` and `trace` have what it measured.
     """
 
-    guarded = isolated = mismatched = sampled = False
+    guarded = isolated = mismatched = False
     guard = 0.0
     printed = ""
     benchmark: Any = None
@@ -118,8 +118,11 @@ class Run:
     _spans: Sequence[Span] = ()
     _wall = 0.0
 
-    def __init__(self, info: LaunchInfo, began: float, values: tuple[Any, ...], origin: Any = None) -> None:
-        self._info, self._began, self._values, self._origin = info, began, values, origin
+    def __init__(
+        self, info: LaunchInfo, began: float, values: tuple[Any, ...], later: Future[Run] | None = None
+    ) -> None:
+        """A launch that waits its turn behind a transfer gives the future of its real Run as `later`."""
+        self._info, self._began, self._values, self._later = info, began, values, later
 
     def conclude(
         self,
@@ -154,7 +157,17 @@ class Run:
         """Its times are those of a checked build, which is slower than the plain one."""
         return self._info.instrumented
 
+    @property
+    def has_run(self) -> bool:
+        """False while the launch waits its turn behind a transfer, and if it failed once its turn came."""
+        return self._later is None or (self._later.done() and not self._later.exception())
+
+    def _await_turn(self) -> None:
+        if self._later is not None:
+            vars(self).update(vars(waiting.result(self._later)))
+
     def _read_times(self) -> None:
+        self._await_turn()
         if not (commands := self._unread):
             return
         session, last = self._info.session(), commands[-1].events[-1]
@@ -205,6 +218,7 @@ class Run:
         return self._moved("copy_out")
 
     def _moved(self, kind: str) -> int:
+        self._await_turn()
         return sum(each[-1] for each in (*self._spans, *self._unread) if each[0] == kind)
 
     @property
@@ -253,64 +267,6 @@ class Run:
         )
         where = " + ".join(device.label for device in self.devices)
         return f"<Run {self.name} on {where}: {times}>"
-
-
-class FinishedRun(Run):
-    """The Run of a few commands on one device, which have just ended. It is quicker to make than by `conclude`."""
-
-    def __init__(self, info: LaunchInfo, began: float, values: tuple[Any, ...], commands: Sequence[Commands]) -> None:
-        self._info, self._began, self._values, self._origin = info, began, values, None
-        self._unread, self._wall = commands, time.perf_counter() - began
-
-
-class QueuedRun(Run):
-    """The Run of one kernel in a loop. Most are never looked at, so it holds only its event until one is."""
-
-    is_brief = False  # the same launch has been seen to take little longer than timing it does
-
-    def follow(self, earlier: QueuedRun) -> bool:
-        """Learn from an `earlier` repeat whether this one is brief. False if that has not ended yet."""
-        if earlier.is_brief or earlier._origin is None:
-            self.is_brief = earlier.is_brief
-        elif is_done(event := earlier._origin):
-            self.is_brief = seconds_of(event, self.device) < BRIEF
-        else:
-            return False
-        return True
-
-    def _read_times(self) -> None:
-        if (event := self._origin) is not None:
-            self._unread, self._origin = [Commands("kernel", self.name, self.device, self._began, [event])], None
-        super()._read_times()
-
-
-class SampledRun(Run):
-    """The Run of a repeat that was not timed. It has the times of an earlier one that did the same work."""
-
-    sampled = True
-
-    def _read_times(self) -> None:
-        if (twin := self._origin) is not None:
-            if session := self._info.session():
-                session.drain()
-            self._spans, self._wall, self._origin = twin.spans, twin.wall, None
-
-
-class DeferredRun(Run):
-    """The Run of a launch that waits its turn behind a transfer."""
-
-    @property
-    def has_run(self) -> bool:
-        return self._origin is None or (self._origin.done() and not self._origin.exception())
-
-    def _read_times(self) -> None:
-        if self._origin is not None:
-            vars(self).update(vars(waiting.result(self._origin)))
-        super()._read_times()
-
-    def _moved(self, kind: str) -> int:
-        self._read_times()
-        return super()._moved(kind)
 
 
 class History(deque[Run]):

@@ -7,39 +7,41 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from cachetools import LRUCache, cached
+from cachetools import LRUCache
 
 from clmagic.compiler import driver
 from clmagic.compiler.source import Source
-from clmagic.display.markers import varying
-from clmagic.errors import BuildError, DeviceError
+from clmagic.errors import BuildError
 from clmagic.execute.prepared import PreparedLaunch
-from clmagic.guard import faults
+from clmagic.guard.build_job import BuildJob, Crashed, TooSlow, compiler_crash
 from clmagic.language import describing
 from clmagic.language.checks.report import STOP_OFFSET, blank_report
 from clmagic.language.description import Description, Reading
 from clmagic.language.target import Target
 from clmagic.plan.plan import Arg, Plan
-from clmagic.runtime import quirks, waiting
+from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device, DeviceKey
-from clmagic.runtime.mends import mend_for_output
 from clmagic.runtime.session import Session
 from clmagic.runtime.settings import settings
 from clmagic.worker import protocol, sharing
 from clmagic.worker.process import CannotStart, Lost, Worker, lease
 
-T = TypeVar("T")
-_CRASHED = "the driver crashed on its checks"
-_background = ThreadPoolExecutor(1, "clmagic-checks")
-_vetted: LRUCache[Hashable, Future[str]] = LRUCache(256)
-_lock = threading.Lock()
+# Compiling a kernel's checks may take this many times its plain build's time, or this many seconds if that is more.
+SLOWDOWN, LEAST_LIMIT = 5, 15.0
+
+_jobs: LRUCache[Hashable, BuildJob] = LRUCache(4096)  # by the device and what is compiled
+_given_up: LRUCache[Hashable, str] = LRUCache(4096)  # why, by the device and the checked source
+_plain_seconds: LRUCache[Hashable, float] = LRUCache(4096)  # by the same key
+_ahead: BuildJob | None = None  # the latest job that was started before any launch asked for it
+_lock = threading.RLock()
 
 
 def describe(
@@ -54,7 +56,7 @@ def describe(
             try:
                 return worker.call(function, *arguments, timeout=timeout)
             except Lost as lost:
-                raise _compiler_crash(lost, worker, device) from None
+                raise compiler_crash(lost, worker, device) from None
 
     try:
         try:
@@ -65,86 +67,101 @@ def describe(
         if settings.guard != "never":
             raise
         return describing.describe(session, source, describing.read(source, Target.of(device)))
+    checks, began = reading.checks, time.perf_counter()
     with contextlib.ExitStack() as stack:
         if not get_worker:
             mine = stack.enter_context(lease())  # before the other build takes it
             get_worker = lambda: mine  # noqa: E731
-            if reading.checks and reading.checks.gaps and settings.guard != "never":
-                _vetting(device, reading.checks.source)
+            if checks and checks.gaps and settings.guard != "never":
+                stack.enter_context(_building_ahead(device, checks.source))
         description: Description = call(_describe, device.key, source, reading)
+    with _lock:
+        for signature in description.kernels.values():
+            if signature.checks:
+                _plain_seconds[device.key, signature.checks.source.digest] = time.perf_counter() - began
     return description
+
+
+@contextlib.contextmanager
+def _building_ahead(device: Device, checked: Source) -> Iterator[None]:
+    """Start on the checked build, unless an earlier one is still under way. It is ended if the block fails."""
+    global _ahead
+    with _lock:
+        job = None
+        if _ahead is None or _ahead.has_ended:
+            job = _ahead = _build_job(device, checked)
+    try:
+        yield
+    except BaseException:
+        if job:
+            job.cancel()
+        raise
 
 
 def vetted(plan: Plan, devices: Sequence[Device]) -> Plan:
     """`plan`, less any checks that a driver cannot build. If only they could prove its slices, it runs whole."""
     steps = []
     for step in plan.steps:
-        failures = [waiting.result(_vetting(d, checks.source)) for d, checks in zip(devices, step.checks, strict=False)]
-        steps.append(step._replace(checks=(), obstacle=max(failures)) if any(failures) else step)
+        obstacles = [_obstacle(device, checks.source) for device, checks in zip(devices, step.checks, strict=False)]
+        steps.append(step._replace(checks=(), obstacle=max(obstacles)) if any(obstacles) else step)
     is_unproved = plan.slices_need_proof and not all([step.checks for step in steps])
     return plan._replace(steps=tuple(steps), parts=() if is_unproved else plan.parts)
 
 
-def give_up_checks(plan: Plan, devices: Sequence[Device]) -> None:
-    """From now on, `vetted` leaves out the checks of this plan's sources."""
-    crashed: Future[str] = Future()
-    crashed.set_result(_CRASHED)
+def give_up_checks(plan: Plan, devices: Sequence[Device], error: BuildError) -> None:
+    """`precompile` has raised `error`. From now on, leave out the checks of this plan's sources."""
     with _lock:
         for step in plan.steps:
             for device, checks in zip(devices, step.checks, strict=False):
-                _vetted[device.key, checks.source.digest] = crashed
+                _given_up[device.key, checks.source.digest] = _in_words(error)
 
 
-def _vetting(device: Device, source: Source) -> Future[str]:
-    """Gives why the checked `source` does not build, or nothing."""
+def _obstacle(device: Device, checked: Source) -> str:
+    """Why the checked source cannot be used, or nothing if it builds."""
+    with _lock:
+        if obstacle := _given_up.get((device.key, checked.digest)):
+            return obstacle
+    try:
+        _build_job(device, checked).wait()
+    except BuildError as error:
+        return _in_words(error)
+    return ""
 
-    def vet() -> str:
-        with lease() as worker:
-            try:
-                worker.call(_build, device.key, source)
-            except BuildError:
-                return "the driver cannot build its checks"
-            except Lost as lost:
-                if isinstance(error := _compiler_crash(lost, worker, device), DeviceError):
-                    raise error from None
-                return _CRASHED
-        return ""
+
+def _in_words(error: BuildError) -> str:
+    if isinstance(error, TooSlow):
+        return f"its checks take over {error.limit:.0f} s to compile (`--check` waits for them)"
+    return "the driver crashed on its checks" if isinstance(error, Crashed) else "the driver cannot build its checks"
+
+
+def _build_job(device: Device, checked: Source) -> BuildJob:
+    key = device.key, checked.digest
+    return _job(key, device, [key], _build, device.key, checked)
+
+
+def _job(key: Hashable, device: Device, sources: Sequence[Hashable], *call: Any) -> BuildJob:
+    """The job with this key, which is started unless it is under way or has an answer.
+
+    Its limit follows from the plain builds of `sources`. An instrument's build has none, since a user asked for it.
+    """
+
+    def limit() -> float:
+        with _lock:
+            return max(LEAST_LIMIT, SLOWDOWN * sum([_plain_seconds.get(each, math.inf) for each in sources]))
 
     with _lock:
-        known = _vetted.get(key := (device.key, source.digest))
-        if known is None or (known.done() and known.exception()):
-            _vetted[key] = _background.submit(vet)
-        return _vetted[key]
+        if (job := _jobs.get(key)) is None or job.has_no_answer:
+            job = _jobs[key] = BuildJob(device, limit, *call)
+        return job
 
 
-def precompile_beside(plan: Plan, devices: Sequence[Device], work: Callable[[], T]) -> T:
-    """`precompile`, while this thread does other `work`."""
-    compiled = _background.submit(precompile, plan, devices)
-    result = work()
-    waiting.result(compiled)
-    return result
-
-
-@cached(LRUCache(4096), key=lambda plan, devices: (plan.ranges, *devices), lock=_lock)
-def precompile(plan: Plan, devices: Sequence[Device]) -> None:
+def precompile(plan: Plan, devices: Sequence[Device], meanwhile: Callable[[], object] = lambda: None) -> None:
     """Have a worker do the compiling that a driver leaves until the launch of a checked `plan`."""
-    if any(map(quirks.compiles_at_launch, devices)):
-        with lease() as worker:
-            try:
-                worker.call(compile_for_ranges, plan, [device.key for device in devices])
-            except Lost as lost:
-                raise _compiler_crash(lost, worker, devices[0]) from None
-
-
-def _compiler_crash(lost: Lost, worker: Worker, device: Device) -> BuildError | DeviceError:
-    words = worker.last_words()
-    if lost.code is None:
-        return BuildError("The compiler took too long, and was stopped.")
-    if error := faults.not_the_kernels_fault(lost.code, words):
-        return error
-    advice = mend_for_output(words) or "Simplify the source until it builds, or run %cl_doctor."
-    crashed = f"The compiler of {varying(device.label)} crashed ({faults.ending(lost.code)})."
-    return BuildError(f"{crashed}\n{varying(words)}\n{advice}", log=words)
+    if not any(map(quirks.compiles_at_launch, devices)):
+        return
+    keys = [device.key for device in devices]
+    sources = [(key, each.source.digest) for step in plan.steps for key, each in zip(keys, step.checks, strict=False)]
+    _job((plan.ranges, *keys), devices[0], sources, compile_for_ranges, plan, keys).wait(meanwhile)
 
 
 # The rest runs in the worker.

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from clmagic.errors import ClError, amend
 from clmagic.execute.execution import Execution
-from clmagic.execute.prepared import Arguments, PreparedLaunch
+from clmagic.execute.prepared import PreparedLaunch
+from clmagic.execute.run import seconds_of
 from clmagic.guard import faults
 from clmagic.guard.monitor import Monitor, Ticket
 from clmagic.guard.undo import Undo
@@ -19,8 +20,8 @@ from clmagic.memory.overlap import Overlapped
 from clmagic.memory.transfers import Commands
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Part, Plan
-from clmagic.runtime import stops, waiting
-from clmagic.runtime.session import Session
+from clmagic.runtime import progress, stops, waiting
+from clmagic.runtime.session import Arguments, Session
 
 SHORT = 0.25  # seconds. Kernels that end sooner can be run again for their plain time.
 
@@ -39,7 +40,7 @@ class _OutOfTime(Exception):
 
 
 class CheckedLaunch:
-    """`plan` has no checks yet."""
+    """The checked builds of a plan's kernels, ready on their devices. It is given the plan without its checks."""
 
     def __init__(self, plan: Plan, sessions: Sequence[Session]) -> None:
         self.plan = add_checks(plan, [session.device for session in sessions])
@@ -47,8 +48,22 @@ class CheckedLaunch:
         self.monitors = {session: session.own(Monitor) for session in dict(plan.work_on(sessions))}
         self.prepared = PreparedLaunch(self.plan, sessions, {s: monitor.buffer for s, monitor in self.monitors.items()})
 
-    def ticket(self, session: Session, notes: list[str] | None = None) -> Ticket:
+    def _ticket(self, session: Session, notes: list[str] | None = None) -> Ticket:
         return Ticket(self.plan, self._sessions.index(session), self.plan.repeat * len(self.plan.running), notes)
+
+    def queue(
+        self, operands: Sequence[Operand], values: Arguments, if_clean: Callable[[float], None]
+    ) -> list[Commands]:
+        """Enqueue the kernels on arrays that stay on one device, and return at once. The next wait raises any fault.
+
+        If that wait finds nothing to report, it calls `if_clean` with the seconds that the kernels took.
+        """
+        ((session, monitor),) = self.monitors.items()
+        with session.lock, Execution(self.prepared, operands) as execution:
+            execution.start(values, lambda *_: monitor.expect(self._ticket(session)))
+            kernels = execution.kernels
+            monitor.if_clean(lambda: if_clean(seconds_of(kernels)))
+            return execution.leave_running()
 
     def run(
         self,
@@ -59,10 +74,15 @@ class CheckedLaunch:
         timeout: float | None = None,
         plain: Callable[[], PreparedLaunch] | None = None,
         on_start: Callable[[], None] = lambda: None,
+        on_compile: Callable[[], None] = lambda: None,
     ) -> Outcome:
-        """After a failure, `undo` has put back what it saved. With `plain`, short kernels run again in that build."""
+        """Run the kernels, and wait for them. After a failure, `undo` has put back what it saved.
+
+        With `plain`, short kernels run again in that build, for its time. `on_compile` is called when the driver
+        begins to compile a kernel, which `timeout` does not count, and `on_start` when the kernels start or go on.
+        """
         notes: list[str] = []
-        started = math.inf
+        started, was_compiling = math.inf, False
 
         def before_kernels(session: Session, part: Part | None, buffers: Sequence[Any]) -> int:
             nonlocal started
@@ -70,10 +90,16 @@ class CheckedLaunch:
             if started == math.inf:
                 started = time.perf_counter()
                 on_start()
-            return self.monitors[session].expect(self.ticket(session, notes))
+            return self.monitors[session].expect(self._ticket(session, notes))
 
         def look_at_clock() -> None:
-            if timeout is not None and time.perf_counter() - started > timeout:
+            nonlocal started, was_compiling
+            if (is_compiling := execution.is_compiling()) != was_compiling:
+                was_compiling = is_compiling
+                (on_compile if is_compiling else on_start)()
+            if is_compiling:
+                started = time.perf_counter()
+            elif timeout is not None and time.perf_counter() - started > timeout:
                 raise _OutOfTime
 
         with stops.only_at_waits(), contextlib.ExitStack() as stack:
@@ -81,6 +107,7 @@ class CheckedLaunch:
                 stack.enter_context(session.lock)
                 session.drain()
             execution = stack.enter_context(Execution(self.prepared, operands))
+            stack.enter_context(progress.compiling(execution.is_compiling))
             try:
                 with waiting.ticking(look_at_clock):
                     execution.start(values, before_kernels)

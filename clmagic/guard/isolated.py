@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from clmagic import text
 from clmagic.errors import DeviceError, KernelFault
 from clmagic.execute.run import Span, spans_of
-from clmagic.guard import builds, faults
+from clmagic.guard import faults
 from clmagic.guard.checked import CheckedLaunch
 from clmagic.guard.undo import Undo, no_memory
 from clmagic.memory.operand import Operand
@@ -80,15 +80,15 @@ def call(
 
 
 def run_checked(shared: SharedLaunch, timeout: float | None) -> Outcome:
-    """In the worker."""
+    """Run the launch with whatever checks its plan has. This runs in the worker."""
     began = time.perf_counter() - shared.elapsed
     sessions, operands = shared.sessions(), shared.operands()
     launch = CheckedLaunch(shared.plan, sessions)
-    if timeout is not None:  # which must not count the compiling
-        builds.compile_for_ranges(launch.plan, shared.devices)
     nothing = Undo(shared.plan._replace(slots=(), steps=(), swap=None), ())  # the arrays here are copies
     try:
-        outcome = launch.run(operands, (), nothing, timeout=timeout, on_start=protocol.report_start)
+        outcome = launch.run(
+            operands, (), nothing, timeout=timeout, on_start=protocol.report_start, on_compile=protocol.report_compiling
+        )
     finally:
         if any(session.is_stuck(0.1) for session in sessions):
             protocol.send("stuck")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,7 +19,7 @@ from clmagic.guard import faults
 from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, Finding, blank_report, status
 from clmagic.memory import host
 from clmagic.plan.plan import Plan, Step
-from clmagic.runtime import opencl, quirks, stops
+from clmagic.runtime import opencl, quirks, stops, waiting
 from clmagic.runtime.progress import notice_once
 from clmagic.runtime.session import STOP_SECONDS, Session
 
@@ -58,7 +60,8 @@ class Monitor:
     def expect(self, ticket: Ticket) -> int:
         """Call just before enqueueing, with the session's lock held. Returns the serial of the first kernel."""
         if not self._is_blank:
-            self._clear()
+            self._write(_BLANK, 0)
+            self._is_blank = True
         serial = self._serial
         self._serial += ticket.kernels
         self._session.unverified.append((serial, ticket))
@@ -102,7 +105,7 @@ class Monitor:
             if self._in_place:
                 self._data[STOP_OFFSET : STOP_OFFSET + 4] = _ONE
             else:
-                opencl.write_buffer(self._beside, self.buffer, _ONE, STOP_OFFSET, None, True)
+                self._write(_ONE, STOP_OFFSET, STOP_SECONDS)
             session.flush()
             if session.last is not None and not session.finishes(session.last, STOP_SECONDS):
                 session.abandon(self)
@@ -126,14 +129,15 @@ class Monitor:
     def _read(self) -> bytes:
         if not self._in_place:
             try:
-                opencl.read_buffer(self._session.work, self.buffer, self._data, 0, None, True)
+                opencl.read_buffer(self._beside, self.buffer, self._data, 0, None, True)
             except cl.Error as error:
                 raise self._session.explain(error) from None
         return self._data.tobytes()
 
-    def _clear(self) -> None:
-        opencl.write_buffer(self._session.work, self.buffer, _BLANK, 0, None, True)
-        self._is_blank = True
+    def _write(self, data: np.ndarray, offset: int, timeout: float = math.inf) -> None:
+        """Another thread makes the call, since a driver may hold it until the running kernel has ended."""
+        write = functools.partial(opencl.write_buffer, self._beside, self.buffer, data, offset, None, True)
+        waiting.beside(write, timeout)
 
 
 def _find(launches: list[tuple[int, Ticket]], serial: int) -> tuple[int, Ticket, Step]:

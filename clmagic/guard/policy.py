@@ -73,11 +73,13 @@ class Record:
             self.verdicts.clear()
         return self.verdicts.setdefault(key, Verdict())
 
-    def learn(self, verdict: Verdict, parts: tuple[Part, ...], seconds: float, passed: bool) -> None:
-        """A checked launch has run to its end, at these `seconds` a round."""
-        self.weight = max(self.weight, min(int(seconds / _QUEUED * BACKLOG), BACKLOG))
+    def learn(self, verdict: Verdict, plan: Plan, seconds: float, passed: bool) -> None:
+        """A checked launch has run to its end, in this many `seconds`."""
+        a_round = seconds / plan.repeat
+        self.weight = max(self.weight, min(int(a_round / _QUEUED * BACKLOG), BACKLOG))
         self.has_survived = verdict.seen = True
-        verdict.time(parts, seconds)
+        # Stop can come between two rounds, but not between two parts, which would be left at different steps.
+        verdict.time(plan.parts, seconds if plan.parts else a_round)
         verdict.passed = passed
 
 
@@ -104,7 +106,7 @@ def record_of(plan: Plan, devices: Sequence[Device]) -> Record:
         )
         for step in plan.steps
     ]
-    sizes = [(slot.nbytes, slot.stride) for slot in plan.slots]
+    sizes = [(slot.nbytes, slot.stride, slot.image) for slot in plan.slots]
     parts = plan.parts if plan.slices_need_proof else bool(plan.parts)
     fingerprint = *steps, *sizes, plan.repeat, plan.swap, parts, *devices
     with _lock:

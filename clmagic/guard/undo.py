@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,15 @@ from clmagic.runtime.settings import settings
 
 
 class Undo:
-    """It saves the buffers that are users' arrays; or `everything` that is written, for running it all again.
+    """Saves the written buffers that are users' own arrays, or `everything` that is written, to run it all again.
 
-    `unsaved` names the arrays that it could not copy, or was told not to by being `off`.
+    `unsaved` names the arrays that it could not copy. If it is `off`, it copies none.
     """
 
     def __init__(self, plan: Plan, operands: Sequence[Operand], *, everything: bool = False, off: bool = False) -> None:
         self._plan, self._operands, self._everything, self._off = plan, operands, everything, off
         self._modified = sorted(plan.modified)
-        self._on_devices: list[tuple[Session, cl.Buffer, cl.Buffer, int, int]] = []
+        self._on_devices: list[tuple[Session, Callable[[cl.CommandQueue], cl.Event]]] = []  # each puts one back
         self._on_host: list[tuple[np.ndarray, np.ndarray]] = []
         self.unsaved: list[str] = []
 
@@ -42,14 +43,12 @@ class Undo:
             sink = operand.sink if self._plan.pipelined and not slot.new else None
             if start == stop or not (on_device or sink is not None):
                 continue
-            if self._off or isinstance(buffers[index], cl.Image):
+            if self._off:
                 self.unsaved.append(slot.name)
                 continue
             try:
                 if on_device:
-                    spare = session.own(BufferPool).take(stop - start)
-                    session.last = opencl.copy_buffer(session.work, buffers[index], spare, stop - start, start, 0)
-                    self._on_devices.append((session, spare, buffers[index], start, stop))
+                    self._on_devices.append((session, _save_on_device(session, buffers[index], start, stop)))
                 if sink is not None:
                     piece = host.as_bytes(sink)[start:stop]
                     self._on_host.append((piece, piece.copy()))
@@ -60,14 +59,26 @@ class Undo:
 
     def restore(self, patience: float = 60.0) -> None:
         """If the kernels do not end within `patience` seconds, the arrays are put back once they do."""
-        for session, spare, buffer, start, stop in self._on_devices:
-            session.last = opencl.copy_buffer(session.work, spare, buffer, stop - start, 0, start)
+        for session, put_back in self._on_devices:
+            session.enqueue(put_back)
         for session in {each[0] for each in self._on_devices}:
             session.flush()
             session.keep_while_busy(self)
             session.finishes(session.last, patience)
         for piece, saved in self._on_host:
             host.copy(piece, saved)
+
+
+def _save_on_device(session: Session, memory: Any, start: int, stop: int) -> Callable[[cl.CommandQueue], cl.Event]:
+    """Copy these bytes of a buffer, or a whole image, to a spare buffer. Returns the command that copies them back."""
+    if isinstance(memory, cl.Image):
+        origin, region = (0, 0, 0), opencl.region_of(memory)
+        spare = session.own(BufferPool).take(math.prod(region) * memory.element_size)
+        session.enqueue(opencl.copy_image_to_buffer, memory, spare, origin, region, 0)
+        return lambda queue: opencl.copy_buffer_to_image(queue, spare, memory, 0, origin, region)
+    spare = session.own(BufferPool).take(stop - start)
+    session.enqueue(opencl.copy_buffer, memory, spare, stop - start, start, 0)
+    return lambda queue: opencl.copy_buffer(queue, spare, memory, stop - start, 0, start)
 
 
 def no_memory(nbytes: int) -> LaunchError:

@@ -12,7 +12,7 @@ from clmagic.display.blocks import Block, fold, line, results_table
 from clmagic.display.code import scrolling
 from clmagic.display.document import Result
 from clmagic.errors import LaunchError
-from clmagic.execute.run import DeferredRun, LaunchInfo, Run, history
+from clmagic.execute.run import LaunchInfo, Run, history
 from clmagic.measure.benchmark import Benchmark
 from clmagic.measure.times import (
     FEW,
@@ -209,8 +209,7 @@ def timed(runs: Iterable[Run | Benchmark]) -> list[Run | Benchmark]:
     found = [
         run if isinstance(run, Benchmark) else run.benchmark or run
         for run in runs
-        if isinstance(run, Benchmark)
-        or not (run.mismatched or run.sampled or (isinstance(run, DeferredRun) and not run.has_run))
+        if isinstance(run, Benchmark) or (run.has_run and not run.mismatched)
     ]
     return [each for each in found if not each.info.checked and each.info.repeat and 0 not in each.info.global_size]
 

@@ -18,6 +18,7 @@ class Slot(NamedTuple):
     """One buffer. If it is divided with the range, `stride` is its bytes for one step of the last dimension.
 
     `shape` is that of the user's array, and a `new` one is all zero and was made for this launch.
+    For a pyopencl Image, `image` has its three sizes, its channel order and its channel type.
     """
 
     name: str
@@ -28,6 +29,7 @@ class Slot(NamedTuple):
     stride: int | None = None
     shape: tuple[int, ...] = ()
     new: bool = False
+    image: tuple[int, ...] = ()
 
 
 class ImageArg(NamedTuple):

@@ -26,6 +26,12 @@ def clear_buffer(queue: cl.CommandQueue, buffer: cl.Buffer, offset: int, nbytes:
     return _cl._enqueue_fill_buffer(queue, buffer, _ZEROS[not (offset | nbytes) % 4], offset, nbytes, None)
 
 
+def region_of(image: cl.Image) -> tuple[int, ...]:
+    """The three sizes that a copy of the whole image takes. `Image.shape` refuses 1-D images and image arrays."""
+    sizes = [size for size in (image.width, image.height, image.depth, image.array_size) if size]
+    return *sizes, *[1] * (3 - len(sizes))
+
+
 def build(context: cl.Context, device: cl.Device, code: str, options: str) -> tuple[cl.Program | None, str, str]:
     """The program, or None; the driver's log; and the error, if there was one.
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 import time
-from collections.abc import Generator, Hashable
+from collections.abc import Callable, Generator, Hashable
 
 from clmagic.runtime import stops, waiting
 from clmagic.runtime.settings import changes
@@ -88,17 +89,35 @@ class Progress:
         console.draw(self._lines[0], bar)
 
 
+class _Thread(threading.local):
+    is_compiling: Callable[[], bool] = bool
+
+
+_here = _Thread()
+
+
+@stops.block
+def compiling(is_so: Callable[[], bool] = lambda: True) -> Generator[None]:
+    """This thread's waits in the block are for a compiler, whenever `is_so` says that they are."""
+    before, _here.is_compiling = _here.is_compiling, is_so
+    try:
+        yield
+    finally:
+        _here.is_compiling = before
+
+
 @stops.block
 def still_running(name: str) -> Generator[None]:
-    """Say that `name` is still running, once this thread has waited for it for a while."""
+    """Say that `name` is still running, or still compiling, once this thread has waited for it for a while."""
     start, lines = time.perf_counter(), []  # type: ignore[var-annotated]
-    said = 0
+    said = -1
 
     def say() -> None:
         nonlocal said
         if (seconds := int(time.perf_counter() - start)) >= max(PATIENCE, said + 1):
             lines[:] = lines or [console.open()]
-            console.draw(lines[0], f"{name} is still running, after {seconds} s. Interrupt to stop it.")
+            doing = "compiling" if _here.is_compiling() else "running"
+            console.draw(lines[0], f"{name} is still {doing}, after {seconds} s. Interrupt to stop it.")
             said = seconds
 
     try:

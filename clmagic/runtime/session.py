@@ -8,13 +8,12 @@ import functools
 import math
 import time
 import weakref
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 import pyopencl as cl
 
-from clmagic.errors import ClError, DeviceError, LaunchError, amend
+from clmagic.errors import ClError, DeviceError, LaunchError
 from clmagic.runtime import mends, quirks, stops, system, waiting
 from clmagic.runtime.devices import Device, loader, set_clock
 from clmagic.runtime.opencl import set_bytes, set_objects
@@ -22,9 +21,12 @@ from clmagic.runtime.progress import notice
 from clmagic.runtime.settings import changes
 
 T = TypeVar("T")
-BACKLOG = 512  # kernels that may be enqueued between two calls of `pace`
+Arguments = tuple[Any, ...]  # flat: a parameter's index, its argument, the next index, and so on
+# A kernel, the buffers and the scalars to set on it, and its global size, local size and offset.
+KernelCall = tuple[cl.Kernel, Arguments, Arguments, tuple[Any, Any, Any]]
+
+BACKLOG = 512  # kernels that may be enqueued between two waits in `pace`
 STOP_SECONDS = 0.8  # that an interrupt waits for kernels to end
-_STREAK = 8 * BACKLOG  # launches, after which a streak starts again
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _STATUS, _COMPLETE = cl.event_info.COMMAND_EXECUTION_STATUS, cl.command_execution_status.COMPLETE
 _everyone: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -36,10 +38,10 @@ def is_done(event: cl.Event) -> bool:
 
 
 class Watch(Protocol):
-    """Whoever must look at the `unverified` launches once they have run."""
+    """Reads the reports of a session's `unverified` launches, which are checked ones that nobody has waited for."""
 
     def verify(self) -> None:
-        """The device is idle: raise what the launches reported."""
+        """Raise any fault that the launches reported. The device is idle."""
 
     def stop(self) -> str:
         """End the launches now, and say what was running."""
@@ -49,7 +51,7 @@ class Session:
     """A device in use. Nothing is asked of the driver until it is needed.
 
     All work is finished when the call that enqueued it returns, except kernels, the latest of which is `last`.
-    Hold `lock` to enqueue one. Those in `held` count as enqueued: asking for a queue or for `last` sends them.
+    Hold `lock` to keep other threads' commands from coming between yours.
     A session is `brought` if its context or queue is the user's.
     """
 
@@ -57,16 +59,13 @@ class Session:
         self.device = device
         self.brought = context is not None
         self.lock = waiting.Lock()
-        self.held: deque[tuple[Any, ...]] = deque()  # what `execute/streak.py` has put off
-        self.backlog = 0  # kernels since the last `pace`; a long one counts as several
-        self.streak = 0  # repeated launches since anything else happened; 0 while the queue is shared
-        self.looks = 0  # how often anything has waited for all kernels
-        self.queue_is_shared = queue is not None  # so every kernel must go through it
+        self.backlog = 0  # kernels since `pace` last waited; a long one counts as several
+        self.drains = 0  # how often anything has waited for all kernels, as a read of their results does
+        self.queue_is_shared = queue is not None  # the user's own commands may be in it
         self.unverified: list[Any] = []
         self.watch: Watch | None = None
-        self._last: cl.Event | None = None
+        self.last: cl.Event | None = None
         self._checkpoint: cl.Event | None = None
-        self._paced = 0
         self._given = context, queue
         self._owned: dict[object, Any] = {}
         self._is_timing = True
@@ -107,36 +106,20 @@ class Session:
 
     def share_queue(self) -> cl.CommandQueue:
         """The queue for the user's own pyopencl code. It is `work`, unless they gave one that cannot be."""
-        self.queue_is_shared, self.streak = True, 0
-        self.lane(True)
+        self.queue_is_shared = True
+        self._switch_to(timed=True)
         return self._queue
 
     def is_open_on(self, context: cl.Context, queue: cl.CommandQueue | None) -> bool:
         return self.__dict__.get("context") == context and queue in (None, self._queue)
 
     @property
-    def last(self) -> cl.Event | None:
-        if self.held:
-            self.send_held()
-        return self._last
-
-    @last.setter
-    def last(self, event: cl.Event | None) -> None:
-        self._last = event
-
-    @property
     def work(self) -> cl.CommandQueue:
         """The queue for commands that are timed. They come after all kernels so far."""
-        self.streak = 0
-        return self.lane(True)
+        return self._switch_to(timed=True)
 
-    def lane(self, timed: bool) -> cl.CommandQueue:
-        """One of two queues that act as one. Timing a kernel can cost as much as launching it."""
-        if self.held:
-            self.send_held()
-        return self._lane(timed)
-
-    def _lane(self, timed: bool) -> cl.CommandQueue:
+    def _switch_to(self, timed: bool) -> cl.CommandQueue:
+        """The timed queue or the untimed one, ordered behind the other. Timing can double the cost of a launch."""
         queue = self._timed if timed else self._untimed
         if timed is not self._is_timing:
             with self.lock:
@@ -146,48 +129,36 @@ class Session:
                 self._is_timing = timed
         return queue
 
-    def enqueue(self, command: Callable[..., cl.Event], *arguments: object) -> None:
-        """Put a command that nobody times behind the kernels so far."""
-        with self.lock:
-            if self.held:
-                self.send_held()
-            queue = self._timed if self._is_timing else self._untimed
-            try:
-                self._last = command(queue, *arguments)
-            except KeyboardInterrupt:
-                self.mark_end(queue)
-                raise
+    def launch(self, calls: Iterable[KernelCall], timed: bool = True) -> cl.Event:
+        """Enqueue kernels, and return the last one's event. Every kernel that clmagic launches passes through here.
 
-    def mark_end(self, queue: cl.CommandQueue) -> None:
-        """Make `last` follow all that is in `queue`: an interrupt can lose the event of a command that is there."""
-        self._last = cl.enqueue_marker(queue)
-
-    def send_held(self) -> None:
-        """Give the driver each held launch exactly once, even if an interrupt comes."""
-        loader.check()
+        A call may leave out the arguments that its kernel already has.
+        """
         with self.lock:
-            held, queue, enqueue = self.held, self._lane(False), cl.enqueue_nd_range_kernel
+            queue = self._switch_to(timed)
             try:
-                while held:
-                    kernel, objects, values, (size, local, offset), _ = held[0]
+                for kernel, objects, values, (size, local, offset) in calls:
                     set_objects(kernel, objects)
                     if values:
                         set_bytes(kernel, values)
-                    try:
-                        self._last = enqueue(queue, kernel, size, local, offset)
-                    finally:  # no sooner, or another thread could take an earlier event for the last
-                        del held[0]
-            except KeyboardInterrupt:
-                self.mark_end(queue)
+                    self.last = cl.enqueue_nd_range_kernel(queue, kernel, size, local, offset)
+            except KeyboardInterrupt:  # which can lose the event of a command that is in the queue
+                self.last = cl.enqueue_marker(queue)
                 raise
-            except cl.Error as error:
-                failure = self.explain(error)
-                amend(failure, f"Of the latest launches, {len(held) + 1} did not run.")
-                held.clear()
-                raise failure from None
+            return self.last
+
+    def enqueue(self, command: Callable[..., cl.Event], *arguments: object) -> None:
+        """Put a copy or a fill behind the kernels so far. `command` takes the queue, and then `arguments`."""
+        with self.lock:
+            queue = self.work
+            try:
+                self.last = command(queue, *arguments)
+            except KeyboardInterrupt:
+                self.last = cl.enqueue_marker(queue)
+                raise
 
     def flush(self) -> None:
-        self.lane(self._is_timing and not self.held).flush()
+        self._switch_to(self._is_timing).flush()
 
     def own(self, kind: Callable[[Session], T]) -> T:
         """This session's one `kind`: how the layers above keep pools and caches beside a context."""
@@ -259,29 +230,29 @@ class Session:
         queue.flush()
         self.wait(marker)
 
-    def pace(self) -> None:
-        """Call when `backlog` reaches BACKLOG, so that a loop cannot run far ahead of the device."""
-        earlier, self._checkpoint, self.backlog = self._checkpoint, self.last, 0
-        self._paced += BACKLOG
-        if not self._paced % _STREAK:
-            self.streak = 0
-        if earlier is not None:
-            self.wait(earlier)
-        waiting.tick()
+    def pace(self, weight: int) -> None:
+        """Add `weight` to the backlog. When that is full, wait for the one before, so that a loop cannot run away."""
+        self.backlog += weight
+        if self.backlog >= BACKLOG:
+            self.flush()
+            earlier, self._checkpoint, self.backlog = self._checkpoint, self.last, 0
+            if earlier is not None:
+                self.wait(earlier)
+            waiting.tick()
 
     def catch_up(self) -> None:
-        """`drain`, in the middle of a loop: it does not count as a look."""
+        """Wait as `drain` does, but leave `drains` alone: the user has not asked for results, and may be in a loop."""
         self.drain()
-        self.looks -= 1
+        self.drains -= 1
 
     def drain(self) -> None:
         """Wait for the kernels that launches left running, and raise what their checks found."""
-        self.streak, self.looks = 0, self.looks + 1
+        self.drains += 1
         if self.unverified and self.watch:
             with self.lock:
                 self._drain()
                 self.watch.verify()
-        elif self.held or self._last is not None:  # in this order, since another thread may be sending them
+        else:
             self._drain()
 
     def _drain(self) -> None:
@@ -298,8 +269,8 @@ class Session:
     def _forget(self, event: cl.Event) -> None:
         is_ours = True
         try:  # if another thread is enqueueing, `last` is about to change
-            if (is_ours := self.lock.acquire(False)) and self._last is event and is_done(event):
-                self._last, self._checkpoint, self.backlog = None, None, 0
+            if (is_ours := self.lock.acquire(False)) and self.last is event and is_done(event):
+                self.last, self._checkpoint, self.backlog = None, None, 0
         finally:
             if is_ours:
                 self.lock.release()
@@ -308,7 +279,7 @@ class Session:
         """Keep memory alive that a running kernel may still be using."""
         if loader.forked:
             system.keep_forever(thing)
-        elif (event := self._last) is not None and not is_done(event):  # a held launch keeps its own arrays
+        elif (event := self.last) is not None and not is_done(event):
             self._lingering.append((event, thing))
 
     def abandon(self, things: object) -> None:

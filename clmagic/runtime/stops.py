@@ -12,7 +12,9 @@ import contextlib
 import functools
 import io
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
@@ -25,16 +27,24 @@ absorbed = threading.Event()  # tells a notebook that a search or a sweep answer
 
 
 class _Hold:
-    """Stands in for the interrupt's handler."""
+    """Stands in for the interrupt's handler, and keeps an interrupt until it may take effect."""
+
+    grace = 0.0  # seconds for which even a wait holds an interrupt back
+    _pressed = 0.0
 
     def __init__(self, handler: Callable[..., object], when: When) -> None:
         self.handler, self.when = handler, when
         self._held: tuple[Any, ...] = ()
 
     def __call__(self, *arguments: Any) -> None:
-        self._held = arguments
+        self._pressed, self._held = self._pressed if self._held else time.perf_counter(), arguments
         if self.when == "at once":
             self.deliver()
+
+    @property
+    def allows_at_waits(self) -> bool:
+        is_due = not self.grace or (bool(self._held) and time.perf_counter() > self._pressed + self.grace)
+        return self.when != "at the end" and is_due
 
     def deliver(self) -> None:
         if held := self._held:
@@ -59,6 +69,17 @@ def only_at_waits() -> Iterator[None]:
 def uninterrupted() -> Iterator[None]:
     """An interrupt takes effect when the block ends. For bounded work that must not be left half done."""
     yield from _holding("at the end")
+
+
+@contextlib.contextmanager
+def put_off(seconds: float) -> Iterator[None]:
+    """Inside `only_at_waits`: give the block this long to end before an interrupt takes effect at one of its waits."""
+    hold = _here.hold or _Hold(print, "at once")  # only the main thread has one
+    before, hold.grace = hold.grace, seconds
+    try:
+        yield
+    finally:
+        hold.grace = before
 
 
 class _Block(io.IOBase, Generic[T]):
@@ -112,7 +133,7 @@ def between(begin: Callable[[], None], end: Callable[[], None]) -> Generator[Non
 
 def allowed_in(wait: Callable[[float], T], seconds: float) -> T:
     """Call `wait`, which an interrupt may end, as may one that was held back."""
-    if (hold := _here.hold) is None or hold.when != "at a wait":
+    if (hold := _here.hold) is None or hold.when == "at once" or not hold.allows_at_waits:
         return wait(seconds)
     try:
         hold.when = "at once"
@@ -123,8 +144,8 @@ def allowed_in(wait: Callable[[float], T], seconds: float) -> T:
 
 
 def heed() -> None:
-    """This is as good a place to stop as a wait."""
-    if (hold := _here.hold) and hold.when != "at the end":
+    """Let an interrupt that was held back take effect here, as it would at a wait."""
+    if (hold := _here.hold) and hold.allows_at_waits:
         hold.deliver()
 
 
@@ -139,6 +160,17 @@ def press() -> None:
 def press_again() -> None:
     """For a `__del__` that has met an interrupt, which Python would drop. It comes once that has returned."""
     _thread.start_new_thread(press, ())
+
+
+def _keep_stop(unraisable: Any, earlier: Callable[[Any], object] = sys.unraisablehook) -> None:
+    """Python drops an exception that is raised in a finalizer. If that was Stop, this presses it again."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        press_again()
+    else:
+        earlier(unraisable)
+
+
+sys.unraisablehook = _keep_stop
 
 
 def _holding(when: When) -> Iterator[None]:

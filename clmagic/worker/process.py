@@ -15,9 +15,11 @@ from collections.abc import Callable, Iterator, Mapping
 from queue import Empty, SimpleQueue
 from typing import IO, Any
 
+import psutil
+
 from clmagic.compiler.source import STAGE_VARIABLE, stage_folder
 from clmagic.errors import DeviceError
-from clmagic.runtime import system, waiting
+from clmagic.runtime import progress, system, waiting
 from clmagic.runtime.devices import loader
 from clmagic.runtime.output import Printed
 from clmagic.worker import protocol, sharing
@@ -52,6 +54,7 @@ class Worker:
         self.printed = Printed()
         self.stderr = bytearray()
         self.has_started = False  # on the work that a timeout counts
+        self._is_compiling = False
         self.alive = True
         self.timer: threading.Timer | None = None
         self._messages: SimpleQueue[tuple[str, Any]] = SimpleQueue()
@@ -119,8 +122,8 @@ class Worker:
                 self.stderr += data[: max(_STDERR_LIMIT - len(self.stderr), 0)]
 
     def call(self, function: Callable[..., Any], *arguments: object, timeout: float | None = None) -> Any:
-        """`function(*arguments)` in the worker. `timeout` counts from when that reports its start."""
-        self.printed, self.stderr, self.has_started = Printed(), bytearray(), False
+        """`function(*arguments)` in the worker. `timeout` counts from its latest report of a start."""
+        self.printed, self.stderr, self.has_started, self._is_compiling = Printed(), bytearray(), False, False
         is_stuck = False
         try:
             with contextlib.suppress(OSError):  # its death is on the way as a message
@@ -128,12 +131,14 @@ class Worker:
                 self.process.stdin.write(pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL))
                 self.process.stdin.flush()
             while True:
-                kind, value = self._next_message(timeout if timeout and self.has_started else math.inf)
+                is_timed = self.has_started and not self._is_compiling
+                with progress.compiling(lambda: not self.has_started or self._is_compiling):
+                    kind, value = self._next_message(timeout if timeout and is_timed else math.inf)
                 if kind in ("result", "error"):
                     break
                 if kind == "died":
                     raise Lost(value)
-                self.has_started, is_stuck = True, kind == "stuck"
+                self.has_started, self._is_compiling, is_stuck = True, kind == "compiling", kind == "stuck"
         except BaseException:
             self.stop()
             raise
@@ -152,6 +157,12 @@ class Worker:
             return bool(received)
 
         return received[0] if waiting.until(receive, timeout) else ("died", None)
+
+    def cpu_seconds(self) -> float:
+        """The processor time that the worker has used, which a busy machine does not stretch. 0 once it has gone."""
+        with contextlib.suppress(psutil.Error):
+            return sum(psutil.Process(self.process.pid).cpu_times()[:2])
+        return 0.0
 
     def finish(self) -> str:
         """End the worker in good order, and return all that it wrote to stderr."""

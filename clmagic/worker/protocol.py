@@ -33,6 +33,11 @@ def report_start() -> None:
     send("started")
 
 
+def report_compiling() -> None:
+    """In the worker: the driver is compiling, which a timeout does not count. `report_start` follows."""
+    send("compiling")
+
+
 def send_last(kind: str, value: object = None) -> None:
     """Send what the kernel printed, then the message that ends a request."""
     system.flush_c_streams()

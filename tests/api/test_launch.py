@@ -272,12 +272,12 @@ def test_a_temporary_array_costs_a_loop_no_binding(device, monkeypatch):
     assert a.get().tolist() == [101] * 8
 
 
-def test_a_long_loop_times_some_launches_and_says_which(cpus):
+def test_each_launch_of_a_long_loop_has_its_own_times(cpus):
     fresh = cl.Context([cpus[0].cl])  # on which no queue has been handed out
     step, x = kernel("__global int *x", "x[i] += 1;").over(1, device=fresh), ClArray.zeros(1, np.int32)
     runs = [step(x) for _ in range(3000)]
     assert x[0] == 3000
-    assert not any(run.sampled for run in runs[:16]) and any(run.sampled for run in runs)
+    assert len({run.spans[0] for run in runs}) > 2900
     assert all(0 < run.kernel <= run.wall for run in runs)
 
 
@@ -287,9 +287,9 @@ def test_launches_keep_their_order_with_the_users_own_commands(device):
         ClArray.zeros(1, np.int32),
         clmagic.current().queue,
     )
-    runs = [step(x) for _ in range(600)]
+    for _ in range(600):
+        step(x)
     queue.finish()
-    assert not any(run.sampled for run in runs)
     assert is_done(resolve(None)[0].last)
 
 

@@ -128,8 +128,10 @@ ALL_OR_NOTHING = {
     "queued": launches(fast_arrays),
     "queued and checked": launches(fast_arrays, STEERED),
     "queued and repeated": launches(fast_arrays, repeat=40),
-    "a streak": launches(fast_arrays, times=20),
+    "a loop": launches(fast_arrays, times=20),
     "lent": launches(lent_arrays),
+    "pipelined": launches(in_parts, pipeline=2, local=8),
+    "split": split,
     "a cell": cell,
     "a called kernel": called,
     "a benchmark": measured,
@@ -142,7 +144,7 @@ ALL_OR_NOTHING = {
     "copy_from": on_the_host(lambda x: (x.copy_from(x.get() + 1), x.upload())),
     "resize": on_the_host(lambda x: (x.resize(N), assign(x))),
 }
-PIECEMEAL = {"pipelined": launches(in_parts, pipeline=2, local=8), "split": split, "slices": launches(slices)}
+PIECEMEAL = {"slices": launches(slices)}
 
 
 def is_free(lock):
