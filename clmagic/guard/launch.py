@@ -116,7 +116,7 @@ class GuardedLaunch:
         if self._options.check:
             return self._under_checker(run, operands, began)
         verdict = self._record.verdict(self._record.key(values))
-        if self._needs_worker(verdict):
+        if self._needs_worker(verdict, values):
             self._in_worker(run, operands, values, began, verdict)
         elif self._plan.prints:
             try:
@@ -138,7 +138,7 @@ class GuardedLaunch:
         plan, session = self._plan, self._session
         values = values if len(plan.steps) == 1 else ()  # a chain is never repeated, so its plan has its scalars
         can_return = not (caller == "cell" or plan.parts or plan.prints) and all([each.resident for each in operands])
-        if can_return and caller == "repeat" and self._queues_checked(verdict):
+        if can_return and caller == "repeat" and self._queues_checked(verdict, values):
             commands = self._checked.queue(operands, values, lambda seconds: self._learn(verdict, seconds, True))
             run.conclude(commands, instrumented=True)
             session.backlog += 1
@@ -160,22 +160,27 @@ class GuardedLaunch:
         has_passed = verdict.passed and verdict.is_brief(self._plan.parts)
         return self._mode == "auto" and self._record.is_repeatable and has_passed
 
-    def _queues_checked(self, verdict: Verdict) -> bool:
+    def _queues_checked(self, verdict: Verdict, values: Arguments) -> bool:
         """A repeat on arrays that stay on the device may run its checked build without being waited for."""
         if self._mode != "auto":
             return False
         if self._is_plain(verdict):  # behind a checked launch, it must not run if that one faults
-            return bool(self._session.unverified) and self._checks_suffice()
+            return bool(self._session.unverified) and self._checks_suffice(verdict, values)
         return verdict.seen or (self._in_a_row >= LOOP and self._session.drains == self._drains)
 
-    def _needs_worker(self, verdict: Verdict) -> bool:
+    def _needs_worker(self, verdict: Verdict, values: Arguments) -> bool:
         if self._mode != "never" and any([session.is_stuck() for session in self._sessions]):
             return not self._plan.takes_pyopencl_images
-        return not (self._is_plain(verdict) or self._checks_suffice() or self._plan.takes_pyopencl_images)
+        return not (
+            self._is_plain(verdict) or self._checks_suffice(verdict, values) or self._plan.takes_pyopencl_images
+        )
 
-    def _checks_suffice(self) -> bool:
+    def _checks_suffice(self, verdict: Verdict, values: Arguments) -> bool:
         """The checked build covers the whole kernel, and nothing else could crash this process."""
-        if self._gaps or policy.may_crash(self._plan, self._devices, self._record.has_survived):
+        if not verdict.cannot_crash:
+            plan = self._plan.with_values(values)
+            verdict.cannot_crash = not policy.may_crash(plan, self._devices, self._record.has_survived)
+        if self._gaps or not verdict.cannot_crash:
             return False
         try:
             _ = self._checked

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
-from clmagic.language.facts import KernelFacts
+from clmagic.plan import groups
 from clmagic.plan.plan import Part, Plan, Step
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
@@ -19,7 +18,6 @@ from clmagic.runtime.session import BACKLOG
 
 LONG = 1.0  # seconds. A kernel that took longer stays checked, since only a checked one can be stopped.
 _QUEUED = 0.25  # seconds of unchecked kernels that a loop may enqueue between two waits
-_STACK = 1 << 20  # bytes of private arrays in a group, past which a driver may run out of stack
 _MOST_VERDICTS = 4096  # for one Record
 
 _records: LRUCache[Hashable, Record] = LRUCache(1024)
@@ -33,6 +31,7 @@ class Verdict:
     seen: bool = False
     passed: bool = False
     was_long: bool = False
+    cannot_crash: bool = False  # `may_crash` has said so
     brief_as: tuple[Part, ...] | None = None  # how it was divided when it was last timed, unless it was long then
 
     def time(self, parts: tuple[Part, ...], seconds: float) -> None:
@@ -53,7 +52,8 @@ class Record:
     def __init__(self, plan: Plan, devices: Sequence[Device]) -> None:
         self.data_steers = any(step.known.data_steers for step in plan.running)
         self.plain_may_be_wrong = plain_may_be_wrong(plan, devices)
-        self.is_repeatable = not (self.data_steers or self.plain_may_be_wrong)  # in the plain build
+        strains_a_stack = _has_cpu(devices) and any(map(groups.strains_the_stack, plan.running))
+        self.is_repeatable = not (self.data_steers or self.plain_may_be_wrong or strains_a_stack)  # in the plain build
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
         self.has_survived = False
@@ -129,13 +129,20 @@ def gaps(plan: Plan) -> list[str]:
 
 
 def may_crash(plan: Plan, devices: Sequence[Device], has_survived: bool = False) -> bool:
-    """Checks might not be enough: the driver could crash, or hang where it cannot be stopped."""
+    """Bounds checks might not be enough: the driver could crash, or hang where it cannot be stopped.
+
+    The answer depends on the plan's scalars, which can decide whether a whole group reaches a barrier.
+    """
+    doubts_stack = not has_survived or _has_cpu(devices)
     return any(map(quirks.blocks_while_running, devices)) or any(
-        step.known.divergent_barriers or (not has_survived and strains_the_stack(step, step.known))
-        for step in plan.running
+        groups.divergent_barriers(step) or (doubts_stack and groups.strains_the_stack(step)) for step in plan.running
     )
 
 
-def strains_the_stack(step: Step, facts: KernelFacts) -> bool:
-    group = math.prod(step.local_size) if step.local_size else min(math.prod(step.global_size), 4096)
-    return facts.private_bytes * group > _STACK
+def _has_cpu(devices: Sequence[Device]) -> bool:
+    """On a CPU, one launch that survived a large stack says nothing of the next: an overflow can go unnoticed."""
+    return any(device.kind == "cpu" for device in devices)
+
+
+def strains_the_stack(step: Step, _facts: object) -> bool:
+    return groups.strains_the_stack(step)
