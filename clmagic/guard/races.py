@@ -25,7 +25,7 @@ from clmagic.guard import builds, faults, isolated, oclgrind, policy, race_repor
 from clmagic.guard.checked import CheckedLaunch
 from clmagic.guard.undo import Undo
 from clmagic.language.checks.report import REPORT_BYTES
-from clmagic.language.races.layout import WORD, RaceBuild
+from clmagic.language.races.layout import WORD, Problem, RaceBuild, Shadowed
 from clmagic.language.target import Target
 from clmagic.memory import host
 from clmagic.memory.operand import Operand
@@ -196,13 +196,26 @@ class _Shadow(Operand):
         if not quirks.uses_host_pointer(session.device):
             transfers.clear(session, self._buffer, 0, self._races.plan.slots[-1].nbytes)
 
-    def report(self) -> race_reports.Report:
+    def report(self, ran_to_end: bool = True) -> race_reports.Report:
         tables = _read(self._session, self._buffer, WORD * self._races.table_words).view(np.uint64)
         found = [
             (step, build, build.findings(tables[at : at + build.table_words], step.global_size, step.offset))
             for step, build, at in self._races.steps
         ]
+        for (_, _, findings), spans in zip(found, self._races.words, strict=True):
+            if ran_to_end and not findings.divergence:
+                self._count_written(findings.problems, spans)
         return race_reports.report(found, self._races.is_poisoned)
+
+    def _count_written(self, problems: list[Problem], spans: dict[Shadowed, range]) -> None:
+        """Fill in `written` and `elements` for the problems of global arrays."""
+        for shadowed, span in spans.items():
+            its = [at for at, problem in enumerate(problems) if problem.array == shadowed.array]
+            if its and shadowed.array.space == "global" and not shadowed.for_lanes:
+                words = _read(self._session, self._buffer, WORD * len(span), WORD * span.start).view(np.uint64)
+                written, elements = shadowed.coverage(words)
+                for at in its:
+                    problems[at] = problems[at]._replace(written=written, elements=elements)
 
 
 def _run_here(
@@ -235,7 +248,7 @@ def _run(
         except KernelFault as fault:
             if isinstance(fault, faults.Timeout) and session.is_stuck(0.2):
                 raise
-            found = shadow.report().errors
+            found = shadow.report(not fault.diagnostics and not isinstance(fault, faults.Timeout)).errors
             if fault.diagnostics:
                 step = next(step for step, _, _ in races.steps if step.kernel == fault.kernel)
                 report = _read(session, launch.monitors[session].buffer, REPORT_BYTES).tobytes()
@@ -250,9 +263,9 @@ def _run(
     return isolated.Outcome(spans_of(outcome.commands, [session.device], began), notes)
 
 
-def _read(session: Session, buffer: cl.Buffer, nbytes: int) -> np.ndarray:
+def _read(session: Session, buffer: cl.Buffer, nbytes: int, start: int = 0) -> np.ndarray:
     data = np.empty(nbytes, np.uint8)
-    session.wait(cl.enqueue_copy(session.work, data, buffer, is_blocking=False))
+    session.wait(cl.enqueue_copy(session.work, data, buffer, src_offset=start, is_blocking=False))
     return data
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from clmagic.compiler.source import load
 from clmagic.language.checks.report import Array
-from clmagic.language.races.layout import WORD, RaceBuild
+from clmagic.language.races.layout import WORD, RaceBuild, Shadowed
 from clmagic.plan.divide import largest_divisor
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime.devices import Device
@@ -38,6 +38,7 @@ class RacePlan(NamedTuple):
     plan: Plan
     steps: tuple[tuple[Step, RaceBuild, int], ...]
     is_poisoned: bool
+    words: tuple[dict[Shadowed, range], ...]  # for each step, where the shadow of each of its arrays lies
 
     @property
     def table_words(self) -> int:
@@ -53,6 +54,7 @@ class _Shadow(NamedTuple):
     spill: int | None  # where the words for local memory are, if there is no room in local memory itself
     local_words: int
     words: int
+    spans: dict[Shadowed, range]
 
 
 def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device, poison: int | None = None) -> RacePlan:
@@ -86,31 +88,35 @@ def add_race_checks(plan: Plan, builds: Sequence[RaceBuild], device: Device, poi
             args = Arg("", "array", slot), _words(start, words), _words(apart), Arg("", "report", None)
             ranges = (_whole_groups(shadow.words),), (largest_divisor(_GROUP, device.max_group_size),), None
             steps.append(Step((load(_CLEAR),), "clear_shadow", *ranges, args))
+    words_by_step = tuple([shadow.spans for shadow in shadows])
     slots = (*plan.slots, Slot("shadow", WORD * words, WORD, WORD, False))
-    return RacePlan(plan._replace(slots=slots, steps=tuple(steps)), tuple(users), poison is not None)
+    return RacePlan(plan._replace(slots=slots, steps=tuple(steps)), tuple(users), poison is not None, words_by_step)
 
 
 def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device) -> _Shadow:
     bases: list[int] = []
     taken = {True: 0, False: start}  # by whether it is local
     placed: dict[object, int] = {}
-    for array, shift, for_lanes in build.shadowed:
+    spans = {}
+    for shadowed in build.shadowed:
+        array, shift, for_lanes = shadowed
         is_local = array.space == "local"
         memory, size = _identity(plan, step, array)
         if (key := (memory, for_lanes)) not in placed:
             placed[key] = taken[is_local] + 1
             taken[is_local] += -(-size >> shift)
         bases.append(placed[key])
+        spans[shadowed] = range(placed[key] - 1, placed[key] - 1 + -(-size >> shift))
     items, local_words, marks = math.prod(step.global_size), taken[True], taken[False] - start
     words = marks + (items + 1) // 2 * build.has_fences
     needed = build.local_bytes + sum([arg.value for arg in step.args if arg.kind == "local"]) + _RESERVED
     if not local_words or needed + 2 * WORD * local_words <= device.local_memory:
-        return _Shadow(step, bases, marks, None, local_words, words)
+        return _Shadow(step, bases, marks, None, local_words, words, spans)
     if step.local_size is None:  # the groups must be counted
         width = largest_divisor(step.global_size[0], min(_GROUP, device.max_group_size))
         step = step._replace(local_size=(width, 1, 1)[: len(step.global_size)])
     groups = items // math.prod(step.local_size or ())
-    return _Shadow(step, bases, marks, words, local_words, words + groups * local_words)
+    return _Shadow(step, bases, marks, words, local_words, words + groups * local_words, spans)
 
 
 def _identity(plan: Plan, step: Step, array: Array) -> tuple[object, int]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from clmagic.language.checks.alignment import Alignment
 from clmagic.language.checks.report import Aligned, Array, Site
-from clmagic.language.checks.syntax import innermost, pointee
+from clmagic.language.checks.syntax import ancestors, changed_variable, innermost, pointee, variable_named
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node
 
@@ -75,11 +77,29 @@ class Catalogue:
 
 
 def _has_remainder(index: Node | None) -> bool:
-    """Whether an index, or the first value of a variable in it, takes the `%` of a difference or of a signed sum."""
-    nodes = list(index.walk()) if index else []
-    variables = {node.declaration for node in nodes if node.declaration and node.declaration.kind == "variable"}
-    nodes += [node for variable in variables if variable.type.kind == "scalar" for node in variable.walk()]
-    return any(
-        node.operator == "%" and node.type.name in ("int", "long") and node.children[0].bare.operator in ("+", "-")
-        for node in nodes
-    )
+    """Whether a signed `%` is the only thing in an index that can make it negative."""
+    terms = list(_terms(index, frozenset())) if index else []
+    remainders = [term for term in terms if term.operator == "%" and term.type.name in ("int", "long")]
+    others = [term for term in terms if term not in remainders]
+    return bool(remainders) and all(term.name.startswith("get_") or (term.value or 0) > 0 for term in others)
+
+
+def _terms(node: Node, seen: frozenset[Node]) -> Iterator[Node]:
+    """The parts that are added or multiplied to give a value, through casts and variables that never change.
+
+    A parameter that is a factor, such as a row's width, is left out.
+    """
+    node, variable = node.bare, variable_named(node)
+    if node.kind == "cast" or (node.kind == "binary" and node.operator in ("+", "*")):
+        for part in node.children:
+            factor = variable_named(part) if node.operator == "*" else None
+            yield from () if factor and factor.kind == "parameter" else _terms(part, seen)
+    elif variable and variable.children and variable not in seen and _never_changes(variable):
+        yield from _terms(variable.children[0], seen | {variable})
+    else:
+        yield node
+
+
+def _never_changes(variable: Node) -> bool:
+    function = next((outer for outer in ancestors(variable) if outer.kind == "function"), None)
+    return function is None or variable not in map(changed_variable, function.walk())

@@ -18,8 +18,9 @@ WORD = 8  # bytes
 MOST_ITEMS = 2**32 - 1
 LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items", "poison")  # and then `bases`
 STAMP_AND_SITE_BITS = 42
-_ROW = ("between", "within", "unnamed", "unset", "equal", "trusted")
+_ROW = ("between", "within", "unnamed", "unset", "equal", "trusted", "spanning")
 _ENTRY_WORDS = 4
+_IS_SET = 0b110000  # CLMAGIC_IS_SET
 
 
 class Shadowed(NamedTuple):
@@ -29,12 +30,19 @@ class Shadowed(NamedTuple):
     shift: int
     for_lanes: bool
 
+    def coverage(self, words: np.ndarray) -> tuple[int, int]:
+        """Count the elements that these shadow words show a write to, and all the elements that they stand for."""
+        pieces, size = np.flatnonzero(words & _IS_SET), self.array.element_bytes
+        written = len(np.unique((pieces << self.shift) // size)) * max((1 << self.shift) // size, 1)
+        return written, (len(words) << self.shift) // size
+
 
 class Watched(NamedTuple):
     """An access in the source. `kind` is "read", "write" or "atomic".
 
     It `updates` if it is either half of `x += 1` or `x = x + 1`. `is_copy` marks an asynchronous copy, and
-    `for_lanes` the whole of a vector of which some lanes are set.
+    `for_lanes` the whole of a vector of which some lanes are set. The accesses of one statement have the same
+    `statement`.
     """
 
     site: Site
@@ -43,6 +51,7 @@ class Watched(NamedTuple):
     in_loop: bool
     is_copy: bool
     for_lanes: bool
+    statement: int
 
 
 class Side(NamedTuple):
@@ -52,15 +61,19 @@ class Side(NamedTuple):
 
 class Problem(NamedTuple):
     """`what` is a race "between" groups or "within" one, or one whose other side is "unnamed"; a read of "unset"
-    local memory; writes of an "equal" value; or accesses that were "trusted" to a fence and an atomic.
+    local memory; writes of an "equal" value; or accesses that were "trusted" to a fence and an atomic. A race on a
+    piece that several groups use is also listed as "spanning", with one side.
 
-    `sides` are in the order of the source. `offset` is in bytes, or pixels.
+    `sides` are in the order of the source. `offset` is in bytes, or pixels. The kernel wrote `written` of the
+    `elements` of a global array. Those are 0 where they are not known.
     """
 
     what: str
     array: Array
     offset: int
     sides: tuple[Side, ...]
+    written: int = 0
+    elements: int = 0
 
 
 class Divergence(NamedTuple):
@@ -127,7 +140,7 @@ class RaceBuild:
                     if entry[0]:
                         item, other, detail, place = _unpacked(entry)
                         sides = [Side(access, work_item(item))]
-                        if what not in ("unset", "unnamed"):
+                        if what not in ("unset", "unnamed", "spanning"):
                             sides.append(Side(self.watched[(detail >> 16) - 1], work_item(other)))
                         yield Problem(
                             what, self.checks.arrays[detail & 0xFFFF], place, tuple(sorted(sides, key=_order))

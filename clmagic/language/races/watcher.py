@@ -28,6 +28,7 @@ from clmagic.language.tree import Node
 
 _KINDS = {"read": 1, "write": 2, "atomic": 4}
 _BY_GROUP = 8
+_HOLDERS = ("block", "if", "switch", "case", "default", "label", *LOOPS)  # the nodes whose children are statements
 _MOST = 1 << 15  # sites, and arrays
 _BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
 
@@ -226,7 +227,10 @@ class _Watcher(Observer):
         updates = idioms.updates(self._parsed, use.node)
         in_loop = any([outer.kind in LOOPS for outer in ancestors(use.node)])
         place = _place(frame, use.node, kind)
-        self.watched.append(Watched(place, kind, updates, in_loop, bool(use.elements), for_lanes))
+        statement = next(
+            node for node in [use.node, *ancestors(use.node)] if node.parent and node.parent.kind in _HOLDERS
+        )
+        self.watched.append(Watched(place, kind, updates, in_loop, bool(use.elements), for_lanes, statement.start))
         return len(self.watched)
 
     def _number(self, catalogue: Catalogue, array: Node) -> int:

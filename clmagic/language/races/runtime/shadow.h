@@ -23,7 +23,10 @@
 #define CLMAGIC_LOCAL_ITEM_BITS 14
 
 /* The table of findings has a row of these for each site. layout.py has the same numbers. */
-enum { CLMAGIC_BETWEEN, CLMAGIC_WITHIN, CLMAGIC_UNNAMED, CLMAGIC_UNSET, CLMAGIC_EQUAL, CLMAGIC_TRUSTED, CLMAGIC_ROW };
+enum {
+    CLMAGIC_BETWEEN, CLMAGIC_WITHIN, CLMAGIC_UNNAMED, CLMAGIC_UNSET, CLMAGIC_EQUAL, CLMAGIC_TRUSTED, CLMAGIC_SPANNING,
+    CLMAGIC_ROW
+};
 enum { CLMAGIC_GROUP_SIZE, CLMAGIC_DIVERGED, CLMAGIC_UNCOUNTED }; /* in row 0, which is no site's */
 #define CLMAGIC_ENTRY(table, site, what) ((table) + ((site) * CLMAGIC_ROW + (what)) * 4)
 
@@ -85,6 +88,8 @@ static __attribute__((noinline)) uint clmagic_clash(
     if (has_acquired && released & CLMAGIC_RELEASED(is_local, by_group)) what = CLMAGIC_TRUSTED;
 #endif
     if (is_equal && what != CLMAGIC_TRUSTED) what = CLMAGIC_EQUAL;
+    if (what <= CLMAGIC_UNNAMED && (old & CLMAGIC_GROUPS || clmagic_is_foreign(old, first, items, size)))
+        clmagic_find(CLMAGIC_ENTRY(table, site, CLMAGIC_SPANNING), item, 0, array, offset);
     clmagic_find(CLMAGIC_ENTRY(table, site, what), item, other, CLMAGIC_SITE_OF(witness) << 16 | array, offset);
     return what;
 }
