@@ -63,6 +63,25 @@ def surface():
     }
 
 
+def documented(everything):
+    """The part of a `surface` that the user docs and the course of this checkout name. Only that is promised."""
+    pages = [Path("README.md"), *Path("docs").glob("*.md"), *Path("notebooks").glob("*.*")]
+    words = {word for page in pages if page.stem != "architecture" for word in re.findall(r"\w+", code_of(page))}
+    classes = {
+        name: {member: each for member, each in members.items() if member in words or member.startswith("__")}
+        for name, members in everything["classes"].items()
+    }
+    return everything | {"classes": classes}
+
+
+def code_of(page):
+    """What a page sets as code, or all of a lesson's or a module's text."""
+    if page.suffix == ".ipynb":
+        return "\n".join(cell.source for cell in nbformat.read(page, as_version=4).cells)
+    words = page.read_text("utf-8")
+    return " ".join(re.findall(r"```.*?```|`[^`]+`", words, re.DOTALL)) if page.suffix == ".md" else words
+
+
 def outcome(outputs):
     """What a lesson's cell did, in the terms that are API: its error, what it printed, and its exercise's mark."""
     printed = "".join(each["text"] for each in outputs if each.get("name") == "stdout")
@@ -92,7 +111,7 @@ def examples(page):
 if __name__ == "__main__":
     pages = {page.as_posix(): examples(page) for page in [Path("README.md"), *sorted(Path("docs").glob("*.md"))]}
     release = {
-        "surface": surface(),
+        "surface": documented(surface()),
         "pages": {name: cells for name, cells in pages.items() if cells},
         "lessons": {path.name: lesson(path) for path in sorted(Path("notebooks").glob("[0-9]*.ipynb"))},
         "files": {name: Path("notebooks", name).read_text("utf-8") for name in COURSE_FILES},

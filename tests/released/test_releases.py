@@ -16,6 +16,7 @@ from released import record
 
 COURSE = Path(__file__).parents[2] / "notebooks"
 RELEASES = {path.stem: json.loads(path.read_text("utf-8")) for path in sorted(Path(__file__).parent.glob("*.json"))}
+REMOVED = {"Run.sampled"}  # CHANGELOG.md has the upgrade step for each
 
 
 def each(part):
@@ -39,7 +40,7 @@ def test_names_arguments_flags_and_settings_remain(release):
         assert_takes_the_same_calls(parameters, now["functions"][name], name)
     for name, members in then["classes"].items():
         for member, parameters in members.items():
-            assert member in now["classes"][name], f"{name}.{member}"
+            assert (member in now["classes"][name]) != (f"{name}.{member}" in REMOVED), f"{name}.{member}"
             if parameters is not None:
                 assert_takes_the_same_calls(parameters, now["classes"][name][member], f"{name}.{member}")
     for spelling, (long, takes, repeats, is_text) in then["flags"].items():
@@ -102,3 +103,39 @@ def test_pickled_arrays_of_the_first_release_load():
     array, image = pickle.loads((Path(__file__).parent / "3b752db.pickle").read_bytes())
     assert (array.get().tolist(), array.fast, array.per_item) == ([0, 1, 2], True, 1)
     assert (image.get().tolist(), image.normalized) == ([[7, 7]], True)
+
+
+@pytest.fixture
+def stored():
+    """What `stored.py` pickled with the second release."""
+    return pickle.loads((Path(__file__).parent / "1641c72" / "things.pickle").read_bytes())
+
+
+def test_pickled_programs_of_the_second_release_run(stored):
+    x, y = np.arange(4, dtype=np.int32), np.zeros(4, np.int32)
+    stored["program"].kernels["advance"].over(4)(x, y, 5)
+    assert y.tolist() == [5, 7, 9, 11]
+    assert stored["loaded"](x).tolist() == [1000, 1001, 1004, 1009]
+    assert stored["cell"](np.float32([1, 2])).tolist() == [106, 112]
+
+
+def test_a_pickled_launch_of_the_second_release_keeps_its_options(stored):
+    old, new = np.arange(4, dtype=np.int32), np.zeros(4, np.int32)
+    run = stored["launch"](old, new)
+    assert (run.label, run.local_size, run.repeat) == ("L", (2,), 3)
+    assert old.tolist() == [((2 * value + 1) * 2 + 2) * 2 + 3 for value in range(4)]
+
+
+def test_pickled_arrays_of_the_second_release_keep_their_flags_and_both_sides(stored):
+    fast, apart, image, on_device = (stored[name] for name in ("fast", "apart", "image", "device"))
+    assert (fast.get().tolist(), fast.dtype, fast.fast, fast.per_item) == ([0, 1, 2], np.int16, True, 1)
+    assert (np.asarray(apart).tolist(), apart.copy_in, apart.copy_out) == ([0, 1, 2], False, False)
+    apart.download()
+    assert np.asarray(apart).tolist() == [11] * 3
+    assert (image.get().tolist(), image.normalized) == ([[7, 7]], True)
+    assert type(on_device) is clmagic.DeviceArray and (on_device + 1).get().tolist() == [[1, 3, 5], [7, 9, 11]]
+
+
+def test_a_file_with_flags_of_the_second_release_loads():
+    cube = clmagic.load(Path(__file__).parent / "1641c72" / "power.cl", exponent=3)
+    assert cube(np.arange(3, dtype=np.int32)).tolist() == [1000, 1001, 1008]
