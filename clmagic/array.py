@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import operator
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -22,13 +24,17 @@ from clmagic.display.document import as_html
 from clmagic.errors import BindingError
 from clmagic.execute.run import Run
 from clmagic.memory import pending, views
+from clmagic.memory.numpy_calls import on_host
+from clmagic.memory.row_swaps import RowSwaps
 from clmagic.memory.storage import Holder, Storage, new_zeros, own_copy
 from clmagic.runtime import stops
 from clmagic.runtime.selection import resolve
 
 Self = TypeVar("Self", bound="ClArray")
 Events = Sequence[cl.Event] | None
-_READING = frozenset({"T", "all", "any", "astype", "max", "mean", "min", "ravel", "reshape", "std", "sum", "tolist"})
+_METHODS = frozenset({"all", "any", "astype", "max", "mean", "min", "ravel", "reshape", "std", "sum", "tolist"})
+_NEED_NO_VALUES = frozenset({np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj})
+_VIEWS = (np.ndarray, np.void)
 _FLAGS = ("fast", "copy_in", "copy_out", "per_item")
 
 
@@ -39,6 +45,13 @@ def _count(value: object, what: str, least: int = 0) -> int:
 def _check_dtype(dtype: np.dtype) -> None:
     if dtype.hasobject or not (dtype.base.kind in "biufc" or dtype.base.names):
         raise BindingError(f"A ClArray holds numbers or structs, not {dtype}. Convert the data first, with `.astype`.")
+
+
+def _plain_index(index: Any) -> Any:
+    """NumPy would convert a ClArray in an index itself, but would take an empty mask for a list of integers."""
+    if type(index) is tuple:
+        return tuple(map(_plain_index, index))
+    return index.get() if isinstance(index, ClArray) else index
 
 
 def checked_array(a: Any) -> np.ndarray:
@@ -83,6 +96,8 @@ class ClArray(Holder, NDArrayOperatorsMixin):
     per_item: the promise that work-item i touches only elements [i*k, (i+1)*k), so that split and pipelined
         launches can move slices.
     """
+
+    _last_copy: weakref.ref[np.ndarray] | None = None  # what `np.asarray` last gave, for a fast array
 
     def __init__(
         self,
@@ -198,27 +213,66 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         return self._storage.read().copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        view = self._storage.read().view()
-        if self.fast:
-            view.flags.writeable = False
-        return np.array(view, dtype) if copy else np.asarray(view, dtype)
+        view = views.for_reading(self._storage)
+        if copy:
+            return np.array(view, dtype)
+        values = np.asarray(view, dtype)
+        if self.fast and copy is None and values is view:
+            values = views.read_only_copy(view)
+            self._last_copy = weakref.ref(values)
+        return values
+
+    def _view(self, part: np.ndarray, is_writable: bool) -> Any:
+        return views.read_only_copy(part)
+
+    @functools.cached_property
+    def _row_swaps(self) -> RowSwaps:
+        return RowSwaps()
 
     def __getitem__(self, index: Any) -> Any:
-        return views.take(self._storage, index)
+        found = self._take(index)
+        # The rows of a fast ClArray are copies, which can be swapped.
+        if type(index) is int and (isinstance(found, ClArray) or (isinstance(found, _VIEWS) and not self.fast)):
+            self._row_swaps.note(index, found)
+        return found
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        views.put(self._storage, index, value)
+        if type(index) is int:
+            self._row_swaps.check_assignment(index, value)
+        self._put(index, value)
+
+    def _take(self, index: Any) -> Any:
+        return views.take(self._storage, _plain_index(index))
+
+    def _put(self, index: Any, value: Any) -> None:
+        views.put(self._storage, _plain_index(index), value)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(np.asarray(self))
+        """Each element is read when its turn comes, since the loop may change the array."""
+        return (self._take(index) for index in range(len(self)))
+
+    def __contains__(self, value: object) -> bool:
+        return bool(on_host(operator.contains, (self, value), {}))
 
     def __bool__(self) -> bool:
-        return bool(np.asarray(self))
+        return bool(self._storage.read())
+
+    def __pow__(self, exponent: Any) -> Any:
+        """NumPy's operator differs from `np.power`: for bools, `** 2` is `np.square`, which has another dtype."""
+        if type(exponent) is int and exponent == 2:
+            return np.square(self)
+        return super().__pow__(exponent)
+
+    def __imatmul__(self, other: Any) -> Any:
+        on_host(operator.imatmul, (self, other), {})  # unlike `np.matmul`, it refuses a product of another shape
+        return self
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _READING:
+        if name == "T":
+            return np.transpose(self)
+        if name not in _METHODS:
             raise AttributeError(f"A ClArray has no `{name}`. For NumPy's methods, use np.asarray(x) or x.get().")
-        return getattr(np.asarray(self), name)
+        return lambda *args, **options: on_host(getattr(np.ndarray, name), (self, *args), options)
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_") and not hasattr(type(self), name):
@@ -232,11 +286,25 @@ class ClArray(Holder, NDArrayOperatorsMixin):
             opened = {id(x): stack.enter_context(x.host()) for x in written}
 
             def plain(x: Any) -> Any:
-                return opened[id(x)] if id(x) in opened else np.asarray(x) if isinstance(x, ClArray) else x
+                if id(x) in opened:
+                    return opened[id(x)]
+                return views.for_reading(x._storage) if isinstance(x, ClArray) else x
 
             options = {key: tuple(map(plain, v)) if key == "out" else plain(v) for key, v in options.items()}
             result = getattr(ufunc, method)(*map(plain, inputs), **options)
-        return targets[0] if "out" in options and len(targets) == 1 else result
+        if "out" not in options:
+            return result
+        if len(targets) == 1:
+            return targets[0]
+        return tuple(new if target is None else target for target, new in zip(targets, result, strict=True))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in _NEED_NO_VALUES:
+            return np.zeros(0).__array_function__(function, (np.ndarray,), args, options)
+        # `rng.permutation(x)` asks this, to learn whether it must copy `np.asarray(x)` before it shuffles that.
+        if function is np.may_share_memory and self._last_copy and args[0] is self._last_copy():
+            return True
+        return on_host(function, args, options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         names = (*_FLAGS, *["normalized"] * (self._normalized is not None))
@@ -295,6 +363,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
     def release(self) -> None:
         """Free the host and device memory now. The ClArray cannot be used again."""
         self._storage.release()
+        self._row_swaps = RowSwaps()
 
     def _pieces(self, start: int, count: int | None, what: str) -> list[tuple[int, int]]:
         first, last = self._range(start, count, what)

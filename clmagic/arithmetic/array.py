@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,18 +13,21 @@ from clmagic.arithmetic import dispatch, operations, values
 from clmagic.arithmetic.dispatch import ValueHolder, no_options
 from clmagic.arithmetic.formulas import BOOL, NotOnDevice
 from clmagic.arithmetic.values import Value
-from clmagic.arithmetic.window import Window
+from clmagic.arithmetic.window import StridedWindow, Window
 from clmagic.array import ClArray, checked_layout
 from clmagic.binding.geometry import whole_number
 from clmagic.errors import BindingError
+from clmagic.memory import host
+from clmagic.memory.numpy_calls import on_host
+from clmagic.memory.resident import ResidentStorage
 from clmagic.runtime.progress import notice_once
 
 _REDUCTIONS = {np.add: "sum", np.minimum: "min", np.maximum: "max"}
 _SCATTERED = "with an index that is not one contiguous range"
-_HOST_ATTRIBUTES = frozenset({"T", "imag", "real"})
+_HOST_ATTRIBUTES: dict[str, Callable[..., Any]] = {"T": np.transpose, "imag": np.imag, "real": np.real}
 _HOST_METHODS = frozenset(
-    "argmax argmin argsort cumprod diagonal item nonzero prod round sort squeeze std tobytes tolist trace "  # noqa: SIM905
-    "transpose var".split()
+    "argmax argmin argsort conj cumprod diagonal item nonzero partition prod put repeat round sort squeeze std "  # noqa: SIM905
+    "swapaxes take tobytes tolist trace transpose var view".split()
 )
 
 
@@ -41,7 +45,8 @@ def _or_on_host(method: Callable[..., Any]) -> Callable[..., Any]:
             return _result(method(self, *args, **options))
         except NotOnDevice as obstacle:
             result = self._on_host(method.__name__, obstacle, *args, **options)
-        return _sent_back(result) if method.__name__ in ("astype", "clip") else result
+        is_elementwise = method.__name__ in ("astype", "clip", "copy", "flatten")
+        return _sent_back(result, *args, *options.values()) if is_elementwise else result
 
     return either
 
@@ -49,12 +54,12 @@ def _or_on_host(method: Callable[..., Any]) -> Callable[..., Any]:
 class DeviceArray(ClArray, ValueHolder):
     """A copy of `a` that lives on the device, where its operators, common ufuncs and whole reductions run.
 
-    Results have NumPy's dtypes and values. Contiguous slices and `reshape` give views. Anything else goes through
-    the host, with a note.
+    Results have NumPy's dtypes and values. Anything else goes through the host, with a note. What is a view in
+    NumPy is a view here.
     """
 
     _lives_on_device = True
-    _window: Window | None = None  # of a view
+    _window: Window | None = None  # only a view has one
     _noted: frozenset[str] = frozenset()
 
     def __init__(self, a: Any, **flags: Any) -> None:
@@ -78,9 +83,14 @@ class DeviceArray(ClArray, ValueHolder):
             raise BindingError(f"A DeviceArray always has `{name}=True`. Use ClArray(x, {name}=False) instead.")
 
     @property
+    def _base(self) -> ResidentStorage:
+        """The storage that holds the values, which views share."""
+        return self._value.storage or self._value.compute().storage
+
+    @property
     def _storage(self) -> Any:  # type: ignore[override]
         """Whoever asks may change the values, so results that still depend on them are computed first."""
-        storage = self._value.storage or self._value.compute().storage
+        storage = self._base
         if storage.readers:
             storage.serve_readers()
         return self._window or storage
@@ -108,6 +118,14 @@ class DeviceArray(ClArray, ValueHolder):
     def __len__(self) -> int:
         return self._value.shape[0]
 
+    def __str__(self) -> str:
+        return repr(self) if self._storage.released else str(self._storage.read())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("NumPy can have only a copy of a DeviceArray, except inside `with x.host() as a:`.")
+        return super().__array__(dtype, copy)
+
     def __bool__(self) -> bool:
         if self.size != 1:
             raise ValueError(f"An array of {self.size} elements is neither true nor false. Use `.any()` or `.all()`.")
@@ -115,9 +133,11 @@ class DeviceArray(ClArray, ValueHolder):
 
     def __iter__(self) -> Iterator[Any]:
         if self.ndim > 1:
-            return (self[row] for row in range(len(self)))
+            return super().__iter__()
         self._note("for", NotOnDevice("over the elements"))
-        return super().__iter__()
+        return (
+            (self._storage.read()[index] for index in range(len(self))) if not self.dtype.names else super().__iter__()
+        )
 
     def __getattr__(self, name: str) -> Any:
         if name in _HOST_METHODS:
@@ -125,15 +145,38 @@ class DeviceArray(ClArray, ValueHolder):
         if name not in _HOST_ATTRIBUTES:
             raise AttributeError(f"A DeviceArray has no `{name}`. For NumPy's methods, use np.asarray(x) or x.get().")
         self._note(name, NotOnDevice())
-        return getattr(np.asarray(self), name)
+        return on_host(_HOST_ATTRIBUTES[name], (self,), {})
 
-    def __getitem__(self, index: Any) -> Any:
-        part = operations.part(self._value, index)
+    def _view(self, part: np.ndarray, is_writable: bool) -> Any:
+        if type(part) is not np.ndarray:
+            return super()._view(part, is_writable)
+        base = self._base
+        if not part.size:
+            return DeviceArray(part)
+        first = host.address(part) - host.address(base.memory)
+        is_range = part.flags.c_contiguous and part.ndim and part.dtype == base.array.dtype
+        if is_writable and is_range and first % part.itemsize == 0:
+            whole = Value(base.array.shape, part.dtype, base)
+            return _result(whole.view(part.shape, first // part.itemsize))
+        view = StridedView.__new__(StridedView)
+        view._window = StridedWindow(base, part, first, is_writable)
+        return view
+
+    def _take(self, index: Any) -> Any:
+        part = None if self._is_strided else operations.part(self._value, index)
+        if part and part.shape:
+            return _result(part)
         if part is None:
             self._note("x[...]", NotOnDevice(_SCATTERED))
-        return _result(part) if part and part.shape else super().__getitem__(dispatch.plain(index))
+        array = self._storage.array
+        if operations.is_basic(index) or isinstance(index, str):  # a string names a field
+            found = array[index]
+            if isinstance(found, np.ndarray):
+                return self._view(found, array.flags.writeable)
+            return super()._take(index)
+        return on_host(operator.getitem, (self, index), {})
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def _put(self, index: Any, value: Any) -> None:
         is_mask = isinstance(index, DeviceArray) and (index.dtype, index.shape) == (BOOL, self.shape)
         try:
             if is_mask and type(value) in operations.NUMBERS:
@@ -144,7 +187,7 @@ class DeviceArray(ClArray, ValueHolder):
                 return operations.put(part, dispatch.operand(value, part.dtype))
         except NotOnDevice as obstacle:
             self._note("x[...] =", obstacle)
-        return super().__setitem__(dispatch.plain(index), value)
+        return super()._put(index, value)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         try:
@@ -167,8 +210,9 @@ class DeviceArray(ClArray, ValueHolder):
             raise NotOnDevice
         except NotOnDevice as obstacle:
             self._note(f"np.{function.__name__}", obstacle)
-        result = dispatch.on_host(function, args, options)
-        return _sent_back(result) if function in (np.where, np.clip) and len(args) > 1 else result
+        result = super().__array_function__(function, types, args, options)
+        is_elementwise = function is np.clip or (function is np.where and len(args) > 1)
+        return _sent_back(result, *args, *options.values()) if is_elementwise else result
 
     def _note(self, name: str, obstacle: NotOnDevice) -> None:
         what = " ".join([f"`{name}`", *obstacle.args])
@@ -178,7 +222,7 @@ class DeviceArray(ClArray, ValueHolder):
 
     def _on_host(self, name: str, obstacle: NotOnDevice, /, *args: Any, **options: Any) -> Any:
         self._note(name, obstacle)
-        return dispatch.on_host(getattr(np.ndarray, name), (self, *args), options)
+        return on_host(getattr(np.ndarray, name), (self, *args), options)
 
     def _whole(self, axis: Any, more: Sequence[Any], options: dict[str, Any]) -> Value:
         """The values, for a reduction of them all."""
@@ -221,7 +265,7 @@ class DeviceArray(ClArray, ValueHolder):
 
     @_or_on_host
     def clip(self, min: Any = None, max: Any = None, *more: Any, **options: Any) -> Any:
-        return dispatch.FUNCTIONS[np.clip](self, min, max, *more, **options)
+        return dispatch.clip(self, min, max, *more, **options)
 
     @_or_on_host
     def astype(self, dtype: Any, *more: Any, copy: bool = True, **options: Any) -> Any:
@@ -251,6 +295,8 @@ class DeviceArray(ClArray, ValueHolder):
         return self.copy().ravel()
 
     def fill(self, value: Any) -> None:
+        if np.ndim(value) and not self.dtype.names:
+            raise ValueError(f"`fill` takes one value, not an array of shape {np.shape(value)}. Use `x[...] = values`.")
         self[...] = value
 
     def resize(self, n: int) -> None:
@@ -264,6 +310,40 @@ class DeviceArray(ClArray, ValueHolder):
         return type(array)(array.queue, self.shape, self.dtype, data=array.base_data, offset=self._value.start)
 
 
+class StridedView(DeviceArray):
+    """A view of a DeviceArray that is not one contiguous range, such as `m.T` or `x[::2]`.
+
+    It has no Value, so operations on it fall back to the host. As another operation's input, it is uploaded.
+    """
+
+    _is_strided = True
+    _window: StridedWindow
+    shape, dtype, ndim, size, nbytes = ClArray.shape, ClArray.dtype, ClArray.ndim, ClArray.size, ClArray.nbytes
+    __len__ = ClArray.__len__
+
+    @property
+    def _value(self) -> Value:  # type: ignore[override]
+        raise NotOnDevice("into a strided view")
+
+    @property
+    def _base(self) -> ResidentStorage:
+        return self._window.base
+
+    def _note(self, name: str, obstacle: NotOnDevice) -> None:
+        """The note was given when the view was made."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.ndim:
+            return np.array, (self.get(),)
+        return functools.partial(DeviceArray, per_item=self.per_item), (self.get(),)
+
+    def resize(self, n: int) -> None:
+        raise BindingError("A strided view of a DeviceArray cannot be resized. Resize `x.copy()`.")
+
+    def to_pyopencl(self) -> Any:
+        raise BindingError("A strided view of a DeviceArray has no buffer of its own. Use `x.copy().to_pyopencl()`.")
+
+
 def _result(result: Any) -> Any:
     """A DeviceArray for a Value."""
     if type(result) is not Value:
@@ -275,8 +355,10 @@ def _result(result: Any) -> Any:
     return array
 
 
-def _sent_back(result: Any) -> Any:
-    """An elementwise result is a DeviceArray wherever it was computed."""
+def _sent_back(result: Any, *arguments: Any) -> Any:
+    """An elementwise result is a DeviceArray wherever it was computed, unless it is an argument such as `out`."""
+    if any(result is argument for argument in arguments):
+        return result
     if isinstance(result, tuple):
         return tuple(map(_sent_back, result))
     is_numbers = type(result) is np.ndarray and result.ndim and result.dtype.kind in "biufc"
@@ -287,7 +369,7 @@ def _define_operators(name: str, ufunc: np.ufunc) -> None:
     """NumPy's dispatch takes as long as the rest of an operation, so the commonest go round it where they can."""
     general, general_in_place = (getattr(ClArray, f"__{side}{name}__") for side in ("", "i"))
 
-    def operator(self: DeviceArray, other: Any) -> Any:
+    def forward(self: DeviceArray, other: Any) -> Any:
         if type(other) is DeviceArray or type(other) in operations.NUMBERS:
             try:
                 return _result(values.deferred(*operations.elementwise(ufunc, (self._value, dispatch.operand(other)))))
@@ -304,7 +386,7 @@ def _define_operators(name: str, ufunc: np.ufunc) -> None:
                 pass
         return general_in_place(self, other)
 
-    setattr(DeviceArray, f"__{name}__", operator)
+    setattr(DeviceArray, f"__{name}__", forward)
     setattr(DeviceArray, f"__i{name}__", in_place)
 
 

@@ -1,6 +1,6 @@
-"""NumPy's calls on DeviceArrays: which of them the device takes, and how the rest reach the host.
+"""The NumPy calls on DeviceArrays that run on the device.
 
-Array results are Values here. What the device cannot take raises NotOnDevice.
+Array results are Values here. A call that the device cannot take raises NotOnDevice.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from clmagic.arithmetic.operations import NUMBERS
 from clmagic.arithmetic.values import Value
 from clmagic.array import ClArray, checked_array, checked_layout
 from clmagic.memory.storage import storage_of
-from clmagic.memory.views import Excerpt
+from clmagic.memory.views import Excerpt, for_reading
 
 _DEFAULTS = {("keepdims", False), ("order", "C"), ("order", "K"), ("where", True)}
 
@@ -24,11 +24,14 @@ _DEFAULTS = {("keepdims", False), ("order", "C"), ("order", "K"), ("where", True
 class ValueHolder:
     """What this module knows of a DeviceArray."""
 
-    _value: Value
+    _value: Value  # for a strided view, asking for it raises NotOnDevice
+    _is_strided = False
 
 
 def stored(a: Any) -> Value:
     """A copy of any array, on the device."""
+    if isinstance(a, ValueHolder) and a._is_strided:
+        return values.uploaded(checked_array(a))
     if isinstance(a, ValueHolder):
         return operations.converted(a._value, a._value.dtype).compute()
     if isinstance(a, ClArray) and a.fast and a.copy_in:
@@ -38,11 +41,13 @@ def stored(a: Any) -> Value:
 
 def operand(x: Any, dtype: np.dtype | None = None) -> Any:
     """A Value or a number. The host's values are converted to `dtype` first."""
-    if isinstance(x, ValueHolder):
+    if isinstance(x, ValueHolder) and not x._is_strided:
         return x._value
     if type(x) in NUMBERS:
         return x
-    if isinstance(x, ClArray):
+    if isinstance(x, ValueHolder) and isinstance(x, ClArray):
+        x = for_reading(storage_of(x))
+    elif isinstance(x, ClArray):
         return stored(x)
     if type(x) not in (np.ndarray, Excerpt, list, tuple, range):
         raise NotOnDevice(f"with a {type(x).__name__}")
@@ -90,24 +95,29 @@ def _where(condition: Any, *choices: Any) -> Value:
     return values.deferred(*operations.where(*map(operand, (condition, *choices))))
 
 
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *more: Any, **options: Any) -> Any:
-    no_options(more, options)
-    if type(result := operand(a)) is not Value:
+def clip(a: Any, *bounds: Any, **options: Any) -> Any:
+    bounds += tuple(options.pop(name) for name in ("a_min", "a_max")[len(bounds) :] if name in options)
+    no_options(bounds[2:], options)
+    if len(bounds) < 2:
+        raise NotOnDevice("with one limit")
+    value, limits = operand(a), [None if limit is None else operand(limit) for limit in bounds[:2]]
+    if type(value) is not Value:
         raise NotOnDevice("of a number")
-    for ufunc, limit in ((np.maximum, a_min), (np.minimum, a_max)):
-        if limit is not None:
-            result = values.deferred(*operations.elementwise(ufunc, [result, operand(limit)]))
-    return operations.converted(result, result.dtype)
+    return operations.clip(value, *limits)
 
 
 def _norm(x: Any, *more: Any, **options: Any) -> Any:
     no_options(more, options)
+    if not x.ndim:
+        raise NotOnDevice("of a number")
     value = operand(x) if x.dtype.kind in "fc" else operations.converted(operand(x), FLOAT64)
     return np.sqrt(operations.dot(value, value))
 
 
 def _zeros_like(a: Any, dtype: Any = None, *more: Any, **options: Any) -> Value:
     no_options(more, options)
+    if not a.ndim:
+        raise NotOnDevice("of a number")
     return values.zeros(*checked_layout(a.shape, a.dtype if dtype is None else dtype))
 
 
@@ -122,7 +132,7 @@ METHODS = {getattr(np, name): name for name in ("sum", "mean", "min", "max", "an
 METHODS |= {np.amin: "min", np.amax: "max", np.reshape: "reshape", getattr(np, "astype", None): "astype"}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: _where,
-    np.clip: _clip,
+    np.clip: clip,
     np.dot: dot,
     np.vdot: lambda a, b: operations.dot(operand(a), operand(b)),
     np.linalg.norm: _norm,
@@ -134,28 +144,3 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: np.size(np.broadcast_to(0, a.shape), axis),
 }
-_WRITE_THEIR_FIRST = {np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal, np.ndarray.sort}
-
-
-def plain(x: Any) -> Any:
-    """`x`, with the host's side of each DeviceArray in it."""
-    if type(x) in (list, tuple):
-        return type(x)(map(plain, x))
-    return np.asarray(x) if isinstance(x, ValueHolder) else x
-
-
-def on_host(function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]) -> Any:
-    """Call one of NumPy's functions, or a method of ndarray."""
-    out = options.get("out")
-    args_, options = plain(tuple(args)), {name: plain(value) for name, value in options.items()}
-    if function in _WRITE_THEIR_FIRST and args and isinstance(args[0], ClArray):
-        with args[0].host() as opened:
-            return function(opened, *args_[1:], **options)
-    if isinstance(out, ClArray):
-        with out.host() as options["out"]:
-            function(*args_, **options)
-        return out
-    if function.__qualname__.startswith("ndarray."):
-        return function(*args_, **options)
-    # Dispatching again would never end, if a DeviceArray lay in some other container.
-    return np.zeros(0).__array_function__(function, (np.ndarray,), args_, options)

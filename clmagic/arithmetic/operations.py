@@ -114,6 +114,18 @@ def where(condition: Any, one: Any, other: Any) -> Terms:
     return shape, formulas.chosen(*[part[0] for part in parts]), sum([part[1] for part in parts], ())
 
 
+def clip(value: Value, low: Any, high: Any) -> Value:
+    """Each limit is a Value, a number or None."""
+    samples: list[Any] = [np.zeros(2, each.dtype) if type(each) is Value else each for each in (value, low, high)]
+    # With a single number for each limit, NumPy keeps an element that equals one, which shows in the sign of a zero.
+    keeps_equal = all(each is not None and (type(each) is not Value or each.size == 1) for each in (low, high))
+    value = converted(value, np.clip(*samples).dtype)
+    for ufunc, limit in ((np.maximum, low), (np.minimum, high)):
+        if limit is not None:  # of two equal operands, these ufuncs give the second
+            value = values.deferred(*elementwise(ufunc, [limit, value] if keeps_equal else [value, limit]))
+    return value
+
+
 def update(target: Value, ufunc: np.ufunc, operands: Sequence[Any]) -> None:
     """A ufunc with `out`."""
     if target.compute().storage.readers:  # first, so that an operand among them is not computed twice
@@ -191,12 +203,19 @@ def cumsum(value: Value, dtype: Any = None) -> Value:
     return values.running_sums(value, dtype)
 
 
+def is_basic(index: Any) -> bool:
+    """Whether the index has only integers, slices, `...` and None, so that NumPy makes no copy for it."""
+    for each in index if isinstance(index, tuple) else (index,):
+        if not (each is None or each is ... or isinstance(each, slice | int | np.integer)) or isinstance(each, bool):
+            return False
+    return True
+
+
 def part(value: Value, index: Any) -> Value | None:
     """The view that an index gives, if it is contiguous. That of one element has no axes."""
+    if not is_basic(index):
+        return None
     entries = index if isinstance(index, tuple) else (index,)
-    for each in entries:
-        if not (each is None or each is ... or isinstance(each, slice | int | np.integer)) or isinstance(each, bool):
-            return None
     # An array of bytes that is never read does NumPy's indexing, and raises its errors.
     strides = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(len(value.shape)))
     whole = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), value.shape, strides)

@@ -1,4 +1,4 @@
-"""The storage of a slice, or of a reshaped array: a window on another's."""
+"""The storage of a DeviceArray that is a view: a window on the storage of another."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pyopencl as cl
 from clmagic.arithmetic import values
 from clmagic.arithmetic.values import Value
 from clmagic.errors import BindingError
-from clmagic.memory import host
+from clmagic.memory import host, views
 from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.storage import Storage
 from clmagic.runtime.session import Session
@@ -38,54 +38,54 @@ class Window:
     """It stands in for a Storage. Byte positions count from its own start."""
 
     def __init__(self, value: Value) -> None:
-        self._value, self._base = value, value.storage
+        self._value, self.base = value, value.storage
         self._is_whole = value.stop - value.start == value.storage.mirror.size
         self.per_item: int | None = None
-        self.mirror = SimpleNamespace(ready=_Ready(self._base, value.shape if self._is_whole else None))
+        self.mirror = SimpleNamespace(ready=_Ready(self.base, value.shape if self._is_whole else None))
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._base, name)
+        return getattr(self.base, name)
 
     @property
     def open_views(self) -> int:
-        return self._base.open_views
+        return self.base.open_views
 
     @open_views.setter
     def open_views(self, count: int) -> None:
-        self._base.read()  # while any part is open, the host's side of it all counts as current
-        self._base.open_views = count
+        self.base.read()  # while any part is open, the host's side of it all counts as current
+        self.base.open_views = count
 
     @property
     def array(self) -> np.ndarray:
         value = self._value
-        return host.as_bytes(self._base.array)[value.start : value.stop].view(value.dtype).reshape(value.shape)
+        return host.as_bytes(self.base.array)[value.start : value.stop].view(value.dtype).reshape(value.shape)
 
     def _within(self, start: int, stop: int | None) -> tuple[int, int]:
         return self._value.start + start, self._value.stop if stop is None else self._value.start + stop
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        self._base.read(*self._within(start, stop))
+        self.base.read(*self._within(start, stop))
         return self.array
 
     peek = read
 
     def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
-        self._base.begin_write(*self._within(start, stop), replace)
+        self.base.begin_write(*self._within(start, stop), replace)
         return self.array
 
     def end_write(self, start: int = 0, stop: int | None = None) -> None:
-        self._base.end_write(*self._within(start, stop))
+        self.base.end_write(*self._within(start, stop))
 
     def upload(self, session: Session, pieces: Iterable[tuple[int, int]]) -> None:
-        self._base.upload(session, [self._within(*piece) for piece in pieces])
+        self.base.upload(session, [self._within(*piece) for piece in pieces])
 
     def download(self, pieces: Iterable[tuple[int, int]]) -> None:
-        self._base.download([self._within(*piece) for piece in pieces])
+        self.base.download([self._within(*piece) for piece in pieces])
 
     def operand(self, written: bool) -> MirrorOperand:
         """A kernel gets a slice as a copy on the device, since a buffer cannot start at any element."""
         if self._is_whole:
-            return self._base.operand(written)
+            return self.base.operand(written)
         copy = values.deferred(self._value.shape, *self._value.terms()).compute()
         operand = copy.storage.operand(written)
         if written:
@@ -94,13 +94,50 @@ class Window:
 
     def mark_ready(self, use: object, session: Session, written: bool) -> None:
         if self._is_whole:
-            self._base.mark_ready((use, self._value.shape), session, written)
+            self.base.mark_ready((use, self._value.shape), session, written)
 
     def make_ready(self, use: object, session: Session, written: bool) -> None:
         if self._is_whole:
-            self._base.make_ready((use, self._value.shape), session, written)
+            self.base.make_ready((use, self._value.shape), session, written)
 
     def release(self) -> None:
         if not self._is_whole:
             raise BindingError("A slice shares the memory of its DeviceArray. Release that instead.")
-        self._base.release()
+        self.base.release()
+
+
+class StridedWindow(Window):
+    """A view that the device cannot use as one range, such as `m.T`. Its elements are read and written on the host.
+
+    `part` is the NumPy view whose layout it takes. Any access counts as one to all the bytes that the view spans.
+    """
+
+    def __init__(self, base: Storage, part: np.ndarray, first: int, is_writable: bool) -> None:
+        """`first` is the position of the view's first element, in bytes."""
+        reaches = [stride * (length - 1) for stride, length in zip(part.strides, part.shape, strict=True)]
+        start = first + sum(reach for reach in reaches if reach < 0)
+        stop = first + sum(reach for reach in reaches if reach > 0) + part.itemsize
+        super().__init__(Value((stop - start,), np.dtype(np.uint8), base, start))
+        self._is_whole, self.mirror.ready = False, _Ready(base, None)
+        self._layout, self._is_writable = (part.shape, part.dtype, first, part.strides), is_writable
+
+    @property
+    def array(self) -> np.ndarray:
+        shape, dtype, first, strides = self._layout
+        array = np.ndarray(shape, dtype, self.base.memory, first, strides)
+        array.flags.writeable = self._is_writable
+        return array
+
+    def _within(self, start: int, stop: int | None) -> tuple[int, int]:
+        return self._value.start, self._value.stop
+
+    def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
+        return super().begin_write()  # the bytes between the elements must be fetched even if those are replaced
+
+    def operand(self, written: bool) -> MirrorOperand:
+        self.check_closed("launch a kernel on it")
+        copy = values.uploaded(self.read()).storage
+        operand = copy.operand(written)
+        if written:
+            operand.after = [*operand.after, lambda: views.put(self, ..., copy.read())]  # type: ignore[arg-type]
+        return operand

@@ -18,6 +18,7 @@ from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.memory.operand import Operand
 from clmagic.plan.balance import Balancer, balancer_for
 from clmagic.plan.divide import divide
+from clmagic.plan.groups import fitted_to_stack
 from clmagic.plan.plan import Plan
 from clmagic.plan.swap import add_swaps
 from clmagic.runtime.selection import Sessions
@@ -64,6 +65,7 @@ def bind(request: Request) -> Binding:
     for call in calls if divided or options.check else ():
         require_even_groups(call.geometry, call.signature, "The checker" if options.check else "A divided launch")
     across = math.prod(calls[0].geometry.asked[:-1]) if divided else None
+    steps = tuple([fitted_to_stack(step, [session.device for session in sessions]) for step in steps])
     prints = any(["printf" in step.known.builtins for step in steps])
     plan = Plan(tuple([array.slot(across) for array in arrays]), steps, options.repeat, prints=prints)
     limits.check_devices(plan, calls, arrays, sessions)

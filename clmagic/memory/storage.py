@@ -29,6 +29,14 @@ class Holder:
     _normalized: bool | None = None  # of an Image
     _lives_on_device = False
 
+    def _view(self, part: np.ndarray, is_writable: bool) -> Any:
+        raise NotImplementedError
+
+
+def view_of(array: Holder, part: np.ndarray, is_writable: bool) -> Any:
+    """What the user gets for `part`, a NumPy view of the host's memory of a fast array."""
+    return array._view(part, is_writable)
+
 
 def storage_of(array: Holder) -> Storage:
     return array._storage
@@ -86,6 +94,11 @@ class Storage:
         if self._array is None:
             raise BindingError("This ClArray was released, and holds no data. Make a new one.")
         return self._array
+
+    @property
+    def memory(self) -> np.ndarray:
+        """The host's bytes of a fast array, current or not."""
+        return host.as_bytes(self.array)
 
     @property
     def released(self) -> bool:

@@ -17,7 +17,7 @@ from clmagic.runtime import stops
 class Excerpt(np.ndarray):
     """A copy of part of a fast array. It is read-only, since a write would be lost, yet `+=` reaches the array."""
 
-    _origin: tuple[Storage | None, Any] | None = None  # the array and the index; no array if NumPy would copy too
+    _origin: tuple[Storage, Any] | None = None  # the array that it was taken from, and the index
 
     def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = np.asarray(result)
@@ -32,8 +32,6 @@ def _in_place(name: str) -> Callable[[Excerpt, Any], Any]:
         if self._origin is None:  # a view of an excerpt, which NumPy refuses to change; or a copy of one
             return getattr(np.ndarray, name)(self, other)
         storage, index = self._origin
-        if storage is None:
-            return getattr(np.array(self), name)(other)
         put(storage, index, getattr(np.array(take(storage, index)), name)(other))
         return take(storage, index)
 
@@ -46,6 +44,8 @@ for _operator in "add sub mul matmul truediv floordiv mod pow and or xor lshift 
 
 def _reach(array: np.ndarray, index: Any) -> tuple[int, int, bool]:
     """The bytes of a C-contiguous array that an index stays within, and whether it covers them all."""
+    if not array.ndim:
+        return 0, array.nbytes, False
     first = index[0] if isinstance(index, tuple) and index else index
     row = array.nbytes // max(len(array), 1)
     if isinstance(first, numbers.Integral) and not isinstance(first, bool) and -len(array) <= int(first) < len(array):
@@ -57,25 +57,40 @@ def _reach(array: np.ndarray, index: Any) -> tuple[int, int, bool]:
     return 0, array.nbytes, index is Ellipsis
 
 
+def for_reading(storage: Storage) -> np.ndarray:
+    """A view of the current values. That of a fast array is read-only, and is out of date after the next launch."""
+    view = storage.read().view()
+    if storage.fast:
+        view.flags.writeable = False
+    return view
+
+
+def read_only_copy(values: np.ndarray) -> np.ndarray:
+    """A write to a copy would not reach the array that it came from, so NumPy is made to refuse one."""
+    copy = values.copy("K")
+    copy.flags.writeable = False
+    return copy
+
+
 def take(storage: Storage, index: Any) -> Any:
+    """Do `x[index]`."""
     if not storage.fast:
         return storage.read()[index]
     start, stop, _ = _reach(storage.array, index)
     found = storage.read(start, stop)[index]
-    if not isinstance(found, np.ndarray | np.void):
-        return found
-    copy = np.array(found)
-    copy.flags.writeable = False
     if isinstance(found, np.void):
-        return copy[()]
-    excerpt = copy.view(Excerpt)
-    excerpt._origin = storage if np.may_share_memory(found, storage.array) else None, index
+        return read_only_copy(np.asarray(found))[()]
+    if not isinstance(found, np.ndarray) or not np.may_share_memory(found, storage.array):
+        return found
+    excerpt = np.array(found).view(Excerpt)
+    excerpt.flags.writeable = False
+    excerpt._origin = storage, index
     return excerpt
 
 
 def _writable(storage: Storage) -> None:
     if not storage.array.flags.writeable:
-        raise BindingError("This ClArray wraps a read-only array. To change it, wrap a copy.")
+        raise BindingError("This ClArray is a view of read-only memory. To change the values, make a copy.")
 
 
 def put(storage: Storage, index: Any, value: Any) -> None:
@@ -112,8 +127,10 @@ def opened(storage: Storage) -> Generator[np.ndarray]:
     _writable(storage)
     array = storage.begin_write()
     # Every view of this one has `root` as its base, so the storage can tell whether any outlive the block.
-    root = np.frombuffer(host.as_bytes(array).data, np.uint8) if storage.fast and array.size else None
-    view = array.view() if root is None else root.view(array.dtype).reshape(array.shape)
+    root = np.frombuffer(storage.memory.data, np.uint8) if storage.fast and array.size else None
+    view = array.view()
+    if root is not None:
+        view = np.ndarray(array.shape, array.dtype, root, host.address(array) - host.address(root), array.strides)
 
     def begin() -> None:
         storage.mirror.ready.clear()

@@ -49,6 +49,9 @@ def assert_same(result, expected, exact=True):
     assert (result.dtype, result.shape) == (expected.dtype, expected.shape)
     if exact or expected.dtype.kind != "f":
         np.testing.assert_array_equal(np.asarray(result), expected)
+        if expected.dtype.kind == "f":
+            zeros = np.atleast_1d(expected) == 0
+            np.testing.assert_array_equal(*(np.signbit(np.array(each, ndmin=1))[zeros] for each in (result, expected)))
     else:
         limits = np.finfo(expected.dtype)
         np.testing.assert_allclose(np.asarray(result), expected, rtol=32 * limits.eps, atol=limits.tiny)
@@ -136,6 +139,13 @@ def test_astype(driver, one, other):
     if one.kind == "f" and other.kind in "iu":  # NumPy promises nothing beyond the integer's range
         a = a[(a >= np.iinfo(other).min) & (a < np.iinfo(other).max)]
     compare(lambda a: a.astype(other), a)
+
+
+def test_clip_gives_numpys_zeros_and_dtypes(driver):
+    a = hard_values(np.dtype("f"))
+    for low, high in [(0, 1), (-1, 0), (-0.0, -0.0), (1, 0), (np.nan, 1), (0, None), (None, 0), (0 * a, 1)]:
+        compare(np.clip, a, low, high)
+    compare(np.clip, hard_values(np.dtype("b")), 2.5, np.float32(7))
 
 
 REDUCTIONS = [np.sum, np.min, np.max, np.any, np.all, np.mean]
