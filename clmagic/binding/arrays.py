@@ -17,6 +17,7 @@ from clmagic.memory.operand import BufferOperand, HostOperand, Operand
 from clmagic.memory.storage import Holder, storage_of
 from clmagic.memory.views import Excerpt
 from clmagic.plan.plan import Slot
+from clmagic.runtime import opencl
 from clmagic.runtime.session import Session
 
 
@@ -68,6 +69,13 @@ class PyopenclArgument(ArrayArgument):
     def nbytes(self) -> int:
         _, start, stop = foreign.extent(self.value)
         return stop - start
+
+    def slot(self, across: int | None) -> Slot:
+        slot = super().slot(across)
+        if not self.is_pyopencl_image:
+            return slot
+        form = self.value.format
+        return slot._replace(image=(*opencl.region_of(self.value), form.channel_order, form.channel_data_type))
 
     def operand(self) -> Operand:
         return BufferOperand(self._memory, self.nbytes, self._session)
