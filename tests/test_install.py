@@ -8,7 +8,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import pyopencl as cl
 import pytest
 from jupyterlab_server.config import get_federated_extensions
 
@@ -107,9 +106,8 @@ def test_a_clean_install_runs_the_first_lesson(route, request, repository, tmp_p
     run(python, "-m", "pip", "install", "--quiet", "--no-compile", target, cwd=tmp_path, env=env)
     assert_has_the_editor(tmp_path / "env")
 
-    # No kernels compiled by an earlier run, and no system drivers, unless pip's is too old for the processor.
-    is_too_old = any(each.version.endswith("-generic") for p in cl.get_platforms() for each in p.get_devices())
-    for variable in ("POCL_CACHE_DIR", "IPYTHONDIR", *["OCL_ICD_VENDORS"] * (not is_too_old)):
+    # No kernels compiled by an earlier run, and no system drivers.
+    for variable in ("POCL_CACHE_DIR", "IPYTHONDIR", "OCL_ICD_VENDORS"):
         (tmp_path / variable).mkdir()
         env[variable] = str(tmp_path / variable)
     env |= {"MPLBACKEND": "agg", "PYTHONUTF8": "1"}

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from clmagic import text
 from clmagic.errors import DeviceError
-from clmagic.runtime import probes, system
+from clmagic.runtime import embedded, probes, system
 from clmagic.runtime.settings import changes
 
 KINDS = ("cpu", "gpu", "accelerator", "simulator")
@@ -130,7 +130,8 @@ _PATHS = ("OCL_ICD_VENDORS", "POCL_CACHE_DIR")
 @functools.cache
 @system.shielding_new_threads()
 def _listed() -> tuple[Device, ...]:
-    # A worker runs in another folder.
+    embedded.offer_to_loader()
+    # A worker runs in another folder, so it needs these as absolute paths.
     paths = {name: os.path.abspath(path) for name in _PATHS if os.path.exists(path := os.environ.get(name, ""))}
     loader.environment = {**os.environ, **paths}
     try:
@@ -149,14 +150,12 @@ def _listed() -> tuple[Device, ...]:
             device = Device(handle, seen[handle.name])
             seen[handle.name] += 1
             found.setdefault(device.key, device)
-    usable = [device for device in found.values() if not _is_older_than_the_processor(device)]
-    listed = usable if any(device.kind == "cpu" for device in usable) else found.values()
-    return tuple(sorted(listed, key=lambda device: device.kind == "simulator"))
-
-
-def _is_older_than_the_processor(device: Device) -> bool:
-    """Such a PoCL builds nothing. It is listed only if no other driver has the CPU: its error gives the mend."""
-    return "HSTR: " in device.cl.version and "-x86_64-" in device.cl.version and device.cl.version.endswith("-generic")
+    usable = [device for device in found.values() if not embedded.is_older_than_the_processor(device.cl)]
+    if not any(device.kind == "cpu" for device in usable):  # another driver that knows the processor is better
+        usable = list(found.values())
+        for device in usable:
+            embedded.name_the_processor(device.cl)
+    return tuple(sorted(usable, key=lambda device: device.kind == "simulator"))
 
 
 def devices(kind: str | None = None, platform: str | None = None) -> list[Device]:

@@ -6,7 +6,7 @@ import importlib.util
 import os
 from pathlib import Path
 
-from clmagic.runtime import system
+from clmagic.runtime import embedded, system
 
 _CONDA = (
     "Only conda's pyopencl sees conda's drivers, so in a clone of clmagic:\n"
@@ -19,7 +19,7 @@ _MENDS = {
         "colab": "Install one, then restart the runtime:  !apt-get install -y pocl-opencl-icd",
         "macos": f"{_CONDA}  conda install -c conda-forge pocl ocl_icd_wrapper_apple",
         "windows": "Install your GPU vendor's driver, which includes OpenCL.\n"
-        f"For the CPU: {_CONDA}  conda install -c conda-forge intel-opencl-rt",
+        "For the CPU:  pip install intel-opencl-rt",
     },
     "linker": {
         "linux": "Install the tools:  sudo apt install gcc libc6-dev   "
@@ -75,6 +75,14 @@ def cache_problem() -> str | None:
 
 def for_no_device() -> str:
     """Why there may be no device, and what to do. It never advises installing what is installed."""
+    if (library := embedded.intel_library()) and system.is_elevated():
+        return (
+            "No OpenCL driver was found, since a program that runs as administrator sees only registered ones.\n"
+            "Start it as a plain user, or register the CPU's driver:\n"
+            f'  reg add HKLM\\SOFTWARE\\Khronos\\OpenCL\\Vendors /v "{library}" /t REG_DWORD /d 0 /f'
+        )
+    if library:
+        return f"Intel's CPU driver is installed ({library}), but offers no device.\n{mend('driver')}"
     hiding = [name for name in ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "POCL_DEVICES") if name in os.environ]
     hidden = "".join(f"\n{name} is set, and can hide devices: try without it." for name in hiding)
     if importlib.util.find_spec("pocl_binary_distribution") is None:

@@ -165,7 +165,7 @@ def prepare_worker() -> None:
 
 def oclgrind_library() -> str | None:
     """The driver file of an installed Oclgrind."""
-    roots = ["/usr", "/usr/local", "/opt/homebrew", sys.prefix]
+    roots = [sys.prefix] if sys.platform == "win32" else ["/usr", "/usr/local", "/opt/homebrew", sys.prefix]
     if program := shutil.which("oclgrind"):
         roots.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(program))))
     for root in roots:
@@ -180,6 +180,18 @@ def loaded_library(name: str) -> str | None:
     with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
         return next((line[line.find("/") :].strip() for line in maps if f"/{name}" in line), None)
     return None
+
+
+def processor_features() -> set[str]:
+    """The words of Linux's description of the processor, which include the names of its instruction sets."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as description:
+        return set(description.read().split())
+    return set()
+
+
+def is_elevated() -> bool:
+    """This is a Windows process that was started as administrator."""
+    return sys.platform == "win32" and bool(ctypes.windll.shell32.IsUserAnAdmin())
 
 
 def has_nvidia_gpu() -> bool:

@@ -98,6 +98,12 @@ def test_no_driver_gets_the_mend(tmp_path):
     assert "apt install pocl-opencl-icd" in done.stdout and "pip install pocl" not in done.stdout
 
 
+def test_the_driver_that_pip_brings_works_by_itself_on_this_processor(tmp_path):
+    code = f"{LAUNCH}print(clmagic.current().device.driver)"
+    done = python(code, OCL_ICD_VENDORS=str(tmp_path), OCL_ICD_FILENAMES=None, CLMAGIC_DEVICE=None)
+    assert (done.stdout, done.stderr) == ("7\n3.0-rc2\n", "")
+
+
 def test_workers_find_a_driver_that_a_relative_path_names():
     environment = intel_environment()
     done = python(LAUNCH, **environment | {"OCL_ICD_VENDORS": os.path.relpath(environment["OCL_ICD_VENDORS"])})
