@@ -10,6 +10,7 @@ from clmagic import text
 from clmagic.binding.binder import Call
 from clmagic.binding.options import Options
 from clmagic.compiler.diagnostics import Diagnostic
+from clmagic.plan import groups
 from clmagic.plan.plan import Plan, Step
 
 
@@ -41,6 +42,7 @@ def warnings(plan: Plan) -> list[Diagnostic]:
     """What the front end can tell only once it knows the range."""
     found: list[Diagnostic] = []
     for step in plan.running:
+        found += [each for each in groups.divergent_barriers(step) if each in step.known.barrier_tests]
         if math.prod(step.global_size) > 1:
             found += step.known.shared_writes
         if (unasked := _unasked(step)) and step.known.place:

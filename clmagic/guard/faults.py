@@ -1,4 +1,4 @@
-"""What the checks found, or what became of a worker, as an error that says what to look for."""
+"""Turns what the bounds checks found, or what became of a worker, into an error for the user."""
 
 from __future__ import annotations
 
@@ -12,8 +12,10 @@ from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.display import code
 from clmagic.display.markers import varying
 from clmagic.errors import ClError, DeviceError, KernelFault, LaunchError
-from clmagic.guard import advice, policy
+from clmagic.guard import advice
+from clmagic.instruments.bounds import misuse
 from clmagic.language.checks.report import Finding
+from clmagic.plan import groups
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime import mends
 
@@ -24,11 +26,11 @@ class Timeout(KernelFault):
     """A kernel was stopped at its time limit."""
 
 
-Timeout.__name__ = KernelFault.__name__  # as users know it
+Timeout.__name__ = KernelFault.__name__  # Tracebacks show the public name.
 
 
 def kept(partial: Sequence[str] = ()) -> str:
-    """The last line of a fault: what became of the arrays."""
+    """Say what became of the arrays, as the last line of a fault. The `partial` ones could not be restored."""
     if not partial:
         return "No array was changed."
     names = list(dict.fromkeys(partial))
@@ -36,7 +38,7 @@ def kept(partial: Sequence[str] = ()) -> str:
 
 
 def queued(step: Step, position: int, launches: int) -> str:
-    """Which launch of a loop it was."""
+    """Say which of several queued launches had the fault."""
     later = launches - position - 1
     which = f"number {position + 1:,} of the {launches:,} that were still queued" if launches > 1 else "still queued"
     skipped = f" The {later:,} after it did not run." if later else ""
@@ -46,7 +48,7 @@ def queued(step: Step, position: int, launches: int) -> str:
 
 
 def explain(plan: Plan, step: Step, found: Finding) -> ClError:
-    """A stray access, on its line."""
+    """Make the error for a stray access, or for a launch that was stopped."""
     if found.kind == "stopped":
         return KernelFault(stopped(step, found), kernel=step.kernel)
     verb, access = _VERBS[found.kind], "read" if found.kind == "read" else "write"
@@ -72,13 +74,16 @@ def explain(plan: Plan, step: Step, found: Finding) -> ClError:
     who = f"The first was work-item {text.extent(found.work_item or (0,))}; "
     who += f"{found.count:,} of {items:,} did so." if not plan.parts else "the parts after its own were not counted."
     shape = plan.slots[slot].shape if slot is not None and found.array == found.parameter else ()
+    hint = advice.on_access(step, found, shape, is_counted=not plan.parts)
+    did, hint = misuse.words(found) or (did, hint)
+    lines = [f"`{step.kernel}` {did}.", _excerpt(found), f"{who} {advice.position(found, shape)}".strip(), hint]
     return KernelFault(
-        "\n".join([f"`{step.kernel}` {did}.", _excerpt(found), *advice.on_access(step, found, shape, who)]),
+        "\n".join(filter(None, lines)),
         kernel=step.kernel,
         argument=found.parameter or found.array,
         index=found.index,
         access=access,
-        diagnostics=[_diagnostic(found, "error", did)],
+        diagnostics=[_diagnostic(found, "error", did, hint)],
         file=found.file,
         line=found.line,
         work_item=found.work_item,
@@ -94,8 +99,8 @@ def _outside_its_slice(step: Step, found: Finding, access: str) -> LaunchError:
     )
 
 
-def _diagnostic(found: Finding, severity: str, message: str) -> Diagnostic:
-    return Diagnostic(severity, found.file, found.line, found.column, message, code=found.code)
+def _diagnostic(found: Finding, severity: str, message: str, hint: str = "") -> Diagnostic:
+    return Diagnostic(severity, found.file, found.line, found.column, message, code=found.code, hint=hint)
 
 
 def _excerpt(found: Finding) -> str:
@@ -119,21 +124,21 @@ def stopped(step: Step, found: Finding) -> str:
 
 
 def timed_out(limit: float, steps: Sequence[Step], found: Finding | None = None) -> KernelFault:
-    """`found` is where it was stopped. Without that, its worker was killed, and no array has changed."""
+    """Make the error for a time limit. Without `found`, the worker was killed, and no array has changed."""
     who, kernel = _subject(steps)
     in_loop = found is not None and found.line is not None
     lines = [f"{who} was stopped at the timeout of {limit:g} s."]
     lines += [_excerpt(found)] if found and in_loop else []
-    lines += [f"Look for {'why this loop' if in_loop else 'a loop that'} never ends, or raise the timeout."]
+    lines += [f"{'It was in this loop. ' * in_loop}If the kernel only needs more time, raise the timeout."]
     lines += [*advice.on_barriers(steps), *([] if found else [kept()])]
     return Timeout("\n".join(lines), kernel=kernel, file=found and found.file, line=found and found.line)  # type: ignore[arg-type]
 
 
 def not_the_kernels_fault(exit_code: int, last_words: str) -> DeviceError | None:
-    """Why a worker died, if that was the machine's doing."""
+    """Make the error for a worker's death, if it was killed from outside or the driver is broken."""
     if exit_code in (-signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)):
         return DeviceError(
-            f"The guard's worker was killed ({ending(exit_code)}), as a system that runs out of memory does. {kept()}\n"
+            f"The guard's worker was killed ({ending(exit_code)}) from outside. {kept()}\n"
             "Run it again, with smaller arrays if memory is short."
         )
     if mend := mends.mend_for_output(last_words):
@@ -154,12 +159,11 @@ def device_failure(error: DeviceError, steps: Sequence[Step]) -> KernelFault:
 
 
 def _crashed(how: str, steps: Sequence[Step]) -> KernelFault:
-    """`how` varies: one mistake, such as a stack that overflows, ends in several ways."""
-    suspects = [step for step in steps if advice.on_crash(step, policy.strains_the_stack(step, step.known))] or steps
-    who, kernel = _subject(suspects)
-    causes = [line for step in suspects for line in advice.on_crash(step, policy.strains_the_stack(step, step.known))]
-    barrier = next((each for step in suspects for each in step.known.divergent_barriers), None)
-    lines = [f"{who} crashed: {varying(how)}.", *dict.fromkeys(causes or ["Check its pointers."]), kept()]
+    """`how` is masked for nbval, because one mistake, such as a stack overflow, can end in several ways."""
+    who, kernel = _subject(steps)
+    known = [line if kernel else f"In `{step.kernel}`: {line}" for step in steps for line in advice.on_crash(step)]
+    barrier = next((each for step in steps for each in groups.divergent_barriers(step)), None)
+    lines = [f"{who} crashed: {varying(how)}.", *dict.fromkeys(known), kept()]
     return KernelFault("\n".join(lines), kernel=kernel, file=barrier and barrier.file, line=barrier and barrier.line)  # type: ignore[arg-type]
 
 
@@ -169,6 +173,7 @@ def _subject(steps: Sequence[Step]) -> tuple[str, str | None]:
 
 
 def ending(exit_code: int) -> str:
+    """Name the signal that ended a process, or give its exit code."""
     try:
         return signal.Signals(-exit_code).name
     except ValueError:

@@ -1,4 +1,4 @@
-"""Oclgrind's reports, as findings on the user's own lines."""
+"""Reads Oclgrind's output, and turns its reports into defects on the user's own lines."""
 
 from __future__ import annotations
 
@@ -35,17 +35,19 @@ class Report:
 
 
 @dataclass
-class Finding(race_reports.Finding):
+class Finding(race_reports.Defect):
+    """A defect that stands for `times` reports of one kind on one line."""
+
     times: int = 1
 
 
 def _buffer_of(address: int) -> int:
-    """The nearest, since a negative index borrows from the buffer's number."""
+    """Give the number of the nearest buffer. A negative index borrows from the number, so this rounds."""
     return (address + (1 << _OFFSET_BITS - 1)) >> _OFFSET_BITS
 
 
 def gave_up(output: str) -> str | None:
-    """Oclgrind's reason for not finishing a kernel, if it gives one."""
+    """Return Oclgrind's reason for not finishing a kernel, if it gives one."""
     start = output.find("OCLGRIND FATAL ERROR")
     if start < 0:
         return None
@@ -53,7 +55,7 @@ def gave_up(output: str) -> str | None:
 
 
 def read(output: str) -> list[Report]:
-    """The blocks that name a kernel: a headline, then indented lines."""
+    """Parse the reports that name a kernel. Each is a headline, followed by indented lines."""
     reports: list[Report] = []
     for line in output.split("\n"):
         detail = line.strip()
@@ -74,7 +76,7 @@ def read(output: str) -> list[Report]:
 
 
 def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Finding]:
-    """One finding for each kind of fault on each line. `addresses` gives each slot's place in the simulator."""
+    """Give one defect for each kind of fault on each line. `addresses` gives each slot's place in the simulator."""
     slots = {address >> _OFFSET_BITS: slot for slot, address in addresses.items()}
     places = {step.kernel: Places(step.sources[0]) for step in plan.steps}
     folded: dict[object, Finding] = {}
@@ -134,21 +136,25 @@ def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mappi
             ]
             if len(named) == 1:
                 found.argument, what = named[0], f"`{named[0]}`"
-    hint = ""
+    hint, other = "", "the other access"
     if match := _INVALID.match(report.headline):
         found.access = match[1]
         message = f"invalid {match[1]}: {who} {match[1]}s {what}{bound or ' out of bounds'}"
     elif match := _RACE.match(report.headline):
-        message = f"{match[1].lower()} data race on {what} between work-items {' and '.join(items)}"
+        copies = ("two asynchronous copies", f"an asynchronous copy and {who}")  # A copy is a whole group's.
+        parties = f"work-items {' and '.join(items)}" if len(items) >= 2 else copies[len(items)]
+        message = f"{match[1].lower()} data race on {what} between {parties}"
         hint = (
             "Put barrier(CLK_LOCAL_MEM_FENCE) between the two accesses."
-            if match[2] == "local"
-            else "Give each work-item its own element, or use an atomic function."
+            if match[2] == "local" and len(items) == 2
+            else ""  # Oclgrind does not say what the two accesses are for.
         )
-    elif "divergence" in report.headline:
+    elif "divergence detected (async copy)" in report.headline:
+        message = "divergent copy: the work-items of a group do not all make this copy with the same arguments"
+    elif "divergence detected (barrier)" in report.headline:
         reached = f"only {report.reached[0]} of {report.reached[1]}" if report.reached else "not all"
-        message = f"divergent barrier: {reached} work-items of a group reach it"
-        hint = "Every work-item of a group must reach the same barriers: move it out of the `if` or loop."
+        message, other = f"divergent barrier: {reached} work-items of a group reach it", "the other barrier"
+        hint = "Every work-item of a group must reach the same barriers, the same number of times."
     elif "ninitialized" in report.headline:
         use = f"stores it in {what}" if "written" in report.headline else "depends on it"
         message = f"uninitialised value: {who} {use}"
@@ -158,5 +164,5 @@ def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mappi
     found.diagnostics = [dataclasses.replace(marks[0], message=message, hint=hint)]
     for mark in marks[1:]:
         if (mark.line, mark.column) != (marks[0].line, marks[0].column):
-            found.diagnostics.append(dataclasses.replace(mark, severity="note", message="the other access"))
+            found.diagnostics.append(dataclasses.replace(mark, severity="note", message=other))
     return found

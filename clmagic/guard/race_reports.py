@@ -1,4 +1,4 @@
-"""What the checker found on a device, in words: on the user's own lines, with advice that fits the case."""
+"""Puts what the checker found on a device into words, on the user's own lines. race_advice.py has the hints."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.display.markers import varying
 from clmagic.errors import KernelFault
+from clmagic.guard import race_advice
 from clmagic.language.checks import report as checks
 from clmagic.language.races.layout import Divergence, Findings, Problem, RaceBuild, Side
+from clmagic.plan import groups
 from clmagic.plan.plan import Step
 from clmagic.runtime.progress import WARNING
 
-_RACES = ("between", "within", "unnamed")  # the first that a pair of lines has is the one that is shown
-
 
 @dataclasses.dataclass
-class Finding:
-    """An error, and the notes that go with it."""
+class Defect:
+    """One error that the checker reports, with the notes that go with it."""
 
     diagnostics: list[Diagnostic]
     kernel: str | None
@@ -33,14 +33,14 @@ class Finding:
 
 
 class OnlyUnset(KernelFault):
-    """All that was found is reads of unset local memory."""
+    """The checker found nothing but reads of unset local memory."""
 
 
-OnlyUnset.__name__ = KernelFault.__name__  # as users know it
+OnlyUnset.__name__ = KernelFault.__name__  # Tracebacks show the public name.
 
 
 class Report(NamedTuple):
-    errors: list[Finding]
+    errors: list[Defect]
     notes: list[str]
 
 
@@ -50,8 +50,8 @@ def report(steps: Sequence[tuple[Step, RaceBuild, Findings]], unset_is_harmless:
     return Report(errors, list(dict.fromkeys(notes)))
 
 
-def fault(found: Sequence[Finding], kept: str) -> KernelFault:
-    """`kept` says what became of the arrays. The first finding gives the fault its attributes."""
+def fault(found: Sequence[Defect], kept: str) -> KernelFault:
+    """Make one fault of all defects, with the first one's attributes. `kept` says what became of the arrays."""
     marks, first = [mark for finding in found for mark in finding.diagnostics], found[0]
     kernels = text.names(dict.fromkeys(finding.kernel or "?" for finding in found))
     return (OnlyUnset if all([finding.is_unset for finding in found]) else KernelFault)(
@@ -68,27 +68,27 @@ def fault(found: Sequence[Finding], kept: str) -> KernelFault:
     )
 
 
-def stray_access(error: KernelFault, stray: checks.Finding) -> Finding:
-    """What the bounds checks found, as one of the checker's findings."""
+def stray_access(error: KernelFault, stray: checks.Finding) -> Defect:
+    """Restate a fault of the bounds checks as one of the checker's defects."""
     said = error.diagnostics[0]
     rest = said.message.partition(" ")[2]
     more = f" (and {stray.count - 1:,} more like it)" if stray.count > 1 else ""
     message = f"invalid {error.access}: work-item {text.extent(error.work_item or ())} {error.access}s {rest}{more}"
-    mark = dataclasses.replace(said, message=message, hint=error.args[0].split("\n")[-2])
-    return Finding([mark], error.kernel, error.argument, error.index, error.access, error.work_item)
+    mark = dataclasses.replace(said, message=message)
+    return Defect([mark], error.kernel, error.argument, error.index, error.access, error.work_item)
 
 
-def timed_out(error: KernelFault) -> Finding:
-    return Finding([Diagnostic("error", error.file, error.line, None, error.args[0].split("\n")[0])], error.kernel)
+def timed_out(error: KernelFault) -> Defect:
+    return Defect([Diagnostic("error", error.file, error.line, None, error.args[0].split("\n")[0])], error.kernel)
 
 
-def _errors(step: Step, build: RaceBuild, found: Findings) -> Iterator[Finding]:
+def _errors(step: Step, build: RaceBuild, found: Findings) -> Iterator[Defect]:
     if found.divergence:
         yield _divergence(step, found.divergence)
-    races = [each for each in found.problems if each.what in _RACES[:2]]
+    races = [each for each in found.problems if each.what in ("between", "within")]
     races = races or [each for each in found.problems if each.what == "unnamed"]
     for problem in _folded(races):
-        yield _race(step, build, problem)
+        yield _race(step, problem, race_advice.on_race(step, build, problem, found.problems))
     # Where a read races with a write, it is a matter of luck which comes first.
     racy = {problem.array for problem in races}
     for problem in _folded([each for each in found.problems if each.what == "unset" and each.array not in racy]):
@@ -96,7 +96,7 @@ def _errors(step: Step, build: RaceBuild, found: Findings) -> Iterator[Finding]:
 
 
 def _folded(problems: list[Problem]) -> list[Problem]:
-    """One for each array and set of lines, in the order of the source."""
+    """Keep one problem for each array and pair of lines, in the order of the source."""
 
     def rank(problem: Problem) -> tuple[object, ...]:
         reads = any([side.access.kind == "read" for side in problem.sides])
@@ -114,7 +114,7 @@ def _mark(severity: str, site: checks.Site, message: str, hint: str = "") -> Dia
 
 
 def _index(problem: Problem) -> int | None:
-    """None for a variable that is no array."""
+    """Give the index of the element, or None for a variable that is not an array."""
     array = problem.array
     return None if array.nbytes == array.element_bytes else problem.offset // array.element_bytes
 
@@ -129,73 +129,52 @@ def _element(problem: Problem) -> str:
 def _did(side: Side) -> str:
     access = side.access
     verb = {"atomic": "atomically updates"}.get(access.kind, f"{access.kind}s")
-    return f"{'the group of ' * access.is_copy}work-item {text.extent(side.work_item)} {verb}"
+    return f"{'an asynchronous copy' if access.is_copy else f'work-item {text.extent(side.work_item)}'} {verb}"
 
 
-def _race(step: Step, build: RaceBuild, problem: Problem) -> Finding:
+def _parties(sides: Sequence[Side]) -> str:
+    """Name the two sides of a race. A copy is made by a whole group, and not by one work-item."""
+    items = [text.extent(side.work_item) for side in sides if not side.access.is_copy]
+    if len(items) == len(sides):
+        return f"work-items {' and '.join([*items, 'another'][:2])}"
+    if items:
+        return f"an asynchronous copy and work-item {items[0]}"
+    return "two asynchronous copies" if len(sides) == 2 else "an asynchronous copy and another access"
+
+
+def _race(step: Step, problem: Problem, hint: str) -> Defect:
     *others, last = problem.sides
     is_local = problem.array.space == "local"
     reads = any([side.access.kind == "read" for side in problem.sides])
     what = f"`{problem.array.name}`" if is_local else _element(problem)
-    items = " and ".join([*(text.extent(side.work_item) for side in problem.sides), "another"][:2])
-    message = f"{'read' if reads else 'write'}-write data race on {what} between work-items {items}"
+    message = f"{'read' if reads else 'write'}-write data race on {what} between {_parties(problem.sides)}"
     message += " of different groups" * (problem.what == "between" and step.local_size is not None)
-    marks = [_mark("error", last.access.site, message, _advice(step, build, problem))]
+    marks = [_mark("error", last.access.site, message, hint)]
     for side in others:
-        if _where(side) != _where(last):
+        if not race_advice.is_one_place(problem):
             marks.append(_mark("note", side.access.site, f"the other access: {_did(side)} {_element(problem)}"))
-    return Finding(marks, step.kernel, problem.array.name, _index(problem), None, last.work_item)
+    return Defect(marks, step.kernel, problem.array.name, _index(problem), None, last.work_item)
 
 
-def _where(side: Side) -> tuple[str, int, int]:
-    return side.access.site.file, side.access.site.line, side.access.site.column
-
-
-def _advice(step: Step, build: RaceBuild, problem: Problem) -> str:
-    accesses, is_local = [side.access for side in problem.sides], problem.array.space == "local"
-    one_place = _where(problem.sides[0]) == _where(problem.sides[-1])
-    if all([access.updates for access in accesses]):
-        return (
-            "Work-items that update one element lose each other's updates. Use an atomic function, such as atomic_add."
-        )
-    if one_place and accesses[0].kind == "write":
-        in_group = is_local or (problem.what == "within" and step.local_size is not None)
-        first = f"get_{'local' if in_group else 'global'}_id(0)"
-        return f"Give each work-item its own element, or let one work-item only write it:  if ({first} == 0)"
-    if not is_local and (problem.what != "within" or step.local_size is None):
-        return (
-            "Barriers stop at the group, so nothing orders these in one launch. "
-            "Do the later step in a second kernel, or write to a second array."
-        )
-    if any([access.is_copy for access in accesses]):
-        return "A copy needs a barrier before it, and wait_group_events before anything else uses its memory."
-    space = "local" if is_local else "global"
-    advice = f"Put barrier(CLK_{space.upper()}_MEM_FENCE) between the two accesses."
-    if build.barriers is not None and space not in build.barriers:
-        return f"{advice} A barrier orders only the memory that its flags name."
-    if accesses[0].site.line == accesses[-1].site.line and not any([access.in_loop for access in accesses]):
-        return f"{advice} Read into a variable first, and write after the barrier."
-    return advice + " In a loop, one round must also end before the next begins." * accesses[-1].in_loop
-
-
-def _unset(step: Step, problem: Problem) -> Finding:
+def _unset(step: Step, problem: Problem) -> Defect:
     (side,) = problem.sides
     message = f"uninitialised value: {_did(side)} {_element(problem)}, which no work-item of its group has set"
     hint = "__local memory starts with arbitrary contents in each group: set it, then a barrier, and then read it."
     marks = [_mark("error", side.access.site, message, hint)]
-    return Finding(marks, step.kernel, problem.array.name, _index(problem), "read", side.work_item, True)
+    return Defect(marks, step.kernel, problem.array.name, _index(problem), "read", side.work_item, True)
 
 
-def _divergence(step: Step, found: Divergence) -> Finding:
-    hint = "Every work-item of a group must reach the same barriers: move it out of the `if` or loop."
+def _divergence(step: Step, found: Divergence) -> Defect:
+    hint = "Every work-item of a group must reach the same barriers, the same number of times."
     if found.other:
         message = "divergent barrier: some work-items of a group wait here, and others at another barrier"
     else:
         message = f"divergent barrier: only {found.waiting} of {found.size} work-items of a group reach it"
-    known = [each.hint for each in step.known.divergent_barriers if each.line == found.site.line]
-    marks = [_mark("error", found.site, message, next(iter(known), hint))]
+    site = found.site
+    known = [each.hint for each in groups.divergent_barriers(step) if (each.file, each.line) == (site.file, site.line)]
+    marks = [_mark("error", site, message, next(iter(known), hint))]
     marks += [_mark("note", found.other, "the other barrier")] if found.other else []
-    return Finding(marks, step.kernel, work_item=found.work_item)
+    return Defect(marks, step.kernel, work_item=found.work_item)
 
 
 def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str]:
@@ -212,13 +191,10 @@ def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str
             "Give each work-item whole vectors, or index the array as scalars."
         )
     for problem in _folded([each for each in equal if not each.sides[0].access.for_lanes]):
-        advice = "Let one work-item of each group do it:  if (get_local_id(0) == 0)"
-        if problem.array.space != "local":
-            advice = "Where you can, let one of them do it, by a test of get_global_id or get_local_id."
         yield (
             f"{WARNING}In `{step.kernel}`, several work-items write the same value to one place in "
             f"`{problem.array.name}`, on {_lines(problem)}. OpenCL leaves that undefined, and some drivers get it "
-            f"wrong. {advice}"
+            f"wrong. {race_advice.on_equal_writes(step, problem)}"
         )
     if trusted := sorted({str(each.array.name) for each in found.problems if each.what == "trusted"}):
         yield f"In `{step.kernel}`, a fence and an atomic were taken to order the accesses to {text.names(trusted)}."

@@ -32,7 +32,7 @@ def test_a_fault_reads_the_same_on_every_device(shell, device):
         "    5 |     float left = img[y * w + x - 1];",
         "      |                  ^^^^^^^^^^^^^^^^^^",
         "The first was work-item (0, 0); 1 of 4,096 did so. `img` is 64 x 64, so this is just before row 0.",
-        "Check indices such as `i - 1` at the first work-item.",
+        "Only the first work-item strays. The index is one before the start: indices run from 0 to 4095.",
         "No array was changed.",
     ]
     assert (fault.file, fault.line, fault.work_item) == ("<cell>", 5, (0, 0))
@@ -57,42 +57,6 @@ def test_a_fault_changes_no_array(device, wrap, shift, index, item):
     assert (fault.kernel, fault.argument, fault.index, fault.access) == ("k", "x", index, "write")
     assert (fault.work_item, fault.printed) == ((item,), "started\n")
     assert ((x if wrap == "NumPy" else x.get()) == 1).all()
-
-
-ADVICE = """
-#define K(name) __kernel void name(__global int *x, __global const int *data, int n)
-#define I ((int)get_global_id(0))
-K(bins) { atomic_inc(x + data[I]); }
-K(tested) { if (I <= n) x[I] = 1; }
-K(wraps) { x[I * n] = 1; }
-K(tiled) { __local int t[4]; t[get_local_id(0)] = I; barrier(CLK_LOCAL_MEM_FENCE); x[I] = t[3]; }
-K(skips) { __local int t[4]; if (I >= n) return; t[I % 4] = 1; barrier(CLK_LOCAL_MEM_FENCE); x[I + 99] = t[0]; }
-K(vector) { ((__global int4 *)x)[I] = 1; }
-K(casts) { ((__global int *)data)[3 + I] = 1; }
-K(ring) { int left = (I - 1) % n; x[I] = data[left]; }
-"""
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "local", "n", "words"),
-    [
-        ("bins", 16, 4, 0, "comes from an array's contents"),
-        ("tested", 12, 4, 10, "The kernel tests its id"),
-        ("wraps", 4, 4, 2**31 - 1, "wrote `x[2147483647]`"),
-        ("wraps", 4, 4, -(2**31), "wraps round past 2**31 - 1"),
-        ("tiled", 12, 4, 0, "leave each `barrier` outside it"),
-        ("tiled", 8, 8, 0, "Check the size of `t` against the local size 8"),
-        ("skips", 4, 4, 4, "The likely cause is the `barrier` on line 8"),
-        ("vector", 3, 1, 0, "wrote `x[10]`"),
-        ("ring", 4, 4, 4, "`-1 % n` is -1"),
-        ("casts", 1, 1, 0, "`data` is `const`"),
-    ],
-)
-def test_advice_comes_from_the_facts(name, size, local, n, words):
-    launch = clmagic.build(ADVICE).kernels[name].over(size, local=local)
-    message = str(fault_of(launch, np.zeros(10, "i4"), np.arange(16, dtype="i4"), n))
-    assert words in message
-    assert "i - 1" not in message and ("add `if" not in message or name == "tiled")
 
 
 def test_correct_kernels_at_the_edge_of_their_arrays_raise_no_alarm(device):

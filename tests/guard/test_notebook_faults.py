@@ -30,14 +30,14 @@ WRONG = {
         "-g 1000 -l 100 --timeout 5",
         "",
         "if (get_local_id(0) == 0) barrier(CLK_LOCAL_MEM_FENCE); x[i + 1] = 1;",
-        "The likely cause is the `barrier` on line 3",
+        "Only some work-items of a group reach the `barrier` on line 3",
     ),
     "recursion": ("-g 1", RECURSIVE, "x[1] = deep(x, 0);", "`deep` calls itself"),
     "huge private array": (
         "-g 1000 -l 100",
         "",
         "volatile float p[4000000]; for (int j = 0; j < 4000000; j += 999) p[j] = j; x[i] = p[i];",
-        "private array `p`",
+        "private array is `p`",
     ),
     "abort": ("-g 1", "", "x[1] = 5; __builtin_trap();", "`scale` crashed"),
     "endless loop": (
