@@ -1,4 +1,4 @@
-"""What `--trace` adds to a cell."""
+"""Takes the trace of a cell with `--trace`, and displays it after the cell's report."""
 
 from __future__ import annotations
 
@@ -14,20 +14,24 @@ from clmagic.runtime.progress import still_running
 
 
 def before_run(binding: Binding) -> Trace:
-    """On copies, and first, so that it meets the arrays as the launch will."""
+    """Trace copies of the arrays before the launch, so that the trace meets the data that the launch will."""
     with still_running(", ".join(step.kernel for step in binding.plan.steps)):
         return take_trace(binding)
 
 
 def with_counts(aims: Aims | None, trace: Trace | None) -> Aims | None:
-    """A count that the user has typed is kept."""
+    """Fill in the counts that the user has not typed.
+
+    Only distinct bytes count. Caches can serve a byte that is asked for again, so main memory sets no roof for it.
+    """
     if aims is None or trace is None:
         return aims
-    return aims._replace(flops=aims.flops or trace.flops or None, bytes=aims.bytes or trace.bytes or None)
+    distinct = sum(kernel.distinct_bytes for kernel in trace.kernels)
+    return aims._replace(flops=aims.flops or trace.flops or None, bytes=aims.bytes or distinct or None)
 
 
 def outputs(trace: Trace | None, quiet: bool) -> list[Any]:
-    """What to display after the cell's report. A `quiet` cell has no picture."""
+    """List what to display after the cell's report. A `quiet` cell has no picture."""
     return [] if trace is None else [_Output(trace, quiet)]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from clmagic.measure.tracing.log import Log
 from clmagic.measure.tracing.requests import Requests
 from clmagic.text import percent
 
-_WASTEFUL = 1.5  # times the sectors, or the turns, that would do
+_WASTEFUL = 1.5  # An access gets a verdict from this many times the sectors, or the turns, that it needs.
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,9 @@ class Access:
     space: "global", "local", "constant" or "image".
     sectors, fewest_sectors: for global memory, the mean that a request touches, and the fewest that could hold it.
     conflicts: for local memory, the mean ways of bank conflict, 1 for none.
+    row_conflicts: the same, if each row of the group made a request of its own.
     stride: the bytes between most neighbours' addresses, if there is such a rule.
-    These four are None where no logged group made the access. `verdict` is "" unless there is something to mend.
+    These five are None where no logged group made the access. `verdict` is "" unless there is something to mend.
     """
 
     kernel: str
@@ -39,30 +41,40 @@ class Access:
     sectors: float | None = None
     fewest_sectors: float | None = None
     conflicts: float | None = None
+    row_conflicts: float | None = None
     stride: int | None = None
+
+    @property
+    def verb(self) -> str:
+        return "update" if self.atomic else self.access
 
     @property
     def verdict(self) -> str:
         apart = "scattered elements" if self.stride is None else f"{self.stride:,} bytes apart"
-        neighbours = f"neighbouring work-items {'update' if self.atomic else self.access}"
+        neighbours = f"neighbouring work-items {self.verb}"
         if self.sectors and self.fewest_sectors and self.sectors >= _WASTEFUL * self.fewest_sectors:
             if self.stride is not None and self.stride <= self.nbytes:
-                return ""  # the group's rows are short, which is no fault of the index
+                return ""  # The group's rows are short, which is no fault of the index.
             cost = f"{mean(self.sectors)} sectors a request, where {mean(self.fewest_sectors)} would do"
             return f"{neighbours} {apart}: {cost}"
         if not self.conflicts or self.conflicts < _WASTEFUL:
             return ""
         if self.atomic and self.stride == 0:
             return f"{neighbours} the same element, one after another: {mean(self.conflicts)} turns a request"
-        return f"{neighbours} {apart}, in the same banks: {mean(self.conflicts)} turns a request, where 1 would do"
+        cost = f"{mean(self.conflicts)} turns a request, where 1 would do"
+        if self.stride and requests.conflicts_of_stride(self.stride, self.nbytes) >= math.floor(self.conflicts + 0.5):
+            return f"{neighbours} {apart}, in the same banks: {cost}"
+        if self.row_conflicts == 1:
+            return f"a request spans several rows of the group, and those {self.verb} the same banks: {cost}"
+        return f"{neighbours} {'words' if self.atomic else 'different words'} of one bank: {cost}"
 
 
 @dataclass(frozen=True)
 class Branch:
-    """An `if`, a `switch`, a loop's test, or a `?:` that touches memory: that is its `keyword`.
+    """An `if`, a `switch`, a loop's test, or a `?:` that touches memory. `keyword` says which.
 
-    Of its `requests` in the logged groups, neighbours went different ways in the `divergent` ones. In those that are
-    also `mixed`, it was not just at an edge.
+    Of its `requests` in the logged groups, neighbours went different ways in the `divergent` ones. In the `mixed`
+    ones, the way changed more than twice along a row of the group.
     """
 
     kernel: str
@@ -84,19 +96,20 @@ class Branch:
             return ""
         times = f"in {percent(max(self.divergent / self.requests, 0.001))} of requests"
         if not self.is_costly:
-            return f"neighbours disagree {times}{'' if self.mixed else ', at an edge'}"
+            return f"neighbours disagree {times}"
         cost = "all wait for the longest" if self.keyword in ("for", "while", "do") else "each way waits for the other"
         return f"neighbouring work-items disagree {times}: {cost}"
 
 
 def mean(value: float) -> str:
+    """Format a mean with at most one decimal."""
     return f"{round(value, 1):g}"
 
 
 def findings(
     name: str, kernel: TracedKernel, totals: Sequence[int], pixel_bytes: Mapping[str, int], log: Log, width: int
 ) -> tuple[list[Access], list[Branch]]:
-    """In the order of the source. `totals` are those of the kernel's counters, and groups are `width` wide."""
+    """List the accesses and branches in source order. `totals` has the counters' values; groups are `width` wide."""
     accesses: dict[tuple[int, int], Access] = {}
     for (number, array), count in zip(kernel.counters, totals, strict=False):
         probe, its = kernel.probes[number], kernel.arrays.get(array)
@@ -108,7 +121,7 @@ def findings(
         if probe.kind != "branch" and number not in ran and probe.space != "generic":
             accesses[number, BARRIER] = _access(name, probe, probe.name, probe.space, probe.nbytes, 0)
     branches = []
-    events, (warp, lane) = log.events, requests.warps(log.items(), log.group_size)
+    events, (warp, member) = log.events, requests.warps(log.items(), log.group_size)
     moment = log.phases() << 32 | events["moment"]
     for key, where in requests.by_key(events["probe"].astype("u4") << 16 | events["array"]):
         number, array = divmod(key, 1 << 16)
@@ -116,12 +129,12 @@ def findings(
             continue
         probe, made = (
             kernel.probes[number],
-            requests.gather(warp[where], lane[where], moment[where], events["value"][where]),
+            requests.gather(warp[where], member[where], moment[where], events["value"][where]),
         )
         if probe.kind == "branch":
             branches.append(Branch(name, *probe[1:5], made.total, *requests.disagreements(made, width)))
         elif (number, array) in accesses:
-            accesses[number, array] = _measured(accesses[number, array], made, probe.span)
+            accesses[number, array] = _measured(accesses[number, array], made, probe.span, width)
     files = [listing.file for listing in kernel.listings]
 
     def place(found: Access | Branch) -> tuple[int, int, int]:
@@ -136,11 +149,12 @@ def _access(kernel: str, probe: Probe, array: str, space: str, nbytes: int, coun
     )
 
 
-def _measured(access: Access, made: Requests, span: int) -> Access:
+def _measured(access: Access, made: Requests, span: int, width: int) -> Access:
     if access.space == "global":
         touched, fewest = requests.sectors(made, span)
         return dataclasses.replace(access, sectors=touched, fewest_sectors=fewest, stride=requests.stride(made))
     if access.space == "local":
         ways = requests.conflicts(made, span, atomic=access.atomic)
-        return dataclasses.replace(access, conflicts=ways, stride=requests.stride(made))
+        in_rows = requests.conflicts(requests.by_row(made, width), span, atomic=access.atomic)
+        return dataclasses.replace(access, conflicts=ways, row_conflicts=in_rows, stride=requests.stride(made))
     return access

@@ -14,7 +14,7 @@ from clmagic.errors import LaunchError
 from clmagic.plan.divide import largest_divisor
 from clmagic.plan.plan import Size, Step
 
-WARP = 32  # neighbouring work-items that make one request
+WARP = 32  # This many neighbouring work-items make one request.
 _GROUP = 256
 _MOST_SAMPLED = 1024
 _KNOW_THEIR_GROUP = ("get_local_", "get_enqueued_", "get_group_id", "get_num_groups", "barrier", "work_group_")
@@ -34,7 +34,7 @@ class Groups:
 
     @staticmethod
     def of(step: Step, limit: int) -> Groups:
-        """A local size that is not given is chosen the same on every device that runs `limit` in a group."""
+        """Where the step has no local size, choose one. It is the same on all devices with this `limit` on groups."""
         whole, local = step.global_size, step.local_size
         if local is None:
             local = _chosen(whole, min(limit, _GROUP))
@@ -56,7 +56,7 @@ class Groups:
 
     @property
     def box(self) -> Size:
-        """A group's extent."""
+        """The size of a group along each dimension."""
         return self.local_size or (WARP,)
 
     @property
@@ -69,7 +69,7 @@ class Groups:
         return tuple(map(operator.floordiv, self.global_size, self.local_size)) if self.local_size else (self.count,)
 
     def members(self, groups: Any) -> np.ndarray:
-        """The flat numbers of these groups' work-items, group after group."""
+        """List the flat numbers of these groups' work-items, group after group."""
         groups = np.asarray(groups, np.int64).reshape(-1, 1)
         if not self.local_size:
             flat = (groups * WARP + np.arange(WARP)).ravel()
@@ -80,14 +80,14 @@ class Groups:
         return np.ravel_multi_index(ids, self.global_size[::-1]).ravel()
 
     def locate(self, flat: int) -> tuple[int, int]:
-        """A work-item's group, and its number as a member."""
+        """Give a work-item's group, and its number as a member."""
         if not self.local_size:
             return divmod(flat, WARP)
         group, member = np.divmod(np.unravel_index(flat, self.global_size[::-1]), self.local_size[::-1])
         return _flat(group[::-1], self.shape), _flat(member[::-1], self.local_size)
 
     def flat(self, work_item: object) -> int:
-        """Of the work-item with this global id."""
+        """Give the flat number of the work-item with this global id."""
         try:
             ids = [operator.index(each) for each in np.ravel(np.array(work_item, object))]
             return _flat([each - start for each, start in zip(ids, self.offset, strict=True)], self.global_size)
@@ -111,7 +111,7 @@ class Groups:
         return _flat([(size - 1) // 2 for size in self.shape], self.shape)
 
     def sample(self, events: np.ndarray, room: int) -> list[int]:
-        """All groups if their work-items' `events` fit in `room`. Else those that do of an even spread, or one."""
+        """Choose the groups to log: all if their `events` fit in `room`, or else an even spread of one or more."""
         if events.sum(dtype=np.int64) <= room:
             return list(range(self.count))
         # Steps of the golden ratio keep in time with no pattern that a kernel is likely to have.

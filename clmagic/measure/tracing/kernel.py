@@ -1,8 +1,10 @@
-"""The trace of one kernel of a launch."""
+"""Holds the counts and the log of one traced kernel, and says which elements its work-items touched."""
 
 from __future__ import annotations
 
+import functools
 import math
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,6 +13,7 @@ import numpy as np
 from clmagic import text
 from clmagic.errors import LaunchError
 from clmagic.language.tracing.layout import COLUMNS, MOST, TracedArray, TracedKernel
+from clmagic.measure.tracing import requests
 from clmagic.measure.tracing.findings import findings
 from clmagic.measure.tracing.groups import Groups
 from clmagic.measure.tracing.log import Log, fitted
@@ -20,7 +23,7 @@ _EVENTS = COLUMNS.index("events")
 
 
 class Touches(NamedTuple):
-    """Each element that each access of one group covers, in each member's own order."""
+    """A table with a row for each element that each access covers, in each work-item's own order."""
 
     member: np.ndarray
     phase: np.ndarray
@@ -56,11 +59,12 @@ class KernelTrace:
             raise LaunchError(f"A work-item of `{self.name}` made over {MOST:,} accesses, more than a trace can count.")
         images = {arg.name: plan.slots[arg.value.slot].itemsize for arg in step.args if arg.kind == "image"}
         self.accesses, self.branches = findings(self.name, traced, totals, images, log, groups.box[0])
-        self.flops = totals[-1]
+        self.flops, self._repeat = totals[-1], plan.repeat
+        self._sizes = {arg.name: plan.slots[arg.slot].nbytes for arg in step.args if arg.name and arg.slot is not None}
         self.shapes = {array.name: _shape(array, plan, step, groups) for array in traced.arrays.values()}
         self.shapes |= {arg.name: arg.value.format.size[::-1] for arg in step.args if arg.kind == "image"}
         self.log_again: Callable[[int, np.ndarray], Log] | None = None
-        self._latest: Log | None = None  # of a group that was asked for later
+        self._latest: Log | None = None  # This caches the group that `log_again` logged last.
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "log_again": None}
@@ -69,7 +73,30 @@ class KernelTrace:
     def is_sampled(self) -> bool:
         return len(self.log.groups) < self.groups.count or bool(self.log.is_cut.any())
 
+    @property
+    def asked_bytes(self) -> int:
+        return sum(each.count * each.nbytes for each in self.accesses if each.space in ("global", "image"))
+
+    @functools.cached_property
+    def distinct_bytes(self) -> int:
+        """The bytes of global memory that are read, plus those written, counting each once in each repeat.
+
+        Where the log is a sample, or cannot place a pixel, this is an upper bound that takes an array's size.
+        """
+        asked: Counter[tuple[str, str]] = Counter()
+        for each in self.accesses:
+            asked[each.array, each.access] += each.count * each.nbytes * (each.space in ("global", "image"))
+        sizes = {key: self._sizes.get(key[0], total) for key, total in asked.items()}
+        if not self.is_sampled:
+            touches = self.touches(self.log)
+            for key, where in requests.by_key(touches.writes << 16 | touches.array):
+                if (array := self.traced.arrays[key & 0xFFFF]).space == "global":
+                    count = len(np.unique(touches.element[where]))
+                    sizes[array.name, "write" if key >> 16 else "read"] = count * array.element_bytes
+        return sum(min(total, sizes[key] * self._repeat) for key, total in asked.items())
+
     def touched(self, array: str, work_item: object) -> list[int]:
+        """List the flat indices of an array that one work-item read or wrote, in order."""
         group, member = self.groups.locate(self.groups.flat(work_item))
         numbers = [number for number, each in self.traced.arrays.items() if each.name == array]
         floating = {number for number, probe in self.traced.probes.items() if not probe.is_placed}
@@ -88,7 +115,7 @@ class KernelTrace:
         return touches.element[np.isin(touches.array, numbers)].tolist()
 
     def log_of(self, group: int, member: int | None = None) -> Log:
-        """A group's log, which if possible has all of one `member`."""
+        """Give a group's log. If it can, it has every event of the work-item `member`."""
         for log in filter(None, [each and each.of_group(group) for each in (self.log, self._latest)]):
             if not self.log_again or (member is not None and not log.is_cut[member]):
                 return log
@@ -108,7 +135,7 @@ class KernelTrace:
         return self._latest
 
     def touches(self, log: Log, member: int | None = None) -> Touches:
-        """From the log of one group."""
+        """List the elements that a log's accesses cover, or only those of one `member`."""
         events, items = log.events, log.items()
         span, writes, size = (np.zeros(1 << 16, np.int64) for _ in range(3))
         for number, probe in self.traced.probes.items():
@@ -127,7 +154,7 @@ class KernelTrace:
 
 
 def _shape(array: TracedArray, plan: Plan, step: Step, groups: Groups) -> tuple[int, ...]:
-    """A flat array with an element for each work-item of the range, or of a group, takes their shape."""
+    """Give an array's shape. A flat one takes that of the range, or of a group, if it has as many elements."""
     shape, arg = array.shape, next((arg for arg in step.args if arg.name == array.name), None)
     if array.is_parameter and arg:
         slot = None if arg.slot is None else plan.slots[arg.slot]

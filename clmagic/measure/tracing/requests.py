@@ -6,6 +6,7 @@ same phase, the same iteration of each loop around it, and the same call of its 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -19,10 +20,10 @@ _WIDEST = 16  # bytes that one work-item moves at a time
 
 
 class Requests(NamedTuple):
-    """The events of one access or branch, by request and then by lane. Requests are numbered from 0."""
+    """The events of one access or branch, by request and then by `member`, a work-item's place in its group."""
 
     number: np.ndarray
-    lane: np.ndarray
+    member: np.ndarray
     value: np.ndarray
 
     @property
@@ -30,23 +31,23 @@ class Requests(NamedTuple):
         return int(self.number[-1]) + 1
 
 
-def gather(warp: np.ndarray, lane: np.ndarray, moment: np.ndarray, value: np.ndarray) -> Requests:
-    """From events that are in the order of their work-items, and in each one's own order."""
+def gather(warp: np.ndarray, member: np.ndarray, moment: np.ndarray, value: np.ndarray) -> Requests:
+    """Group events into requests. They must come work-item after work-item, each in its own order."""
     order = np.lexsort((moment, warp))
-    warp, lane, moment, value = warp[order], lane[order], moment[order], value[order]
+    warp, member, moment, value = warp[order], member[order], moment[order], value[order]
     is_new = _starts(warp, moment)
-    number, is_first = np.cumsum(is_new) - 1, is_new | _starts(lane)
+    number, is_first = np.cumsum(is_new) - 1, is_new | _starts(member)
     if is_first.all():
-        return Requests(number, lane, value)
+        return Requests(number, member, value)
     # A loop made with `goto` has no moments of its own, so there the n-th times go together.
-    position = np.arange(len(lane))
+    position = np.arange(len(member))
     turn = position - np.maximum.accumulate(position * is_first)
     order = np.lexsort((turn, number))
-    return Requests(np.cumsum(_starts(number[order], turn[order])) - 1, lane[order], value[order])
+    return Requests(np.cumsum(_starts(number[order], turn[order])) - 1, member[order], value[order])
 
 
 def sectors(requests: Requests, nbytes: int) -> tuple[float, float]:
-    """The mean sectors that a request touches, and the fewest that could hold its bytes."""
+    """Give the mean number of sectors that a request touches, and the fewest that could hold its bytes."""
     order = np.lexsort((requests.value, requests.number))
     first, is_new = requests.value[order], _starts(requests.number)
 
@@ -59,13 +60,13 @@ def sectors(requests: Requests, nbytes: int) -> tuple[float, float]:
 
 
 def conflicts(requests: Requests, nbytes: int, *, atomic: bool) -> float:
-    """The mean of the most words that a request needs from one bank. Work-items share a word, unless `atomic`.
+    """Give the mean of the most words that a request needs from one bank. Work-items share a word, unless `atomic`.
 
     Accesses of 8 and 16 bytes are served to a half and a quarter of the work-items at a time.
     """
-    word = max(min(nbytes & -nbytes, _WIDEST), BANK)
+    word = _word(nbytes)
     banks = BANKS * BANK // word
-    part = np.cumsum(_starts(requests.number, requests.lane // banks)) - 1
+    part = np.cumsum(_starts(requests.number, requests.member // banks)) - 1
     words = requests.value // word
     bank = part * banks + words % banks
     order = np.lexsort((words, bank))
@@ -76,8 +77,24 @@ def conflicts(requests: Requests, nbytes: int, *, atomic: bool) -> float:
     return float(np.maximum.reduceat(depths, np.flatnonzero(_starts(bank[runs] // banks))).mean())
 
 
+def conflicts_of_stride(apart: int, nbytes: int) -> int:
+    """Give the ways of conflict of a whole request whose addresses all lie this many bytes `apart`."""
+    word = _word(nbytes)
+    return math.gcd(apart // word, BANKS * BANK // word) if apart % word == 0 else 1
+
+
+def _word(nbytes: int) -> int:
+    """Give the bytes that one work-item is served at a time."""
+    return max(min(nbytes & -nbytes, _WIDEST), BANK)
+
+
+def by_row(requests: Requests, width: int) -> Requests:
+    """Split each request at the ends of its group's rows, which are `width` work-items long."""
+    return requests._replace(number=np.cumsum(_starts(requests.number, requests.member // width)) - 1)
+
+
 def stride(requests: Requests) -> int | None:
-    """The bytes between the addresses of most pairs of neighbours, or None if there is no such rule."""
+    """Give the bytes between the addresses of most pairs of neighbours, or None if there is no such rule."""
     gaps = np.abs(np.diff(requests.value))[~_starts(requests.number)[1:]]
     if not gaps.size:
         return 0
@@ -86,26 +103,26 @@ def stride(requests: Requests) -> int | None:
 
 
 def disagreements(requests: Requests, width: int) -> tuple[int, int]:
-    """The requests whose work-items go different ways, and those in which it is not just at the ends of their rows."""
+    """Count the requests whose work-items go different ways, and those that change way over twice in a row."""
     changes = np.bincount(requests.number, _starts(requests.value) & ~_starts(requests.number))
     return int((changes > 0).sum()), int((changes > 2 * min(-(-WARP // width), 4)).sum())
 
 
 def by_key(keys: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each distinct key, with the positions that have it, in order."""
+    """Yield each distinct key, with the positions that have it, in order."""
     order = np.argsort(keys, kind="stable")
     for positions in np.split(order, np.flatnonzero(_starts(keys[order]))[1:]) if keys.size else ():
         yield int(keys[positions[0]]), positions
 
 
 def warps(item: np.ndarray, group_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """The warp and the lane of work-items that are numbered group after group."""
+    """Give the warp and the place in its group of each work-item. They are numbered group after group."""
     group, member = np.divmod(item, group_size)
-    return group * -(-group_size // WARP) + member // WARP, member % WARP
+    return group * -(-group_size // WARP) + member // WARP, member
 
 
 def _starts(*keys: np.ndarray) -> np.ndarray:
-    """Where a run of equal keys begins."""
+    """Mark where each run of equal keys begins."""
     is_new = np.zeros(len(keys[0]), bool)
     is_new[:1] = True
     for key in keys:

@@ -19,7 +19,7 @@ _LISTED = 6  # indices in a sentence
 
 
 class Footprint(NamedTuple):
-    """A phase's reads of one array, or its writes."""
+    """The reads of one array in one phase, or its writes."""
 
     array: TracedArray
     shape: tuple[int, ...]
@@ -31,7 +31,7 @@ class Footprint(NamedTuple):
         return "writes" if self.writes else "reads"
 
     def request(self, member: int) -> Touches:
-        """A member's first touch, with those that its neighbours make in the same request."""
+        """Give a member's first touch, with those that its neighbours make in the same request."""
         touches = self.touches
         first = np.flatnonzero(touches.member == member)[:1]
         is_alike = np.isin(touches.probe, touches.probe[first]) & np.isin(touches.moment, touches.moment[first])
@@ -51,7 +51,7 @@ class Phase(NamedTuple):
     number: int
     lines: str
     footprints: list[Footprint]
-    busy: np.ndarray  # the members that touch something
+    busy: np.ndarray  # These members touch something.
 
 
 class View:
@@ -95,7 +95,7 @@ class View:
         return all([sum([size > 1 for size in self.kernel.shapes[name]]) < 2 for name in names])
 
     def phases(self, most: int) -> list[Phase]:
-        """The one that was asked for, or up to `most`: the first with each set of accesses, then the earliest."""
+        """Give the chosen phase, or up to `most`: the first with each set of accesses, then the earliest."""
         if self._only:
             return [self._phase(self._only)]
         firsts: dict[bytes, int] = {}
@@ -104,8 +104,30 @@ class View:
         wanted = list(dict.fromkeys([*firsts.values(), *range(1, min(most, self.phase_count) + 1)]))
         return [self._phase(number) for number in sorted(wanted[:most])]
 
+    def halo(self, footprint: Footprint) -> tuple[np.ndarray, int]:
+        """Give the elements that the group reads at the places of its outputs, and count those read round them.
+
+        The outputs are what it writes to global arrays of the same shape. The count is 0 unless the other reads form
+        a rim that lies along both of the last two axes, and is no wider than a group.
+        """
+        kernel, touches, shape = self.kernel, self._touches, footprint.shape
+        alike = [
+            number
+            for number, array in kernel.traced.arrays.items()
+            if array.space != "local" and kernel.shapes[array.name] == shape
+        ]
+        own = np.unique(touches.element[touches.writes & np.isin(touches.array, alike)])
+        read = np.unique(footprint.touches.element)
+        inner, rim = np.intersect1d(read, own), np.setdiff1d(read, own)
+        if footprint.writes or footprint.array.space == "local" or not len(read) > len(own) > 0:
+            return inner, 0
+        box, places = (np.array(np.unravel_index(each, shape)).T for each in (own, rim))
+        beyond = np.maximum(box.min(axis=0) - places, places - box.max(axis=0)).max(axis=0)
+        is_rim = (beyond[-2:] >= 1).all() and beyond.max() <= max(kernel.groups.box)
+        return inner, len(rim) if is_rim and 2 * len(inner) >= len(own) else 0
+
     def describe(self, phases: list[Phase]) -> list[str]:
-        """The picture in words, for a terminal."""
+        """Put the picture into words, for a terminal."""
         lines = [f"{self.title}; in brackets, work-item {self.work_item}"]
         for phase in phases:
             lines.append(
@@ -131,14 +153,14 @@ class View:
         box = self.kernel.groups.box[::-1]
         ids = np.unravel_index(np.arange(len(self.members)), box)
         middle = [(size - 1) // 2 for size in box]
-        if box[-1] > WARP:  # and not at the end of its 32 neighbours
+        if box[-1] > WARP:  # Take the middle of a warp, and not its end.
             middle[-1] = middle[-1] // WARP * WARP + WARP // 2
         distance = abs(np.transpose(ids) - middle).sum(axis=1)
         return int(np.lexsort((distance, -np.bincount(self._touches.member, minlength=len(self.members))))[0])
 
 
 def _busiest_group(kernel: KernelTrace) -> int:
-    """By accesses to memory. Of equals, the one in the middle."""
+    """Find the logged group with the most accesses. Of equals, take the one nearest the middle."""
     log, groups = kernel.log, np.array(kernel.log.groups)
     is_access = np.isin(log.events["probe"], [number for number, _ in kernel.traced.counters])
     busy = np.bincount(log.items()[is_access] // log.group_size, minlength=len(groups))

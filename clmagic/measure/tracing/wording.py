@@ -1,4 +1,4 @@
-"""A trace in words: its totals, and the source with counts and verdicts beside its lines."""
+"""Puts a trace into words: its totals, and the source with counts and verdicts beside its lines."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from clmagic.language.tracing.layout import Listing
 from clmagic.measure.tracing.findings import Access, mean
 from clmagic.measure.tracing.kernel import KernelTrace
 
-_WHOLE = 40  # lines. Of a longer source, only those with a remark are shown.
+_WHOLE = 40  # Of a source with more lines than this, only the lines with a remark are shown.
 
 
 def counted(number: int, noun: str) -> str:
@@ -52,7 +52,7 @@ def listing(kernel: KernelTrace) -> Block:
 
 
 def _annotated(listings: Sequence[Listing], remarks: Mapping[tuple[str, int], list[Remark]]) -> list[Block]:
-    """The functions that have any remark."""
+    """Show the functions that have any remark."""
     functions = [{(each.file, number): line for number, line in enumerate(each.lines, each.start)} for each in listings]
     functions = [lines for lines in functions if lines.keys() & remarks.keys()]
     code = {place: line for lines in functions for place, line in lines.items()}
@@ -66,7 +66,14 @@ def _annotated(listings: Sequence[Listing], remarks: Mapping[tuple[str, int], li
 
 
 def small_print(kernels: Sequence[KernelTrace]) -> list[str]:
+    """Say how much of the traffic is distinct, which figures come from a sample, and what the model assumes."""
     notes = []
+    for kernel in kernels:
+        if 2 * kernel.distinct_bytes <= kernel.asked_bytes and kernel.asked_bytes and kernel.flops:
+            notes.append(
+                f"`{kernel.name}` asks for {text.size(kernel.asked_bytes)}, of which at most "
+                f"{text.size(kernel.distinct_bytes)} are distinct. Caches can serve the rest."
+            )
     for kernel in [kernel for kernel in kernels if kernel.is_sampled]:
         part = "the start of " * bool(kernel.log.is_cut.any())
         notes.append(
@@ -86,7 +93,7 @@ def _has_write(read: Access, accesses: Sequence[Access]) -> bool:
 
 
 def _about(alike: Sequence[Access], items: int) -> list[Remark]:
-    """Accesses of one array on one line, with one verdict."""
+    """Make the remarks for accesses of one array that share a line and a verdict."""
     first, count = alike[0], sum([each.count for each in alike])
     noun = "atomic update" if first.atomic and first.access == "write" else first.access
     if not count:

@@ -128,7 +128,10 @@ class Maps:
         bottom = top + rows.size * pitch
         self._number(shown, left, top, pitch)
         sheet.text(left, bottom + 0.26, footprint.summary(), 8 if self._room > 1.9 else 7.2)
-        if halo := self._halo(shown, left, top, pitch):
+        inner, halo = view.halo(footprint)
+        if halo:
+            sheet.dashes(edges(list(zip(*shown.cells(inner), strict=True)), left, top, pitch))
+            sheet.keys["the places of the group's outputs"] = "dashes"
             bottom += 0.15
             sheet.text(left, bottom + 0.26, f"{halo:,} of them in the halo", 8)
         return bottom + 0.4
@@ -151,23 +154,3 @@ class Maps:
         for index in shown.rows.labelled([row.min(), row.max()], 0.12 / pitch) if len(shape) > 1 else ():
             name = text.extent([int(each) for each in np.unravel_index(index, shape[:-1])]).strip("()")
             self._sheet.text(left - 0.04, top + (shown.rows.slot(index) + 0.5) * pitch, name, 7, ha="right")
-
-    def _halo(self, shown: _Map, left: float, top: float, pitch: float) -> int:
-        """Marks the elements at the group's own ids, if it reads them and a rim round them. Gives the rim's size."""
-        footprint, groups = shown.footprint, self._view.kernel.groups
-        if len(footprint.shape) != len(groups.global_size) or footprint.array.space == "local" or not groups.local_size:
-            return 0
-        ids = np.array(np.unravel_index(self._view.members, groups.global_size[::-1]))
-        own = np.ravel_multi_index(tuple(ids[:, np.less(ids.T, footprint.shape).all(axis=1)]), footprint.shape)
-        touched = np.unique(footprint.touches.element)
-        rim = np.setdiff1d(touched, own)
-        if not len(rim) or len(touched) - len(rim) < max(len(own) // 2, 1):
-            return 0
-        places = np.array(np.unravel_index(rim, footprint.shape)).T
-        beyond = np.maximum(ids.min(axis=1) - places, places - ids.max(axis=1)).max(axis=0)
-        if (beyond[-2:] < 1).any() or (beyond > np.array(groups.local_size[::-1])).any():
-            return 0
-        cells = shown.cells(np.intersect1d(own, touched))
-        self._sheet.dashes(edges(list(zip(*cells, strict=True)), left, top, pitch))
-        self._sheet.keys["the group's own elements"] = "dashes"
-        return len(rim)
