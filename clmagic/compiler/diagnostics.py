@@ -1,4 +1,4 @@
-"""Drivers' build logs, turned into messages on the user's own lines."""
+"""Turns drivers' build logs into messages on the user's own lines."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from clmagic.compiler.source import CELL, Source
 from clmagic.compiler.tokens import code_tokens
 from clmagic.runtime import quirks
 
-SHOWN = 20  # diagnostics in a message or a cell; the log has the rest
+SHOWN = 20  # A message or a cell shows this many diagnostics, and the log has the rest.
 
 _LEVEL = r"(?:fatal )?(error|warning|note)"
 _PLACE = r"(.{1,1000}?):(\d{1,9}):(\d{1,9})"
@@ -68,7 +68,7 @@ class Diagnostic:
         return f"line {self.line}" if self.file in (CELL, "<source>") else f"{self.file}, line {self.line}"
 
     def excerpt(self) -> tuple[str, int | None]:
-        """The source line, cut to a readable length, and how far into it the caret belongs."""
+        """Give the source line, cut to a readable length, and how far into it the caret belongs."""
         caret = None if self.column is None else len(self.code[: self.column - 1].expandtabs(4))
         code = self.code.expandtabs(4)
         start = max((caret or 0) - 100, 0)
@@ -87,7 +87,7 @@ class Diagnostic:
 
 
 def summarise(diagnostics: Sequence[Diagnostic]) -> str:
-    """Such as "2 errors, 1 warning"."""
+    """Count the errors and warnings, as in "2 errors, 1 warning"."""
     counts = Counter(diagnostic.severity for diagnostic in diagnostics)
     return ", ".join(text.count(counts[level], level) for level in ("error", "warning") if counts[level])
 
@@ -113,15 +113,16 @@ class Places:
         if line < 1:
             return Diagnostic(severity, None, None, None, f"in a -D option: {message}")
         lines = self._lines[index]
-        if line >= len(lines) and not "".join(lines[line - 1 :]).strip():  # at the end of the text, as for a missing }
+        if line >= len(lines) and not "".join(lines[line - 1 :]).strip():  # It is past the text, as for a missing }.
             written = self._source.files[index].text.rstrip().split("\n")
             line, column = len(written), len(written[-1].encode(errors="replace")) + 1
         code = lines[line - 1]
-        if column and not code.isascii():  # compilers count bytes
+        if column and not code.isascii():  # Compilers count bytes.
             column = len(code[:column].encode(errors="replace")[: column - 1].decode(errors="ignore")) + 1
         return Diagnostic(severity, self._source.files[index].name, line, column or None, message, code=code)
 
     def first_call(self, name: str, message: str) -> Diagnostic:
+        """Place an error of the linker, which has no line, at the first call of a function."""
         if name not in self._calls:
             return Diagnostic("error", None, None, None, message)
         index, offset = self._calls[name]
@@ -131,7 +132,7 @@ class Places:
 
     @functools.cached_property
     def _calls(self) -> dict[str, tuple[int, int]]:
-        """The file and offset where each name is first called: in a function if it is, and not in its prototype."""
+        """The file and offset of each name's first call. A call inside a function is preferred to a prototype."""
         inside: dict[str, tuple[int, int]] = {}
         outside: dict[str, tuple[int, int]] = {}
         for index, file in enumerate(self._source.files):
@@ -143,19 +144,20 @@ class Places:
         return outside | inside
 
     def tidy(self, line: str) -> str:
+        """Replace the paths of temporary files with the names that the user knows."""
         for path, index in self._headers.items():
             line = line.replace(path, self._source.files[index].name)
         return _TEMPORARY.sub(lambda _: self._source.files[0].name, line)
 
 
 def _unmangled(symbol: str) -> str:
-    """The name in a linker's symbol for an overloaded function, such as _Z3maxff."""
+    """Give the name in a linker's symbol for an overloaded function, such as _Z3maxff."""
     match = _MANGLED.fullmatch(symbol)
     return match[2][: int(match[1])].removeprefix(quirks.RENAMED) if match else symbol
 
 
 def with_warnings_as_errors(log: str) -> str:
-    """What clang would have logged under -Werror."""
+    """Rewrite a log as clang would have written it under -Werror."""
 
     def raised(line: str) -> str:
         match = _PLACE_FIRST.fullmatch(line)
@@ -165,10 +167,10 @@ def with_warnings_as_errors(log: str) -> str:
 
 
 def parse(log: str, source: Source, *, has_double: bool = True) -> tuple[str, list[Diagnostic]]:
-    """The log without noise and temporary paths, and the diagnostics in it, errors first."""
+    """Give the log without noise and temporary paths, and the diagnostics in it, errors first."""
     places = Places(source)
     kept: list[str] = []
-    groups: list[list[Diagnostic]] = []  # each with its notes
+    groups: list[list[Diagnostic]] = []  # Each is a message, followed by its notes.
     undefined = 0
     for line in log.replace("\0", "").splitlines():
         if _NOISE.fullmatch(line.strip()):
@@ -189,13 +191,13 @@ def parse(log: str, source: Source, *, has_double: bool = True) -> tuple[str, li
             continue
         if found.severity != "note":
             groups.append([found])
-        elif groups and found.code:  # a note inside the driver's own headers helps nobody
+        elif groups and found.code:  # A note inside the driver's own headers helps nobody.
             groups[-1].append(found)
     groups = list({group[0]: group for group in groups}.values())
     groups.sort(key=lambda group: group[0].severity != "error")
     diagnostics, given = [], set()
     for position, (first, *notes) in enumerate(groups):
-        hint = hint_for(first.message, first.code, has_double) if position < SHOWN else ""
+        hint = hint_for(first.message, first.code, has_double, first.column) if position < SHOWN else ""
         diagnostics += [dataclasses.replace(first, hint="" if hint in given else hint), *notes]
         given.add(hint)
     return "\n".join(kept), diagnostics
