@@ -7,10 +7,9 @@ from collections.abc import Callable
 
 from cachetools import LRUCache, cached
 
-from clmagic.api import unbuilt
 from clmagic.compiler import driver
 from clmagic.compiler.headers import headers
-from clmagic.compiler.source import CELL, Source
+from clmagic.compiler.source import Source
 from clmagic.errors import BuildError, LaunchError
 from clmagic.guard import builds
 from clmagic.language.description import Description, Signature
@@ -38,13 +37,9 @@ class Build:
         self._edits = -1
         self._take(source)
         self._pinned = None if device is None else (resolve(device), choices_made())
-        if describe is builds.describe:  # and not a search's candidate
-            unbuilt.add(source.text, source.digest)
         if describe:
             for session in self.sessions():
                 self.description(session, describe)
-            if source.files[0].name != CELL:  # a cell may yet fail in its launch, and then defines no name
-                unbuilt.settle(source.text, ())
 
     def _take(self, source: Source) -> None:
         self._given = source  # an equal one may have come from another folder
@@ -54,8 +49,8 @@ class Build:
     @property
     def source(self) -> Source:
         if self._edits != (edits := headers.edits):
-            if (edited := self._given.refreshed()) is not self._given:
-                self._take(edited)
+            if self._given.has_edited_header_cell():
+                self._take(self._given.refreshed())
             self._edits = edits
         return self._source
 
@@ -85,6 +80,8 @@ class Build:
             except BuildError as error:
                 error.diagnostics = driver.on_device(error.diagnostics, device)
                 raise
+        if source.search:  # Keep the headers that this build read, whatever is edited later.
+            self._source = self._given = self._descriptions[device].source
         return self.described.setdefault(device, self._descriptions[device])
 
     def signatures(self, name: str, sessions: Sessions) -> tuple[Signature, ...]:

@@ -53,6 +53,7 @@ class Binary:
 def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     """One attempt, with no cache of ours."""
     device, is_strict = session.device, False
+    source = source.compiled_on(device.platform)
     if quirks.remembers_warning_options(device):
         source, is_strict = _without_warning_options(source)
     code, options = source.for_driver()
@@ -98,6 +99,7 @@ def _programs(_: Session) -> LRUCache[str, Binary]:
 
 def attempt(session: Session, source: Source) -> Binary:
     """The built program, which the session keeps, or the failure."""
+    source = source.compiled_on(session.device.platform)
     with _lock:
         known = session.own(_programs).get(source.digest)
     if known is None and (known := compile_once(session, source)).program is not None:
@@ -108,6 +110,7 @@ def attempt(session: Session, source: Source) -> Binary:
 
 def binary(session: Session, source: Source) -> Binary:
     """The built program, or a BuildError."""
+    source = source.compiled_on(session.device.platform)
     if (built := attempt(session, source)).program is None:
         raise build_error(built, source, session.device)
     return built

@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl
@@ -37,58 +38,111 @@ _HERE = Path()
 
 @dataclass(frozen=True)
 class File:
+    """The text of a program or of one header, as it was when it was read."""
+
     name: str
     text: str
-    includes: tuple[tuple[int, int, int], ...] = ()  # start and end of a header's name, and its index
-    in_cell: bool = False  # a header cell holds it, and may be edited
+    includes: tuple[tuple[int, int, int], ...] = ()  # Each is the start and end of a header's name, and its index.
+    in_cell: bool = False  # Whether the text came from a header cell.
+    path: Path | None = field(default=None, compare=False, repr=False)  # The absolute path, if it came from disk.
 
 
-@dataclass(frozen=True)
+class Plain(NamedTuple):
+    """What the driver of `platform` compiles, in place of the user's text, to run it without bounds checks."""
+
+    platform: str
+    source: Source
+
+
+@dataclass(frozen=True, eq=False)
 class Source:
     """`files[0]` is the program, and the rest are the headers that it includes.
 
     Headers are read here and handed to the driver as copies, because drivers split `-I` paths at spaces,
-    read only UTF-8, and miss edits.
+    read only UTF-8, and miss edits. Two sources are equal if they have the same `digest`, so a cache may be keyed
+    on either.
     """
 
     files: tuple[File, ...]
     options: tuple[str, ...] = ()
-    preamble: tuple[str, ...] = ()  # lines that go before the text
-    search: tuple[str, ...] = ()  # left for the driver to search, when an #include names a macro
-    folders: tuple[Path, ...] = field(default=(), compare=False)  # its own, then those that headers were looked for in
-    salt: str = field(default_factory=lambda: os.urandom(16).hex(), compare=False)
+    preamble: tuple[str, ...] = ()  # These lines go before the text.
+    search: tuple[str, ...] = ()  # The preprocessor searches these folders when an #include names a macro.
+    folders: tuple[Path, ...] = ()  # The program's own folder comes first, then those that headers are looked for in.
+    salt: str = field(default_factory=lambda: os.urandom(16).hex())
+    plain: Plain | None = None  # This is set once the source has been built for a device.
 
     @property
     def text(self) -> str:
         return self.files[0].text
 
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """The files on disk that it was read from."""
+        return tuple([file.path for file in self.files if file.path])
+
+    @functools.cached_property
+    def computed_headers(self) -> tuple[File, ...]:
+        """The headers that an #include of a macro reached. The first build adds them, at the end of `files`."""
+        last = max([index for file in self.files for _, _, index in file.includes], default=0)
+        return self.files[last + 1 :]
+
     @functools.cached_property
     def digest(self) -> str:
-        # What a computed #include reads is unknown, so such a source never equals an earlier one.
-        identity = (self.files, self.options, self.preamble, self.search and self.salt)
+        """A hash of everything that decides what a driver compiles."""
+        # Only the preprocessor can tell what an #include of a macro reads, so such a source never equals an older one.
+        plain = self.plain and (self.plain.platform, self.plain.source.digest)
+        identity = (self.files, self.options, self.preamble, self.search and self.salt, plain)
         return hashlib.blake2b(repr(identity).encode(errors="replace"), digest_size=12).hexdigest()
 
-    def changed(self, *, before: Iterable[str] = (), after: str = "", options: Iterable[str] = ()) -> Source:
-        main = dataclasses.replace(self.files[0], text=self.text + after)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Source) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def changed(self, *, before: Sequence[str] = (), after: str = "", options: Sequence[str] = ()) -> Source:
+        """The source with more lines before it, text after it, or options. Its plain build gets them too."""
+        main, plain = dataclasses.replace(self.files[0], text=self.text + after), self.plain
         return dataclasses.replace(
             self,
             files=(main, *self.files[1:]),
             preamble=(*before, *self.preamble),
             options=(*self.options, *options),
+            plain=plain and Plain(plain.platform, plain.source.changed(before=before, after=after, options=options)),
         )
 
+    def compiled_on(self, platform: str) -> Source:
+        """What that platform's driver is given. A text that was preprocessed for one driver suits no other."""
+        return self.plain.source if self.plain and self.plain.platform == platform else self
+
+    def has_edited_header_cell(self) -> bool:
+        return any([file.in_cell and file.text != headers.get(file.name) for file in self.files])
+
     def refreshed(self) -> Source:
-        """The same, with what header cells now hold."""
-        if all([not file.in_cell or file.text == headers.get(file.name) for file in self.files]):
+        """The source with its files and header cells read again, or this very object if none has changed."""
+        if not self.folders:  # It came from a pickle, which carries its headers as text.
             return self
-        return dataclasses.replace(self, files=_gather(self.files[0], self.folders[0], self.folders[1:])[0])
+        main, computed = self.files[0], self.computed_headers
+        main = dataclasses.replace(main, text=read_text(main.path)) if main.path else main
+        files, search = _gather(main, self.folders[0], self.folders[1:])
+        texts = [file.text for file in files] + [read_text(file.path) for file in computed if file.path]
+        if texts == [file.text for file in self.files]:
+            return self
+        return Source(files, self.options, self.preamble, search, self.folders)
 
     def with_defines(self, defines: Mapping[str, object]) -> Source:
         options, preamble = _define(defines.items())
         return self.changed(before=preamble, options=options)
 
     def staged_path(self, index: int) -> Path:
+        """Where the copy of a header goes."""
+        if self.files[index] in self.computed_headers:
+            return self._mirrored(self.files[index].name)
         return Path(stage_folder(), self.digest, f"header{index}.h")
+
+    def _mirrored(self, path: str) -> Path:
+        """The place for an absolute path in a copy of the folder tree, which the driver searches first."""
+        return Path(stage_folder(), self.digest, "tree", *Path(os.path.normpath(path)).parts[1:])
 
     def for_driver(self) -> tuple[str, list[str]]:
         """The text and options to compile, with the headers written where that text expects them."""
@@ -98,7 +152,8 @@ class Source:
             with _staging(stage_folder()):
                 if not path.exists():
                     _write_whole(path, header + "\n")
-        options = [*self.options, *(f"-I{_without_spaces(folder)}" for folder in self.search)]
+        mirrors = [str(self._mirrored(folder)) for folder in self.search if self.computed_headers]
+        options = [*self.options, *(f"-I{_without_spaces(folder)}" for folder in (*mirrors, *self.search))]
         return "\n".join([*self.preamble, texts[0], ""]), options
 
     def _relinked(self, file: File) -> str:
@@ -164,12 +219,12 @@ def load(
 ) -> Source:
     """Gather everything that a build depends on. A str is source text, and a Path is a file."""
     if isinstance(source, os.PathLike):
-        name, home, body = os.fspath(source), Path(source).parent, read_text(Path(source))
+        home, main = Path(source).parent, File(os.fspath(source), read_text(Path(source)), path=Path(source).absolute())
     elif isinstance(source, str):
         if source.endswith(".cl") and len(source) < 300 and not any(mark in source for mark in (*"\n;{}#", "//")):
             raise BuildError(f"{source!r} is taken as source text. For a file, pass Path({source!r}).")
         _check_size(len(source), "The source")
-        home, body = _HERE, _plain_lines(source, "The source")
+        home, main = _HERE, File(name, _plain_lines(source, "The source"))
     else:
         raise BuildError(f"The source must be a str or a Path, not {type(source).__name__}.")
     if isinstance(include_dirs, str | os.PathLike):
@@ -182,8 +237,7 @@ def load(
         if not os.path.isdir(folder):
             raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")
     define_options, preamble = _define([*macros, *(defines or {}).items()])
-    files, computed = _gather(File(name, body), home, [*folders, home, *_LIBRARIES])
-    search = tuple(str(folder.absolute()) for folder in (home, *folders, SHIPPED_HEADERS)) if computed else ()
+    files, search = _gather(main, home, [*folders, home, *_LIBRARIES])
     own = home.absolute()
     places = (own, *[folder.absolute() for folder in folders], own, *_LIBRARIES)
     return Source(files, (*plain, *define_options), tuple(preamble), search, places)
@@ -229,8 +283,8 @@ def _check_size(nbytes: int, what: str) -> None:
         )
 
 
-def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File, ...], bool]:
-    """`main` and every header that it might include, and whether some #include names a macro."""
+def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File, ...], tuple[str, ...]]:
+    """`main` with every header that it might include, and the folders to search if some #include names a macro."""
     files, homes, computed = [main], [home], False
     indices: dict[Path | str, int] = {}
     total = len(main.text)
@@ -249,15 +303,17 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
                 continue
             if (key := path.resolve() if path else wanted) not in indices:
                 indices[key] = len(files)
-                files.append(
-                    File(os.path.normpath(path), read_text(path)) if path else File(wanted, headers[wanted], (), True)
-                )
+                if path:
+                    files.append(File(os.path.normpath(path), read_text(path), path=path.absolute()))
+                else:
+                    files.append(File(wanted, headers[wanted], in_cell=True))
                 homes.append(path.parent if path else home)
                 total += len(files[-1].text)
                 _check_size(total, "The source with its headers")
             includes.append((start, end, indices[key]))
         files[position] = dataclasses.replace(file, includes=tuple(includes))
-    return tuple(files), computed
+    search = dict.fromkeys(str(folder.absolute()) for folder in (home, *folders)) if computed else ()
+    return tuple(files), tuple(search)
 
 
 def _header_names(body: str) -> Iterator[tuple[int, int]]:

@@ -19,6 +19,7 @@ _KINDS = {
     "t_CPP_LINECONT": "space",
 }
 _ALONE = frozenset(" ()[]{},;")
+_CONTINUATION = re.compile(r"\\[ \t\f\v]*\n")  # Compilers allow blanks between the backslash and the line's end.
 _CACHED_LENGTH = 1 << 17
 
 
@@ -62,6 +63,9 @@ def tokens(text: str) -> Iterator[Token]:
             if first != " ":
                 yield Token("symbol", first, start)
             continue
+        if first == "\\" and (continuation := _CONTINUATION.match(text, start)):
+            position = continuation.end()
+            continue
         found = None if first in unclosed and start < unclosed[first] else match(closed, start)
         kind, position = (_KINDS.get(found.lastgroup or "", "symbol"), found.end()) if found else ("symbol", start + 1)
         if kind == "space":
@@ -71,13 +75,17 @@ def tokens(text: str) -> Iterator[Token]:
         elif kind == "number":
             position = _end_of_number(closed, position)
         elif kind == "comment":
-            while closed[start + 1] == "/" and closed[position - 1] == "\\" and position < size:
+            while closed[start + 1] == "/" and position < size and _is_continued(closed, position):
                 position = closed.index("\n", position + 1)
         elif kind == "symbol" and first in unclosed and found:
             unclosed[first] = closed.index("\n", start)
         elif first in "\f\v\r":
             continue
         yield Token(kind, text[start:position], start)
+
+
+def _is_continued(text: str, line_end: int) -> bool:
+    return text[text.rfind("\n", 0, line_end) + 1 : line_end].rstrip(" \t\f\v").endswith("\\")
 
 
 def _end_of_number(text: str, position: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import keyword
 import re
 from collections.abc import Iterator
@@ -16,11 +17,13 @@ from clmagic.binding.request import Binding
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import SCALARS
 from clmagic.compiler.source import File, Source
+from clmagic.execute import narrow_groups
 from clmagic.language.facts import Param
 from clmagic.measure import copies
-from clmagic.plan.plan import Arg, Rotation, Step
+from clmagic.plan.plan import Arg, Rotation
 
 SPELLED_OUT = 64  # the most numbers of one array that the script holds
+_EDITED = "/* This is the cell's source with its macros expanded, and with workarounds for faults of the driver. */"
 _OWN = """
     cl np cltypes rfn tempfile Path SOURCE HEADERS bytes complex print range ValueError
     run rng flags context queue program step folder name text
@@ -35,13 +38,26 @@ def script(binding: Binding) -> str:
 class _Writer:
     def __init__(self, binding: Binding) -> None:
         self.binding, self.source = binding, binding.calls[0].source
+        if computed := len(self.source.computed_headers):  # The script finds these through its -I options.
+            self.source = dataclasses.replace(self.source, files=self.source.files[:-computed])
+        if edited := binding.calls[0].signature.edited:
+            options = tuple([option for option in self.source.options if option[:2] != "-D" and option != "-Werror"])
+            self.source = Source((File(self.source.files[0].name, edited),), options, (_EDITED,))
+        steps = [
+            step._replace(local_size=call.geometry.local_size)
+            for call, step in zip(binding.calls, binding.plan.steps, strict=True)
+            if step in binding.plan.running
+        ]
+        self.steps = [narrow_groups.shaped(step, self.source, binding.sessions[0].device) for step in steps]
         self.given = copies.arrays_of(binding)
         self._taken = set(_OWN.split())
         self.arrays = [self._name(entry.name) for entry in binding.arrays]
         self.buffers = [self._name(f"{name}_buffer") for name in self.arrays]
-        self.kernels = {
-            name: self._name(f"{name}_kernel") for name in dict.fromkeys(s.kernel for s in binding.plan.steps)
-        }
+        # A step whose groups are reshaped has lines of its own in front of the source, and so a program of its own.
+        sources = enumerate(dict.fromkeys([self.source, *[each.source for each in self.steps]]))
+        self.prefixes = {source: self._name(f"ROW_PREFIX_{number}") for number, source in sources if number}
+        launched = dict.fromkeys((each.source, each.step.kernel) for each in self.steps)
+        self.kernels = {(source, name): self._name(f"{name}_kernel") for source, name in launched}
         shapes = (arg.value[:2] for step in binding.plan.steps for arg in step.args if arg.kind == "image")
         self.images = {key: self._name(f"{self.arrays[key[0]]}_image") for key in dict.fromkeys(shapes)}
         samplers = {arg.value: arg.name for step in binding.plan.steps for arg in step.args if arg.kind == "sampler"}
@@ -80,7 +96,13 @@ class _Writer:
             "cltypes.": "from pyopencl import cltypes",
         }
         head = [line for word, line in imports.items() if word in code]
-        return "\n".join([*head, "", *_sources(self.source, self._renamed()), "", "", code, ""])
+        return "\n".join([*head, "", *_sources(self.source, self._renamed()), *self._prefixes(), "", "", code, ""])
+
+    def _prefixes(self) -> Iterator[str]:
+        for source, name in self.prefixes.items():
+            lines = source.preamble[: len(source.preamble) - len(self.source.preamble)]
+            yield "# PoCL gets groups that are one work-item wide wrong. This lets them run as rows, with the same ids."
+            yield f"{name} = {_quoted(chr(10).join(lines))}"
 
     @staticmethod
     def _check_shapes(inputs: list[tuple[str, NumpyArgument]]) -> Iterator[str]:
@@ -96,22 +118,26 @@ class _Writer:
 
     def _renamed(self) -> list[str]:
         names = driver.binary(self.binding.sessions[0], self.binding.calls[0].signature.source).names
-        return [name for name in self.kernels if names[name] != name]
+        return [name for name in dict.fromkeys(name for _, name in self.kernels) if names[name] != name]
 
     def _build(self) -> Iterator[str]:
         options = [repr(option) for option in (*self.source.options, *(f"-I{path}" for path in self.source.search))]
         yield "# A context owns memory and programs, and a queue runs commands. PYOPENCL_CTX picks the device."
         yield "context = cl.create_some_context(interactive=False)"
         yield "queue = cl.CommandQueue(context)"
-        if len(self.source.files) > 1:
+        lines = []
+        if has_headers := len(self.source.files) > 1:
+            options += [repr("-I"), "folder"]
+        for source in dict.fromkeys(source for source, _ in self.kernels):
+            code = f"{self.prefixes[source]} + SOURCE" if source in self.prefixes else "SOURCE"
+            lines.append(f"program = cl.Program(context, {code}).build({_listed(options) if options else ''})")
+            its = [(kernel, name) for (each, kernel), name in self.kernels.items() if each == source]
+            lines += [f'{name} = cl.Kernel(program, "{kernel}")' for kernel, name in its]
+        if has_headers:
             yield "with tempfile.TemporaryDirectory() as folder:"
             yield "    for name, text in HEADERS.items():"
             yield '        Path(folder, name).write_text(text, encoding="utf-8")'
-            yield f"    program = cl.Program(context, SOURCE).build([{', '.join([*options, repr('-I'), 'folder'])}])"
-        else:
-            yield f"program = cl.Program(context, SOURCE).build({_listed(options) if options else ''})"
-        for kernel, name in self.kernels.items():
-            yield f'{name} = cl.Kernel(program, "{kernel}")'
+        yield from _indented(lines) if has_headers else lines
 
     def _copy_in(self) -> Iterator[str]:
         if self.arrays:
@@ -138,10 +164,7 @@ class _Writer:
         yield "# A launch takes the queue, the global and local sizes, and arguments of exact types."
         if plan.parts:
             yield "# The cell ran the range in parts. Here it runs whole, on one device."
-        lines: list[str] = []
-        for call, step in zip(self.binding.calls, plan.steps, strict=True):
-            if step in plan.running:
-                lines += self._step(step._replace(local_size=call.geometry.local_size), call.signature.params)
+        lines = [line for shaped in self.steps for line in self._step(shaped)]
         swaps = {self._move(rotation): rotation.turns for rotation in plan.rotations}
         if lines and (plan.repeat > 1 or self.binding.options.counter):
             start = self.binding.options.start
@@ -154,14 +177,15 @@ class _Writer:
     def _move(self, rotation: Rotation) -> str:
         return " = ".join(", ".join(self.buffers[slot] for slot in rotation.after(turns)) for turns in (0, 1))
 
-    def _step(self, step: Step, params: tuple[Param, ...]) -> Iterator[str]:
+    def _step(self, shaped: narrow_groups.Shaped) -> Iterator[str]:
+        step, (size, local, offset) = shaped.step, shaped.range_of(None)
         images: list[Any] = [(self.images[a.value[:2]], *a.value) for a in step.args if a.kind == "image"]
         boxes = [f"offset=0, origin={(0,) * len(image.size)}, region={image.size}" for _, _, image, _ in images]
         for (name, slot, _, _), box in zip(images, boxes, strict=True):
             yield f"cl.enqueue_copy(queue, {name}, {self.buffers[slot]}, {box})"
-        args = ["queue", str(step.global_size), str(step.local_size), *map(self._argument, step.args, params)]
-        args += [f"global_offset={step.offset}"] if step.offset else []
-        yield f"{self.kernels[step.kernel]}({', '.join(args)})"
+        args = ["queue", str(size), str(local), *map(self._argument, step.args, step.known.params)]
+        args += [f"global_offset={offset}"] if offset else []
+        yield f"{self.kernels[shaped.source, step.kernel]}({', '.join(args)})"
         for (name, slot, _, written), box in zip(images, boxes, strict=True):
             if written:
                 yield f"cl.enqueue_copy(queue, {self.buffers[slot]}, {name}, {box})"

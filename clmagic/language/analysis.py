@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Set
 
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.language import warnings
-from clmagic.language.assertions import assertions
 from clmagic.language.calls import CallGraph, changed_structs, is_private_array, is_word_array
 from clmagic.language.facts import Formula, KernelFacts, Position, ProgramFacts
 from clmagic.language.flow.formulas import formula_of
@@ -17,7 +16,6 @@ from clmagic.language.flow.machine import Machine, TooHard
 from clmagic.language.flow.statements import run_kernel
 from clmagic.language.flow.values import DATA, FIRST_PARAMETER
 from clmagic.language.layouts import Layouts
-from clmagic.language.lending import other_callers
 from clmagic.language.parsing import Parsed, room_to_recurse
 from clmagic.language.tree import Node
 
@@ -49,9 +47,7 @@ def analyse(parsed: Parsed) -> ProgramFacts:
                 *warnings.shared_writes(parsed, machine, "local"),
             ]
         kernels[name] = dataclasses.replace(facts, place=parsed.place(kernel.name_start).diagnostic("warning", ""))
-    params = [param for facts in kernels.values() for param in facts.params]
-    held = assertions(params, layouts.types, parsed.consulted)
-    return ProgramFacts(kernels, layouts.types, _in_order(found), held, other_callers(parsed, graph))
+    return ProgramFacts(kernels, layouts.types, _in_order(found))
 
 
 def _in_order(found: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from clmagic.compiler.ctype import CType
 from clmagic.compiler.tokens import code_tokens
@@ -12,9 +12,17 @@ from clmagic.language.facts import Param
 MARK = "clmagic_assert"
 
 
-def assertions(params: Iterable[Param], types: Mapping[str, CType], consulted: Consulted) -> str:
-    """Holds the answers to #if, and the layouts of those `types` that the parameters use."""
-    lines = [f"#if !({claim})\n#error {MARK}: expected {claim}\n#endif" for claim in consulted.claims]
+def assert_conditions(consulted: Consulted) -> list[str]:
+    """Lines that fail if the driver would take another branch of some #if. No macro of the source may precede them."""
+    claims = consulted.claims
+    return [line for claim in claims for line in (f"#if !({claim})", f"#error {MARK}: expected {claim}", "#endif")]
+
+
+def assert_layouts(params: Iterable[Param], types: Mapping[str, CType], macros: Collection[str] = ()) -> list[str]:
+    """Lines to put after a source, which fail if the driver lays out a parameter's type differently.
+
+    `macros` are the names that the source defines. One of them could otherwise replace the name of a field here.
+    """
     pending = [name for param in params for name in (param.type.partition("[")[0], param.ctype.leaf.name)]
     held, done = [], set()
     for name in pending:  # grows by the structs inside structs
@@ -27,11 +35,9 @@ def assertions(params: Iterable[Param], types: Mapping[str, CType], consulted: C
             held.append(f"__builtin_offsetof({name}, {path}) == {offset}")
             held.append(f"sizeof((({name} *)0)->{path}) == {inner.size}")
             pending.append(inner.leaf.name)
-    if consulted.own:  # a macro that is defined after a struct must not replace the name of its field here
-        words = {token.text for token in code_tokens(" ".join(held))}
-        lines += [f"#undef {name}" for name in sorted(words & consulted.own)]
-    lines += [f"typedef char {MARK}_{number}[{claim} ? 1 : -1];" for number, claim in enumerate(held)]
-    return "\n".join(["", "", *lines, ""]) if lines else ""
+    words = {token.text for token in code_tokens(" ".join(held))} if macros else set()
+    lines = [f"#undef {name}" for name in sorted(words.intersection(macros))]
+    return lines + [f"typedef char {MARK}_{number}[{claim} ? 1 : -1];" for number, claim in enumerate(held)]
 
 
 def _members(record: CType, types: Mapping[str, CType]) -> Iterator[tuple[str, int, CType]]:

@@ -16,8 +16,8 @@ _MOVING = ("__LINE__", "__COUNTER__")
 class Consulted:
     """`macros` has each such name with the value that it was taken to have, or None for "not defined".
 
-    `claims` are expressions for #if. Where all are true after the source's last line, the driver took the same
-    branches as the front end. A name that the source goes on to define, as an include guard does, is in neither.
+    `claims` are expressions for #if. If all are true where none of the source's own macros is defined, the driver
+    takes the same branches as the front end.
     `own` are the names that the source defines or undefines.
     """
 
@@ -65,9 +65,9 @@ class Conditions:
         macros: dict[str, str | None] = {}
         claims = []
         for question in self._questions:
-            names = {name: valued for name, valued in question.foreign.items() if name not in self._own}
+            names = question.foreign
             macros |= {name: self._known.get(name, name if name in self._constants else None) for name in names}
-            if question.claim and names and len(names) == len(question.foreign):
+            if question.claim and names:
                 claims.append(question.claim)
             else:
                 claims += [_state(name, macros[name], valued) for name, valued in names.items()]

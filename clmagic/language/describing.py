@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 
@@ -10,9 +11,9 @@ import pyopencl as cl
 
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import CType, builtin
-from clmagic.compiler.source import Source
+from clmagic.compiler.source import NO_WARNINGS, File, Plain, Source
 from clmagic.language import vendor
-from clmagic.language.assertions import assertions
+from clmagic.language.assertions import assert_conditions, assert_layouts
 from clmagic.language.description import Description, Reading, Signature
 from clmagic.language.facts import KernelFacts, Param
 from clmagic.language.target import Target
@@ -24,65 +25,79 @@ _SPACES = {_SPACE.GLOBAL: "global", _SPACE.CONSTANT: "constant", _SPACE.LOCAL: "
 _ACCESSES = {_ACCESS.READ_ONLY: "read_only", _ACCESS.WRITE_ONLY: "write_only", _ACCESS.READ_WRITE: "read_write"}
 _ARG_INFO = "-cl-kernel-arg-info"
 _EVEN_GROUPS = "-cl-uniform-work-group-size"
-_NO_WARNINGS = ["-w"]  # a driver counts them aloud on the stderr of whichever process builds
 
 
 def read(source: Source, target: Target) -> Reading:
+    """Parse `source`, and make its facts, its plain build and its checked build from that one parse."""
     from clmagic.language.analysis import analyse
     from clmagic.language.checks.rewrite import add_checks
+    from clmagic.language.expansion import with_computed_headers
     from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.workarounds import plain_text
 
     try:
+        source = with_computed_headers(source, target)
         parsed = parse(source, target)
         facts, checks = analyse(parsed), add_checks(parsed)
     except Unreadable as unreadable:
-        return Reading(None, None, str(unreadable))
-    return Reading(facts, checks)
+        return Reading(None, None, str(unreadable), source=source)
+    params = [param for kernel in facts.kernels.values() for param in kernel.params]
+    edited = plain_text(parsed)
+    text = "\n".join([edited, *assert_conditions(parsed.consulted), *assert_layouts(params, facts.types)])
+    options = tuple([option for option in parsed.options if option not in ("-w", "-Werror")])
+    plain = Source((File(source.files[0].name, text),), options, (NO_WARNINGS,), salt="")
+    return Reading(facts, checks, source=source, plain=plain, edited=edited if edited != parsed.text else "")
 
 
 def describe(session: Session, source: Source, reading: Reading) -> Description:
-    """Build `source`, with assertions that the driver reads it as the front end did."""
-    plain, built = _build(session, source, reading)
-    target = Target.of(session.device)
-    if not _agrees(reading, built):
-        alone = built if plain is source else driver.attempt(session, source)
-        if alone.program is None:
-            raise driver.build_error(alone, source, session.device)
+    """Have the driver build `source` as it was written, for its diagnostics, and then the plain build.
+
+    If the plain build fails, the front end has misread something. It then tries once more with the driver's own
+    macros. If that fails too, the text as written is the only build, and has no bounds checks.
+    """
+    source = reading.source or source
+    written, target = driver.binary(session, source), Target.of(session.device)
+    if not _agrees(session, reading, written):
         assumed, target = target, vendor.as_the_driver_has_it(session, source, target)
         if target != assumed and not reading.fatal:
             reading = read(source, target)
-            plain, built = _build(session, source, reading)
-        if not _agrees(reading, built):
-            reading = Reading(None, None, reading.obstacle or "the driver reads it differently")
-            plain, built = source, alone
-    facts, checks, obstacle, _ = reading
-    kernels, types = (facts.kernels, facts.types) if facts else _unread(session, source, built, target)
-    if built.log and not quirks.drops_log_on_cache_hit(session.device):
-        plain = plain.changed(options=_NO_WARNINGS)
+        if not _agrees(session, reading, written):
+            reading = Reading(None, None, reading.obstacle or "the driver reads it differently", source=reading.source)
+    source, (facts, checks, obstacle) = reading.source or source, reading[:3]
+    kernels, types = (facts.kernels, facts.types) if facts else _unread(session, source, written, target)
+    compiled = reading.plain or _quiet(source, written)
+    built = driver.binary(session, compiled)
+    plain = dataclasses.replace(source, plain=Plain(session.device.platform, compiled))
     uneven = _runs_uneven_groups(source, session)
     signatures = {
-        name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)), uneven)
+        name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)), uneven, reading.edited)
         for name, each in kernels.items()
     }
-    said = {(each.file, each.line, mark) for each in built.diagnostics for mark in (each.column, each.hint) if mark}
+    said = {(each.file, each.line, mark) for each in written.diagnostics for mark in (each.column, each.hint) if mark}
     ours = [
         each
         for each in (facts.warnings if facts else ())
         if said.isdisjoint([(each.file, each.line, each.column), (each.file, each.line, each.hint)])
     ]
-    return Description(built.log, [*built.diagnostics, *ours], signatures, types)
+    return Description(written.log, [*written.diagnostics, *ours], signatures, types, source)
 
 
-def _build(session: Session, source: Source, reading: Reading) -> tuple[Source, driver.Binary]:
-    held = reading.facts.assertions if reading.facts else ""
-    if reading.facts and quirks.shares_lent_locals(session.device):
-        held += reading.facts.other_callers
-    plain = source.changed(after=f"\n\n{held}") if held else source
-    return plain, driver.attempt(session, plain)
+def _agrees(session: Session, reading: Reading, written: driver.Binary) -> bool:
+    """Whether the plain build passes its assertions, and has the same kernels as the text as written."""
+    if not (reading.facts and reading.plain):
+        return False
+    built = driver.attempt(session, reading.plain)
+    return bool(built.program) and built.names.keys() == reading.facts.kernels.keys() == written.names.keys()
 
 
-def _agrees(reading: Reading, built: driver.Binary) -> bool:
-    return bool(reading.facts and built.program and built.names.keys() == reading.facts.kernels.keys())
+def _quiet(source: Source, written: driver.Binary) -> Source:
+    """The plain build of a source that only the driver can read. Its `__LINE__` does not count the preamble.
+
+    It has no warnings, because a driver counts those on the stderr of whichever process builds it.
+    """
+    if not (written.log or source.preamble):
+        return source
+    return dataclasses.replace(source, preamble=(NO_WARNINGS, *source.preamble, "#line 1"))
 
 
 def _unread(
@@ -111,8 +126,9 @@ def _unread(
         parsed = parse(source, target, bodies=False)
         found = kernels(types := Layouts(parsed.tree).types)
         params = [param for kernel in found.values() for param in kernel.params]
-        held = assertions(params, types, parsed.consulted)
-        if not held or driver.attempt(session, source.changed(after=held)).program:
+        conditions, layouts = assert_conditions(parsed.consulted), assert_layouts(params, types, parsed.consulted.own)
+        asserted = source.changed(before=conditions, after="\n".join(["", "", *layouts]))
+        if not (conditions or layouts) or driver.attempt(session, asserted).program:
             return found, types
     return kernels({}), {}
 

@@ -14,20 +14,25 @@ from clmagic.language.facts import KernelFacts, Param, ProgramFacts
 
 
 class Reading(NamedTuple):
-    """What the front end made of a source. Where it has no `checks`, or not even `facts`, `obstacle` says why.
+    """What the front end made of a source.
 
-    It is `fatal` if the source crashes the parser.
+    `source` is what it read, with any headers that an #include of a macro reached. `plain` and `checks` are the two
+    builds, which it made from one preprocessed text. If it could not, `obstacle` says why, and `fatal` says whether
+    the source crashed the parser.
     """
 
     facts: ProgramFacts | None
     checks: CheckedSource | None
     obstacle: str = ""
     fatal: bool = False
+    source: Source | None = None
+    plain: Source | None = None
+    edited: str = ""  # See Signature.
 
 
 @dataclass(frozen=True)
 class Signature:
-    """A kernel on one device. `source` is what that device builds to run it with no checks."""
+    """A kernel on one device. `source` is the user's, and carries that device's plain build."""
 
     facts: KernelFacts
     source: Source
@@ -36,7 +41,8 @@ class Signature:
     local_bytes: int  # declared in the body
     required_local: tuple[int, ...] | None  # reqd_work_group_size
     max_group_size: int
-    uneven_groups: bool = False  # the local size need not divide the global size
+    uneven_groups: bool = False  # Whether the local size need not divide the global size.
+    edited: str = ""  # The preprocessed text with the workarounds for this driver, if it needs any.
 
     @property
     def name(self) -> str:
@@ -55,3 +61,4 @@ class Description:
     diagnostics: list[Diagnostic]
     kernels: dict[str, Signature]
     types: Mapping[str, CType]
+    source: Source  # It has the headers that an #include of a macro reached, as they were read.

@@ -11,14 +11,13 @@ import bisect
 import dataclasses
 import itertools
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.hints import hint_for
-from clmagic.compiler.source import PYOPENCL_HEADERS, SOURCE_LIMIT, File, Source, read_text
+from clmagic.compiler.source import SOURCE_LIMIT, File, Source, read_text
 from clmagic.compiler.tokens import Directive, code_tokens, directives
 from clmagic.errors import BuildError
 from clmagic.language import libclang, prelude
@@ -47,15 +46,19 @@ class Expansion:
     consulted: Consulted
 
 
-def expand(source: Source, target: Target) -> Expansion:
-    defines = [option[2:].partition("=") for option in source.options if option.startswith("-D")]
-    lines = [f"#define {name} {value if equals else 1}" for name, equals, value in defines]
-    files = {f"{FOLDER}/options.h": File(OPTIONS, "\n".join([*lines, *source.preamble]))}
-    files |= {_path(index): file for index, file in enumerate(source.files)}
-    script = _Script(files, source, target)
-    while (steps := script.run()) is None:
-        script = _Script(files := files | script.found, source, target)
+def with_computed_headers(source: Source, target: Target) -> Source:
+    """`source` with the headers that its #include lines name by a macro, so that no later reading sees an edit."""
+    return _preprocess(source, target)[0] if source.search else source
 
+
+def _preprocess(source: Source, target: Target) -> tuple[Source, list[Step]]:
+    while (steps := (script := _Script(source, target)).run()) is None:
+        source = dataclasses.replace(source, files=(*source.files, *script.found))
+    return source, steps
+
+
+def expand(source: Source, target: Target) -> Expansion:
+    _, steps = _preprocess(source, target)
     texts, origins, size = [], [], 0
     conditions = Conditions(prelude.known_macros(target, source.options), prelude.constants(target))
     for place, piece, expansion in steps:
@@ -91,13 +94,18 @@ def _text_of(text: str, piece: Piece, expansion: str) -> tuple[str, bool]:
 class _Script:
     """The scripts for a source's files. `found` gains the headers that only a computed #include names."""
 
-    def __init__(self, files: dict[str, File], source: Source, target: Target) -> None:
+    def __init__(self, source: Source, target: Target) -> None:
         self._source, self._target = source, target
+        defines = [option[2:].partition("=") for option in source.options if option.startswith("-D")]
+        lines = [f"#define {name} {value if equals else 1}" for name, equals, value in defines]
+        files = {f"{FOLDER}/options.h": File(OPTIONS, "\n".join([*lines, *source.preamble]))}
+        computed = source.computed_headers  # These hide the files at their own paths, where clang will look.
+        files |= {file.name if file in computed else _path(index): file for index, file in enumerate(source.files)}
         self._macros = Macros(itertools.chain.from_iterable(directives(file.text) for file in files.values()))
         self._lines = {path: Lines(file) for path, file in files.items()}
         self._pieces = {path: list(cut(file.text, self._macros)) for path, file in files.items()}
         self._numbered = [(self._lines[path], piece) for path, pieces in self._pieces.items() for piece in pieces]
-        self.found: dict[str, File] = {}
+        self.found: list[File] = []
 
     def run(self) -> list[Step] | None:
         """The pieces that count, in order; None if more headers were found, and must be made scripts too."""
@@ -124,12 +132,12 @@ class _Script:
         main += "".join(f"#define {name} {value}\n" for name, value in macros.items())
         main += f'{_START}#include "{FOLDER}/options.h"\n#include "{_path(0)}"\n;\n'
         texts = {_MAIN: main} | {path: "".join(parts) for path, parts in scripts.items()}
-        folders = [*self._source.search, os.fspath(PYOPENCL_HEADERS)] if self._source.search else []
+        folders = self._source.search
         with libclang.translation_unit(texts, [*_ARGUMENTS, *(f"-I{folder}" for folder in folders)]) as unit:
             if not unit:
                 raise Unreadable("clang could not preprocess the source")
             if folders and (paths := [path for path in libclang.included_paths(unit) if path not in texts]):
-                self.found = {path: _header(path) for path in paths}
+                self.found = [_header(path) for path in dict.fromkeys(paths)]
                 return None
             if errors := [message for message in libclang.messages(unit) if message.is_error]:
                 raise Unreadable.because([self._error(message, scripts) for message in errors[:20]])
@@ -141,7 +149,7 @@ class _Script:
         lines = self._lines[path]
         text, name = lines.file.text, json.dumps(lines.file.name.replace("\\", "/"), ensure_ascii=False)
         includes = {start: _path(index) for start, _, index in lines.file.includes}
-        shift = len(self._source.preamble) if path == _path(0) else 0
+        shift = 0  # A #line directive changes this.
         for piece in self._pieces[path]:
             mark, written = f'"\\n{next(numbers)} "\n', text[piece.start : piece.end]
             if piece.kind == "use":
@@ -178,7 +186,7 @@ class _Script:
 
 def _header(path: str) -> File:
     try:
-        return File(os.path.normpath(path), read_text(Path(path)))
+        return File(path, read_text(Path(path)), path=Path(path))
     except BuildError as error:
         raise Unreadable(str(error)) from None
 

@@ -151,15 +151,8 @@ class KernelFacts:
 
 @dataclass(frozen=True)
 class ProgramFacts:
-    """`kernels` are in the order of the source. `types` has each typedef, "struct X", "union X" and "enum X".
-
-    `assertions` is OpenCL C to put after the source in the real build. It fails that build, with `clmagic_assert`
-    in the message, if the driver lays out a parameter's type or takes an #if otherwise than the front end did.
-    `other_callers` goes there too, on a driver that needs it: see lending.py.
-    """
+    """`kernels` are in the order of the source. `types` has each typedef, "struct X", "union X" and "enum X"."""
 
     kernels: dict[str, KernelFacts]
     types: Mapping[str, CType]
     warnings: tuple[Diagnostic, ...]
-    assertions: str
-    other_callers: str

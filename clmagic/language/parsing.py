@@ -20,9 +20,10 @@ from dataclasses import dataclass
 from clmagic.compiler.diagnostics import SHOWN, Diagnostic
 from clmagic.compiler.hints import hint_for
 from clmagic.compiler.source import Source
+from clmagic.compiler.tokens import code_tokens
 from clmagic.language import libclang, prelude
 from clmagic.language.conditions import Consulted
-from clmagic.language.expansion import expand
+from clmagic.language.expansion import Expansion, expand
 from clmagic.language.places import Origins, Place, Unreadable
 from clmagic.language.target import Target
 from clmagic.language.tree import MAX_DEPTH, Node
@@ -31,6 +32,7 @@ from clmagic.language.tree_reader import Refused, character_offsets, read_tree
 __all__ = ["Parsed", "Place", "Target", "Unreadable", "parse", "room_to_recurse"]
 
 _MAIN, _PRELUDE = f"{libclang.FOLDER}/program.cl", f"{libclang.FOLDER}/prelude.h"
+_FUNCTION_NAME = ("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__")
 _WARNINGS = ("-Wuninitialized",)
 # Drivers with an older clang only warn of these.
 _TOLERATED = ("int-conversion", "implicit-int", "incompatible-pointer-types", "return-type")
@@ -88,7 +90,24 @@ def parse(source: Source, target: Target, *, bodies: bool = True) -> Parsed:
 
     Without `bodies`, it reads what it can of the declarations, and passes over errors.
     """
-    expansion = expand(source, target)
+    parsed = _parse(source, target, expand(source, target), bodies)
+    if bodies and any(name in parsed.text for name in _FUNCTION_NAME):
+        return _parse(source, target, _with_function_names(parsed), bodies)
+    return parsed
+
+
+def _with_function_names(parsed: Parsed) -> Expansion:
+    """The text with each `__func__` replaced by a string, because a checked build renames functions."""
+    text, origins = parsed.text, parsed.origins
+    for function in reversed(parsed.functions):
+        for token in reversed(code_tokens(parsed.text_of(function))):
+            if token.text in _FUNCTION_NAME:
+                start, end, name = function.start + token.start, function.start + token.end, f'"{function.name}"'
+                text, origins = text[:start] + name + text[end:], origins.after_replacing(start, end, len(name))
+    return Expansion(text, origins, parsed.consulted)
+
+
+def _parse(source: Source, target: Target, expansion: Expansion, bodies: bool) -> Parsed:
     text, origins = expansion.text, expansion.origins
     files = {_MAIN: text, _PRELUDE: prelude.header(text, target, source.options)}
     with libclang.translation_unit(files, _arguments(source, target), 0 if bodies else libclang.WITHOUT_BODIES) as unit:
@@ -101,7 +120,8 @@ def parse(source: Source, target: Target, *, bodies: bool = True) -> Parsed:
         ]
         if errors := [message for message in messages if message.is_error and bodies]:
             raise Unreadable.because([_error(message, text, origins, target) for message in errors[:SHOWN]])
-        macros = prelude.constants(target).keys() | prelude.known_macros(target, source.options).keys()
+        known = prelude.known_macros(target, source.options)
+        macros = prelude.constants(target).keys() | {name for name, value in known.items() if value != name}
         try:
             tree = read_tree(unit, text, target.address_bits // 8, macros)
         except Refused as refused:

@@ -10,6 +10,7 @@ from clmagic.compiler.tokens import Directive, Token, with_directives
 
 OPENERS = ("if", "ifdef", "ifndef")
 BRANCHES = (*OPENERS, "elif", "else")
+_BUILT_IN = ("__LINE__", "__COUNTER__", "__FILE__", "__DATE__", "__TIME__")  # Each build would give its own value.
 _EXPANDED_PRAGMAS = ("unroll", "clang", "unroll_and_jam")
 
 
@@ -40,7 +41,7 @@ class Macros:
 
     def __init__(self, directives: Iterable[Directive]) -> None:
         defines = [each for each in directives if each.name == "define" and each.words]
-        self.names = {each.words[0].text for each in defines} | {"__LINE__", "__COUNTER__"}
+        self.names = {each.words[0].text for each in defines} | set(_BUILT_IN)
         self.stringifies = any(word.text == "#" for each in defines for word in each.words)
         self.may_take_arguments = {each.words[0].text for each in defines if self._may_take_arguments(each)}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import dataclasses
 import functools
 import itertools
 from collections.abc import Sequence
@@ -88,6 +89,18 @@ class Origins:
     def __init__(self, origins: Sequence[Origin]) -> None:
         self._origins = origins
         self._offsets = [origin.offset for origin in origins]
+
+    def after_replacing(self, start: int, end: int, length: int) -> Origins:
+        """The origins of the text in which `length` characters have replaced the token from `start` to `end`."""
+        count = bisect.bisect_right(self._offsets, start)
+        earlier, origin = list(self._origins[:count]), self._origins[count - 1]
+        if not origin.expanded:
+            first, last = origin.start + start - origin.offset, origin.start + end - origin.offset
+            earlier.append(Origin(start, origin.lines, first, last, True))
+            earlier.append(Origin(start + length, origin.lines, last, origin.end, False))
+        shift = length - (end - start)
+        later = [dataclasses.replace(each, offset=each.offset + shift) for each in self._origins[count:]]
+        return Origins([*earlier, *later])
 
     def place(self, offset: int, *, closing: bool = False) -> Place:
         """The place of the character at `offset`, or with `closing` the place just after the one before it."""

@@ -108,7 +108,7 @@ def constants(target: Target) -> dict[str, str]:
 
 def header(text: str, target: Target, options: Sequence[str]) -> str:
     """The declarations that `text` needs. What it cannot be naming is left out, which halves the time to parse."""
-    macros = known_macros(target, options)
+    macros = {name: value for name, value in known_macros(target, options).items() if value != name}
     # Clang declares some built-ins only if its own header has defined these.
     if "__opencl_c_generic_address_space" not in target.features_for(options):
         macros["__opencl_c_named_address_space_builtins"] = "1"

@@ -54,7 +54,10 @@ class Target(NamedTuple):
     little_endian: bool = True
     macros: tuple[tuple[str, str | None], ...] = ()
     wide_atomics: bool = False
-    fragile_barriers: bool = False  # see quirks.has_fragile_barriers
+    fragile_barriers: bool = False  # This field and those below are described in runtime/quirks.py.
+    miscompiles_barriers: bool = False
+    shares_lent_locals: bool = False
+    shares_struct_arguments: bool = False
 
     @staticmethod
     def of(device: Device) -> Target:
@@ -90,6 +93,9 @@ def _target_of(device: Device) -> Target:
         macros=tuple(_vendor_macros(device, features).items()),
         wide_atomics=is_pocl,
         fragile_barriers=quirks.has_fragile_barriers(device),
+        miscompiles_barriers=quirks.miscompiles_barriers(device),
+        shares_lent_locals=quirks.shares_lent_locals(device),
+        shares_struct_arguments=quirks.shares_struct_arguments(device),
     )
 
 

@@ -10,6 +10,7 @@ from clmagic.compiler.tokens import directives
 from clmagic.language import prelude
 from clmagic.language.pieces import BRANCHES
 from clmagic.language.target import Target
+from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
 
 _START = "#define CLMAGIC_QUOTE(x) #x\n#define CLMAGIC_VALUE(x) CLMAGIC_QUOTE(x)\n"
@@ -30,6 +31,8 @@ def as_the_driver_has_it(session: Session, source: Source, target: Target) -> Ta
     defined = dict(_ANSWER.findall(driver.compile_once(session, Source((File("macros", text),), options)).log))
     if "CLMAGIC_QUOTE" not in defined:  # this driver does not answer
         return target
+    # A macro that only renames a built-in function counts as defined, and its name stays in the text.
+    defined |= {name: name for name, value in defined.items() if value == quirks.RENAMED + name}
     assumed = prelude.known_macros(target, source.options)
     corrections = {name: defined.get(name) for name in sorted(names) if defined.get(name) != assumed.get(name)}
     return target._replace(macros=tuple((dict(target.macros) | corrections).items()))

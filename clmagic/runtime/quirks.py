@@ -88,6 +88,14 @@ def shares_word_arrays(device: Device) -> bool:
     return _pocl_cpu(device) and device.driver.startswith(("1.", "3."))
 
 
+def miscompiles_barriers(device: Device) -> bool:
+    """Where a path that skipped a barrier joins one that did not, a whole group can follow its first work-item.
+
+    In a kernel with barriers, the compiler also adds its own to inner loops that not every work-item reaches.
+    """
+    return _pocl_cpu(device)
+
+
 def has_fragile_barriers(device: Device) -> bool:
     """Across a barrier, any private array can be one for all of a group. And the compiler puts barriers of its own
     into the loops that a whole group reaches, and can get those wrong.

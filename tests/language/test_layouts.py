@@ -8,13 +8,18 @@ from reading import built, facts, kernel_text, parsed, program, run
 
 import clmagic
 from clmagic.compiler.source import load
-from clmagic.language.analysis import analyse
-from clmagic.language.parsing import Target, parse
+from clmagic.language.describing import read
+from clmagic.language.parsing import Target
 
 ON_EACH_DRIVER = pytest.mark.parametrize(
     "device", ["zero-copy", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
 )
 SIMPLE = ["char", "ushort", "int", "long", "float", "double", "uchar3", "short2", "float3", "int8", "enum colour"]
+
+
+def plain_build(text, **change):
+    """The build that carries the front end's assertions, for a target with that change."""
+    return built(*read(load(text), Target.of(clmagic.current().device)._replace(**change)).plain.for_driver())
 
 
 def random_types(rng, count):
@@ -50,7 +55,7 @@ def test_layouts_are_the_drivers_own(device):
     users = "".join(f"\n__kernel void k{number}(__global T{number} *p) {{}}" for number in range(25))
     text = kernel_text("__global long *out", body, text) + users
     answers = np.zeros(len(questions), np.int64)
-    run(built(text + program(text).assertions), "k", answers)
+    run(plain_build(text), "k", answers)
     assert dict(zip(questions, answers.tolist(), strict=True)) == questions
 
 
@@ -142,10 +147,9 @@ __kernel void k(__global S *s) {}
 def test_common_vendor_macros_are_right(device):
     result = parsed(VENDORS)
     assert {"__NV_CL_C_VERSION", "__clang__", "FP_FAST_FMAF"} <= result.consulted.macros.keys()
-    assert not {"GUARD", "RECENT"} & result.consulted.macros.keys()
-    log = built(VENDORS + analyse(result).assertions).get_build_info(device.cl, cl.program_build_info.LOG)
+    assert result.consulted.macros["GUARD"] is None and "RECENT" not in result.consulted.macros
+    log = plain_build(VENDORS).get_build_info(device.cl, cl.program_build_info.LOG)
     assert "warning:" not in log
-    assert program(kernel_text("__global float4 *x, int n", "", "#ifndef N\n#define N 1\n#endif")).assertions == ""
 
 
 @pytest.mark.parametrize(
@@ -158,6 +162,5 @@ def test_common_vendor_macros_are_right(device):
     ],
 )
 def test_a_wrong_reading_fails_the_real_build(text, change):
-    target = Target.of(clmagic.current().device)._replace(**change)
     with pytest.raises(cl.Error, match="clmagic_assert"):
-        built(text + analyse(parse(load(text), target)).assertions)
+        plain_build(text, **change)

@@ -120,7 +120,7 @@ def test_macros_expand_as_the_driver_expands_them():
     before = "int add(int a, int b) { return a + b; }" + MACROS
     result = parsed(kernel_text("__global int *out", body, before), defines={"GIVEN(a)": "a + 1"})
     theirs, ours = np.zeros((2, len(USES)), np.int32)
-    run(built(*result.source.for_driver()), "k", theirs)
+    run(built("#define GIVEN(a) a + 1\n#line 1\n" + result.source.text), "k", theirs)
     run(built(result.text, result.options), "k", ours)
     assert ours.tolist() == theirs.tolist()
     assert theirs[:5].tolist() == [3, 100, 1, 3, 1]

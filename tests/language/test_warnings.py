@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reading import built, kernel_text, program
+from reading import kernel_text, program
 
 import clmagic
 
@@ -172,7 +172,7 @@ def test_pyopencls_headers_get_no_warning_and_pass_the_assertions(header):
     text = kernel_text(PARAMS, calls[re.split("[-/]", header)[-1][:-3]], f"#include <{header}>")
     found = program(text)
     assert (warnings_of(found), found.kernels["k"].writes) == ([], {"x"})
-    assert built(text + found.assertions).num_kernels == 1
+    assert clmagic.build(text).build.first.kernels["k"].checks
 
 
 def test_pyopencls_reduction_gets_no_warning():

@@ -1,0 +1,243 @@
+"""Makes the text of the plain build: the preprocessed program, edited so that it avoids the faults of PoCL's compiler.
+
+No edit changes what the program means. runtime/quirks.py describes each fault. A checked build avoids the same
+faults as it is rewritten, and execute/narrow_groups.py has the one workaround that depends on the launch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from clmagic.compiler.tokens import code_tokens
+from clmagic.language.calls import CallGraph, changed_structs, is_private_array, is_word_array
+from clmagic.language.checks import runtime
+from clmagic.language.checks.alignment import aligning_edits
+from clmagic.language.checks.syntax import LOOPS, ancestors, body_of, splice, statement_end
+from clmagic.language.parsing import Parsed
+from clmagic.language.tree import Node
+
+_GATHER = "CLMAGIC_GATHER;"
+_GIVEN = "clmagic_given_"
+_LINKAGE = ("static", "inline", "__inline", "__inline__")
+_GROUP_FUNCTIONS = ("barrier", "wait_group_events", "work_group_", "sub_group_")  # PoCL puts barriers in all of these.
+_MACROS = {
+    "CLMAGIC_GATHER": (
+        "Makes paths join here. Otherwise PoCL can send a whole group along the path of its first work-item.",
+        " (void)*(volatile uchar[]){0}",
+    ),
+    "CLMAGIC_ALWAYS": (
+        "Is true, but keeps PoCL from adding barriers of its own to the loop that follows.",
+        " (get_local_id(0) != (size_t)-1)",
+    ),
+    "CLMAGIC_OWN": (
+        "Makes PoCL keep a copy of a private array for each work-item.",
+        "(array) (void)*(volatile size_t[]){(size_t)&(array)}",
+    ),
+    "CLMAGIC_KEEP": (
+        "Tells PoCL 7 that a private array is still in use after a barrier.",
+        "(array) (void)*(const volatile __private void *volatile[]){&(array)}",
+    ),
+}
+
+
+def plain_text(parsed: Parsed) -> str:
+    """`parsed.text` with the workarounds that its target needs. Most programs need none."""
+    target, edits, graph = parsed.target, _Edits(parsed.text), CallGraph(parsed.functions)
+    if target.shares_lent_locals and any(function.local for function in graph.functions.values()):
+        _export_borrowers(parsed, edits)
+    if target.shares_struct_arguments:
+        for kernel in parsed.kernels.values():
+            _copy_structs(kernel, edits)
+    if target.miscompiles_barriers:
+        _protect_barriers(parsed, graph, edits)
+    head = [f"/* {why} */\n#define {name}{body}" for name, (why, body) in _MACROS.items() if edits.mention(name)]
+    if target.fragile_barriers and (head or any(map(_has_variable_axis, parsed.tree.walk()))):
+        head += runtime.piece("ids")
+    for start, end, text in aligning_edits(parsed):
+        edits.replace(start, end, text)
+    return "\n".join([*head, edits.apply()])
+
+
+class _Edits:
+    """Edits to a text. Of two that wrap the same statement, the one that was made first is on the outside."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._edits: list[tuple[int, int, int, str]] = []  # Each is a start, a rank, an end and the new text.
+
+    def replace(self, start: int, end: int, text: str) -> None:
+        self._edits.append((start, len(self._edits), end, text))
+
+    def append(self, end: int, text: str) -> None:
+        """Put `text` after something that ends at `end`."""
+        self._edits.append((end, -1 - len(self._edits), end, text))
+
+    def wrap(self, statement: Node, before: str, after: str) -> None:
+        """Put a statement into a new block, between `before` and `after`."""
+        line_end = "\n" if self.text.startswith("#", statement.start) else " "  # A #pragma needs its own line.
+        self.replace(statement.start, statement.start, f"{{ {before}{line_end}")
+        self.append(statement_end(self.text, statement), f" {after} }}")
+
+    def mention(self, name: str) -> bool:
+        return any(name in text for *_, text in self._edits)
+
+    def apply(self) -> str:
+        return splice(self.text, 0, len(self.text), [(start, end, text) for start, _, end, text in sorted(self._edits)])
+
+
+def _export_borrowers(parsed: Parsed, edits: _Edits) -> None:
+    """Take `static` from each function that could be passed a __local variable, so that it may have other callers."""
+    functions = [node for node in parsed.tree.children if node.kind == "function"]
+    specifiers = {node: code_tokens(parsed.text[node.start : node.name_start]) for node in functions}
+    static = {node.name for node in functions if any(word.text == "static" for word in specifiers[node])}
+    for node in functions:
+        if node.name in static and any(each.type.kind in ("pointer", "struct", "union") for each in node.parameters):
+            for word in specifiers[node]:
+                if word.text in _LINKAGE:
+                    edits.replace(node.start + word.start, node.start + word.end, "")
+
+
+def _copy_structs(kernel: Node, edits: _Edits) -> None:
+    """Rename each struct argument that the kernel changes, and give the body a copy under the old name."""
+    for parameter in changed_structs(kernel):
+        assert kernel.body
+        given, start = _GIVEN + parameter.name, kernel.body.children[0].start
+        edits.replace(parameter.name_start, parameter.name_start, _GIVEN)
+        edits.replace(start, start, f"__typeof__({given}) {parameter.name} = {given};\n")
+
+
+def _has_variable_axis(node: Node) -> bool:
+    is_builtin = node.kind == "call" and not node.declaration and node.name.startswith("get_")
+    return is_builtin and [child.value for child in node.children] == [None]
+
+
+def _protect_barriers(parsed: Parsed, graph: CallGraph, edits: _Edits) -> None:
+    """Edit the functions that PoCL will cut at barriers: the user's, or those that it adds to loops."""
+    direct = {node for node, each in graph.functions.items() if any(map(_is_group_function, each.builtins))}
+    with_barrier = {node for node in graph.functions if not direct.isdisjoint(graph.reachable([node]))}
+    is_fragile = parsed.target.fragile_barriers
+    for function in graph.reachable([each for each in parsed.kernels.values() if is_fragile or each in with_barrier]):
+        calls = [node for node in function.walk() if node.kind == "call"]
+        barriers = [call for call in calls if call.declaration in with_barrier or _is_group_function(call.name)]
+        _Function(function, _with_ancestors(barriers), edits, is_fragile).edit()
+
+
+def _is_group_function(name: str) -> bool:
+    return name.startswith(_GROUP_FUNCTIONS)
+
+
+def _with_ancestors(nodes: Iterable[Node]) -> set[Node]:
+    return {each for node in nodes for each in (node, *ancestors(node))}
+
+
+class _Function:
+    """Edits the statements of one function. `with_barrier` are its nodes that can reach a barrier."""
+
+    def __init__(self, function: Node, with_barrier: set[Node], edits: _Edits, is_fragile: bool) -> None:
+        self._function, self._with_barrier, self._edits = function, with_barrier, edits
+        self._is_fragile = is_fragile
+        self._may_be_shared = is_private_array if is_fragile else is_word_array
+        jumps = [node for node in function.walk() if _left_by(node) in with_barrier]
+        self._deciding = with_barrier | _with_ancestors(jumps)  # These nodes decide which barrier comes next.
+
+    def edit(self) -> None:
+        edits, body = self._edits, self._function.body
+        assert body
+        if not self._function.is_kernel and self._function in self._with_barrier:  # A caller's paths may join after it.
+            edits.replace(body.end - 1, body.end - 1, f"{_GATHER}\n")
+        for node in body.walk():
+            if node.kind == "block" and self._function in self._with_barrier:
+                self._keep_arrays(node)
+            if node.kind in (*LOOPS, "if", "switch", "break", "continue", "goto", "return") and node in self._deciding:
+                self._gather_around(node)
+            if node.kind in LOOPS and node not in self._with_barrier and self._may_gain_barriers(node):
+                edits.wrap(_with_pragmas(node), "if (CLMAGIC_ALWAYS)", "")
+            if node.kind == "switch" and node in self._deciding:
+                self._lower_switch(node)
+            if node.kind in ("case", "default") and _switch_of(node) in self._deciding:
+                statement = node.children[-1]
+                edits.replace(node.start, statement.start, f"{{ {_GATHER} {_label(node)}: {_GATHER}\n")
+                edits.append(statement_end(edits.text, statement), " }")
+            if node.kind == "label" and node.parent in self._deciding:
+                edits.wrap(node, _GATHER, "")
+
+    def _may_gain_barriers(self, loop: Node) -> bool:
+        """Whether this is the outermost of some loops with no barrier, in which PoCL could misplace its own.
+
+        Before version 7 that takes a loop within a loop. A single one is left alone, as those barriers make it quicker.
+        """
+        if any(each.kind in LOOPS and each not in self._with_barrier for each in ancestors(loop)):
+            return False
+        inside = [node for child in loop.children for node in child.walk()]
+        return self._is_fragile or any(
+            node.kind in LOOPS or (node.kind == "call" and node.declaration) for node in inside
+        )
+
+    def _gather_around(self, node: Node) -> None:
+        """Give each way into and out of this statement a single edge."""
+        self._edits.wrap(_with_pragmas(node), _GATHER, _GATHER if node.kind in (*LOOPS, "if", "switch") else "")
+        if node.kind == "if":
+            for branch in node.children[1:]:
+                self._edits.wrap(branch, _GATHER, _GATHER)
+        elif node.kind in LOOPS:
+            declared = node.children[0].children if node.children[0].kind == "declarations" else []
+            self._edits.wrap(body_of(node), self._each("OWN", declared) + _GATHER, self._kept(declared) + _GATHER)
+
+    def _keep_arrays(self, block: Node) -> None:
+        """Keep the work-items of a group from sharing the private arrays that this block declares."""
+        if block.parent and block.parent.kind == "other":  # The last statement of `({ ... })` gives its value.
+            return
+        declared = self._function.parameters if block is self._function.body else []
+        if block.children and (owned := self._each("OWN", declared)):
+            self._edits.replace(block.children[0].start, block.children[0].start, f"{owned}\n")
+        for child in block.children:
+            new = child.children if child.kind == "declarations" else []
+            declared += new
+            if text := self._each("OWN", new) + (self._kept(declared) if child in self._with_barrier else ""):
+                self._edits.append(statement_end(self._edits.text, child), f" {text}")
+
+    def _kept(self, declared: list[Node]) -> str:
+        return self._each("KEEP", declared) if self._is_fragile else ""
+
+    def _each(self, macro: str, declared: list[Node]) -> str:
+        return "".join(
+            [f"CLMAGIC_{macro}({each.name}); " for each in declared if each.name and self._may_be_shared(each)]
+        )
+
+    def _lower_switch(self, switch: Node) -> None:
+        """Replace the jump of a switch by tests and gotos. A switch with one label remains, for `break` to leave."""
+        edits, (condition, body) = self._edits, switch.children
+        value, ctype = f"clmagic_switch_{switch.start}", condition.converted.name
+        tests, otherwise = [], "break;"
+        edits.replace(switch.start, condition.start, f"volatile {ctype} {value} = (")
+        labels = [node for node in body.walk() if node.kind in ("case", "default") and _switch_of(node) is switch]
+        for node in labels:
+            label, bounds = _label(node), [edits.text[each.start : each.end] for each in node.children[:-1]]
+            if node.kind == "default":
+                otherwise = f"goto {label};"
+            else:  # GNU C's `case 1 ... 3:` has two bounds.
+                low, high = bounds[0], bounds[-1]
+                tests.append(f"if (({value} >= ({ctype})({low})) & ({value} <= ({ctype})({high}))) goto {label};")
+        edits.replace(condition.end, body.start, f"); switch (0) {{ default: {' '.join(tests)} {_GATHER} {otherwise} ")
+        edits.append(statement_end(edits.text, body), f" {_GATHER} }}")
+
+
+def _with_pragmas(statement: Node) -> Node:
+    """The statement with any `#pragma unroll` or attribute in front of it."""
+    while statement.parent and statement.parent.kind == "attributed":
+        statement = statement.parent
+    return statement
+
+
+def _label(case: Node) -> str:
+    return f"clmagic_case_{case.start}"
+
+
+def _switch_of(label: Node) -> Node:
+    return next(each for each in ancestors(label) if each.kind == "switch")
+
+
+def _left_by(jump: Node) -> Node | None:
+    """The loop, switch or function that this node jumps within or out of. It is None if the node is no jump."""
+    kinds = {"break": (*LOOPS, "switch"), "continue": LOOPS, "goto": ("function",), "return": ("function",)}
+    return next(each for each in ancestors(jump) if each.kind in kinds[jump.kind]) if jump.kind in kinds else None
