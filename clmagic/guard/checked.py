@@ -136,7 +136,7 @@ class CheckedLaunch:
             with contextlib.suppress(Exception):  # the device may be lost, and `error` says so
                 undo.restore(0 if is_stuck else 60)
         if isinstance(error, _OutOfTime):
-            step, finding = next(monitor.stopped for monitor in self.monitors.values() if monitor.stopped)
+            step, finding = next(monitor.halted for monitor in self.monitors.values() if monitor.halted)
             is_loop = finding.kind == "stopped"
             error = faults.timed_out(timeout, [step], finding) if is_loop else faults.explain(self.plan, step, finding)
         if isinstance(error, ClError):

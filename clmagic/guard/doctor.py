@@ -19,7 +19,7 @@ from clmagic import text
 from clmagic.compiler.source import load
 from clmagic.display import blocks
 from clmagic.errors import ClError
-from clmagic.guard import isolated, oclgrind
+from clmagic.guard import isolated, oclgrind, runner
 from clmagic.memory.operand import HostOperand
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
@@ -118,7 +118,7 @@ def _try(index: int, device: Device) -> Check:
         watchdog = threading.Timer(PATIENCE, worker.process.kill)
         watchdog.start()
         try:
-            isolated.run(worker, plan, [HostOperand(data, True)], [session], began, None)
+            isolated.run(worker, plan, [HostOperand(data, True)], [session], began, None, runner.run_shared)
         finally:
             watchdog.cancel()
             worker.stop()

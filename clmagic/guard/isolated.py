@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TypeVar
 
 from clmagic import text
 from clmagic.errors import DeviceError, KernelFault
-from clmagic.execute.run import Span, spans_of
 from clmagic.guard import faults
-from clmagic.guard.checked import CheckedLaunch
-from clmagic.guard.undo import Undo, no_memory
+from clmagic.guard.undo import no_memory
 from clmagic.memory.operand import Operand
 from clmagic.plan.plan import Plan
 from clmagic.runtime.session import Session
-from clmagic.worker import protocol, sharing
+from clmagic.worker import sharing
 from clmagic.worker.process import Lost, Worker
 from clmagic.worker.sharing import SharedLaunch
 
-_GRACE = 1.0  # seconds that a worker has, past a timeout, to stop its kernel and say where that was
-
-
-class Outcome(NamedTuple):
-    spans: list[Span]
-    notes: list[str]
-    printed: str = ""
+T = TypeVar("T")
+_GRACE = 1.0  # A worker has these seconds, past a timeout, to stop its kernel and say where that was.
 
 
 def run(
@@ -35,25 +27,23 @@ def run(
     sessions: Sequence[Session],
     began: float,
     timeout: float | None,
-    function: Callable[[SharedLaunch, float | None], Outcome] | None = None,
-) -> Outcome:
-    """If it fails, no operand has changed. `function` launches it there, in place of `run_checked`."""
-    for session in sessions:
-        session.check_compiler()
-    outcome: Outcome = call(worker, function or run_checked, plan, operands, sessions, began, timeout)
+    function: Callable[[SharedLaunch, float | None], T],
+) -> T:
+    """Do as `call` does, and then give the operands their results. If it fails, no operand has changed."""
+    result = call(worker, function, plan, operands, sessions, began, timeout)
     sharing.take_back(worker.block, plan, operands)
-    return outcome._replace(printed=str(worker.printed))
+    return result
 
 
 def call(
     worker: Worker,
-    function: Callable[[SharedLaunch, float | None], Any],
+    function: Callable[[SharedLaunch, float | None], T],
     plan: Plan,
     operands: Sequence[Operand],
     sessions: Sequence[Session],
     began: float,
     timeout: float | None,
-) -> Any:
+) -> T:
     """Copy the arrays to `worker`, and have it call `function`. Its death is a KernelFault."""
     try:
         shared = sharing.share(worker.block, plan, operands, sessions, began)
@@ -77,19 +67,3 @@ def call(
     except KeyboardInterrupt as interrupt:
         interrupt.args = (f"{text.names(step.kernel for step in plan.running)} was stopped.\n{faults.kept()}",)
         raise
-
-
-def run_checked(shared: SharedLaunch, timeout: float | None) -> Outcome:
-    """Run the launch with whatever checks its plan has. This runs in the worker."""
-    began = time.perf_counter() - shared.elapsed
-    sessions, operands = shared.sessions(), shared.operands()
-    launch = CheckedLaunch(shared.plan, sessions)
-    nothing = Undo(shared.plan._replace(slots=(), steps=(), swap=None), ())  # the arrays here are copies
-    try:
-        outcome = launch.run(
-            operands, (), nothing, timeout=timeout, on_start=protocol.report_start, on_compile=protocol.report_compiling
-        )
-    finally:
-        if any(session.is_stuck(0.1) for session in sessions):
-            protocol.send("stuck")
-    return Outcome(spans_of(outcome.commands, [session.device for session in sessions], began), outcome.notes)

@@ -17,8 +17,9 @@ from clmagic.compiler import driver
 from clmagic.errors import BuildError, KernelFault, amend
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.execute.run import LaunchInfo, Run, busy
-from clmagic.guard import builds, isolated, plain, policy, races
+from clmagic.guard import builds, plain, policy, races, runner
 from clmagic.guard.checked import CheckedLaunch
+from clmagic.guard.equipping import Equipped
 from clmagic.guard.policy import Verdict
 from clmagic.guard.undo import Undo
 from clmagic.memory import claims
@@ -26,11 +27,9 @@ from clmagic.memory.operand import Operand
 from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan
 from clmagic.runtime import stops
-from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.progress import notice_once
 from clmagic.runtime.session import BACKLOG, Arguments
 from clmagic.runtime.settings import changes, settings
-from clmagic.worker.process import lease
 
 LOOP = 8  # checked launches in a row, with no read of their results, after which the next are only queued
 
@@ -119,12 +118,8 @@ class GuardedLaunch:
         if self._needs_worker(verdict, values):
             self._in_worker(run, operands, values, began, verdict)
         elif self._plan.prints:
-            try:
-                with capture_stdout(printed := Printed()):
-                    self._here(run, operands, values, verdict, caller)
-            except KernelFault as fault:
-                fault.printed = str(printed)
-                raise
+            with runner.printing(self._plan) as printed:
+                self._here(run, operands, values, verdict, caller)
             run.printed = str(printed)
         else:
             self._here(run, operands, values, verdict, caller)
@@ -209,21 +204,19 @@ class GuardedLaunch:
         self._learn(verdict, outcome.seconds, not outcome.notes)
 
     def _in_worker(self, run: Run, operands: list[Operand], values: Arguments, began: float, verdict: Verdict) -> None:
-        plain.verify(self._sessions)
-        plan = self._vetted.with_values(values)
-        with lease() as worker:
-            spans, notes, run.printed = isolated.run(
-                worker, plan, operands, self._sessions, began, self._options.timeout
-            )
+        plan, timeout = self._vetted.with_values(values), self._options.timeout
+        outcome = runner.run(Equipped(plan), operands, self._sessions, began=began, timeout=timeout, in_worker=True)
+        notes, run.printed = [*self._gaps, *outcome.notes], outcome.printed
         is_checked = any(step.checks for step in plan.steps)
-        run.conclude(spans=spans, notes=[*self._gaps, *notes], guarded=True, instrumented=is_checked, isolated=True)
-        self._learn(verdict, run.kernel, not notes)
+        run.conclude(spans=outcome.spans, notes=notes, guarded=True, instrumented=is_checked, isolated=True)
+        self._learn(verdict, run.kernel, not outcome.notes)
 
     def _under_checker(self, run: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)
         plan = self._plan._replace(steps=tuple(step._replace(sources=(source,)) for step, source in sources))
-        (spans, notes, run.printed), apart = races.run(plan, operands, self._sessions, began, self._options.timeout)
-        return run.conclude(spans=spans, notes=notes, guarded=True, instrumented=True, isolated=apart)
+        outcome = races.run(plan, operands, self._session, began, self._options.timeout, self._record.has_survived)
+        spans, notes, run.printed = outcome.spans, outcome.notes, outcome.printed
+        return run.conclude(spans=spans, notes=notes, guarded=True, instrumented=True, isolated=outcome.isolated)
 
     def _learn(self, verdict: Verdict, seconds: float, is_clean: bool) -> None:
         self._record.learn(verdict, self._plan, seconds, is_clean and not self._gaps)

@@ -42,7 +42,7 @@ class Ticket(NamedTuple):
 class Monitor:
     """After a fault or a stop, every checked kernel does nothing until the report has been read.
 
-    `stopped` is what the latest `stop` found: the step that was running, and where.
+    `halted` has the step that most recently faulted or was stopped, and what the report said of it.
     """
 
     def __init__(self, session: Session) -> None:
@@ -53,7 +53,7 @@ class Monitor:
         flags = cl.mem_flags.USE_HOST_PTR if self._in_place else cl.mem_flags.COPY_HOST_PTR
         self.buffer = cl.Buffer(session.context, flags | cl.mem_flags.READ_WRITE, 0, self._data)
         self._beside = session.new_queue()  # made now, since a driver may not make one while a kernel runs
-        self.stopped: tuple[Step, Finding] | None = None
+        self.halted: tuple[Step, Finding] | None = None
         self._if_clean: list[Callable[[], None]] = []
         session.watch = self
 
@@ -88,7 +88,8 @@ class Monitor:
             notice_once(note) if ticket.notes is None else ticket.notes.append(note)
         if halted:
             position, ticket, step = _find(launches, halted)
-            error = faults.explain(ticket.plan, step, _finding(ticket, step, report))
+            self.halted = step, _finding(ticket, step, report)
+            error = faults.explain(ticket.plan, *self.halted)
             if ticket.notes is None:
                 amend(error, faults.queued(step, position, len(launches)), faults.kept(_written(ticket)))
             raise error
@@ -99,9 +100,9 @@ class Monitor:
         if not session.unverified:
             return ""
         with stops.uninterrupted(), contextlib.suppress(cl.Error):
-            launches, self.stopped, self._is_blank = self._take(), None, False
+            launches, self.halted, self._is_blank = self._take(), None, False
             _, ticket = launches[-1]
-            self.stopped = ticket.plan.running[0], Finding("stopped")
+            self.halted = ticket.plan.running[0], Finding("stopped")
             if self._in_place:
                 self._data[STOP_OFFSET : STOP_OFFSET + 4] = _ONE
             else:
@@ -112,9 +113,9 @@ class Monitor:
                 return f"{text.names(step.kernel for step in ticket.plan.running)} has been told to stop."
             if halted := status(report := self._read()).halted:
                 _, ticket, step = _find(launches, halted)
-                self.stopped = step, _finding(ticket, step, report)
-        assert self.stopped is not None
-        step, finding = self.stopped
+                self.halted = step, _finding(ticket, step, report)
+        assert self.halted is not None
+        step, finding = self.halted
         said = (
             faults.stopped(step, finding)
             if finding.kind == "stopped"

@@ -19,6 +19,7 @@ from clmagic.execute.prepared import PreparedLaunch
 from clmagic.execute.run import Span, spans_of
 from clmagic.guard import faults, isolated, race_reports
 from clmagic.guard import oclgrind_reports as reports
+from clmagic.guard.runner import Outcome
 from clmagic.memory.operand import HostOperand, Operand
 from clmagic.memory.pool import BufferPool
 from clmagic.plan.plan import Arg, Plan, Slot, Step
@@ -72,8 +73,8 @@ def run(
     began: float,
     timeout: float | None,
     obstacle: str,
-) -> isolated.Outcome:
-    """As `isolated.run`, and whatever Oclgrind finds is a KernelFault. `obstacle` is why no device can do this."""
+) -> Outcome:
+    """Run a launch under Oclgrind. What that finds is a KernelFault. `obstacle` says why no device can check it."""
     if not available():
         raise LaunchError(
             f"Nothing was checked or run: {obstacle}. The checker then needs Oclgrind, and finds none.\n"
@@ -98,7 +99,7 @@ def run(
             raise _fault(found, printed)
         sharing.take_back(simulator.worker.block, plan, operands)
     notes = [f"It ran under Oclgrind, since {obstacle}.", *filter(None, [blind_spot(plan)])]
-    return isolated.Outcome(spans, notes, printed)
+    return Outcome(spans, notes, printed=printed, isolated=True)
 
 
 def second_opinion(

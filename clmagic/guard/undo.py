@@ -23,12 +23,13 @@ from clmagic.runtime.settings import settings
 class Undo:
     """Saves the written buffers that are users' own arrays, or `everything` that is written, to run it all again.
 
-    `unsaved` names the arrays that it could not copy. If it is `off`, it copies none.
+    `unsaved` names the arrays that it could not copy. If it is `off`, it copies none. With no `operands`, the launch
+    runs on copies, so there is nothing to save.
     """
 
     def __init__(self, plan: Plan, operands: Sequence[Operand], *, everything: bool = False, off: bool = False) -> None:
         self._plan, self._operands, self._everything, self._off = plan, operands, everything, off
-        self._modified = sorted(plan.modified)
+        self._modified = sorted(plan.modified) if operands else []
         self._on_devices: list[tuple[Session, Callable[[cl.CommandQueue], cl.Event]]] = []  # each puts one back
         self._on_host: list[tuple[np.ndarray, np.ndarray]] = []
         self.unsaved: list[str] = []

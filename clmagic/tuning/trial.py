@@ -12,7 +12,7 @@ import pyopencl as cl
 
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
-from clmagic.guard import faults, isolated, policy
+from clmagic.guard import faults, policy, runner
 from clmagic.language.facts import Param
 from clmagic.language.proof import statements
 from clmagic.language.proof.expressions import Range
@@ -28,10 +28,10 @@ from clmagic.worker.sharing import SharedLaunch
 _MOST_EACH, _MOST_IN_ALL = 1 << 24, 1 << 37
 
 
-def run(shared: SharedLaunch, timeout: float | None) -> isolated.Outcome:
+def run(shared: SharedLaunch, timeout: float | None) -> runner.Outcome:
     sessions = shared.sessions()
     if not is_proved(shared.plan, sessions[0].device):
-        return isolated.run_checked(shared, timeout)
+        return runner.run_shared(shared, timeout)
     with Execution(PreparedLaunch(shared.plan, sessions), shared.operands()) as execution:
         execution.start()
         _await_compiler(sessions[0])
@@ -39,7 +39,7 @@ def run(shared: SharedLaunch, timeout: float | None) -> isolated.Outcome:
         execution.finish()
         if timeout is not None and execution.kernel_seconds() > timeout:
             raise faults.timed_out(timeout, shared.plan.running)
-    return isolated.Outcome([], [])
+    return runner.Outcome([], [])
 
 
 def _await_compiler(session: Session) -> None:

@@ -13,7 +13,7 @@ from clmagic.binding.arrays import NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import ClError, DeviceError, KernelFault
-from clmagic.guard import builds, faults, isolated
+from clmagic.guard import builds, faults, isolated, runner
 from clmagic.measure import copies
 from clmagic.measure.stopwatch import Stopwatch, read_clocks
 from clmagic.memory import host
@@ -83,7 +83,7 @@ class TuningWorker:
 
     def run(self, binding: Binding, limit: float, may_skip_checks: bool) -> None:
         """Run `binding` once, with checks; or if it `may_skip_checks`, without those that it is proved not to need."""
-        function = trial.run if may_skip_checks else isolated.run_checked
+        function = trial.run if may_skip_checks else runner.run_shared
         try:
             worker, began = self._worker, time.perf_counter()
             isolated.run(worker, binding.plan, binding.operands(), binding.sessions, began, limit, function)

@@ -57,8 +57,12 @@ def share(
 
 
 def take_back(block: system.SharedBlock, plan: Plan, operands: Sequence[Operand]) -> None:
-    """Give all arrays their results: an interrupt waits until the last has."""
-    arrays = _arrays_in(np.frombuffer(block.mapped, np.uint8), plan.slots)
+    """Give all arrays the results that a worker has left in `block`."""
+    commit(plan, operands, _arrays_in(np.frombuffer(block.mapped, np.uint8), plan.slots))
+
+
+def commit(plan: Plan, operands: Sequence[Operand], arrays: Sequence[np.ndarray]) -> None:
+    """Give all operands the results of a launch that ran on these copies. An interrupt waits until the last has."""
     with stops.uninterrupted():
         for slot, array, operand in zip(plan.slots, arrays, operands, strict=True):
             operand.commit(array if slot.written else None)

@@ -8,7 +8,6 @@ from clmagic.language.checks import builtin_functions, samplers, uses
 from clmagic.language.checks.alignment import builtin_alignment
 from clmagic.language.checks.builtin_functions import Touch
 from clmagic.language.checks.frame import Frame, address_of
-from clmagic.language.checks.observer import SHARED_SPACES
 from clmagic.language.checks.pointers import Bounded, Pointers
 from clmagic.language.checks.report import Aligned
 from clmagic.language.checks.syntax import is_pointer, pointee, sequence, variable_named
@@ -86,7 +85,7 @@ class Calls:
         elif _is_sampled(call) and not samplers.clamps(call.children[1]):
             lengths = builtin_functions.image_extent(call.children[0].type.name)
             return self._pixel(call, [each for each in lengths if each != "get_image_array_size"])  # layers are clamped
-        elif self._frame.observer.watches and call.name.startswith("read_image"):
+        elif self._frame.hooks.watches and call.name.startswith("read_image"):
             return self._pixel(call, [])
         elif call.name in (*builtin_functions.BARRIERS, *builtin_functions.FENCES):
             return f"{call.name}({', '.join([self.flags(call), *map(self._value, call.children[1:])])})"
@@ -101,14 +100,14 @@ class Calls:
     def flags(self, call: Node) -> str:
         """The first argument of a barrier or a fence, which also tells the observer."""
         frame, text = self._frame, self._value(call.children[0])
-        if not frame.observer.watches:
+        hook = "barrier" if call.name in builtin_functions.BARRIERS else "fence"
+        if not frame.hooks.has(hook):
             return text
         flags = frame.declare("uint {};")
-        tell = frame.observer.barrier if call.name in builtin_functions.BARRIERS else frame.observer.fence
-        return sequence(f"{flags} = {text}", *tell(frame, call, flags), flags)
+        return sequence(f"{flags} = {text}", *frame.hooks.added(hook, frame, call, flags), flags)
 
     def _is_watched(self, call: Node, position: int) -> bool:
-        return self._frame.observer.watches and pointee(call.children[position].converted).space in SHARED_SPACES
+        return bool(self._frame.hooks.watchers(pointee(call.children[position].converted).space))
 
     def _plain(self, call: Node) -> str:
         return f"{call.name}({', '.join([self._value(argument) for argument in call.children])})"
@@ -116,7 +115,7 @@ class Calls:
     def _kernel(self, call: Node, kernel: Node) -> Bounded:
         """The kernel itself is called, with limits that allow everything."""
         self._frame.gap(f"a call of the kernel `{kernel.name}`, which has __local or __constant variables,", call)
-        if self._frame.observer.parameters:
+        if self._frame.hooks.members:
             raise Unreadable(f"it calls the kernel `{kernel.name}`, which has __local or __constant variables")
         state = self._frame.state()
         limits = ", ".join(
@@ -134,7 +133,7 @@ class Calls:
                 text, bounds[position] = pointer.text, pointer.bounds
             else:
                 text = self._value(argument)
-            is_plain = argument.bare.kind == "name" and not uses.is_watched_variable(self._frame, argument.bare)
+            is_plain = argument.bare.kind == "name" and text == self._frame.parsed.text_of(argument)
             if argument.value is None and not is_plain and argument.converted.kind not in ("image", "sampler"):
                 held = self._frame.hold(text, argument.type)
                 setup += held.setup
@@ -146,7 +145,7 @@ class Calls:
         frame = self._frame
         setup, arguments, bounds = self._arguments(call)
         conditions, told = [], []
-        inside = frame.declare("bool {};") if frame.observer.watches else ""
+        inside = frame.declare("bool {};") if frame.hooks.watches else ""
         for touch in touches:
             element = pointee(call.children[touch.pointer].converted)
             space, start = element.space, address_of(arguments[touch.pointer], element.space)
@@ -166,7 +165,7 @@ class Calls:
                     is_atomic=touch.pointer == 0 and builtin_functions.is_atomic(call),
                     value=arguments[0] if call.name.startswith("vstore") else None,
                 )
-                told += frame.observer.access(frame, use)
+                told += frame.hooks.access(frame, use)
         return self._guarded(call, arguments, setup, conditions, inside, told)
 
     def _guarded(
@@ -196,11 +195,11 @@ class Calls:
             aligned = _aligned(call, pointee(call.children[position].converted))
             for test in frame.alignment_check(call, kind, space, f"{own}, {address_of(pointer, space)}", aligned):
                 setup.append(f"{count} = {count} && {test} ? {count} : 0")
-            if frame.observer.watches:
+            if frame.hooks.watches:
                 start, inside = address_of(pointer, space), f"({count} != 0)"
                 use = uses.through_pointer(frame, call, call.children[position], own, start, size, inside)
                 use = use._replace(writes=not position, elements=count, stride=f"((ulong)({stride}) * {size})")
-                told += frame.observer.access(frame, use)
+                told += frame.hooks.access(frame, use)
         return sequence(*setup, *told, f"{call.name}({', '.join([*arguments[:2], count, *arguments[3:]])})")
 
     def _wait(self, call: Node) -> str:
@@ -229,9 +228,9 @@ class Calls:
             else:
                 conditions.append(f"clmagic_pixel({where}, {site})")
         inside, told = "", []
-        if frame.observer.watches:
+        if frame.hooks.watches:
             inside, extent = frame.declare("bool {};"), builtin_functions.image_extent(image.type.name)
-            told = frame.observer.access(frame, uses.of_pixel(frame, call, arguments, extent, inside))
+            told = frame.hooks.access(frame, uses.of_pixel(frame, call, arguments, extent, inside))
         return self._guarded(call, arguments, setup, conditions, inside, told)
 
 

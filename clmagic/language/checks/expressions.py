@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 from clmagic.language.checks.accesses import is_selection
 from clmagic.language.checks.calls import Calls
-from clmagic.language.checks.frame import Frame, Held
+from clmagic.language.checks.frame import Frame, Held, can_name
 from clmagic.language.checks.guards import Guards
 from clmagic.language.checks.pointers import Bounded, Pointers
 from clmagic.language.checks.repeats import Repeats
@@ -40,9 +40,38 @@ class Expressions:
         return self._frame.condition(node, self.value(node))
 
     def _observed(self, node: Node, text: str) -> str:
-        if node.kind not in _OPERATIONS or node.value is not None or is_pointer(node.type) or is_selection(node):
+        """`text` is the rewritten node. Gives it with the instruments' `assignment` and `expression` hooks."""
+        if node.kind == "assign" or node.operator in STEPS:
+            text = self._reported(node, text)
+        is_read = node.kind == "name" or is_selection(node)
+        is_wanted = node.type.kind in ("scalar", "vector") if is_read else node.kind in _OPERATIONS
+        if not is_wanted or node.value is not None or is_pointer(node.type):
             return text
-        return self._frame.observer.expression(self._frame, node, text)
+        return self._frame.hooks.wrapped("expression", self._frame, node, text)
+
+    def _reported(self, node: Node, text: str) -> str:
+        """An assignment, `++` or `--`, followed by the instruments' `assignment` hooks."""
+        frame, ctype = self._frame, node.type
+        if (
+            not frame.hooks.has("assignment")
+            or self._sets_pointer(node)
+            or ctype.kind == "opaque"
+            or not can_name(ctype)
+        ):
+            return text
+        setup, result = frame.hold(text, ctype)
+        stored = result
+        if node.operator.startswith("post") and ctype.kind == "pointer":
+            stored = f"({result} {node.operator[-1]} 1)"
+        elif node.operator.startswith("post"):
+            copy, stored = frame.hold(result, ctype)
+            setup += [*copy, f"{node.operator[-2:]}{stored}"]
+        return sequence(*setup, *frame.hooks.added("assignment", frame, node, stored), result)
+
+    def _sets_pointer(self, node: Node) -> bool:
+        """Whether this gives a new value, and so new bounds, to a pointer variable. Pointers rewrites that."""
+        variable = variable_named(node.children[0])
+        return node.operator == "=" and variable is not None and self._frame.follows(variable)
 
     def _rewritten(self, node: Node) -> str:
         kind, operator, children = node.kind, node.operator, node.children
@@ -112,8 +141,7 @@ class Expressions:
 
     def _assignment(self, node: Node) -> str:
         (target, source), operator, frame = node.children, node.operator, self._frame
-        variable = variable_named(target)
-        if variable and operator == "=" and frame.follows(variable):
+        if self._sets_pointer(node):
             return self.pointers.pointer(node).text
         guarded = self.guards.guard(target.bare) if is_place(frame, target.bare) else None
         if guarded is None:

@@ -47,9 +47,9 @@ class Frame:
     """One function as it is rewritten. `declarations` go at its top, where only built-in types are sure to exist."""
 
     def __init__(
-        self, parsed: Parsed, catalogue: Catalogue, survey: Survey, observer: Any, *, as_kernel: bool = False
+        self, parsed: Parsed, catalogue: Catalogue, survey: Survey, hooks: Any, *, as_kernel: bool = False
     ) -> None:
-        self.observer = observer  # an Observer, whose module imports this one
+        self.hooks = hooks  # This is an AllHooks, whose module imports this one.
         self.parsed, self.catalogue, self.survey, self.as_kernel = parsed, catalogue, survey, as_kernel
         self.addressed = survey.addressed
         self.declarations: list[str] = []
@@ -66,9 +66,9 @@ class Frame:
         return "clmagic"
 
     def condition(self, node: Node, text: str) -> str:
-        """The rewritten condition of an if, a loop, a switch or a `?:`, as the observer wants it."""
+        """The rewritten condition of an if, a loop, a switch or a `?:`, as the instruments want it."""
         is_choice = node.value is None and node.kind != "empty" and node.type.kind != "vector"
-        return self.observer.condition(self, node, text) if is_choice else text
+        return self.hooks.wrapped("condition", self, node, text) if is_choice else text
 
     def gap(self, what: str, node: Node) -> None:
         place = self.parsed.place(node.start)

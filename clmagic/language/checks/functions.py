@@ -10,7 +10,7 @@ from clmagic.language.checks.calls import checked_name, limits_type, pointer_par
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame, address_of, unqualified
 from clmagic.language.checks.meetings import statements_for
-from clmagic.language.checks.observer import Observer
+from clmagic.language.checks.observer import AllHooks
 from clmagic.language.checks.samplers import sampler_parameters
 from clmagic.language.checks.statements import LEAVE, RESULT, RESULT_BOUNDS
 from clmagic.language.checks.syntax import innermost, pointee, splice
@@ -32,13 +32,13 @@ def vote_bytes(catalogue: Catalogue) -> int:
     return max(catalogue.alignment.widest("local"), 4)
 
 
-def kernel_header(text: str, declaration: Node, end: int, observer: Observer) -> str:
+def kernel_header(text: str, declaration: Node, end: int, hooks: AllHooks) -> str:
     """A kernel's declaration up to the offset `end`, with the hidden parameters.
 
     A struct that it changes gets another name, and the body a copy: see quirks.shares_struct_arguments.
     """
     hidden = ["__global clmagic_report *clmagic_shared", f"{limits_type(declaration)} clmagic_limits"]
-    hidden += observer.parameters
+    hidden += hooks.listed("parameters")
     opening, closing = _parameter_list(text, declaration)
     parameters = _parameters(text, declaration, hidden, changed_structs(declaration))
     return f"{text[declaration.start : opening]}{parameters}{text[closing:end]}"
@@ -95,7 +95,7 @@ class KernelBody:
         first.append("clmagic_begin(clmagic, clmagic_shared, clmagic_limits.serial);")
         if has_unknown_pointers:
             first += self._known_arrays(pointers)
-        first += frame.observer.begin(frame)
+        first += frame.hooks.added("begin", frame)
         if frame.survey.has_barrier:
             skips = f"clmagic_group_skips({frame.state('groups')}, clmagic_last_vote)"
             first.append(f"volatile __local uint clmagic_last_vote[{vote_bytes(frame.catalogue) // 4}];")
@@ -107,7 +107,7 @@ class KernelBody:
             f"clmagic_start = clmagic_limits.start{number}, clmagic_size = clmagic_limits.size{number};"
             for number, parameter in enumerate(pointers)
         ]
-        last = [self._statements.ending(), *frame.observer.end(frame)]
+        last = [self._statements.ending(), *frame.hooks.added("end", frame)]
         last.append("if (clmagic_must_report(clmagic, clmagic_limits.zero)) {")
         last += ["ulong clmagic_start = 0, clmagic_size = 0;", *limits]
         last += ["clmagic_end(clmagic, clmagic_start, clmagic_start + clmagic_size);", "}"]

@@ -111,7 +111,7 @@ class Guards:
     def tell(self, guarded: Guarded, *, writes: bool = False, value: str | None = None) -> list[str]:
         """What the observer does before the access."""
         use = guarded.use
-        return self._frame.observer.access(self._frame, use._replace(writes=writes, value=value)) if use else []
+        return self._frame.hooks.access(self._frame, use._replace(writes=writes, value=value)) if use else []
 
     def load(self, guarded: Guarded, ctype: Type) -> str:
         if self._avoids_branches and guarded.stand_in and ctype.kind in ("scalar", "vector"):
@@ -140,9 +140,13 @@ class Guards:
         return not known or known[0] < 0 or known[1] >= step.limit
 
     def _index(self, node: Node, setup: list[str]) -> str:
-        if node.value is not None or (node.bare.kind == "name" and node.type.space == "private"):
-            return f"({self._value(node)})"
-        held = self._frame.hold(self._value(node), _INT if _fits_int(node) else _LONG)
+        text = self._value(node)
+        is_plain = (
+            node.bare.kind == "name" and node.type.space == "private" and text == self._frame.parsed.text_of(node)
+        )
+        if node.value is not None or is_plain:
+            return f"({text})"
+        held = self._frame.hold(text, _INT if _fits_int(node) else _LONG)
         setup += held.setup
         return held.text
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 
 from clmagic.language.calls import BARRIERS
 from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.statements import GATHER, Statements
+from clmagic.language.checks.statements import GATHER, Statements, without_attributes
 from clmagic.language.checks.syntax import LOOPS, ancestors, body_of
 from clmagic.language.tree import Node
 
@@ -23,7 +23,7 @@ _FIRST_DETOUR = 1 << 16  # above any meeting point
 
 
 def statements_for(frame: Frame, rewritten: Mapping[Node, bool]) -> Statements:
-    return (Meetings if frame.observer.meets(frame.survey.function) else Statements)(frame, rewritten)
+    return (Meetings if frame.hooks.meeting_host(frame.survey.function) else Statements)(frame, rewritten)
 
 
 class Meetings(Statements):
@@ -35,6 +35,7 @@ class Meetings(Statements):
         super().__init__(frame, rewritten)
         self._grouped, self._survey = frame.survey.with_barrier, copy.copy(frame.survey)
         self._survey.with_barrier, self._survey.steering = set(), set()
+        self._host = frame.hooks.meeting_host(frame.survey.function)
         self._point = frame.declare("uint {};")
         self._points: list[int] = []
         self._tests: dict[Node, str] = {}  # the variable for each condition that is settled beforehand
@@ -44,7 +45,7 @@ class Meetings(Statements):
         assert parent
         if not all([outer.kind in _STATEMENTS for outer in ancestors(node)]):  # C cannot jump into an expression
             return super().statement(node)
-        text = self._with_meetings(node)
+        text = self._announced(node, self._with_meetings)
         is_body = parent.kind in LOOPS and parent in self._grouped
         if is_body or (node.kind == "goto" and node in self._survey.watched):
             text = f"{{ {self._detour()} {text} }}"
@@ -71,18 +72,16 @@ class Meetings(Statements):
         if node.kind == "continue":
             loop = next(outer for outer in ancestors(node) if outer.kind in LOOPS)
             return f"goto clmagic_continue_{loop.start};" if self._calls_in(_head(loop)) else "continue;"
-        inner = node
-        while inner.kind == "attributed":
-            inner = inner.children[-1]
+        inner = without_attributes(node)
         calls = self._calls_in(_head(inner))
         if not calls:
-            return super().statement(node)
+            return self._with_vote(node)
         if inner.kind in ("if", *LOOPS) and self._calls_in([test := _test(inner)]):
             self._tests[test] = self._frame.declare("bool {};")
             if inner.kind == "if":
-                return f"{self._settled(test)} {super().statement(node)}"
+                return f"{self._settled(test)} {self._with_vote(node)}"
         after = "" if inner.kind in (*_STATEMENTS, "return") else self._meet(calls[-1])
-        return f"{self._meet(calls[-1])} {super().statement(node)} {after}"
+        return f"{self._meet(calls[-1])} {self._with_vote(node)} {after}"
 
     def _settled(self, test: Node) -> str:
         """Statements that evaluate a condition beforehand, between two meetings."""
@@ -90,7 +89,7 @@ class Meetings(Statements):
         return f"{self._meet(call)} {self._tests[test]} = !!({super().condition(test)}); {self._meet(call)}"
 
     def ending(self) -> str:
-        agreed = self._frame.observer.meet(self._frame, self._point)
+        agreed = self._host.meet(self._frame, self._point)
         again = f"if (({self._point} = {agreed})) goto clmagic_resume;"
         return f"{super().ending()} {self._point} = 0; clmagic_meet: {GATHER} {again} {GATHER} {self.skipped}:;"
 
@@ -98,14 +97,15 @@ class Meetings(Statements):
         cases = " ".join([f"case {point}: goto clmagic_resume_{point};" for point in self._points])
         point = self._point
         choice = f"CLMAGIC_PER_ITEM({point}); switch ({point}) {{ {cases} }}"
-        return f"{point} = 0; clmagic_resume: {GATHER} clmagic_detour: clmagic_single_loop(); {choice}"
+        start = f"{point} = 0; clmagic_resume: {GATHER} clmagic_detour: clmagic_single_loop(); {choice}"
+        return super().beginning() + start
 
     def _detour(self) -> str:
         self._points.append(point := _FIRST_DETOUR + len(self._points))
         return f"{self._point} = {point}; goto clmagic_detour; clmagic_resume_{point}:;"
 
     def _meet(self, call: Node) -> str:
-        self._points.append(point := self._frame.observer.meeting_point(self._frame, call))
+        self._points.append(point := self._host.meeting_point(self._frame, call))
         return f"{GATHER} {self._point} = {point}; goto clmagic_meet; clmagic_resume_{point}:;"
 
     def _calls_in(self, parts: list[Node]) -> list[Node]:

@@ -1,39 +1,44 @@
-"""The extension point of the rewriter: an observer adds its own C to a checked build, and is told what the kernel does.
+"""The hooks by which an instrument adds its own OpenCL C to a checked build.
 
-`add_checks(parsed, observer)` calls these methods as it rewrites, and each returns C. That C can use `clmagic`, a
-pointer to the work-item's state, once `frame.state()` has been called; `frame.declare` gives it variables, and
-`frame.catalogue.site` a place in the user's source. Bounds checks and the stop flag stay in force.
+The rewriter calls a hook at each place of its kind in the source, and puts the C that the hook returns there. That C
+can use `clmagic`, a pointer to the work-item's state, by way of `frame.state()`. `frame.declare` gives it variables,
+and `frame.parsed.place` finds a node in the user's source. The bounds checks and the stop flag stay in force.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from clmagic.language.checks.catalogue import Catalogue
-from clmagic.language.checks.frame import Frame
 from clmagic.language.tree import Node
+
+if TYPE_CHECKING:  # These load libclang, which only a worker should do.
+    from clmagic.language.checks.catalogue import Catalogue
+    from clmagic.language.checks.frame import Frame
+    from clmagic.language.checks.report import CheckedSource
+    from clmagic.language.parsing import Parsed
 
 SHARED_SPACES = ("global", "constant", "local", "generic")
 
 
 class Use(NamedTuple):
-    """One read or write of memory that is not private. Each string but `space` is C with no side effects.
+    """One read or write of memory. Each string but `space` is C with no side effects.
 
-    `node` is the subscript, member, swizzle, `*p`, variable's name or call of a built-in. `space` is one of
-    SHARED_SPACES, or "image". Behind a generic pointer there may be a private array after all. `root` is the
-    pointer that is followed, or else the name of the variable or image.
+    `node` is the subscript, member, swizzle, `*p`, variable's name or call of a built-in. `space` is an address
+    space, or "image". A generic pointer may lead to a private array. `root` is the pointer that is followed, or else
+    the name of the variable or image.
 
     `array` is a number in `CheckedSource.arrays`: a kernel's parameter or a whole variable, never a field. It is 0
-    or 1 for a pointer that leads into none. The use covers `nbytes`, from `offset` bytes into that array. Where a
-    swizzle such as `.xz` leaves holes, `parts` has each run of bytes, as (bytes after `offset`, length). Nothing is
-    touched unless `inside` holds, and then the offset means nothing. `address` is that of its first byte, as a number.
+    or 1 for a pointer that leads into no array. The use covers `nbytes`, from `offset` bytes into that array. Where a
+    swizzle such as `.xz` leaves holes, `parts` has each run of bytes, as (bytes after `offset`, length). `address` is
+    the address of its first byte, as a number. If `inside` is false, the bounds check has failed: nothing is
+    touched, and the offset means nothing.
 
     An atomic function is one use, which `writes` unless it only loads. `value` is a private variable or a constant
-    with what is stored, where that is known beforehand.
+    that holds what is stored, where that is known beforehand.
 
-    Every work-item is told of an asynchronous copy, though the group makes it once: it has `elements`
-    of `nbytes` each, which lie `stride` bytes apart. In an image, `offset` counts pixels and `nbytes` is 1; a sampler's
+    Every work-item is told of an asynchronous copy, though the group makes it once. It has `elements` of `nbytes`
+    each, which lie `stride` bytes apart. In an image, `offset` counts pixels and `nbytes` is 1; a sampler's
     coordinates are taken as pixels, and clamped.
     """
 
@@ -53,48 +58,53 @@ class Use(NamedTuple):
     address: str = "0"
 
 
-class Observer:
-    """This one adds nothing. An instance serves for one call of `add_checks`."""
+class Hooks:
+    """The device's half of an instrument, for one kernel and the functions that it calls. By default it adds nothing.
 
-    watches = False  # whether `access`, `barrier` and `fence` are called. No check is then hoisted out of a loop.
-    sees_repeats = False  # whether a read that a `?:` repeats from its condition is made again: see repeats.py
-    fields: Sequence[str] = ()  # of the state, such as "uint reads;". They start unset.
-    parameters: Sequence[str] = ()  # of each kernel, after the two that checks add, such as "__global uint *counts"
+    Hooks that return a list return C expressions, unless they say otherwise.
+    """
 
-    def runtime(self, catalogue: Catalogue) -> list[str]:
-        """Lines that go between the checks' runtime and the user's source. It is called last."""
-        return []
+    watches = False  # Whether `access` is called, for memory that work-items share.
+    watches_private = False  # Whether it is also called for private memory behind an index, a field or a pointer.
+    sees_repeats = True  # If not, a `?:` reads only once what its condition and a branch both read: see repeats.py.
+    fields: Sequence[str] = ()  # These are added to the state, and start unset. An example is "uint reads;".
+    parameters: Sequence[str] = ()  # These are added to the kernel. An example is "__global uint *counts".
+
+    def __init__(self, parsed: Parsed, kernel: Node) -> None:
+        """This and any hook may raise Unreadable, to say why the kernel cannot have the instrument."""
 
     def begin(self, frame: Frame) -> list[str]:
-        """A kernel's first statements, asked for once its body and its callees have been rewritten.
+        """The kernel's first statements. They are asked for once its body and its callees have been rewritten.
 
-        Every work-item runs them, even in a launch that is skipped, and before the user's variables are declared.
+        Every work-item runs them, before the user's variables are declared. They run even in a launch that only makes
+        the driver compile, in which `clmagic->report->stop` is set from the start and the buffers are not there.
         """
         return []
 
     def end(self, frame: Frame) -> list[str]:
-        """A kernel's last statements. Every work-item runs them, even after a `return`, a fault or a stop."""
-        return []
+        """The kernel's last statements. Every work-item runs them, even after a `return`, a fault or a stop.
 
-    def access(self, frame: Frame, use: Use) -> list[str]:
-        """Expressions to evaluate just before a use. `a[i] += x` and `a[i]++` are a read, and then a write.
-
-        The compiler folds a `__constant` integer's name, which is therefore no use.
+        Like `begin`, they must touch no buffer in a launch that was stopped from the start.
         """
         return []
 
-    def barrier(self, frame: Frame, call: Node, flags: str) -> list[str]:
-        """Expressions to evaluate just before one of the user's barriers."""
+    def statement(self, frame: Frame, node: Node) -> list[str]:
+        """What to evaluate just before a statement. A block, a label and an empty statement do not count as one."""
         return []
 
-    def fence(self, frame: Frame, call: Node, flags: str) -> list[str]:
-        """Expressions to evaluate just before `mem_fence` or one of its kind."""
+    def declaration(self, frame: Frame, variable: Node) -> list[str]:
+        """What to evaluate once a variable has been declared and initialised, or a parameter has been passed."""
+        return []
+
+    def assignment(self, frame: Frame, node: Node, value: str) -> list[str]:
+        """What to evaluate just after an assignment, `++` or `--`. `value` is C for what was stored."""
         return []
 
     def expression(self, frame: Frame, node: Node, text: str) -> str:
-        """What takes the place of `text`: an operator, cast or call that gives neither a constant nor a pointer.
+        """What takes the place of `text`: an operator, a cast, a call, or a read of a scalar or a vector.
 
-        A compiler fuses a product and a sum only if nothing but parentheses comes between them.
+        It is not called for constants or pointers. A compiler fuses a product and a sum only if nothing but
+        parentheses comes between them.
         """
         return text
 
@@ -102,10 +112,25 @@ class Observer:
         """What takes the place of a scalar condition, unless constant. `node.parent` is the if, loop, switch or ?:."""
         return text
 
-    def meets(self, function: Node) -> bool:
-        """Whether a function with barriers is to be rewritten as meetings.py says.
+    def access(self, frame: Frame, use: Use) -> list[str]:
+        """What to evaluate just before a read or a write. `a[i] += x` and `a[i]++` are a read, and then a write.
 
-        It then needs the next two methods, a macro CLMAGIC_PER_ITEM(variable) that hides a value from the compiler, and
+        The compiler folds the name of a `__constant` integer, so that is no access.
+        """
+        return []
+
+    def barrier(self, frame: Frame, call: Node, flags: str) -> list[str]:
+        """What to evaluate just before one of the user's barriers."""
+        return []
+
+    def fence(self, frame: Frame, call: Node, flags: str) -> list[str]:
+        """What to evaluate just before `mem_fence` or one of its kind."""
+        return []
+
+    def meets(self, function: Node) -> bool:
+        """Whether a function's barriers may diverge, so that it must be rewritten as meetings.py describes.
+
+        That needs the next two hooks, a macro CLMAGIC_PER_ITEM(variable) that hides a value from the compiler, and
         clmagic_single_loop(), which keeps the compiler from copying the loop around it.
         """
         return False
@@ -117,3 +142,52 @@ class Observer:
     def meet(self, frame: Frame, point: str) -> str:
         """A barrier that gives `point` if the whole group has come from there, and otherwise 0. The end is point 0."""
         raise NotImplementedError
+
+    def runtime(self, catalogue: Catalogue) -> list[str]:
+        """Lines of C to go before the user's source. They are asked for after all other C, but before `fields`."""
+        return []
+
+    def table(self, checks: CheckedSource) -> Any:
+        """What the host's half must know of the finished build. It is pickled, so it must hold no Node."""
+        return None
+
+
+HookMaker = Callable[["Parsed", Node], Hooks]  # A subclass of Hooks is one.
+
+
+class AllHooks:
+    """The hooks of all the instruments that share a build, as the rewriter calls them. There may be none."""
+
+    def __init__(self, members: Sequence[Hooks]) -> None:
+        self.members = members
+        self.watches = any([each.watches for each in members])
+        self.sees_repeats = any([each.sees_repeats for each in members])
+
+    def has(self, hook: str) -> bool:
+        """Whether any instrument defines this hook, so that the variables which it needs are worth declaring."""
+        return any([getattr(type(each), hook) is not getattr(Hooks, hook) for each in self.members])
+
+    def listed(self, attribute: str) -> list[str]:
+        """The `fields` or the `parameters` of all."""
+        return [line for each in self.members for line in getattr(each, attribute)]
+
+    def added(self, hook: str, *arguments: object) -> list[str]:
+        """What a hook that returns a list gives, for each instrument in turn."""
+        return [text for each in self.members for text in getattr(each, hook)(*arguments)]
+
+    def wrapped(self, hook: str, frame: Frame, node: Node, text: str) -> str:
+        """`text`, after each instrument's `expression` or `condition` has replaced it."""
+        for each in self.members:
+            text = getattr(each, hook)(frame, node, text)
+        return text
+
+    def watchers(self, space: str) -> list[Hooks]:
+        """The instruments that want to be told of accesses in this address space."""
+        return [each for each in self.members if each.watches and (space != "private" or each.watches_private)]
+
+    def access(self, frame: Frame, use: Use) -> list[str]:
+        return [text for each in self.watchers(use.space) for text in each.access(frame, use)]
+
+    def meeting_host(self, function: Node) -> Hooks | None:
+        """The instrument that asks for this function's barriers to become meetings."""
+        return next((each for each in self.members if each.meets(function)), None)

@@ -59,7 +59,8 @@ class Pointers:
         if operator != "=":
             return Bounded(self._value(node), shadow)
         source = self.pointer(children[1])
-        text = sequence(f"{variable.name} = {source.text}", f"{shadow} = {source.bounds}", variable.name)
+        told = self._frame.hooks.added("assignment", self._frame, node, variable.name)
+        text = sequence(f"{variable.name} = {source.text}", f"{shadow} = {source.bounds}", *told, variable.name)
         return Bounded(text, shadow, is_settled=False)
 
     def place(self, node: Node) -> Bounded:

@@ -35,7 +35,7 @@ class Repeats:
         kept: dict[str, str] = {}
         repeated = {text_of(node) for branch in branches for node in branch.walk() if _is_costly(node)}
         parts = [node for node in _always_evaluated(condition) if _is_costly(node) and text_of(node) in repeated]
-        if not parts or self._frame.observer.sees_repeats or not _changes_nothing(conditional):
+        if not parts or self._frame.hooks.sees_repeats or not _changes_nothing(conditional):
             parts = []
         for node in parts:
             self._wanted.setdefault(node, []).append(kept)

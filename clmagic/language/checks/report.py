@@ -148,7 +148,8 @@ class CheckedSource:
     pointers: Mapping[str, tuple[int, ...]]
     sites: tuple[Site, ...]
     arrays: tuple[Array, ...]
-    target: Target  # that the source was read for
+    original: Source  # This is the source that was rewritten,
+    target: Target  # and this is what it was read for.
 
     def limits(
         self, kernel: str, bounds: Sequence[tuple[int, int]], serial: int, samplers: Sequence[SamplerRange] = ()

@@ -6,12 +6,15 @@ state and the bounds of each pointer. In front of it all go those pieces of the 
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from clmagic.compiler.source import NO_WARNINGS, File, Source
 from clmagic.language.checks import functions, runtime
 from clmagic.language.checks.calls import can_be_helper, pointer_parameters
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.observer import Observer
+from clmagic.language.checks.observer import AllHooks, HookMaker, Hooks
 from clmagic.language.checks.report import CheckedSource, array_bits
 from clmagic.language.checks.samplers import sampler_parameters
 from clmagic.language.checks.survey import Survey, callee, callees_first
@@ -23,14 +26,17 @@ from clmagic.language.tree import Node
 _PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
 
 
-def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSource:
-    """The checked build. Its compiler's warnings are turned off: the plain build gives the user's own."""
-    observer = observer or Observer()
-    program = _Program(parsed, observer)
+def add_checks(parsed: Parsed, hooks: Sequence[Hooks] = (), only: Node | None = None) -> CheckedSource:
+    """Make the checked build of all kernels, or of `only` one, with the C that these `hooks` add.
+
+    The compiler's warnings are turned off, since the plain build gives the user's own.
+    """
+    kernels, together = {only.name: only} if only else parsed.kernels, AllHooks(hooks)
+    program = _Program(parsed, kernels, together)
     with room_to_recurse(frames_per_level=10):
         text = program.text()
-    catalogue, kernels = program.catalogue, parsed.kernels
-    preamble = [*_runtime(catalogue, observer, parsed.target), *map(functions.limits_definition, kernels.values())]
+    catalogue = program.catalogue
+    preamble = [*_runtime(catalogue, together, parsed.target), *map(functions.limits_definition, kernels.values())]
     # Static functions, which the runtime has, came with OpenCL C 1.2.
     options = [option for option in parsed.options if option.upper() not in ("-CL-STD=CL1.0", "-CL-STD=CL1.1")]
     vote_bytes = functions.vote_bytes(catalogue)
@@ -44,13 +50,23 @@ def add_checks(parsed: Parsed, observer: Observer | None = None) -> CheckedSourc
         },
         sites=tuple(catalogue.sites),
         arrays=tuple(catalogue.arrays),
+        original=parsed.source,
         target=parsed.target,
     )
 
 
+def add_hooks(parsed: Parsed, name: str, makers: Sequence[HookMaker]) -> tuple[CheckedSource, list[Any]]:
+    """Make one kernel's checked build with the hooks of some instruments. Gives it, and the `table` of each."""
+    kernel = parsed.kernels[name]
+    with room_to_recurse(frames_per_level=10):
+        hooks = [make(parsed, kernel) for make in makers]
+        checks = add_checks(parsed, hooks, kernel)
+        return checks, [each.table(checks) for each in hooks]
+
+
 class _Program:
-    def __init__(self, parsed: Parsed, observer: Observer) -> None:
-        self._parsed, self._observer = parsed, observer
+    def __init__(self, parsed: Parsed, kernels: Mapping[str, Node], hooks: AllHooks) -> None:
+        self._parsed, self._kernels, self._hooks = parsed, kernels, hooks
         self.catalogue = Catalogue(parsed)
         self.surveys: dict[Node, Survey] = {}
         self._frames: dict[Node, Frame] = {}
@@ -59,17 +75,17 @@ class _Program:
 
     def text(self) -> str:
         parsed = self._parsed
-        order = callees_first(parsed.kernels.values())
+        order = callees_first(self._kernels.values())
         for function in order:
             self.surveys[function] = Survey(function, self.surveys)
-            if self._observer.meets(function):  # its callers must know that it may leave
+            if self._hooks.meeting_host(function):  # its callers must know that it may leave
                 self.surveys[function].breakable.add(function)
         called = {callee(call) for survey in self.surveys.values() for call in survey.calls}
         recursive = self._called_back(order)
         bodies = {}
         for function in order:
             if not function.is_kernel or (function in called and can_be_helper(function)):
-                frame = self._frames[function] = Frame(parsed, self.catalogue, self.surveys[function], self._observer)
+                frame = self._frames[function] = Frame(parsed, self.catalogue, self.surveys[function], self._hooks)
                 bodies[function] = functions.helper_body(frame, self._rewritten)
                 has_pointers = bool(pointer_parameters(function)) or function.type.kind == "pointer"
                 has_samplers = bool(sampler_parameters(function))
@@ -95,8 +111,8 @@ class _Program:
         """What takes the place of a function's definition or prototype."""
         text, body = self._parsed.text, function.body
         if body is None:
-            if function.name in self._parsed.kernels:
-                return functions.kernel_header(text, function, function.end, self._observer)
+            if function.name in self._kernels:
+                return functions.kernel_header(text, function, function.end, self._hooks)
             return text[function.start : function.end]
         header = text[function.start : body.start]
         if function not in self.surveys:
@@ -111,13 +127,13 @@ class _Program:
             parts.append(f"{header};" if self._rewritten[function] else f"{header}{helper_body}")
         if helper_body and self._rewritten[function]:
             parts.append(f"{functions.helper_header(text, function)}{helper_body}")
-        if function.name in self._parsed.kernels:  # the checker builds one kernel, which may call another
-            header = functions.kernel_header(text, function, body.start, self._observer)
+        if function.name in self._kernels:  # the checker builds one kernel, which may call another
+            header = functions.kernel_header(text, function, body.start, self._hooks)
             parts.append(f"{header}{self._kernel_body(function)}")
         return "\n".join(parts)
 
     def _kernel_body(self, kernel: Node) -> str:
-        frame = Frame(self._parsed, self.catalogue, self.surveys[kernel], self._observer, as_kernel=True)
+        frame = Frame(self._parsed, self.catalogue, self.surveys[kernel], self._hooks, as_kernel=True)
         body = functions.KernelBody(frame, self._rewritten)
         helpers = [self._frames[each] for each in callees_first([kernel]) if each in self._frames]
         frames = self._reached[kernel] = [frame, *helpers]
@@ -127,10 +143,10 @@ class _Program:
         )
 
 
-def _runtime(catalogue: Catalogue, observer: Observer, target: Target) -> list[str]:
-    if observer.watches:
+def _runtime(catalogue: Catalogue, hooks: AllHooks, target: Target) -> list[str]:
+    if hooks.watches:
         catalogue.pieces |= {"bounds", "observed"}
-    added = observer.runtime(catalogue)
+    added = hooks.added("runtime", catalogue)
     bits = array_bits(len(catalogue.arrays))
     if (len(catalogue.sites) + 2) << bits >> 32:
         raise Unreadable("it has too many arrays and accesses to check")
@@ -143,7 +159,7 @@ def _runtime(catalogue: Catalogue, observer: Observer, target: Target) -> list[s
         lines.append(f"#define CLMAGIC_LARGEST_STRUCT {catalogue.largest_struct}")
     lines += [line for piece in _PIECES if piece in catalogue.pieces for line in runtime.piece(piece)]
     lines += [f"CLMAGIC_{'VECTOR_' * vector}DIVISOR({name})" for name, vector in sorted(catalogue.divisors)]
-    for struct, fields in (("array", ["uint whole; size_t shift;"] * observer.watches), ("state", observer.fields)):
+    for struct, fields in (("array", ["uint whole; size_t shift;"] * hooks.watches), ("state", hooks.listed("fields"))):
         end = lines.index(f"}} clmagic_{struct};")
         lines[end:end] = fields
     return lines + added

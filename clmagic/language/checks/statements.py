@@ -10,14 +10,14 @@ false. PoCL copies the rest of the kernel for every way past a barrier, so each 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from clmagic.language.calls import is_private_array, is_word_array
 from clmagic.language.checks.accesses import find_access
 from clmagic.language.checks.expressions import Expressions
 from clmagic.language.checks.frame import Frame, address_of
 from clmagic.language.checks.hoisting import Hoisting
-from clmagic.language.checks.syntax import LOOPS, body_of, pointee, splice, statement_end
+from clmagic.language.checks.syntax import LOOPS, body_of, pointee, sequence, splice, statement_end
 from clmagic.language.tree import Node
 
 RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # labels at the end of a function, if it `ends_once`
@@ -46,10 +46,28 @@ class Statements:
         self._may_differ = False  # whether some work-items may have broken out of a loop since the last vote
         self._votes: set[Node] = set()  # the user's barriers that are to be votes as well
         self.shared_variables: list[Node] = []  # __local and __constant ones, which unknown pointers may point into
-        frame.declarations += self._owned(frame.survey.function.parameters)
+        parameters = frame.survey.function.parameters
+        frame.declarations += self._owned(parameters)
+        self._entry = [
+            text for each in parameters if each.name for text in frame.hooks.added("declaration", frame, each)
+        ]
 
     def statement(self, node: Node) -> str:
         """C for the statement, with its semicolon."""
+        return self._announced(node, self._with_vote)
+
+    def _announced(self, node: Node, rewrite: Callable[[Node], str]) -> str:
+        """What `rewrite` makes of the statement, after the instruments' `statement` hooks."""
+        inner = without_attributes(node)
+        is_silent = inner.kind in ("block", "empty", *_LABELLED) or (inner is not node and inner.kind not in LOOPS)
+        told = [] if is_silent else self._frame.hooks.added("statement", self._frame, inner)
+        if not told:
+            return rewrite(node)
+        text = f"{sequence(*told)}; {rewrite(node)}"
+        return text if node.parent and node.parent.kind == "block" else f"{{ {text} }}"
+
+    def _with_vote(self, node: Node) -> str:
+        """The statement, after a vote if it decides whether a barrier is reached and some work-items may have left."""
         survey, parent = self._survey, node.parent
         if parent not in survey.with_barrier or (node.kind in ("block", *_LABELLED) and node in survey.with_barrier):
             return self._rewritten(node)
@@ -65,7 +83,7 @@ class Statements:
 
     def beginning(self) -> str:
         """What comes before a function's first statement, once all have been rewritten."""
-        return ""
+        return "".join([f"{text};" for text in self._entry])
 
     def ending(self) -> str:
         """What follows the last statement of a function that `ends_once`."""
@@ -158,6 +176,10 @@ class Statements:
                 else:
                     text = self._value(source)
                 edits.append((source.start, source.end, text))
+            if variable.type.kind != "sampler" and (told := frame.hooks.added("declaration", frame, variable)):
+                # One more variable, whose initialiser runs the hooks, fits between two others and in a `for`.
+                name, end = f"clmagic_after_{variable.name_start}", _declarator_end(self._text, variable)
+                edits.append((end, end, f", *{name} = {sequence(*told, f'(__typeof__({name}))0')}"))
         return " ".join([splice(self._text, node.start, node.end, edits) + after, *self._owned(node.children)])
 
     def _owned(self, nodes: Sequence[Node]) -> list[str]:
@@ -205,9 +227,7 @@ class Statements:
         return f"{{ {looks}; {self._vote()} {jump} }}"
 
     def _loop(self, statement: Node) -> str:
-        loop = statement
-        while loop.kind == "attributed":
-            loop = loop.children[-1]
+        loop = without_attributes(statement)
         if loop.kind not in LOOPS:
             return self._with(statement, [], statement.children[-1:])
         hint = f"\n{self._text[statement.start : loop.start]}"
@@ -219,7 +239,7 @@ class Statements:
         start, condition, step, _ = loop.children
         first = self._declarations(start) if start.kind == "declarations" else f"{self._value(start)};"
         rest = f"{self.condition(condition)}; {self._value(step)}"
-        hoisting = None if self._frame.observer.watches else self._hoisting(loop)
+        hoisting = None if self._frame.hooks.members else self._hoisting(loop)
         if hoisting:
             return self._twice(loop, hoisting, first, f"{hint}for (; {rest})")
         if self._owned(start.children):
@@ -272,3 +292,19 @@ class Statements:
             fast = f"clmagic_spend({state}, clmagic_count * {cost}); {fast}"
             condition += f" && clmagic_may_run({state})"
         return f"{{ {start} {declarations}\nif ({condition}) {{ {fast} }} else {{ {head} {slow} }} }}"
+
+
+def without_attributes(statement: Node) -> Node:
+    """The statement under any `#pragma unroll` or attribute."""
+    while statement.kind == "attributed":
+        statement = statement.children[-1]
+    return statement
+
+
+def _declarator_end(text: str, variable: Node) -> int:
+    """The offset of the comma or semicolon after a variable's declarator, and after any attribute of it."""
+    position, depth = variable.end, 0
+    while depth or text[position] not in ",;":
+        depth += {"(": 1, ")": -1}.get(text[position], 0)
+        position += 1
+    return position

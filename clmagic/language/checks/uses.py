@@ -14,13 +14,13 @@ from clmagic.language.tree import Node
 
 def is_watched(frame: Frame, access: Access) -> bool:
     is_lasting = access.through_pointer or access.root.kind == "name"
-    return frame.observer.watches and is_lasting and access.space in SHARED_SPACES
+    return is_lasting and bool(frame.hooks.watchers(access.space))
 
 
 def is_watched_variable(frame: Frame, node: Node) -> bool:
     """Whether this names a variable such as a `__local int`, so that the name alone is an access."""
     is_value = node.kind == "name" and node.value is None and node.type.kind not in ("array", "sampler", "image")
-    return frame.observer.watches and is_value and node.type.space in SHARED_SPACES
+    return frame.hooks.watches and is_value and node.type.space in SHARED_SPACES
 
 
 def is_place(frame: Frame, node: Node) -> bool:

@@ -6,18 +6,17 @@ and in what pieces.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Sequence
 from importlib import resources
 
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame, Held
-from clmagic.language.checks.observer import Observer, Use
-from clmagic.language.checks.report import Array, Site
+from clmagic.language.checks.observer import Hooks, Use
+from clmagic.language.checks.report import Array, CheckedSource, Site
 from clmagic.language.checks.rewrite import add_checks
 from clmagic.language.checks.survey import Survey, callees_first
 from clmagic.language.checks.syntax import LOOPS, ancestors, innermost
-from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
+from clmagic.language.parsing import Parsed, Unreadable
 from clmagic.language.races import idioms
 from clmagic.language.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
 from clmagic.language.races.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases, is_barrier
@@ -33,39 +32,12 @@ _MOST = 1 << 15  # sites, and arrays
 _BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
 
 
-def add_race_checks(
-    parsed: Parsed, kernel: str, aliases: Sequence[Collection[str]] = (), apart: Collection[str] = ()
-) -> RaceBuild:
-    """Each of the `aliases` names parameters that are given one array. Work-items keep `apart` in those others."""
-    parsed = dataclasses.replace(parsed)
-    vars(parsed)["kernels"] = {kernel: parsed.kernels[kernel]}
-    add_checks(parsed, inventory := _Inventory())
-    with room_to_recurse(frames_per_level=10):
-        watcher = _Watcher(parsed, parsed.kernels[kernel], inventory, aliases, apart)
-    checks = add_checks(parsed, watcher)
-    if max(len(watcher.watched), len(checks.arrays)) >= _MOST:
-        raise Unreadable("it has too many arrays and accesses to check")
-    nodes = watcher.nodes
-    flags = [node.children[0].value for node in nodes if is_barrier(node)]
-    fences = {"local": LOCAL_FENCE, "global": GLOBAL_FENCE}
-    ordered = {space for space, bit in fences.items() for each in flags if each is None or each & bit}
-    return RaceBuild(
-        checks,
-        tuple(watcher.shadowed),
-        tuple(watcher.watched),
-        tuple(watcher.points),
-        watcher.spares,
-        watcher.has_fences,
-        sum([node.type.size for node in nodes if node.kind == "variable" and innermost(node.type).space == "local"]),
-        frozenset(ordered) if flags else None,
-        tuple(dict.fromkeys(idioms.doubts(callees_first([parsed.kernels[kernel]])))),
-    )
+class _Inventory(Hooks):
+    """Lists a kernel's accesses, and adds nothing to it."""
 
+    watches, sees_repeats = True, False
 
-class _Inventory(Observer):
-    watches = True
-
-    def __init__(self) -> None:
+    def __init__(self, parsed: Parsed, kernel: Node) -> None:
         self.uses: list[Use] = []
         self.has_fence = False
 
@@ -79,18 +51,21 @@ class _Inventory(Observer):
         return []
 
 
-class _Watcher(Observer):
-    watches = True
+class RaceHooks(Hooks):
+    """Notes each access in shadow memory.
+
+    Each of the `aliases` names parameters that are given one array. In the parameters named by `apart`, each
+    work-item keeps to its own element, so they need no shadow.
+    """
+
+    watches, sees_repeats = True, False
     parameters = ("__global ulong *clmagic_memory", "clmagic_layout clmagic_where", "__local ulong *clmagic_words")
 
     def __init__(
-        self,
-        parsed: Parsed,
-        kernel: Node,
-        found: _Inventory,
-        aliases: Sequence[Collection[str]],
-        apart: Collection[str],
+        self, parsed: Parsed, kernel: Node, aliases: Sequence[Collection[str]], apart: Collection[str]
     ) -> None:
+        add_checks(parsed, [found := _Inventory(parsed, kernel)], kernel)
+        self._kernel = kernel
         surveys: dict[Node, Survey] = {}
         for function in callees_first([kernel]):
             surveys[function] = Survey(function, surveys)
@@ -118,6 +93,25 @@ class _Watcher(Observer):
         ]
         if any([self._uniformity.hides_barrier(function, node) for function in surveys for node in function.walk()]):
             raise Unreadable("it has a barrier inside an expression that only some work-items may evaluate")
+
+    def table(self, checks: CheckedSource) -> RaceBuild:
+        if max(len(self.watched), len(checks.arrays)) >= _MOST:
+            raise Unreadable("it has too many arrays and accesses to check")
+        flags = [node.children[0].value for node in self.nodes if is_barrier(node)]
+        fences = {"local": LOCAL_FENCE, "global": GLOBAL_FENCE}
+        ordered = {space for space, bit in fences.items() for each in flags if each is None or each & bit}
+        variables = [node.type for node in self.nodes if node.kind == "variable"]
+        return RaceBuild(
+            checks,
+            tuple(self.shadowed),
+            tuple(self.watched),
+            tuple(self.points),
+            self.spares,
+            self.has_fences,
+            sum([each.size for each in variables if innermost(each).space == "local"]),
+            frozenset(ordered) if flags else None,
+            tuple(dict.fromkeys(idioms.doubts(callees_first([self._kernel])))),
+        )
 
     def runtime(self, catalogue: Catalogue) -> list[str]:
         for (array, for_lanes), size in self._pieces.items():

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, CheckedSource, blank_report
+from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, blank_report
 
 COUNTING, LOGGING, SKIPPING = 1, 2, 3  # SKIPPING logs too, and runs only the groups that have room in the log
 COLUMNS = ("global_reads", "global_writes", "local_reads", "local_writes", "events")
@@ -70,15 +70,6 @@ class TracedKernel:
     arrays: Mapping[int, TracedArray]
     counters: tuple[tuple[int, int], ...]
     listings: tuple[Listing, ...]
-    obstacle: str  # why its counts would be incomplete
-
-
-@dataclass(frozen=True)
-class TracedSource:
-    """The kernels of `checks` take one more argument, the buffer."""
-
-    checks: CheckedSource
-    kernels: Mapping[str, TracedKernel]
 
 
 def counting_words(kernel: TracedKernel, items: int) -> int:

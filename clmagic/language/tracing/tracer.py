@@ -5,28 +5,22 @@ from __future__ import annotations
 from importlib import resources
 from typing import NamedTuple
 
-from clmagic.compiler.source import Source
 from clmagic.language.checks import builtin_functions
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.observer import Observer, Use
-from clmagic.language.checks.rewrite import add_checks
+from clmagic.language.checks.observer import Hooks, Use
+from clmagic.language.checks.report import CheckedSource
 from clmagic.language.checks.survey import callee, callees_first
 from clmagic.language.checks.syntax import LOOPS, sequence
-from clmagic.language.parsing import Parsed, Target, Unreadable, parse
+from clmagic.language.parsing import Parsed, Unreadable
 from clmagic.language.tracing import arrays, layout
 from clmagic.language.tracing.flops import flops
-from clmagic.language.tracing.layout import Listing, Probe, TracedArray, TracedKernel, TracedSource
+from clmagic.language.tracing.layout import Listing, Probe, TracedArray, TracedKernel
 from clmagic.language.tracing.moments import Moments
 from clmagic.language.tree import Node
 
 _CONSTANTS = ("COUNTING", "LOGGING", "SKIPPING", "MOST", "STRIPES", "MODE", "HEADER", "BARRIER")
 _STATE = ("__global uint *words;", "uint mode, end;", "ulong next, flops;")
-
-
-def add_tracing(source: Source, target: Target) -> TracedSource:
-    tracer = _Tracer()
-    return TracedSource(add_checks(parse(source, target), tracer), tracer.kernels)
 
 
 class _Placed(NamedTuple):
@@ -37,16 +31,17 @@ class _Placed(NamedTuple):
     array: int | None
 
 
-class _Tracer(Observer):
-    watches = sees_repeats = True
-    parameters = ("__global uint *clmagic_words",)
+class TraceHooks(Hooks):
+    """Puts a probe at each access and each branch, which counts or logs it."""
 
-    def __init__(self) -> None:
-        self.kernels: dict[str, TracedKernel] = {}
+    watches = True
+    parameters = ("__global uint *clmagic_trace",)
+
+    def __init__(self, parsed: Parsed, kernel: Node) -> None:
         self._placed: list[_Placed] = []
         self._numbers: dict[tuple[Frame, Node, str], int] = {}
         self._moments = Moments()
-        self._counters: dict[Frame, list[str]] = {}  # for each kernel, the C of its `counters`
+        self._counters: list[str] = []  # This has the C for each of the kernel's `counters`.
         self._most_arrays = 1
 
     def access(self, frame: Frame, use: Use) -> list[str]:
@@ -88,18 +83,13 @@ class _Tracer(Observer):
         return sequence(*steps, way)
 
     def begin(self, frame: Frame) -> list[str]:
-        kernel = frame.survey.function
-        functions = callees_first([kernel])
+        functions = callees_first([frame.survey.function])
         among = arrays.arrays_of(frame, functions)
-        self._most_arrays = max(self._most_arrays, len(among))
-        reached = {
-            number: placed
-            for number, placed in enumerate(self._placed)
-            if placed.frame is frame or (not placed.frame.as_kernel and placed.frame.survey.function in functions[:-1])
-        }
+        self._most_arrays = len(among) or 1
+        reached = dict(enumerate(self._placed))
         obstacle = _obstacle(functions, [frame, *[placed.frame for placed in reached.values()]])
         found, counters = dict(among), {}
-        first = ["clmagic_trace_begin(clmagic, clmagic_words);", "CLMAGIC_CLEAR_CALLS"]
+        first = ["clmagic_trace_begin(clmagic, clmagic_trace);", "CLMAGIC_CLEAR_CALLS"]
         first += [f"CLMAGIC_CLEAR(arrays, {layout.BARRIER});"]
         first += [f"clmagic->arrays[{which}] = {array};" for which, array in enumerate(among)]
         for number, (probe, its_frame, array) in reached.items():
@@ -114,14 +104,16 @@ class _Tracer(Observer):
                 if len(names) > 1:
                     obstacle = f"`{probe.name}` on line {probe.line} stands for several images"
                 found[array] = TracedArray(min(names), "image", 1, True)
-        self._counters[frame] = list(counters.values())
+        if obstacle:
+            raise Unreadable(obstacle)
+        self._counters = list(counters.values())
         probes = {number: placed.probe for number, placed in reached.items()}
         listings = [_listing(frame.parsed, function) for function in sorted(functions, key=lambda each: each.start)]
-        self.kernels[kernel.name] = TracedKernel(probes, found, tuple(counters), tuple(listings), obstacle)
+        self._traced = TracedKernel(probes, found, tuple(counters), tuple(listings))
         return first
 
     def end(self, frame: Frame) -> list[str]:
-        kernel, counters = self.kernels[frame.survey.function.name], self._counters[frame]
+        kernel, counters = self._traced, self._counters
         columns: dict[str, list[str]] = {name: [] for name in layout.COLUMNS}
         for (probe, array), counter in zip(kernel.counters, counters, strict=True):
             space = kernel.arrays[array].space.replace("image", "global") if array in kernel.arrays else ""
@@ -152,6 +144,9 @@ class _Tracer(Observer):
             f"#define CLMAGIC_CLEAR_CALLS {' '.join([f'clmagic->{name} = 0;' for name in called])}",
             *(resources.files(__package__) / "trace.h").read_text(encoding="utf-8").splitlines(),
         ]
+
+    def table(self, checks: CheckedSource) -> TracedKernel:
+        return self._traced
 
     def _probe(self, frame: Frame, node: Node, kind: str, what: tuple, array: int | None) -> int:
         """The rewriter may come to one node twice."""

@@ -48,12 +48,13 @@ class Report:
 
 
 class Rig:
-    def __init__(self, device, text, options="", before=(), extensions=(), observer=None):
+    def __init__(self, device, text, options="", before=(), extensions=(), hooks=None):
         self.session, self.text, self._before = session_of(device), text, before
         self.source = source.load(text, options)
         target = Target.of(device)
         self.parsed = parse(self.source, target._replace(extensions=(*target.extensions, *extensions)))
-        self.checked = add_checks(self.parsed, observer)
+        self.hooks = hooks and hooks(self.parsed, *self.parsed.kernels.values())
+        self.checked = add_checks(self.parsed, [self.hooks] if hooks else [])
 
     @functools.cached_property
     def plain_binary(self):

@@ -1,0 +1,153 @@
+"""The one way to run a launch under instruments, and to run any launch in a worker.
+
+    outcome = run(equip(plan, device, [instrument]), operands, [session])
+
+It copies the arrays where that is needed, chooses between this process and a worker, collects printf output, and
+has the instruments read their buffers. checked.py supplies Stop and the time limit, and undo.py the undoing. After
+any failure, no array has changed, unless the error names it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from clmagic.errors import BuildError, KernelFault
+from clmagic.execute.run import Span, spans_of
+from clmagic.guard import builds, faults, isolated, plain, policy
+from clmagic.guard.checked import CheckedLaunch
+from clmagic.guard.equipping import Equipped
+from clmagic.guard.undo import Undo, no_memory
+from clmagic.instruments.instrument import DeviceBuffer, Failure
+from clmagic.memory import host
+from clmagic.memory.operand import HostOperand, Operand
+from clmagic.plan.checks import add_checks
+from clmagic.plan.plan import Plan
+from clmagic.runtime.output import Printed, capture_stdout
+from clmagic.runtime.session import Session
+from clmagic.worker import protocol
+from clmagic.worker.process import lease
+from clmagic.worker.sharing import SharedLaunch
+
+
+class Outcome(NamedTuple):
+    """A launch that ran to its end. `readings` has what each instrument read, and `isolated` is true for a worker."""
+
+    spans: list[Span]
+    notes: list[str]
+    readings: Sequence[Any] = ()
+    printed: str = ""
+    isolated: bool = False
+
+
+def run(
+    launch: Equipped,
+    operands: Sequence[Operand],
+    sessions: Sequence[Session],
+    *,
+    began: float | None = None,
+    timeout: float | None = None,
+    on_copies: bool = False,
+    in_worker: bool = False,
+    has_survived: bool = False,
+) -> Outcome:
+    """Run the launch and wait for it. If it runs `on_copies`, its results are dropped.
+
+    It runs `in_worker` anyway if it could crash this process, which is less likely if it `has_survived` before.
+    `began` is the `perf_counter` from which the spans count.
+    """
+    plan, began = launch.users_part, time.perf_counter() if began is None else began
+    for session in sessions:
+        session.check_compiler()
+    if on_copies:
+        operands = copies_of(plan, operands, keep_results=False)
+    if in_worker or _needs_worker(launch, sessions, has_survived):
+        plain.verify(sessions)
+        with lease() as worker:
+            function = functools.partial(run_shared, launch=launch)
+            outcome = isolated.run(worker, plan, operands, sessions, began, timeout, function)
+            return outcome._replace(printed=str(worker.printed), isolated=True)
+    with printing(plan) as printed:
+        outcome = _run(launch, operands, sessions, began, Undo(launch.plan, operands), timeout=timeout)
+    return outcome._replace(printed=str(printed))
+
+
+def run_shared(shared: SharedLaunch, timeout: float | None, launch: Equipped | None = None) -> Outcome:
+    """The worker's side of `run`. Without a `launch`, it runs the shared plan with whatever checks that has."""
+    began, sessions = time.perf_counter() - shared.elapsed, shared.sessions()
+    progress = {"on_start": protocol.report_start, "on_compile": protocol.report_compiling}
+    launch = launch or Equipped(shared.plan)
+    try:
+        return _run(launch, shared.operands(), sessions, began, Undo(launch.plan, ()), timeout=timeout, **progress)
+    finally:
+        if any([session.is_stuck(0.1) for session in sessions]):
+            protocol.send("stuck")
+
+
+def copies_of(plan: Plan, operands: Sequence[Operand], *, keep_results: bool) -> list[Operand]:
+    """Copy the arrays to the host. One that is only read needs no copy, since the checks refuse a write to it."""
+    copies: list[Operand] = []
+    for slot, operand in zip(plan.slots, operands, strict=True):
+        data = original = operand.peek()
+        if slot.written:
+            try:
+                host.copy(data := host.aligned(slot.nbytes), original)
+            except MemoryError:
+                raise no_memory(slot.nbytes) from None
+        copies.append(HostOperand(data, slot.written and keep_results))
+    return copies
+
+
+@contextlib.contextmanager
+def printing(plan: Plan) -> Iterator[Printed]:
+    """Collect what the plan's kernels print in this process. A KernelFault takes it along."""
+    printed = Printed()
+    try:
+        with capture_stdout(printed) if plan.prints else contextlib.nullcontext():
+            yield printed
+    except KernelFault as fault:
+        fault.printed = str(printed)
+        raise
+
+
+def _needs_worker(launch: Equipped, sessions: Sequence[Session], has_survived: bool) -> bool:
+    """If not, a worker has done the compiling that a driver leaves until the launch."""
+    plan, devices = launch.users_part, [session.device for session in sessions]
+    can_travel = not plan.takes_pyopencl_images
+    may_crash = policy.gaps(plan) or policy.may_crash(plan, devices, has_survived)
+    may_crash = may_crash or any([each.needs.may_crash for each in launch.fitted])
+    if can_travel and (may_crash or any([session.is_stuck() for session in sessions])):
+        return True
+    try:
+        builds.precompile(add_checks(launch.plan, devices), devices)
+    except BuildError:
+        if not can_travel:
+            raise
+        return True
+    return False
+
+
+def _run(
+    launch: Equipped, operands: Sequence[Operand], sessions: Sequence[Session], began: float, undo: Undo, **options: Any
+) -> Outcome:
+    """Run it in the calling process. The `options` are those of `CheckedLaunch.run`."""
+    checked, session = CheckedLaunch(launch.plan, sessions), sessions[0]
+    buffers = [[DeviceBuffer(request, session) for request in each.needs.buffers] for each in launch.fitted]
+    pairs = list(zip(launch.fitted, buffers, strict=True))
+    with session.lock if pairs else contextlib.nullcontext():
+        session.drain()  # An earlier launch's fault is not for these instruments to explain.
+        try:
+            outcome = checked.run([*operands, *[buffer for own in buffers for buffer in own]], (), undo, **options)
+        except KernelFault as fault:
+            if not pairs or (isinstance(fault, faults.Timeout) and session.is_stuck(0.2)):
+                raise
+            halted = checked.monitors[session].halted
+            failure = Failure(fault, halted[1] if halted else None, faults.kept(undo.unsaved))
+            for each, own in pairs:
+                failure = failure._replace(fault=each.instrument.explain(failure, each.builds, own))
+            raise failure.fault from None
+        readings = [each.instrument.read(each.builds, own) for each, own in pairs]
+    return Outcome(spans_of(outcome.commands, [each.device for each in sessions], began), outcome.notes, readings)
