@@ -23,11 +23,11 @@ from clmagic.plan.plan import Part, Plan
 from clmagic.runtime import progress, stops, waiting
 from clmagic.runtime.session import Arguments, Session
 
-SHORT = 0.25  # seconds. Kernels that end sooner can be run again for their plain time.
+SHORT = 0.25  # Kernels that end within these seconds can be run again for their plain time.
 
 
 class Outcome(NamedTuple):
-    """`seconds` is how long the checked kernels took. It is `instrumented` unless `commands` are a plain build's."""
+    """A checked run, whose kernels took `seconds`. It is `instrumented` unless `commands` are a plain build's."""
 
     commands: list[Commands]
     notes: list[str]
@@ -103,7 +103,7 @@ class CheckedLaunch:
                 raise _OutOfTime
 
         with stops.only_at_waits(), contextlib.ExitStack() as stack:
-            for session in sorted(self.monitors, key=id):  # no other thread's launch may come between
+            for session in sorted(self.monitors, key=id):  # No other thread's launch may come between.
                 stack.enter_context(session.lock)
                 session.drain()
             execution = stack.enter_context(Execution(self.prepared, operands))
@@ -123,7 +123,7 @@ class CheckedLaunch:
                 if started == math.inf:
                     raise
                 raise self._fail(error, execution, undo, timeout or 0) from None
-            with stops.uninterrupted():  # all arrays get their results, or none
+            with stops.uninterrupted():  # All arrays get their results, or none does.
                 return Outcome(execution.finish(), notes, seconds, instrumented)
 
     def _fail(self, error: BaseException, execution: Execution, undo: Undo, timeout: float) -> BaseException:
@@ -133,7 +133,7 @@ class CheckedLaunch:
             is_stuck = any(session.is_stuck(0) for session in self.monitors)
             if isinstance(execution.transfers, Overlapped) and not is_stuck:
                 execution.transfers.settle()
-            with contextlib.suppress(Exception):  # the device may be lost, and `error` says so
+            with contextlib.suppress(Exception):  # The device may be lost, and `error` says so.
                 undo.restore(0 if is_stuck else 60)
         if isinstance(error, _OutOfTime):
             step, finding = next(monitor.halted for monitor in self.monitors.values() if monitor.halted)

@@ -47,7 +47,7 @@ class Equipped(NamedTuple):
 
     @property
     def users_part(self) -> Plan:
-        """The plan, with only the user's arrays and kernels."""
+        """Return the plan, with only the user's arrays and kernels."""
         if not self.fitted:
             return self.plan
         arrays = len(self.plan.slots) - sum([len(each.needs.buffers) for each in self.fitted])
@@ -56,7 +56,7 @@ class Equipped(NamedTuple):
 
 
 def equip(plan: Plan, device: Device, instruments: Sequence[Instrument]) -> Equipped:
-    """The steps of `plan` that have work, undivided and with these instruments. `device` is the plan's first."""
+    """Return the steps of `plan` that have work, undivided and with these instruments. `device` is the plan's first."""
     made = [_with_hooks(step, instruments) for step in plan.running]
     steps, tables = [step for step, _ in made], list(zip(*[tables for _, tables in made], strict=True))
     slots = [slot._replace(stride=None) for slot in plan.slots]
@@ -78,7 +78,7 @@ def equip(plan: Plan, device: Device, instruments: Sequence[Instrument]) -> Equi
 
 
 def _with_hooks(step: Step, instruments: Sequence[Instrument]) -> tuple[Step, list[Any]]:
-    """The step with the instruments' build in place of its checked one, and their tables."""
+    """Return the step with the instruments' build in place of its checked one, and their tables."""
     if not step.checks:
         raise _refusal(step, step.obstacle)
     makers = [instrument.hooks(step) for instrument in instruments]
@@ -98,7 +98,7 @@ def _supplied(step: Step, needs: StepNeeds, first_slot: int) -> Step:
 
 
 def _placed(args: Sequence[Arg], first_slot: int) -> tuple[Arg, ...]:
-    """An instrument's arguments, with a slot of the plan for each position among its own buffers."""
+    """Return an instrument's arguments, with a slot of the plan for each position among its own buffers."""
     return tuple([arg._replace(value=arg.value + first_slot) if arg.kind == "array" else arg for arg in args])
 
 
@@ -116,7 +116,7 @@ def _refusal(step: Step, reason: str) -> CannotEquip:
 def _rewritten(
     source: Source, target: Target, kernel: str, makers: list[HookMaker]
 ) -> tuple[CheckedSource, list[Any]] | str:
-    """The build and the tables, or else why there are none."""
+    """Return the build and the tables, or else why there are none."""
     with lease() as worker:
         try:
             return worker.call(_rewrite, source, target, kernel, makers)

@@ -1,4 +1,4 @@
-"""Runs a launch in a worker process, on copies of its arrays: for what checks cannot catch, such as a crash."""
+"""Copies a launch's arrays to a worker process and back, and turns the worker's death into a fault."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def call(
         except DeviceError as error:
             if not worker.has_started:
                 raise
-            worker.stop()  # its context may be lost
+            worker.stop()  # Its context may be lost.
             raise faults.device_failure(error, plan.running) from None
     except KernelFault as fault:
         fault.printed = str(worker.printed)

@@ -1,4 +1,7 @@
-"""The report that a device's checked launches share: reading it once they have run, and stopping them."""
+"""Owns the report buffer that a device's checked launches share.
+
+It reads that once they have run, and can stop them.
+"""
 
 from __future__ import annotations
 
@@ -35,12 +38,12 @@ class Ticket(NamedTuple):
 
     plan: Plan
     device: int
-    kernels: int  # that it enqueues
+    kernels: int  # The launch enqueues this many.
     notes: list[str] | None = None
 
 
 class Monitor:
-    """After a fault or a stop, every checked kernel does nothing until the report has been read.
+    """One device's report. After a fault or a stop, every checked kernel does nothing until the report has been read.
 
     `halted` has the step that most recently faulted or was stopped, and what the report said of it.
     """
@@ -52,13 +55,16 @@ class Monitor:
         self._data[:] = _BLANK
         flags = cl.mem_flags.USE_HOST_PTR if self._in_place else cl.mem_flags.COPY_HOST_PTR
         self.buffer = cl.Buffer(session.context, flags | cl.mem_flags.READ_WRITE, 0, self._data)
-        self._beside = session.new_queue()  # made now, since a driver may not make one while a kernel runs
+        self._beside = session.new_queue()  # It is made now, since a driver may not make one while a kernel runs.
         self.halted: tuple[Step, Finding] | None = None
         self._if_clean: list[Callable[[], None]] = []
         session.watch = self
 
     def expect(self, ticket: Ticket) -> int:
-        """Call just before enqueueing, with the session's lock held. Returns the serial of the first kernel."""
+        """Note a launch, just before it is enqueued and with the session's lock held.
+
+        Return its first kernel's serial.
+        """
         if not self._is_blank:
             self._write(_BLANK, 0)
             self._is_blank = True
@@ -95,7 +101,7 @@ class Monitor:
             raise error
 
     def stop(self) -> str:
-        """End the launches that have not been verified. Returns what to tell the user."""
+        """End the launches that have not been verified, and return what to tell the user."""
         session = self._session
         if not session.unverified:
             return ""
@@ -136,13 +142,13 @@ class Monitor:
         return self._data.tobytes()
 
     def _write(self, data: np.ndarray, offset: int, timeout: float = math.inf) -> None:
-        """Another thread makes the call, since a driver may hold it until the running kernel has ended."""
+        """Write to the report from another thread, since a driver may hold the call while a kernel runs."""
         write = functools.partial(opencl.write_buffer, self._beside, self.buffer, data, offset, None, True)
         waiting.beside(write, timeout)
 
 
 def _find(launches: list[tuple[int, Ticket]], serial: int) -> tuple[int, Ticket, Step]:
-    """The position of the launch that a serial belongs to, its ticket, and the step."""
+    """Return the position of the launch that a serial belongs to, its ticket, and the step."""
     position = max(index for index, (first, _) in enumerate(launches) if first % SERIALS < serial)
     first, ticket = launches[position]
     steps = ticket.plan.running

@@ -34,8 +34,8 @@ from clmagic.worker import protocol, sharing
 from clmagic.worker.process import Worker
 from clmagic.worker.sharing import SharedLaunch
 
-SLOW_FROM = 200_000  # work-items
-_MOST_BYTES, _PATIENCE = 64 << 20, 4.0  # of arrays, and seconds, for a second opinion
+SLOW_FROM = 200_000  # From this many work-items on, Oclgrind is slow.
+_MOST_BYTES, _PATIENCE = 64 << 20, 4.0  # A second opinion takes at most these bytes of arrays, and these seconds.
 _UNINITIALISED = "uninitialised values"
 # Oclgrind takes what these give for uninitialised, in correct kernels too.
 _UNTRACKED = {
@@ -60,7 +60,7 @@ def available() -> bool:
 
 
 def blind_spot(plan: Plan) -> str:
-    """A note if uninitialised values cannot be looked for in this launch."""
+    """Return a note if uninitialised values cannot be looked for in this launch."""
     if words := sorted({word for step in plan.steps for word in step.known.builtins & _UNTRACKED}):
         return f"Uninitialised values were not looked for: Oclgrind cannot follow them through {text.names(words)}."
     return ""
@@ -105,7 +105,8 @@ def run(
 def second_opinion(
     plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], doubts: Sequence[str], has_gaps: bool
 ) -> Opinion:
-    """What Oclgrind finds, on copies, of the `doubts` that a device cannot settle; or of anything, if it `has_gaps`.
+    """Have Oclgrind look, on copies, into the `doubts` that a device cannot settle, or into everything if it
+    `has_gaps`.
 
     Of a large launch it runs only the first and last groups, and never for more than some seconds.
     """
@@ -128,7 +129,7 @@ def second_opinion(
         except ClError as error:
             reason = "it took too long" if isinstance(error, faults.Timeout) else "it cannot run this source"
             return Opinion(None, [*notes, f"{skipped}: {reason}."])
-        if is_sample and plan.repeat * len(plan.running) > 1:  # later kernels have met data that no device would give
+        if is_sample and plan.repeat * len(plan.running) > 1:  # Later kernels have met data that no device would give.
             found = [each for each in found if "uninitialised" in each.diagnostics[0].message]
         return Opinion(_fault(found, str(simulator.worker.printed)) if found else None, notes)
 
@@ -159,7 +160,7 @@ class _Simulator:
             raise
         except faults.Timeout:
             raise
-        except KernelFault:  # Oclgrind contains a kernel's faults, so a crash is its own
+        except KernelFault:  # Oclgrind contains a kernel's faults, so a crash is its own.
             raise _gave_up(reports.gave_up(worker.last_words(None)) or "it crashed") from None
         output = worker.finish()
         found = reports.findings(output, plan, addresses)
@@ -176,7 +177,7 @@ def _gave_up(reason: str) -> LaunchError:
 
 
 def _environment(device: Device, plan: Plan) -> dict[str, str | None]:
-    """Oclgrind, with the limits of the device that the launch was prepared for."""
+    """Return the variables that select Oclgrind, with the limits of the device that the launch was prepared for."""
     variables: dict[str, str | None] = {
         "OCLGRIND_DATA_RACES": "1",
         "OCLGRIND_UNINITIALIZED": None if blind_spot(plan) else "1",
@@ -185,7 +186,7 @@ def _environment(device: Device, plan: Plan) -> dict[str, str | None]:
         "OCLGRIND_CONSTANT_MEM_SIZE": str(device.constant_memory),
         "OCLGRIND_GLOBAL_MEM_SIZE": str(min((128 << 20) + 2 * sum(slot.nbytes for slot in plan.slots), 2**32 - 1)),
         **dict.fromkeys(("OCLGRIND_LOG", "OCLGRIND_QUICK", "OCLGRIND_INTERACTIVE")),
-        "OCLGRIND_MAX_ERRORS": "15000",  # about what the worker's stderr may hold
+        "OCLGRIND_MAX_ERRORS": "15000",  # The worker's stderr may hold about this many.
     }
     if library := system.oclgrind_library():
         vendors = Path(stage_folder(), "vendors")
@@ -202,12 +203,12 @@ def _fault(found: list[reports.Finding], printed: str) -> KernelFault:
 
 
 def _simulate(shared: SharedLaunch, _timeout: float | None) -> tuple[list[Span], dict[int, int]]:
-    """In the worker. Returns the spans, and the simulator's address of each slot."""
+    """Run the launch in the worker. Return the spans, and the simulator's address of each slot."""
     began = time.perf_counter() - shared.elapsed
     if not devices("simulator"):
         raise DeviceError(f"Nothing was checked or run: Oclgrind does not load.\n{mend('oclgrind')}")
     sessions = resolve("simulator")
-    sessions[0].own(BufferPool).limit = -1  # a pooled buffer is larger than its array, which would hide an overrun
+    sessions[0].own(BufferPool).limit = -1  # A pooled buffer is larger than its array, which would hide an overrun.
     operands = shared.operands()
     step = Step(
         (load(_LOCATE, "-cl-opt-disable"),), "locate", (1,), (1,), None, (Arg("p", "array", 0), Arg("out", "array", 1))

@@ -114,7 +114,10 @@ def printing(plan: Plan) -> Iterator[Printed]:
 
 
 def _needs_worker(launch: Equipped, sessions: Sequence[Session], has_survived: bool) -> bool:
-    """If not, a worker has done the compiling that a driver leaves until the launch."""
+    """Return whether the launch could crash this process.
+
+    If not, a worker has done the compiling left until the launch.
+    """
     plan, devices = launch.users_part, [session.device for session in sessions]
     can_travel = not plan.takes_pyopencl_images
     may_crash = policy.gaps(plan) or policy.may_crash(plan, devices, has_survived)

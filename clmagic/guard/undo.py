@@ -1,4 +1,4 @@
-"""Copies of what a launch may write, so that a fault changes no array."""
+"""Keeps copies of what a launch may write, so that a fault changes no array."""
 
 from __future__ import annotations
 
@@ -30,12 +30,13 @@ class Undo:
     def __init__(self, plan: Plan, operands: Sequence[Operand], *, everything: bool = False, off: bool = False) -> None:
         self._plan, self._operands, self._everything, self._off = plan, operands, everything, off
         self._modified = sorted(plan.modified) if operands else []
-        self._on_devices: list[tuple[Session, Callable[[cl.CommandQueue], cl.Event]]] = []  # each puts one back
+        # Each command puts one array back.
+        self._on_devices: list[tuple[Session, Callable[[cl.CommandQueue], cl.Event]]] = []
         self._on_host: list[tuple[np.ndarray, np.ndarray]] = []
         self.unsaved: list[str] = []
 
     def save(self, session: Session, part: Part | None, buffers: Sequence[Any]) -> None:
-        """Call between a part's copy-in and its kernels."""
+        """Save what a part may write. Call this between its copy-in and its kernels."""
         for index in self._modified:
             slot, operand = self._plan.slots[index], self._operands[index]
             start, stop = self._plan.bytes_of(slot, part)
@@ -59,7 +60,7 @@ class Undo:
                 self.unsaved.append(slot.name)
 
     def restore(self, patience: float = 60.0) -> None:
-        """If the kernels do not end within `patience` seconds, the arrays are put back once they do."""
+        """Put the arrays back. If the kernels do not end within `patience` seconds, that happens once they do."""
         for session, put_back in self._on_devices:
             session.enqueue(put_back)
         for session in {each[0] for each in self._on_devices}:
@@ -71,7 +72,7 @@ class Undo:
 
 
 def _save_on_device(session: Session, memory: Any, start: int, stop: int) -> Callable[[cl.CommandQueue], cl.Event]:
-    """Copy these bytes of a buffer, or a whole image, to a spare buffer. Returns the command that copies them back."""
+    """Copy these bytes of a buffer, or a whole image, to a spare buffer. Return the command that copies them back."""
     if isinstance(memory, cl.Image):
         origin, region = (0, 0, 0), opencl.region_of(memory)
         spare = session.own(BufferPool).take(math.prod(region) * memory.element_size)

@@ -65,7 +65,7 @@ class Trace(Result):
         return [Trace([kernel], self._notes, self.varies) for kernel in self.kernels]
 
     def touched(self, array: str, work_item: int | Sequence[int]) -> list[int]:
-        """The flat indices of `array` that a work-item read or wrote, in order. `work_item` is its global id."""
+        """Return the flat indices of `array` that a work-item read or wrote, in order. `work_item` is its global id."""
         having = [kernel for kernel in self.kernels if isinstance(array, str) and array in kernel.shapes]
         if not having:
             known = dict.fromkeys(name for kernel in self.kernels for name in kernel.shapes)
@@ -80,7 +80,7 @@ class Trace(Result):
         return [index for kernel in having for index in kernel.touched(array, work_item)]
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each access."""
+        """Return a record for each access."""
         return [{**dataclasses.asdict(access), "verdict": access.verdict} for access in self.accesses]
 
     def _report(self) -> tuple[str, list[Block]]:
@@ -94,7 +94,7 @@ class Trace(Result):
 
 
 def take_trace(binding: Binding) -> Trace:
-    """It works on copies, and a fault is raised as the launch itself would raise it."""
+    """Trace a launch. This works on copies, and raises a fault as the launch itself would."""
     for call in binding.calls:
         require_even_groups(call.geometry, call.signature, "A trace")
     recorder = Recorder(binding)

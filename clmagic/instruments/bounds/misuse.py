@@ -1,4 +1,4 @@
-"""The words for two faults that are not a plain index out of range: a misaligned access, and a sample off an image."""
+"""Puts into words two faults that are no plain index out of range: a misaligned access, and a sample off an image."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ _VECTOR = re.compile(r"([a-z]+)(2|3|4|8|16)")
 
 
 def words(found: Finding) -> tuple[str, str] | None:
-    """What the kernel did, to follow its name in a sentence, and then the fix. None for any other kind of fault."""
+    """Return what the kernel did, to follow its name in a sentence, and then the fix.
+
+    None for any other kind of fault.
+    """
     verb = "read" if found.kind == "read" else "wrote"
     if found.aligned:
         return _misaligned(found, verb), _aligning_fix(found)

@@ -25,7 +25,7 @@ class Loosening(NamedTuple):
 
 
 def loosenings(node: Node) -> Iterator[Loosening]:
-    """The ways in which this one expression may make a misaligned pointer."""
+    """Yield the ways in which this one expression may make a misaligned pointer."""
     found = []
     if node.kind == "call" and not node.declaration and node.name.startswith(("vloada_", "vstorea_")):
         target = pointee(node.children[-1].converted)
@@ -34,7 +34,7 @@ def loosenings(node: Node) -> Iterator[Loosening]:
         found.append(_conversion(node.type, node.converted))
     if node.type.kind == "pointer" and node.kind == "cast" and node.children[0].value != 0:
         found.append(_conversion(node.children[0].converted, node.type))
-    elif node.type.kind == "pointer" and is_selection(node):  # it was kept in memory, perhaps in a union
+    elif node.type.kind == "pointer" and is_selection(node):  # It was kept in memory, perhaps in a union.
         found.append(Loosening(pointee(node.type).space, 1, pointee(node.type).align))
     elif is_pointer(node.type) and (packed := _packing(node)):
         found.append(Loosening(pointee(node.type).space, packed, pointee(node.type).align))
@@ -42,7 +42,10 @@ def loosenings(node: Node) -> Iterator[Loosening]:
 
 
 def builtin_alignment(call: Node, target: Type) -> int:
-    """What a built-in function needs of a pointer to `target`. Only `vloada` and `vstorea` need a whole vector's."""
+    """Return what a built-in function needs of a pointer to `target`.
+
+    Only `vloada` and `vstorea` need a whole vector's.
+    """
     if not call.name.startswith(("vloada_", "vstorea_")):
         return target.align
     lanes = int("".join(filter(str.isdigit, call.name)) or 1)
@@ -61,15 +64,15 @@ class Alignment:
         self._least = {each.name: each.align for each in typedefs if each.name}
 
     def is_doubtful(self, space: str, alignment: int) -> bool:
-        """Whether a pointer into `space` may fail to be a multiple of `alignment` bytes."""
+        """Return whether a pointer into `space` may fail to be a multiple of `alignment` bytes."""
         return any([each.known < alignment for each in self._in(space)])
 
     def has_loose_typedef(self, ctype: Type) -> bool:
-        """Whether a typedef gives this type less than its own alignment."""
+        """Return whether a typedef gives this type less than its own alignment."""
         return self._least.get(ctype.name, ctype.align) < ctype.align
 
     def assumed(self, access: Access) -> int:
-        """The alignment that the compiler assumes of the pointer through which an access goes."""
+        """Return the alignment that the compiler assumes of the pointer through which an access goes."""
         user = access.root.parent
         while user and user.kind == "paren":
             user = user.parent
@@ -80,11 +83,12 @@ class Alignment:
         return math.gcd(alignment, target.size, _packing(access.root))
 
     def widest(self, space: str) -> int:
-        """The most that is assumed of any doubtful pointer into `space`."""
+        """Return the most that is assumed of any doubtful pointer into `space`."""
         return max([each.assumed for each in self._in(space)], default=1)
 
     def attribute(self, variable: Node) -> str:
-        """C to put before a declaration, so that a cast of its arrays to a wider type is as aligned as its offset.
+        """Return C to put before a declaration, so that a cast of its arrays to a wider type is as aligned as its
+        offset.
 
         It applies to each variable of the declaration, so only the first gets it.
         """
@@ -98,7 +102,7 @@ class Alignment:
         return f"__attribute__((aligned({max([*wanted, *[each.type.align for each in together]])}))) "
 
     def edits(self, nodes: list[Node]) -> list[tuple[int, int, str]]:
-        """The edits that put `attribute` before the variables among these nodes."""
+        """Return the edits that put `attribute` before the variables among these nodes."""
         variables = [node for node in nodes if node.kind == "variable" and self._lent]
         return [(node.start, node.start, text) for node in variables if (text := self.attribute(node))]
 
@@ -107,12 +111,12 @@ class Alignment:
 
 
 def aligning_edits(parsed: Parsed) -> list[tuple[int, int, str]]:
-    """The edits to `parsed.text` that align a plain build's variables as the checked build's are."""
+    """Return the edits to `parsed.text` that align a plain build's variables as the checked build's are."""
     return Alignment(parsed).edits(list(parsed.tree.walk()))
 
 
 def aligned_text(parsed: Parsed) -> str:
-    """`parsed.text` with the `aligning_edits`."""
+    """Return `parsed.text` with the `aligning_edits`."""
     return splice(parsed.text, 0, len(parsed.text), aligning_edits(parsed))
 
 
@@ -122,14 +126,17 @@ def _conversion(source: Type, result: Type) -> Loosening:
 
 
 def _place_of(pointer: Node) -> Node | None:
-    """The object whose address this is, if it is `&object` or an array."""
+    """Return the object whose address this is, if it is `&object` or an array."""
     if pointer.kind == "unary" and pointer.operator == "&":
         return pointer.children[0].bare
     return pointer if pointer.type.kind == "array" else None
 
 
 def _packing(pointer: Node) -> int:
-    """The alignment of the packed struct, or the like, of which this is a part's address. It is 0 for any other."""
+    """Return the alignment of the packed struct, or the like, of which this is a part's address.
+
+    It is 0 for any other.
+    """
     if (place := _place_of(pointer)) is None:
         return 0
     owners = [step.operand.type for step in find_access(place).steps]
@@ -138,7 +145,7 @@ def _packing(pointer: Node) -> int:
 
 
 def _lent_variable(node: Node) -> Node | None:
-    """The variable whose address, or the address of whose part, this expression takes."""
+    """Return the variable whose address, or the address of whose part, this expression takes."""
     user = node.parent
     if (place := _place_of(node)) is None or (place is node and user and user.kind == "subscript"):
         return None

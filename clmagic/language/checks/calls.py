@@ -1,4 +1,4 @@
-"""Rewrites calls: the user's functions are handed bounds, and built-ins run only if what they touch is inside."""
+"""Rewrites calls. The user's functions are handed bounds, and a built-in runs only if what it touches is in range."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from clmagic.language.tree import Node, Type
 
 
 def checked_name(function: Node) -> str:
-    """The name of a function's checked copy. The user's own declaration stays, for `sizeof f(x)` and the like."""
+    """Return the name of a function's checked copy.
+
+    The user's own declaration stays, for `sizeof f(x)` and the like.
+    """
     return f"clmagic_checked_{function.name}"
 
 
@@ -29,12 +32,18 @@ def pointer_parameters(function: Node) -> list[Node]:
 
 
 def can_be_helper(function: Node) -> bool:
-    """Whether a checked copy can be made of it, which a kernel's own __local variables rule out."""
+    """Return whether a function can have a checked copy.
+
+    A kernel with its own __local or __constant variables cannot.
+    """
     return not any([node.kind == "variable" and node.type.space in ("local", "constant") for node in function.walk()])
 
 
 class Calls:
-    """`rewritten` says of each function that has been seen whether it has a checked copy, which takes the state."""
+    """Rewrites the calls in one function.
+
+    `rewritten` says of each function seen so far whether it has a checked copy.
+    """
 
     def __init__(
         self, frame: Frame, value: Callable[[Node], str], pointers: Pointers, rewritten: Mapping[Node, bool]
@@ -70,7 +79,7 @@ class Calls:
         return Bounded(sequence(*setup, text) if setup else text, result, is_settled=False)
 
     def builtin(self, call: Node) -> str:
-        """A call of a function that the source does not define."""
+        """Rewrite a call of a function that the source does not define."""
         touches = builtin_functions.touches(call)
         if call.declaration and not call.name.startswith("__builtin"):
             self._frame.gap(f"a call of `{call.name}`, which has no body,", call)
@@ -84,7 +93,8 @@ class Calls:
             return self._pixel(call, lengths)
         elif _is_sampled(call) and not samplers.clamps(call.children[1]):
             lengths = builtin_functions.image_extent(call.children[0].type.name)
-            return self._pixel(call, [each for each in lengths if each != "get_image_array_size"])  # layers are clamped
+            # A sampler always clamps the layer.
+            return self._pixel(call, [each for each in lengths if each != "get_image_array_size"])
         elif self._frame.hooks.watches and call.name.startswith("read_image"):
             return self._pixel(call, [])
         elif call.name in (*builtin_functions.BARRIERS, *builtin_functions.FENCES):
@@ -98,7 +108,7 @@ class Calls:
         return self._plain(call)
 
     def flags(self, call: Node) -> str:
-        """The first argument of a barrier or a fence, which also tells the observer."""
+        """Rewrite the first argument of a barrier or a fence, so that it also runs the instruments' hooks."""
         frame, text = self._frame, self._value(call.children[0])
         hook = "barrier" if call.name in builtin_functions.BARRIERS else "fence"
         if not frame.hooks.has(hook):
@@ -113,7 +123,10 @@ class Calls:
         return f"{call.name}({', '.join([self._value(argument) for argument in call.children])})"
 
     def _kernel(self, call: Node, kernel: Node) -> Bounded:
-        """The kernel itself is called, with limits that allow everything."""
+        """Rewrite a call of a kernel that can have no checked copy.
+
+        It is called itself, with limits that allow everything.
+        """
         self._frame.gap(f"a call of the kernel `{kernel.name}`, which has __local or __constant variables,", call)
         if self._frame.hooks.members:
             raise Unreadable(f"it calls the kernel `{kernel.name}`, which has __local or __constant variables")
@@ -125,7 +138,7 @@ class Calls:
         return Bounded(f"{kernel.name}({', '.join(arguments)})", "")
 
     def _arguments(self, call: Node) -> tuple[list[str], list[str], dict[int, str]]:
-        """Evaluates each argument once. Gives the setup, the arguments, and the bounds of those that are pointers."""
+        """Evaluate each argument once. Return the setup, the arguments, and the bounds of those that are pointers."""
         setup, arguments, bounds = [], [], {}
         for position, argument in enumerate(call.children):
             if is_pointer(argument.type):
@@ -150,7 +163,8 @@ class Calls:
             element = pointee(call.children[touch.pointer].converted)
             space, start = element.space, address_of(arguments[touch.pointer], element.space)
             index = None if touch.offset is None else call.children[touch.offset]
-            if touch.offset is not None:  # as numbers: a compiler may assume that a sum of pointers does not wrap
+            # Add as integers, since a compiler may assume that a sum of pointers does not wrap.
+            if touch.offset is not None:
                 start = f"{start} + (size_t)({arguments[touch.offset]}) * {touch.stride * element.size}"
             kind = "write" if touch.writes else "read"
             site = frame.catalogue.site(call, kind, space=space, index=index)
@@ -171,14 +185,20 @@ class Calls:
     def _guarded(
         self, call: Node, arguments: list[str], setup: list[str], conditions: list[str], inside: str, told: list[str]
     ) -> str:
-        """The call, made only under these conditions. An observer, if it is `told`, has them as the flag `inside`."""
+        """Return C that makes the call only under these conditions.
+
+        The hooks in `told` see them as the flag `inside`.
+        """
         condition = f"({' & '.join(conditions) or 'true'})"
         if inside:
             setup, condition = [*setup, f"{inside} = {condition}", *told], inside
         return sequence(*setup, self._frame.either(condition, f"{call.name}({', '.join(arguments)})", call.type))
 
     def _copy(self, call: Node) -> str:
-        """The whole group makes the call in any case, but a stray copy moves no elements."""
+        """Rewrite an asynchronous copy.
+
+        The whole group makes the call in any case, but a stray copy moves no elements.
+        """
         frame = self._frame
         setup, arguments, bounds = self._arguments(call)
         count = frame.variable(Type("scalar", "size_t"))
@@ -211,7 +231,7 @@ class Calls:
         return sequence(*setup, f"wait_group_events({count}, {events})")
 
     def _pixel(self, call: Node, lengths: list[str]) -> str:
-        """A read or a write of an image, made only if its coordinates are below these `lengths`."""
+        """Rewrite a read or a write of an image, to be made only if its coordinates are below these `lengths`."""
         frame, image, position = self._frame, call.children[0], 2 if _is_sampled(call) else 1
         coordinates = call.children[position]
         sampled = ("int" if coordinates.converted.is_integer else "float") if _is_sampled(call) else None
@@ -239,13 +259,13 @@ def _is_sampled(call: Node) -> bool:
 
 
 def _aligned(call: Node, target: Type) -> Aligned:
-    """What a built-in needs of a pointer to `target`, and whether the function or the type is the reason."""
+    """Return what a built-in needs of a pointer to `target`, and whether the function or the type is the reason."""
     nbytes = builtin_alignment(call, target)
     return Aligned(target.name if nbytes == target.align else call.name, nbytes)
 
 
 def _is_plainly_inside(call: Node, touch: Touch) -> bool:
-    """Whether the pointer is `&variable`, and no more than that variable is touched."""
+    """Return whether the pointer is `&variable`, and no more than that variable is touched."""
     pointer = call.children[touch.pointer].bare
     if touch.offset is not None or pointer.kind != "unary" or pointer.operator != "&":
         return False

@@ -1,4 +1,4 @@
-"""Numbers for a program's sites and arrays, by which the device names them to the host."""
+"""Numbers the places and arrays that a program's checks mention, so that the device can name them to the host."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ from clmagic.language.tree import Node
 
 
 class Catalogue:
-    """All that a program's checks mention. `pieces` and `divisors` say which parts of the runtime they need."""
+    """The places and arrays that a program's checks mention. `pieces` and `divisors` say which runtime C they need."""
 
     def __init__(self, parsed: Parsed) -> None:
         self._parsed = parsed
         self.alignment = Alignment(parsed)
         self.sites: dict[Site, int] = {}
-        self.arrays: list[Array] = [Array(None), Array(None)]  # CLMAGIC_NULL and CLMAGIC_UNKNOWN
+        self.arrays: list[Array] = [Array(None), Array(None)]  # The first two are CLMAGIC_NULL and CLMAGIC_UNKNOWN.
         self._numbers: dict[Array, int] = {}
         self.pieces: set[str] = {"ids", "state"}
         self.divisors: set[tuple[str, bool]] = set()  # types, and whether each is a vector
-        self.largest_struct = 0  # of those that a stray read may have to give zeros for
-        self.known_arrays = 0  # how many a pointer of unknown origin is tried against
+        self.largest_struct = 0  # A stray read may have to give this many bytes of zeros.
+        self.known_arrays = 0  # A pointer of unknown origin is tried against this many arrays.
 
     def site(
         self,
@@ -40,7 +40,7 @@ class Catalogue:
         aligned: Aligned | None = None,
         sampled: str | None = None,
     ) -> str:
-        """C for the tag of a check at `node`. It is underlined up to the offset `end`, by default its own."""
+        """Return C for the tag of a check at `node`. It is underlined up to the offset `end`, by default its own."""
         first, last = self._parsed.place(node.start), self._parsed.end_place(end or node.end)
         on_one_line = (last.file, last.line) == (first.file, first.line)
         stop = last.column if on_one_line else len(first.code.rstrip()) + 1
@@ -53,12 +53,12 @@ class Catalogue:
         return f"CLMAGIC_SITE({self.sites.setdefault(site, len(self.sites) + 1)})"
 
     def array(self, node: Node) -> int:
-        """The number of a variable, a field or a literal as an array of its own."""
+        """Return the number of a variable, a field or a literal as an array of its own."""
         element = innermost(node.type)
         return self.number(Array(self.name_of(node), element.space, element.size or 1, node.type.size))
 
     def parameter(self, node: Node) -> int:
-        """The number of the array that a kernel's pointer parameter points to."""
+        """Return the number of the array that a kernel's pointer parameter points to."""
         element = innermost(pointee(node.type))
         const = element.const or element.space == "constant"
         return self.number(Array(node.name, element.space, element.size or 1, 0, node.name, const))
@@ -77,7 +77,7 @@ class Catalogue:
 
 
 def _has_remainder(index: Node | None) -> bool:
-    """Whether a signed `%` is the only thing in an index that can make it negative."""
+    """Return whether a signed `%` is the only thing in an index that can make it negative."""
     terms = list(_terms(index, frozenset())) if index else []
     remainders = [term for term in terms if term.operator == "%" and term.type.name in ("int", "long")]
     others = [term for term in terms if term not in remainders]
@@ -85,7 +85,7 @@ def _has_remainder(index: Node | None) -> bool:
 
 
 def _terms(node: Node, seen: frozenset[Node]) -> Iterator[Node]:
-    """The parts that are added or multiplied to give a value, through casts and variables that never change.
+    """Yield the parts that are added or multiplied to give a value, through casts and variables that never change.
 
     A parameter that is a factor, such as a row's width, is left out.
     """

@@ -23,7 +23,10 @@ _OPERATIONS = ("unary", "binary", "assign", "conditional", "cast", "call")
 
 
 class Expressions:
-    """`statement` rewrites a block inside an expression. `rewritten` says which functions take more arguments."""
+    """Rewrites the expressions of one function.
+
+    `statement` rewrites a block inside one, and `rewritten` is as for Calls.
+    """
 
     def __init__(self, frame: Frame, statement: Callable[[Node], str], rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._statement, self._text = frame, statement, frame.parsed.text
@@ -40,7 +43,7 @@ class Expressions:
         return self._frame.condition(node, self.value(node))
 
     def _observed(self, node: Node, text: str) -> str:
-        """`text` is the rewritten node. Gives it with the instruments' `assignment` and `expression` hooks."""
+        """Add the instruments' `assignment` and `expression` hooks to `text`, which is the rewritten node."""
         if node.kind == "assign" or node.operator in STEPS:
             text = self._reported(node, text)
         is_read = node.kind == "name" or is_selection(node)
@@ -50,7 +53,7 @@ class Expressions:
         return self._frame.hooks.wrapped("expression", self._frame, node, text)
 
     def _reported(self, node: Node, text: str) -> str:
-        """An assignment, `++` or `--`, followed by the instruments' `assignment` hooks."""
+        """Follow an assignment, `++` or `--` with the instruments' `assignment` hooks."""
         frame, ctype = self._frame, node.type
         if (
             not frame.hooks.has("assignment")
@@ -69,7 +72,7 @@ class Expressions:
         return sequence(*setup, *frame.hooks.added("assignment", frame, node, stored), result)
 
     def _sets_pointer(self, node: Node) -> bool:
-        """Whether this gives a new value, and so new bounds, to a pointer variable. Pointers rewrites that."""
+        """Return whether this gives a new value, and so new bounds, to a pointer variable. Pointers rewrites that."""
         variable = variable_named(node.children[0])
         return node.operator == "=" and variable is not None and self._frame.follows(variable)
 
@@ -96,7 +99,8 @@ class Expressions:
             return self._with(node, self.value(children[0]), self._divisor(node, self.value(children[1])))
         if kind == "conditional":
             return self._conditional(node)
-        if kind == "cast" and node.type.kind == "vector":  # `(float2)(a, b)` would be a literal
+        # Without these parentheses, `(float2)(a, b)` would be a literal.
+        if kind == "cast" and node.type.kind == "vector":
             return self._with(node, f"({self.value(children[0])})")
         return self._with(node, *[self.value(child) for child in children])
 
@@ -104,7 +108,7 @@ class Expressions:
         condition, *branches = node.children
         with self._repeats.in_condition(node) as kept:
             test = Held([], self.condition(condition))
-        if kept and condition.type.kind == "vector":  # C does not say in which order it evaluates these three
+        if kept and condition.type.kind == "vector":  # C does not say in which order it evaluates these three.
             test = self._frame.hold(test.text, condition.type)
         with self._repeats.in_branches(kept):
             text = self._with(node, test.text, *map(self.value, branches))
@@ -114,12 +118,12 @@ class Expressions:
         return self._calls.user(node)
 
     def _with(self, node: Node, *children: str) -> str:
-        """The node's text, with these in place of its children."""
+        """Return the node's text, with these in place of its children."""
         edits = [(child.start, child.end, text) for child, text in zip(node.children, children, strict=True)]
         return splice(self._text, node.start, node.end, edits)
 
     def _unchecked(self, node: Node) -> str:
-        """An object as the user wrote it, with checks only on what its indices and pointers read."""
+        """Return an object as the user wrote it, with checks only on what its indices and pointers read."""
         if node.kind == "name":
             return self._text[node.start : node.end]
         if node.kind != "paren" and not is_selection(node):
@@ -129,7 +133,7 @@ class Expressions:
         return self._with(node, *[self._unchecked(child) if whole else self.value(child) for child, whole in pairs])
 
     def _read(self, node: Node, form: str = "{}") -> str:
-        """A read, or with a `form` such as `++{}` a step."""
+        """Rewrite a read, or with a `form` such as `++{}` an increment or a decrement."""
         guarded = self.guards.guard(node)
         if guarded is None:
             return form.format(f"({self._unchecked(node)})" if form != "{}" else self._unchecked(node))
@@ -167,7 +171,7 @@ class Expressions:
         )
 
     def _early(self, source: Node) -> Held:
-        """The right side of `+=` or the like. Compilers run its side effects before they read the left side."""
+        """Rewrite the right side of `+=` or the like. Compilers run its side effects before they read the left side."""
         effects = [each.kind in ("assign", "call") or each.operator in STEPS for each in source.walk()]
         if not any(effects):
             return Held([], self.value(source))
@@ -178,7 +182,7 @@ class Expressions:
         return Held([*left.setup, *right.setup], self._observed(product, f"{left.text} * {right.text}"))
 
     def _divisor(self, operation: Node, text: str) -> str:
-        """`text` is the right side of the operation, which may be a division of integers."""
+        """Return `text`, the right side of an operation, with a test for zero if the operation divides integers."""
         divisor = operation.children[1]
         ctype = divisor.converted
         if operation.operator not in ("/", "%", "/=", "%=") or divisor.value or not ctype.is_integer:

@@ -1,4 +1,4 @@
-"""The variables that checks add to one function, and what they could not cover in it."""
+"""Keeps the variables that the checks add to one function, and lists what they could not cover in it."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ class Held(NamedTuple):
 
 
 def address_of(pointer: str, space: str) -> str:
-    """C for a pointer as a number."""
+    """Return C for a pointer as a number."""
     return f"CLMAGIC_{'CONSTANT_' * (space == 'constant')}ADDRESS({pointer})"
 
 
 def can_name(ctype: Type) -> bool:
-    """Whether a cast can name the type."""
+    """Return whether a cast can name the type."""
     while ctype.kind in ("pointer", "array"):
         ctype = pointee(ctype)
     return bool(ctype.name)
@@ -38,7 +38,10 @@ def unqualified(ctype: Type, space: str = "private") -> Type:
 
 
 def pointer_to(element: Type) -> str:
-    """C for the type of a pointer. NVIDIA's compiler takes one with no address space to be generic, even in 1.2."""
+    """Return C for the type of a pointer.
+
+    NVIDIA's compiler takes one with no address space to be generic, even in 1.2.
+    """
     is_private = element.space == "private" and innermost(element).kind != "pointer"
     return "__private " * is_private + Type("pointer", element=element).declare()
 
@@ -60,13 +63,13 @@ class Frame:
         self._shadows: dict[Node, str] = {}
 
     def state(self, piece: str = "state") -> str:
-        """C for the work-item's state, to be passed to this piece of the runtime."""
+        """Return C for the work-item's state, to be passed to this piece of the runtime."""
         self.uses_state = True
         self.catalogue.pieces.add(piece)
         return "clmagic"
 
     def condition(self, node: Node, text: str) -> str:
-        """The rewritten condition of an if, a loop, a switch or a `?:`, as the instruments want it."""
+        """Return the rewritten condition of an if, a loop, a switch or a `?:`, as the instruments want it."""
         is_choice = node.value is None and node.kind != "empty" and node.type.kind != "vector"
         return self.hooks.wrapped("condition", self, node, text) if is_choice else text
 
@@ -76,12 +79,15 @@ class Frame:
         self.gaps.append(f"{what} on line {place.line}{file}")
 
     def follows(self, variable: Node) -> bool:
-        """Whether this is a pointer variable whose every change can be seen, so that it has a shadow."""
+        """Return whether this is a pointer variable whose every change can be seen, so that it has a shadow."""
         ctype = variable.type
         return ctype.kind == "pointer" and ctype.space == "private" and variable not in self.addressed
 
     def shadow(self, variable: Node) -> str:
-        """The variable that holds the bounds of a pointer variable. A parameter's is declared with the function."""
+        """Return the variable that holds the bounds of a pointer variable.
+
+        A parameter's is declared with the function.
+        """
         if variable.kind == "parameter":
             return f"clmagic_of_{self.survey.function.parameters.index(variable)}"
         if variable not in self._shadows:
@@ -89,12 +95,15 @@ class Frame:
         return self._shadows[variable]
 
     def sampler_range(self, sampler: Node) -> str:
-        """C for the SamplerRange of an expression that is a sampler."""
+        """Return C for the SamplerRange of an expression that is a sampler."""
         origin = samplers.origin(sampler)
         return self.shadow(origin) if isinstance(origin, Node) else str(origin.value)
 
     def alignment_check(self, node: Node, kind: str, space: str, where: str, aligned: Aligned) -> list[str]:
-        """The condition that an address is aligned, if that is in doubt. `where` is C for its bounds and itself."""
+        """Return the condition that an address is aligned, if that is in doubt.
+
+        `where` is C for its bounds and itself.
+        """
         if not self.catalogue.alignment.is_doubtful(space, aligned.nbytes):
             return []
         site = self.catalogue.site(node, kind, space=space, aligned=aligned)
@@ -105,13 +114,13 @@ class Frame:
         return self.declare("clmagic_array {} = CLMAGIC_NULL;")
 
     def declare(self, declaration: str) -> str:
-        """A new variable's name, which takes the place of `{}`."""
+        """Declare a new variable, whose name takes the place of `{}`, and return that name."""
         name = f"clmagic_{len(self.declarations)}"
         self.declarations.append(declaration.format(name))
         return name
 
     def variable(self, ctype: Type) -> str:
-        """C for a new variable of any type that has a name."""
+        """Return C for a new variable of any type that has a name."""
         plain = unqualified(ctype)
         if ctype.kind in ("scalar", "vector", "opaque"):
             return self.declare(plain.declare("{}") + ";")
@@ -119,7 +128,7 @@ class Frame:
         return f"(*({Type('pointer', element=plain).declare()}){storage})"
 
     def hold(self, text: str, ctype: Type) -> Held:
-        """Evaluates `text` once, as a value of this type."""
+        """Evaluate `text` once, as a value of this type."""
         if ctype.kind not in ("pointer", "array"):
             variable = self.variable(ctype)
             return Held([f"{variable} = {text}"], variable)
@@ -132,13 +141,13 @@ class Frame:
         return Held(setup, f"((__typeof__(&*({text}))){variable})")
 
     def hold_untyped(self, pointer: str, space: str) -> Held:
-        """Evaluates a pointer once, as a pointer to void, which C converts back without a cast."""
+        """Evaluate a pointer once, as a pointer to void, which C converts back without a cast."""
         untyped = pointer_to(Type("void", "void", space=space))
         variable = self.declare(untyped + "{};")
         return Held([f"{variable} = ({untyped})({pointer})"], variable)
 
     def zero(self, ctype: Type) -> str:
-        """C for what a stray read gives."""
+        """Return C for what a stray read gives."""
         if ctype.kind == "void":
             return "(void)0"
         if ctype.kind in ("struct", "union"):
@@ -147,6 +156,6 @@ class Frame:
         return f"({ctype.name})(0)" if ctype.kind == "vector" else "0"
 
     def either(self, condition: str, expression: str, ctype: Type) -> str:
-        """C that evaluates `expression` only under `condition`, and otherwise gives zero."""
+        """Return C that evaluates `expression` only under `condition`, and otherwise gives zero."""
         choice = f"({condition} ? {expression} : {self.zero(ctype)})"
         return f"(({ctype.name}){choice})" if ctype.kind == "scalar" and ctype.size < 4 else choice

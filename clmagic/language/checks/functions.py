@@ -21,19 +21,22 @@ _GIVEN = "clmagic_given_"
 
 
 def limits_definition(kernel: Node) -> str:
-    """The type of a kernel's last parameter, as `CheckedSource.limits` packs it."""
+    """Return the type of a kernel's last parameter, as `CheckedSource.limits` packs it."""
     spans = [f"ulong start{n}, size{n}; uint first{n}, count{n}; " for n in range(len(pointer_parameters(kernel)))]
     spans += [f"ulong sampler{n}; " for n in range(len(sampler_parameters(kernel)))]
     return f"typedef struct {{ uint serial, zero; {''.join(spans)}}} {limits_type(kernel)};"
 
 
 def vote_bytes(catalogue: Catalogue) -> int:
-    """The local memory for a group's votes. One word is used, and the rest keeps a `__local` argument aligned."""
+    """Return the bytes of local memory for a group's votes.
+
+    One word is used; the rest keeps `__local` arguments aligned.
+    """
     return max(catalogue.alignment.widest("local"), 4)
 
 
 def kernel_header(text: str, declaration: Node, end: int, hooks: AllHooks) -> str:
-    """A kernel's declaration up to the offset `end`, with the hidden parameters.
+    """Return a kernel's declaration up to the offset `end`, with the hidden parameters.
 
     A struct that it changes gets another name, and the body a copy: see quirks.shares_struct_arguments.
     """
@@ -45,7 +48,7 @@ def kernel_header(text: str, declaration: Node, end: int, hooks: AllHooks) -> st
 
 
 def helper_header(text: str, function: Node) -> str:
-    """The header of a function's checked copy. It is not `inline`, since such a one need not be defined."""
+    """Return the header of a function's checked copy. It is not `inline`, since such a one need not be defined."""
     assert function.body
     extra = ["clmagic_state *clmagic"]
     extra += [f"clmagic_array clmagic_of_{function.parameters.index(each)}" for each in pointer_parameters(function)]
@@ -76,7 +79,7 @@ def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
 
 
 class KernelBody:
-    """Rewrites a kernel's statements at once. `text` then needs to know what its callees do."""
+    """A kernel's checked body. Its statements are rewritten at once, and `text` adds what depends on its callees."""
 
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._kernel = frame, frame.survey.function
@@ -123,7 +126,7 @@ class KernelBody:
         return f"clmagic_array {self._frame.shadow(parameter)} = {bounds};"
 
     def _known_arrays(self, pointers: list[Node]) -> list[str]:
-        """Statements that list the arrays outside the body. Those inside are listed as they are declared."""
+        """Return statements that list the arrays outside the body. Those inside are listed as they are declared."""
         frame, hidden = self._frame, {parameter.name for parameter in self._kernel.parameters}
         tables = [
             node
@@ -138,7 +141,10 @@ class KernelBody:
 
 
 def _block(frame: Frame, rewritten: str, first: list[str], last: list[str]) -> str:
-    """A function's `rewritten` body, with more statements. Pragmas such as FP_CONTRACT must stay first in a block."""
+    """Return a function's `rewritten` body, with more statements.
+
+    Pragmas such as FP_CONTRACT must stay first in a block.
+    """
     body = frame.survey.function.body
     assert body
     opening = (body.children[0].start if body.children else body.end - 1) - body.start
@@ -146,7 +152,7 @@ def _block(frame: Frame, rewritten: str, first: list[str], last: list[str]) -> s
 
 
 def _parameter_list(text: str, function: Node) -> tuple[int, int]:
-    """The offsets of the opening parenthesis, and after the closing one."""
+    """Return the offsets of the opening parenthesis, and after the closing one."""
     opening = position = text.index("(", function.name_start)
     depth = 1
     while depth:

@@ -1,4 +1,4 @@
-"""The check of one access, and the load or store that it guards."""
+"""Writes the check of one access, and the load or store that the check guards."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Guarded(NamedTuple):
     """After `setup`, the object `whole`, of type `ctype`, may be touched if `condition` holds.
 
     The access is to its `lanes`, such as ".xy", if it is a vector and they are not empty. An element of a variable
-    has a `stand_in`, which is the same object, or else another that is harmless to read. `use` is for an observer.
+    has a `stand_in`, which is the same object, or else another that is harmless to read. `use` is for an instrument.
     """
 
     setup: list[str]
@@ -40,7 +40,10 @@ class Guarded(NamedTuple):
 
 
 class Guards:
-    """`value` rewrites an index. `proven` are the accesses that a test before their loop has covered."""
+    """Checks the accesses of one function.
+
+    `value` rewrites an index. The `proven` accesses were tested before their loop.
+    """
 
     def __init__(self, frame: Frame, value: Callable[[Node], str], pointers: Pointers) -> None:
         self._frame, self._value, self._pointers = frame, value, pointers
@@ -54,7 +57,7 @@ class Guards:
         return access.through_pointer or any([self._may_overrun(step) for step in access.steps])
 
     def guard(self, node: Node) -> Guarded | None:
-        """How to check an access, or None if it needs no check or can have none."""
+        """Return how to check an access, or None if it needs no check or can have none."""
         access = find_access(node)
         is_watched = uses.is_watched(self._frame, access)
         if not (is_watched or self.needs_check(access)):
@@ -101,7 +104,10 @@ class Guards:
         return Guarded(setup, condition, whole, ctype, lanes, stand_in, use)
 
     def alignment_in_doubt(self, access: Access) -> Aligned | None:
-        """What the access needs of its pointer, unless that is sure to hold. The host aligns a kernel's arguments."""
+        """Return what the access needs of its pointer, unless that is sure to hold.
+
+        The host aligns a kernel's arguments.
+        """
         alignment = self._frame.catalogue.alignment
         if not access.through_pointer or self._own_parameter(access):
             return None
@@ -109,7 +115,7 @@ class Guards:
         return aligned if alignment.is_doubtful(access.space, aligned.nbytes) else None
 
     def tell(self, guarded: Guarded, *, writes: bool = False, value: str | None = None) -> list[str]:
-        """What the observer does before the access."""
+        """Return the instruments' `access` hooks, which run before the access."""
         use = guarded.use
         return self._frame.hooks.access(self._frame, use._replace(writes=writes, value=value)) if use else []
 
@@ -125,7 +131,7 @@ class Guards:
         return f"{guarded.condition} ? (void)({guarded.place} = {value}) : (void)0"
 
     def _diverted(self, guarded: Guarded, spare: str) -> str | None:
-        """The place, or else a spare part of the report, chosen with no branch."""
+        """Return C that chooses, with no branch, between the place and a spare part of the report."""
         ctype = guarded.ctype
         is_plain = ctype.kind in ("scalar", "vector") and ctype.align == ctype.size and "[" not in guarded.lanes
         if not self._avoids_branches or not is_plain or ctype.space != "global":
@@ -160,14 +166,14 @@ class Guards:
         return f"clmagic_{'int_' * is_narrow}below({frame.state('bounds')}, {index}, {step.limit}, {site})"
 
     def _own_parameter(self, access: Access) -> Node | None:
-        """The kernel's parameter that an access goes through, if the kernel never changes it."""
+        """Return the kernel's parameter that an access goes through, if the kernel never changes it."""
         frame, parameter = self._frame, access.root.declaration
         if not frame.as_kernel or access.root.kind != "name" or not parameter or parameter.kind != "parameter":
             return None
         return None if parameter in frame.survey.changed else parameter
 
     def _parameter_check(self, access: Access, index: str) -> str | None:
-        """The cheaper check, where it applies: of a whole element of a kernel's parameter."""
+        """Return the cheaper check for a whole element of a kernel's parameter, or None for any other access."""
         frame, parameter = self._frame, self._own_parameter(access)
         if not parameter or not all([step.in_vector for step in access.steps]):
             return None

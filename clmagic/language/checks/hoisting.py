@@ -1,4 +1,4 @@
-"""Checks that are made once before a loop, rather than in each iteration.
+"""Moves checks out of a loop, so that they are made once rather than in each iteration.
 
 In `for (k = 0; k < n; k++) sum += a[row * n + k]` the index moves in equal steps, so every access is fine if the
 first and the last are. The loop is then emitted twice: without those checks, and with them for when the test fails.
@@ -14,13 +14,13 @@ from clmagic.language.checks.frame import Frame, address_of
 from clmagic.language.checks.syntax import changed_variable, pointee, value_range
 from clmagic.language.tree import Node, Type
 
-_COUNTER = "\0"  # stands for the counter in a formula: no source has this character
-_MOST_UNWATCHED = 1 << 18  # iterations that may run without a look at the stop flag
+_COUNTER = "\0"  # This stands for the counter in a formula. No source has this character.
+_MOST_UNWATCHED = 1 << 18  # This many iterations may run without reading the stop flag.
 _LONGEST_FORMULA = 2000
 
 
 class Hoisting:
-    """The `accesses` of a loop that need no check of their own if `test` holds after the loop's start has run.
+    """Finds the `accesses` of a loop that need no check of their own if `test` holds after the loop's start has run.
 
     Formulas are C in ulong arithmetic. Each agrees with the user's expression in all the bits of that one's type.
     Where a value is widened, it must therefore also be shown to fit its type.
@@ -41,7 +41,7 @@ class Hoisting:
                 del self._conditions[kept:]
 
     def test(self, cost: int) -> tuple[str, str]:
-        """Declarations, among them `clmagic_count` of iterations, and the condition."""
+        """Return declarations, among them `clmagic_count` for the number of iterations, and the condition."""
         counter, rises = self._counter, self._counter.operator == "+="
         compared = counter.use.converted
         step = f"(long)({self._text(counter.step)})" if counter.step else "1L"
@@ -81,7 +81,7 @@ class Hoisting:
         return True
 
     def _converted(self, node: Node, target: Type | None = None, *, widened: bool = False) -> str | None:
-        """The formula for a node's value as a `target`, by default the type that C converts it to."""
+        """Return the formula for a node's value as a `target`, by default the type that C converts it to."""
         target = target or node.converted
         if not all([each.kind == "scalar" and each.is_integer and each.name != "bool" for each in (node.type, target)]):
             return None
@@ -115,13 +115,16 @@ class Hoisting:
         return f"({left} {node.operator} {right})"
 
     def _narrowed(self, node: Node, target: Type) -> str | None:
-        """A bare counter is known to fit only its own type, so as another it is no longer bare."""
+        """Return the formula for a cast.
+
+        A bare counter is known to fit only its own type, so as another it is parenthesised.
+        """
         formula = self._converted(node, target)
         return f"({formula})" if formula == _COUNTER and target.name != node.type.name else formula
 
 
 def _both(formula: str) -> str:
-    """Its values in the first two iterations."""
+    """Return a formula's values in the first two iterations."""
     return ", ".join([formula.replace(_COUNTER, name) for name in ("clmagic_first", "clmagic_second")])
 
 

@@ -1,4 +1,4 @@
-"""Rewrites a function whose work-items may not all reach the same barriers, so that they do all the same.
+"""Rewrites a function that may have barrier divergence, so that its work-items all reach one barrier in any case.
 
 Each barrier becomes a jump to one meeting place at the function's end, which a work-item that returns passes too.
 There the group compares where its work-items came from, and they all go back, or all leave. They go back by way
@@ -19,7 +19,7 @@ from clmagic.language.tree import Node
 
 _HOLD_STATEMENTS = ("block", "attributed", "label", "case", "default")
 _STATEMENTS = (*_HOLD_STATEMENTS, *LOOPS, "if", "switch", "function", "program")
-_FIRST_DETOUR = 1 << 16  # above any meeting point
+_FIRST_DETOUR = 1 << 16  # This is above the number of any meeting point.
 
 
 def statements_for(frame: Frame, rewritten: Mapping[Node, bool]) -> Statements:
@@ -27,7 +27,7 @@ def statements_for(frame: Frame, rewritten: Mapping[Node, bool]) -> Statements:
 
 
 class Meetings(Statements):
-    """Its barriers are gone, so it needs no votes. The group also meets around each time it calls what has barriers."""
+    """Rewrites a body with meetings in place of its barriers and votes, and around each call that has a barrier."""
 
     skipped = "clmagic_skipped"
 
@@ -38,12 +38,12 @@ class Meetings(Statements):
         self._host = frame.hooks.meeting_host(frame.survey.function)
         self._point = frame.declare("uint {};")
         self._points: list[int] = []
-        self._tests: dict[Node, str] = {}  # the variable for each condition that is settled beforehand
+        self._tests: dict[Node, str] = {}  # This has the variable for each condition that is evaluated beforehand.
 
     def statement(self, node: Node) -> str:
         parent = node.parent
         assert parent
-        if not all([outer.kind in _STATEMENTS for outer in ancestors(node)]):  # C cannot jump into an expression
+        if not all([outer.kind in _STATEMENTS for outer in ancestors(node)]):  # C cannot jump into an expression.
             return super().statement(node)
         text = self._announced(node, self._with_meetings)
         is_body = parent.kind in LOOPS and parent in self._grouped
@@ -66,7 +66,10 @@ class Meetings(Statements):
         return self._tests[node] if node.parent and node.parent.kind == "if" else "true"
 
     def _with_meetings(self, node: Node) -> str:
-        """The group meets after a call too: from its barriers on, PoCL follows only the first work-item's branches."""
+        """Rewrite a statement.
+
+        The group meets after a call too, since PoCL then follows only the first work-item's branches.
+        """
         if node in self._grouped and node.kind == "call" and node.name in BARRIERS and not node.declaration:
             return f"{self.expressions.flags(node)}; {self._meet(node)}"
         if node.kind == "continue":
@@ -84,7 +87,7 @@ class Meetings(Statements):
         return f"{self._meet(calls[-1])} {self._with_vote(node)} {after}"
 
     def _settled(self, test: Node) -> str:
-        """Statements that evaluate a condition beforehand, between two meetings."""
+        """Return statements that evaluate a condition beforehand, between two meetings."""
         call = self._calls_in([test])[-1]
         return f"{self._meet(call)} {self._tests[test]} = !!({super().condition(test)}); {self._meet(call)}"
 
@@ -109,7 +112,7 @@ class Meetings(Statements):
         return f"{GATHER} {self._point} = {point}; goto clmagic_meet; clmagic_resume_{point}:;"
 
     def _calls_in(self, parts: list[Node]) -> list[Node]:
-        """Those that need the whole group."""
+        """Return the calls in these parts that the whole group must make."""
         return [node for part in parts for node in part.walk() if node.kind == "call" and node in self._grouped]
 
 
@@ -118,7 +121,7 @@ def _test(statement: Node) -> Node:
 
 
 def _head(statement: Node) -> list[Node]:
-    """What a statement evaluates itself, rather than in the statements under it."""
+    """Return what a statement evaluates itself, rather than in the statements under it."""
     if statement.kind in LOOPS:
         return [child for child in statement.children if child is not body_of(statement)]
     if statement.kind in ("if", "switch"):

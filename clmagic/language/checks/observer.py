@@ -1,4 +1,4 @@
-"""The hooks by which an instrument adds its own OpenCL C to a checked build.
+"""Defines the hooks by which an instrument adds its own OpenCL C to a checked build.
 
 The rewriter calls a hook at each place of its kind in the source, and puts the C that the hook returns there. That C
 can use `clmagic`, a pointer to the work-item's state, by way of `frame.state()`. `frame.declare` gives it variables,
@@ -74,7 +74,7 @@ class Hooks:
         """This and any hook may raise Unreadable, to say why the kernel cannot have the instrument."""
 
     def begin(self, frame: Frame) -> list[str]:
-        """The kernel's first statements. They are asked for once its body and its callees have been rewritten.
+        """Return the kernel's first statements. They are asked for once its body and its callees have been rewritten.
 
         Every work-item runs them, before the user's variables are declared. They run even in a launch that only makes
         the driver compile, in which `clmagic->report->stop` is set from the start and the buffers are not there.
@@ -82,26 +82,29 @@ class Hooks:
         return []
 
     def end(self, frame: Frame) -> list[str]:
-        """The kernel's last statements. Every work-item runs them, even after a `return`, a fault or a stop.
+        """Return the kernel's last statements. Every work-item runs them, even after a `return`, a fault or a stop.
 
         Like `begin`, they must touch no buffer in a launch that was stopped from the start.
         """
         return []
 
     def statement(self, frame: Frame, node: Node) -> list[str]:
-        """What to evaluate just before a statement. A block, a label and an empty statement do not count as one."""
+        """Return what to evaluate just before a statement.
+
+        A block, a label and an empty statement do not count as one.
+        """
         return []
 
     def declaration(self, frame: Frame, variable: Node) -> list[str]:
-        """What to evaluate once a variable has been declared and initialised, or a parameter has been passed."""
+        """Return what to evaluate once a variable has been declared and initialised, or a parameter has been passed."""
         return []
 
     def assignment(self, frame: Frame, node: Node, value: str) -> list[str]:
-        """What to evaluate just after an assignment, `++` or `--`. `value` is C for what was stored."""
+        """Return what to evaluate just after an assignment, `++` or `--`. `value` is C for what was stored."""
         return []
 
     def expression(self, frame: Frame, node: Node, text: str) -> str:
-        """What takes the place of `text`: an operator, a cast, a call, or a read of a scalar or a vector.
+        """Return what takes the place of `text`: an operator, a cast, a call, or a read of a scalar or a vector.
 
         It is not called for constants or pointers. A compiler fuses a product and a sum only if nothing but
         parentheses comes between them.
@@ -109,26 +112,29 @@ class Hooks:
         return text
 
     def condition(self, frame: Frame, node: Node, text: str) -> str:
-        """What takes the place of a scalar condition, unless constant. `node.parent` is the if, loop, switch or ?:."""
+        """Return what takes the place of a scalar condition, unless constant.
+
+        `node.parent` is the if, loop, switch or ?:.
+        """
         return text
 
     def access(self, frame: Frame, use: Use) -> list[str]:
-        """What to evaluate just before a read or a write. `a[i] += x` and `a[i]++` are a read, and then a write.
+        """Return what to evaluate just before a read or a write. `a[i] += x` and `a[i]++` are a read, and then a write.
 
         The compiler folds the name of a `__constant` integer, so that is no access.
         """
         return []
 
     def barrier(self, frame: Frame, call: Node, flags: str) -> list[str]:
-        """What to evaluate just before one of the user's barriers."""
+        """Return what to evaluate just before one of the user's barriers."""
         return []
 
     def fence(self, frame: Frame, call: Node, flags: str) -> list[str]:
-        """What to evaluate just before `mem_fence` or one of its kind."""
+        """Return what to evaluate just before `mem_fence` or one of its kind."""
         return []
 
     def meets(self, function: Node) -> bool:
-        """Whether a function's barriers may diverge, so that it must be rewritten as meetings.py describes.
+        """Return whether a function's barriers may diverge, so that it must be rewritten as meetings.py describes.
 
         That needs the next two hooks, a macro CLMAGIC_PER_ITEM(variable) that hides a value from the compiler, and
         clmagic_single_loop(), which keeps the compiler from copying the loop around it.
@@ -136,19 +142,25 @@ class Hooks:
         return False
 
     def meeting_point(self, frame: Frame, call: Node) -> int:
-        """A new number above 0, for a place at which the group must meet."""
+        """Return a new number above 0, for a place at which the group must meet."""
         raise NotImplementedError
 
     def meet(self, frame: Frame, point: str) -> str:
-        """A barrier that gives `point` if the whole group has come from there, and otherwise 0. The end is point 0."""
+        """Return a barrier that gives `point` if the whole group has come from there, and otherwise 0.
+
+        The end is point 0.
+        """
         raise NotImplementedError
 
     def runtime(self, catalogue: Catalogue) -> list[str]:
-        """Lines of C to go before the user's source. They are asked for after all other C, but before `fields`."""
+        """Return lines of C to go before the user's source.
+
+        They are asked for after all other C, but before `fields`.
+        """
         return []
 
     def table(self, checks: CheckedSource) -> Any:
-        """What the host's half must know of the finished build. It is pickled, so it must hold no Node."""
+        """Return what the host's half must know of the finished build. It is pickled, so it must hold no Node."""
         return None
 
 
@@ -164,30 +176,30 @@ class AllHooks:
         self.sees_repeats = any([each.sees_repeats for each in members])
 
     def has(self, hook: str) -> bool:
-        """Whether any instrument defines this hook, so that the variables which it needs are worth declaring."""
+        """Return whether any instrument defines this hook, so that the variables which it needs are worth declaring."""
         return any([getattr(type(each), hook) is not getattr(Hooks, hook) for each in self.members])
 
     def listed(self, attribute: str) -> list[str]:
-        """The `fields` or the `parameters` of all."""
+        """Return the `fields` or the `parameters` of all."""
         return [line for each in self.members for line in getattr(each, attribute)]
 
     def added(self, hook: str, *arguments: object) -> list[str]:
-        """What a hook that returns a list gives, for each instrument in turn."""
+        """Return what a hook that returns a list gives, for each instrument in turn."""
         return [text for each in self.members for text in getattr(each, hook)(*arguments)]
 
     def wrapped(self, hook: str, frame: Frame, node: Node, text: str) -> str:
-        """`text`, after each instrument's `expression` or `condition` has replaced it."""
+        """Return `text`, after each instrument's `expression` or `condition` has replaced it."""
         for each in self.members:
             text = getattr(each, hook)(frame, node, text)
         return text
 
     def watchers(self, space: str) -> list[Hooks]:
-        """The instruments that want to be told of accesses in this address space."""
+        """Return the instruments that want to be told of accesses in this address space."""
         return [each for each in self.members if each.watches and (space != "private" or each.watches_private)]
 
     def access(self, frame: Frame, use: Use) -> list[str]:
         return [text for each in self.watchers(use.space) for text in each.access(frame, use)]
 
     def meeting_host(self, function: Node) -> Hooks | None:
-        """The instrument that asks for this function's barriers to become meetings."""
+        """Return the instrument that asks for this function's barriers to become meetings."""
         return next((each for each in self.members if each.meets(function)), None)

@@ -64,7 +64,7 @@ class Pointers:
         return Bounded(text, shadow, is_settled=False)
 
     def place(self, node: Node) -> Bounded:
-        """An object whose address is taken. Nothing is touched, so nothing is checked."""
+        """Rewrite an object whose address is taken. Nothing is touched, so nothing is checked."""
         if node.kind == "paren" or (node.kind == "member" and node.operator == "."):
             return self._around(node, node.children[0], self.place(node.children[0]))
         if is_selection(node):
@@ -82,24 +82,27 @@ class Pointers:
         return Bounded(f"(*(__typeof__(&{text})){sequence(*setup, start)})", bounds, is_settled=False)
 
     def whole(self, variable: Node) -> str:
-        """The bounds of a variable's own memory."""
+        """Return the bounds of a variable's own memory."""
         self._frame.catalogue.pieces.add("bounds")
         address, number = address_of(f"&{variable.name}", variable.type.space), self._frame.catalogue.array(variable)
         return f"clmagic_array_at({address}, 0, sizeof {variable.name}, {number}, true)"
 
     def passed(self, node: Node, space: str, bounds: str) -> str:
-        """C for a pointer on its way into a variable or out of a function, which also sets `bounds`."""
+        """Return C for a pointer on its way into a variable or out of a function, which also sets `bounds`."""
         found = self.pointer(node)
         setup, untyped = self._frame.hold_untyped(found.text, space)
         return sequence(*setup, f"{bounds} = {found.bounds}", untyped)
 
     def _around(self, node: Node, operand: Node, found: Bounded) -> Bounded:
-        """`node`, with the bounds of one of its operands."""
+        """Rewrite `node`, which takes its bounds from one of its operands."""
         edits = [(each.start, each.end, found.text if each is operand else self._value(each)) for each in node.children]
         return found._replace(text=splice(self._frame.parsed.text, node.start, node.end, edits))
 
     def _decayed(self, array: Node) -> Bounded:
-        """An array as a pointer to its first element. A field has bounds of its own, and a row has the whole's."""
+        """Rewrite an array that is used as a pointer.
+
+        A field has bounds of its own, and a row has those of the whole array.
+        """
         found, array = self.place(array), array.bare
         if array.kind != "member" or is_open_ended(array):
             return found
@@ -118,7 +121,10 @@ class Pointers:
         return Bounded(text, f"({choice} ? {one.bounds} : {other.bounds})", is_settled=False)
 
     def _from_integer(self, node: Node) -> Bounded:
-        """Null, or arithmetic on one pointer's address, as in `((size_t)p + 15) & ~15`, or else anything."""
+        """Rewrite an integer that becomes a pointer.
+
+        Only null, or arithmetic on one pointer's address, has known bounds.
+        """
         if node.value == 0 or (node.kind == "literal" and is_pointer(node.type)):
             return Bounded(self._value(node), _NULL)
         if operand := _toward_address(node):
@@ -137,7 +143,7 @@ class Pointers:
 
 
 def _toward_address(node: Node) -> Node | None:
-    """The operand of an integer expression that holds the only pointer in it, if that is added to or masked."""
+    """Return the operand of an integer expression that holds the only pointer in it, if that is added to or masked."""
     if node.kind in ("cast", "paren"):
         operand = node.children[0]
         return operand if is_pointer(operand.type) or _toward_address(operand) else None

@@ -25,12 +25,12 @@ class Repeats:
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
-        self._wanted: dict[Node, list[dict[str, str]]] = {}  # for a part of a condition, where to list its variable
-        self._kept: dict[str, str] = {}  # the variable that holds each expression, by its text
+        self._wanted: dict[Node, list[dict[str, str]]] = {}  # Each part of a condition lists its variable in these.
+        self._kept: dict[str, str] = {}  # This has the variable that holds each expression, by its text.
 
     @contextlib.contextmanager
     def in_condition(self, conditional: Node) -> Iterator[dict[str, str]]:
-        """While the condition is rewritten, keeps what the branches repeat. Yields what `in_branches` takes."""
+        """While the condition is rewritten, keep what the branches repeat. Yield what `in_branches` takes."""
         (condition, *branches), text_of = conditional.children, self._frame.parsed.text_of
         kept: dict[str, str] = {}
         repeated = {text_of(node) for branch in branches for node in branch.walk() if _is_costly(node)}
@@ -50,11 +50,11 @@ class Repeats:
         self._kept = before
 
     def known(self, node: Node) -> str | None:
-        """The variable that already holds this expression's value."""
+        """Return the variable that already holds this expression's value."""
         return self._kept.get(self._frame.parsed.text_of(node)) if self._kept and _is_costly(node) else None
 
     def keep(self, node: Node, text: str) -> str:
-        """`text` is the rewritten node. Gives C that also keeps its value, if a branch will want that."""
+        """Return `text`, the rewritten node, so that it also keeps its value if a branch will want that."""
         if not self._wanted.get(node):
             return text
         variable = self._frame.declare(f"{node.type.name} {{}} = 0;")
@@ -69,7 +69,7 @@ def _is_costly(node: Node) -> bool:
 
 
 def _always_evaluated(node: Node) -> Iterator[Node]:
-    """The expression, and those of its parts that do not depend on a test within it."""
+    """Yield the expression, and those of its parts that do not depend on a test within it."""
     pending = [node]
     while pending:
         yield (node := pending.pop())
@@ -77,7 +77,7 @@ def _always_evaluated(node: Node) -> Iterator[Node]:
 
 
 def _changes_nothing(expression: Node) -> bool:
-    """Whether evaluating it again would give the same value, and have no other effect."""
+    """Return whether evaluating it again would give the same value, and have no other effect."""
     nodes = list(expression.walk())
     if any([node.kind in ("assign", "other") or node.operator in STEPS for node in nodes]):
         return False
@@ -86,7 +86,7 @@ def _changes_nothing(expression: Node) -> bool:
 
 
 def _has_effect(node: Node) -> bool:
-    """Whether it does more than read memory, or set its own function's private variables."""
+    """Return whether it does more than read memory, or set its own function's private variables."""
     if node.kind == "assign" or node.operator in STEPS:
         target = find_access(node.children[0])
         return target.through_pointer or target.space != "private"

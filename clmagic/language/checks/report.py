@@ -1,4 +1,4 @@
-"""A checked source, the hidden arguments that its kernels take, and what their report means.
+"""Describes a checked build to the host: its source, its kernels' hidden arguments, and what their report means.
 
 This is plain data that crosses between processes, so it imports no parser.
 """
@@ -16,16 +16,19 @@ from typing import NamedTuple
 from clmagic.compiler.source import Source
 from clmagic.language.target import Target
 
-_REPORT = struct.Struct("<5I4xQ12Q256x")  # clmagic_report, in runtime/state.h
+_REPORT = struct.Struct("<5I4xQ12Q256x")  # This is clmagic_report, of runtime/state.h.
 _NOWHERE = 0xFFFFFFFF
-_ITEMS = 1 << 48  # work-items are numbered modulo this
+_ITEMS = 1 << 48  # Work-items are numbered modulo this.
 
 REPORT_BYTES = _REPORT.size
-STOP_OFFSET = 0  # of a uint32 that the host sets to 1
+STOP_OFFSET = 0  # The host stops a launch by setting the uint32 here to 1.
 
 
 class Status(NamedTuple):
-    """Serials of launches, or 0: the first that faulted or was stopped, and the first that divided by zero."""
+    """The serial of the first launch that faulted or was stopped, and of the first that divided by zero.
+
+    0 means none.
+    """
 
     halted: int
     noted: int
@@ -87,7 +90,7 @@ class Site:
     space: str | None = None
     index_is_int32: bool = False
     array: Array | None = None
-    axis: int | None = None  # of an image
+    axis: int | None = None  # This is set for a coordinate of an image.
     stride: int = 1
     is_narrow: bool = False
     index_has_remainder: bool = False
@@ -154,7 +157,7 @@ class CheckedSource:
     def limits(
         self, kernel: str, bounds: Sequence[tuple[int, int]], serial: int, samplers: Sequence[SamplerRange] = ()
     ) -> bytes:
-        """The last argument. `bounds` has the byte offsets (start, stop) that each pointer parameter may touch.
+        """Pack a kernel's limits. `bounds` has the byte offsets (start, stop) that each pointer parameter may touch.
 
         The first four bytes are `serial`, which names the launch, and must not be 0. `samplers` has one entry for
         each sampler parameter.
@@ -166,14 +169,14 @@ class CheckedSource:
             raise ValueError("A launch's serial must not be 0.")
         parts = [struct.pack("<I4x", serial)]
         for (start, stop), size in zip(bounds, sizes, strict=True):
-            first, last = min(-(-start // size), 1 << 31), min(stop // size, 1 << 31)  # as far as an int reaches
+            first, last = min(-(-start // size), 1 << 31), min(stop // size, 1 << 31)  # An int reaches no further.
             parts.append(struct.pack("<2Q2I", start, stop - start, first, max(last - first, 0)))
         return b"".join([*parts, *[struct.pack("<Q", sampler) for sampler in samplers]])
 
     def finding(
         self, kernel: str, report: bytes, global_size: Sequence[int], offset: Sequence[int] | None = None
     ) -> Finding:
-        """What the launch that `status` names has found: its fault, else its stop, else its division by zero.
+        """Return what the launch that `status` names has found: its fault, else its stop, else its division by zero.
 
         Parts of a launch may share a serial if they differ only in the last dimension.
         """
@@ -189,7 +192,7 @@ class CheckedSource:
         raise ValueError(f"`{kernel}` has reported nothing.")
 
     def division(self, kernel: str, report: bytes) -> Finding:
-        """Where the launch that `status` calls `noted` divided by zero."""
+        """Return where the launch that `status` calls `noted` divided by zero."""
         site = _REPORT.unpack_from(report)[3]
         if site == _NOWHERE:
             raise ValueError(f"`{kernel}` has reported no division by zero.")
@@ -228,7 +231,7 @@ class CheckedSource:
 
 
 def array_bits(arrays: int) -> int:
-    """A tag is a site's number, counted from 1, above this many bits for an array's."""
+    """Return how many bits of a tag hold an array's number. Above them is a site's number, counted from 1."""
     return arrays.bit_length()
 
 
@@ -238,7 +241,7 @@ def _at(site: Site) -> Finding:
 
 
 def _work_item(number: int, global_size: Sequence[int], offset: Sequence[int]) -> tuple[int, ...]:
-    """The global id that `clmagic_end` gave this number."""
+    """Return the global id that `clmagic_end` gave this number."""
     origin = 0
     for size, start in zip(reversed(global_size), reversed(offset), strict=True):
         origin = origin * size + start

@@ -23,7 +23,8 @@ from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
 from clmagic.language.target import Target
 from clmagic.language.tree import Node
 
-_PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")  # each may use those before it
+# Each of these may use those before it.
+_PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")
 
 
 def add_checks(parsed: Parsed, hooks: Sequence[Hooks] = (), only: Node | None = None) -> CheckedSource:
@@ -56,7 +57,7 @@ def add_checks(parsed: Parsed, hooks: Sequence[Hooks] = (), only: Node | None = 
 
 
 def add_hooks(parsed: Parsed, name: str, makers: Sequence[HookMaker]) -> tuple[CheckedSource, list[Any]]:
-    """Make one kernel's checked build with the hooks of some instruments. Gives it, and the `table` of each."""
+    """Make one kernel's checked build with the hooks of some instruments. Return it, and the `table` of each."""
     kernel = parsed.kernels[name]
     with room_to_recurse(frames_per_level=10):
         hooks = [make(parsed, kernel) for make in makers]
@@ -70,15 +71,15 @@ class _Program:
         self.catalogue = Catalogue(parsed)
         self.surveys: dict[Node, Survey] = {}
         self._frames: dict[Node, Frame] = {}
-        self._rewritten: dict[Node, bool] = {}  # whether each function that has been seen has a checked copy
-        self._reached: dict[Node, list[Frame]] = {}  # for each kernel, its own frame and its callees'
+        self._rewritten: dict[Node, bool] = {}  # This says whether each function seen so far has a checked copy.
+        self._reached: dict[Node, list[Frame]] = {}  # This has each kernel's own frame and its callees'.
 
     def text(self) -> str:
         parsed = self._parsed
         order = callees_first(self._kernels.values())
         for function in order:
             self.surveys[function] = Survey(function, self.surveys)
-            if self._hooks.meeting_host(function):  # its callers must know that it may leave
+            if self._hooks.meeting_host(function):  # Its callers must know that it may leave.
                 self.surveys[function].breakable.add(function)
         called = {callee(call) for survey in self.surveys.values() for call in survey.calls}
         recursive = self._called_back(order)
@@ -102,13 +103,13 @@ class _Program:
         return tuple(dict.fromkeys(gap for frame in self._reached[kernel] for gap in frame.gaps))
 
     def _called_back(self, order: list[Node]) -> set[Node]:
-        """The functions that are called before they have been rewritten, as only recursion does."""
+        """Return the functions that are called before they have been rewritten, as only recursion does."""
         ranks = {function: rank for rank, function in enumerate(order)}
         calls = [(function, callee(call)) for function in order for call in self.surveys[function].calls]
         return {called for function, called in calls if called and ranks[called] >= ranks[function]}
 
     def _declaration(self, function: Node, helper_body: str | None) -> str:
-        """What takes the place of a function's definition or prototype."""
+        """Return what takes the place of a function's definition or prototype."""
         text, body = self._parsed.text, function.body
         if body is None:
             if function.name in self._kernels:
@@ -127,7 +128,7 @@ class _Program:
             parts.append(f"{header};" if self._rewritten[function] else f"{header}{helper_body}")
         if helper_body and self._rewritten[function]:
             parts.append(f"{functions.helper_header(text, function)}{helper_body}")
-        if function.name in self._kernels:  # the checker builds one kernel, which may call another
+        if function.name in self._kernels:  # An instrument builds one kernel, which may call another.
             header = functions.kernel_header(text, function, body.start, self._hooks)
             parts.append(f"{header}{self._kernel_body(function)}")
         return "\n".join(parts)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from clmagic.language.checks.report import SamplerRange
 from clmagic.language.tree import Node
 
-_ADDRESS_MODE, _NORMALIZED = 0b1110, 0b1  # bits of a sampler's value, as prelude.py defines the CLK_ constants
+# These are bits of a sampler's value, as prelude.py defines the CLK_ constants.
+_ADDRESS_MODE, _NORMALIZED = 0b1110, 0b1
 
 
 def sampler_parameters(function: Node) -> list[Node]:
@@ -17,18 +18,18 @@ def sampler_parameters(function: Node) -> list[Node]:
 
 
 def origin(sampler: Node) -> SamplerRange | Node:
-    """The range that a sampler allows, or else the parameter that it comes from."""
+    """Return the range that a sampler allows, or else the parameter that it comes from."""
     node = sampler.bare
     while node.value is None:
         if node.declaration and node.declaration.kind == "parameter":
             return node.declaration
         source = node.declaration if node.kind == "name" else node
         if not source or not source.children or source.start < node.start < source.end:
-            return SamplerRange.PIXELS  # it was never set
+            return SamplerRange.PIXELS  # It was never set.
         node = source.children[0].bare
     return SamplerRange.of(bool(node.value & _ADDRESS_MODE), bool(node.value & _NORMALIZED))
 
 
 def clamps(sampler: Node) -> bool:
-    """Whether the source shows that the sampler allows any coordinates."""
+    """Return whether the source shows that the sampler allows any coordinates."""
     return origin(sampler) is SamplerRange.ANY

@@ -20,18 +20,18 @@ from clmagic.language.checks.hoisting import Hoisting
 from clmagic.language.checks.syntax import LOOPS, body_of, pointee, sequence, splice, statement_end
 from clmagic.language.tree import Node
 
-RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # labels at the end of a function, if it `ends_once`
+RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # These label the end of a function that `ends_once`.
 RESULT, RESULT_BOUNDS = "clmagic_result", "clmagic_result_bounds"
 GATHER = "CLMAGIC_GATHER;"
 _JUMPS = ("switch", "conditional", "goto")
 _LABELLED = ("label", "case", "default")
-_PATIENCE = 64  # looks at the stop flag, from a fault until a counted loop is left
+_PATIENCE = 64  # After a fault, a counted loop goes on for this many reads of the stop flag.
 
 
 class Statements:
     """Rewrites the body of one function."""
 
-    skipped = LEAVE  # the label that a group goes to in place of the first statement
+    skipped = LEAVE  # A group that must not run goes to this label.
 
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         self._frame, self._survey, self._text = frame, frame.survey, frame.parsed.text
@@ -43,9 +43,9 @@ class Statements:
         jumps = any([node.kind in _JUMPS or node.operator in ("&&", "||") for node in steering])
         has_many_loops = len(frame.survey.watched & frame.survey.with_barrier) > 2
         self._runs_on = bool(steering) and not jumps and (has_many_loops or not frame.as_kernel)
-        self._may_differ = False  # whether some work-items may have broken out of a loop since the last vote
-        self._votes: set[Node] = set()  # the user's barriers that are to be votes as well
-        self.shared_variables: list[Node] = []  # __local and __constant ones, which unknown pointers may point into
+        self._may_differ = False  # If true, some work-items may have broken out of a loop since the last vote.
+        self._votes: set[Node] = set()  # These barriers of the user's are to be votes as well.
+        self.shared_variables: list[Node] = []  # Unknown pointers may point into these __local and __constant ones.
         parameters = frame.survey.function.parameters
         frame.declarations += self._owned(parameters)
         self._entry = [
@@ -53,11 +53,11 @@ class Statements:
         ]
 
     def statement(self, node: Node) -> str:
-        """C for the statement, with its semicolon."""
+        """Return C for the statement, with its semicolon."""
         return self._announced(node, self._with_vote)
 
     def _announced(self, node: Node, rewrite: Callable[[Node], str]) -> str:
-        """What `rewrite` makes of the statement, after the instruments' `statement` hooks."""
+        """Return what `rewrite` makes of the statement, after the instruments' `statement` hooks."""
         inner = without_attributes(node)
         is_silent = inner.kind in ("block", "empty", *_LABELLED) or (inner is not node and inner.kind not in LOOPS)
         told = [] if is_silent else self._frame.hooks.added("statement", self._frame, inner)
@@ -67,14 +67,16 @@ class Statements:
         return text if node.parent and node.parent.kind == "block" else f"{{ {text} }}"
 
     def _with_vote(self, node: Node) -> str:
-        """The statement, after a vote if it decides whether a barrier is reached and some work-items may have left."""
+        """Return the statement, after a vote if it decides whether a barrier is reached and some work-items may have
+        left.
+        """
         survey, parent = self._survey, node.parent
         if parent not in survey.with_barrier or (node.kind in ("block", *_LABELLED) and node in survey.with_barrier):
             return self._rewritten(node)
         if self._is_barrier(node) and (self._may_differ or node in self._votes):
             return self._vote(self.expressions.flags(node))
         vote = self._vote() if self._may_differ and node in survey.steering else ""
-        if node.kind in _LABELLED:  # nothing can reach a vote in front of a label that is only jumped to
+        if node.kind in _LABELLED:  # Nothing can reach a vote in front of a label that is only jumped to.
             vote = ""
         text = self._rewritten(node)
         is_followed = node in survey.with_barrier and node.kind in ("if", "attributed", *LOOPS)
@@ -82,11 +84,11 @@ class Statements:
         return text if not vote else f"{vote}\n{text}" if parent.kind == "block" else f"{{ {vote}\n{text} }}"
 
     def beginning(self) -> str:
-        """What comes before a function's first statement, once all have been rewritten."""
+        """Return what comes before a function's first statement, once all have been rewritten."""
         return "".join([f"{text};" for text in self._entry])
 
     def ending(self) -> str:
-        """What follows the last statement of a function that `ends_once`."""
+        """Return what follows the last statement of a function that `ends_once`."""
         return f"{self._gather} {RETURN}: {self._gather} {LEAVE}:;"
 
     def leave(self) -> str:
@@ -121,7 +123,7 @@ class Statements:
 
     def _block(self, node: Node) -> str:
         survey, edits = self._frame.survey, []
-        is_value = node.parent and node.parent.kind == "other"  # as in ({ ... }), whose last statement must stay so
+        is_value = node.parent and node.parent.kind == "other"  # In ({ ... }), the last statement must stay last.
         must_keep = self._frame.parsed.target.fragile_barriers and not is_value
         declared = list(survey.function.parameters) if node is survey.function.body else []
         for child in node.children:
@@ -183,7 +185,7 @@ class Statements:
         return " ".join([splice(self._text, node.start, node.end, edits) + after, *self._owned(node.children)])
 
     def _owned(self, nodes: Sequence[Node]) -> list[str]:
-        """Statements that keep the work-items of a group from sharing any of these variables."""
+        """Return statements that keep the work-items of a group from sharing any of these variables."""
         is_shared = is_private_array if self._frame.parsed.target.fragile_barriers else is_word_array
         at_risk = [node for node in nodes if self._frame.survey.has_barrier and is_shared(node) and node.name]
         return [f"CLMAGIC_OWN({node.name});" for node in at_risk]
@@ -208,7 +210,7 @@ class Statements:
         return f"{leaves};" if self._runs_on else f"{{ if ({leaves}) {self.leave()} }}"
 
     def _looks(self, node: Node, cost: int) -> str:
-        """C that says whether this work-item should leave, at a loop or a goto."""
+        """Return C that says whether this work-item should leave, at a loop or a goto."""
         frame, counter = self._frame, self._survey.counters.get(node)
         if node in self._survey.with_sub_group and not self._survey.repeats_barrier(node):
             frame.gap("a loop with a sub-group function, which cannot be stopped,", node)
@@ -264,7 +266,10 @@ class Statements:
         return f"{{ {before}\n{text} {self._vote() if self._may_differ else ''} {GATHER} }}"
 
     def _hoisting(self, loop: Node) -> Hoisting | None:
-        """For an innermost counted loop, in which work-items need not keep together."""
+        """Find the checks that can leave a loop.
+
+        It must be an innermost counted one, in which work-items need not keep together.
+        """
         survey, body = self._survey, body_of(loop)
         counter = survey.counters.get(loop)
         if not counter or not counter.is_linear or loop in survey.with_barrier or loop in survey.with_sub_group:
@@ -275,7 +280,7 @@ class Statements:
         return hoisting if hoisting.accesses else None
 
     def _twice(self, loop: Node, hoisting: Hoisting, start: str, head: str) -> str:
-        """The loop without its hoisted checks if their test passes, and otherwise with every check."""
+        """Write the loop twice: without its hoisted checks if their test passes, and otherwise with every check."""
         self._frame.catalogue.pieces |= {"bounds", "loops"}
         cost = self._survey.iteration_cost(loop)
         declarations, condition = hoisting.test(cost)
@@ -295,14 +300,14 @@ class Statements:
 
 
 def without_attributes(statement: Node) -> Node:
-    """The statement under any `#pragma unroll` or attribute."""
+    """Return the statement under any `#pragma unroll` or attribute."""
     while statement.kind == "attributed":
         statement = statement.children[-1]
     return statement
 
 
 def _declarator_end(text: str, variable: Node) -> int:
-    """The offset of the comma or semicolon after a variable's declarator, and after any attribute of it."""
+    """Return the offset of the comma or semicolon after a variable's declarator, and after any attribute of it."""
     position, depth = variable.end, 0
     while depth or text[position] not in ",;":
         depth += {"(": 1, ")": -1}.get(text[position], 0)

@@ -1,4 +1,4 @@
-"""Works out which bytes an access touches, as the Use that an observer is told of."""
+"""Works out which bytes an access touches, as the Use that an instrument is told of."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def is_watched(frame: Frame, access: Access) -> bool:
 
 
 def is_watched_variable(frame: Frame, node: Node) -> bool:
-    """Whether this names a variable such as a `__local int`, so that the name alone is an access."""
+    """Return whether this names a variable such as a `__local int`, so that the name alone is an access."""
     is_value = node.kind == "name" and node.value is None and node.type.kind not in ("array", "sampler", "image")
     return frame.hooks.watches and is_value and node.type.space in SHARED_SPACES
 
@@ -28,7 +28,7 @@ def is_place(frame: Frame, node: Node) -> bool:
 
 
 def through_pointer(frame: Frame, node: Node, root: Node, bounds: str, address: str, nbytes: int, inside: str) -> Use:
-    """A read at `address`, which is a number."""
+    """Describe a read at `address`, which is a number."""
     space = pointee(root.converted).space
     where = f"{frame.state('bounds')}, {bounds}, {address}"
     return Use(
@@ -37,7 +37,7 @@ def through_pointer(frame: Frame, node: Node, root: Node, bounds: str, address: 
 
 
 def of_access(frame: Frame, access: Access, bounds: str, whole: str, indices: list[str], inside: str) -> Use:
-    """A read of the object `whole`, or of some of its lanes. `indices` has the index of each step."""
+    """Describe a read of the object `whole`, or of some of its lanes. `indices` has the index of each step."""
     node, root, space = access.node, access.root, access.space
     if access.through_pointer:
         use = through_pointer(frame, node, root, bounds, address_of(f"&{whole}", space), node.type.size, inside)
@@ -73,7 +73,7 @@ def _moved(use: Use, nbytes: str) -> Use:
 
 
 def of_pixel(frame: Frame, call: Node, arguments: list[str], lengths: list[str], inside: str) -> Use:
-    """A use by `read_image` or `write_image`. `lengths` are the functions that give the image's extent."""
+    """Describe a use by `read_image` or `write_image`. `lengths` are the functions that give the image's extent."""
     writes = call.name.startswith("write")
     position = 1 if writes else len(arguments) - 1
     offset = "0"

@@ -1,4 +1,4 @@
-"""A kernel's build for the checker, where its shadow memory lies, and what its table of findings means.
+"""Describes a kernel's build for the checker, and reads the table of findings that it fills.
 
 This is plain data that crosses between processes, so it imports no parser. runtime/shadow.h has the other side.
 """
@@ -14,13 +14,13 @@ import numpy as np
 
 from clmagic.language.checks.report import Array, CheckedSource, Site
 
-WORD = 8  # bytes
+WORD = 8  # A word of shadow memory has this many bytes.
 MOST_ITEMS = 2**32 - 1
-LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items", "poison")  # and then `bases`
+LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items", "poison")  # `bases` follows these.
 STAMP_AND_SITE_BITS = 42
 _ROW = ("between", "within", "unnamed", "unset", "equal", "trusted", "spanning")
 _ENTRY_WORDS = 4
-_IS_SET = 0b110000  # CLMAGIC_IS_SET
+_IS_SET = 0b110000  # This is CLMAGIC_IS_SET.
 
 
 class Shadowed(NamedTuple):
@@ -77,7 +77,10 @@ class Problem(NamedTuple):
 
 
 class Divergence(NamedTuple):
-    """`waiting` of the `size` work-items of a group had not ended. One was at `site`, and others perhaps at `other`."""
+    """A barrier that `waiting` of a group's `size` work-items reached.
+
+    One was at `site`, and others perhaps at `other`.
+    """
 
     site: Site
     other: Site | None
@@ -87,7 +90,10 @@ class Divergence(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """It is `incomplete` if a work-item passed more barriers than could be counted."""
+    """All that the checker found in one step.
+
+    It is `incomplete` if a work-item passed more barriers than could be counted.
+    """
 
     problems: list[Problem]
     divergence: Divergence | None
@@ -108,7 +114,7 @@ class RaceBuild:
     points: tuple[Site, ...]
     spares: int
     has_fences: bool
-    local_bytes: int  # that the kernel declares
+    local_bytes: int  # The kernel declares this much local memory.
     barriers: frozenset[str] | None
     doubts: tuple[str, ...]
 
@@ -118,11 +124,14 @@ class RaceBuild:
 
     @property
     def most_items(self) -> int:
-        """A stamp needs room for two phases."""
+        """Return the most work-items that can be told apart.
+
+        A stamp needs room for the work-item and for two phases.
+        """
         return min(MOST_ITEMS, 1 << STAMP_AND_SITE_BITS - len(self.watched).bit_length() - 1)
 
     def findings(self, table: np.ndarray, size: Sequence[int], offset: Sequence[int] | None) -> Findings:
-        """`table` has `table_words` words, after a launch over this range."""
+        """Read the `table`, of `table_words` words, that a launch over this range has filled."""
         head, *rows = table.reshape(-1, len(_ROW), _ENTRY_WORDS).tolist()
         group = [max(head[0][0] >> 16 * axis & 0xFFFF, 1) for axis in range(len(size))]
 
@@ -156,7 +165,7 @@ class RaceBuild:
 
 
 def _unpacked(entry: list[int]) -> tuple[int, int, int, int]:
-    """The arguments of clmagic_find."""
+    """Return the arguments of the clmagic_find that wrote this entry."""
     other, detail, low, high = (word & MOST_ITEMS for word in entry)
     return MOST_ITEMS - (entry[0] >> 32), other, detail, high << 32 | low
 

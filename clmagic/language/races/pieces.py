@@ -1,4 +1,4 @@
-"""Which arrays need shadow memory, and in how large pieces."""
+"""Decides which arrays need shadow memory, and how many bytes each word of it stands for."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from clmagic.language.tree import Node
 
 
 class Shadow(NamedTuple):
-    """An array's shadow. One of whose vectors only some lanes are set has a second, `for_lanes`, of whole vectors."""
+    """An array's shadow.
+
+    If the kernel sets only some lanes of its vectors, it has a second, `for_lanes`, of whole vectors.
+    """
 
     array: Node
     for_lanes: bool = False
@@ -22,7 +25,7 @@ class Shadow(NamedTuple):
 def pieces(
     kernel: Node, reach: Reach, uses: Sequence[Use], aliases: Sequence[Collection[str]], apart: Collection[str]
 ) -> dict[Shadow, int]:
-    """The bytes of a piece, for each shadow. Arrays that share a use, or their memory, are cut alike."""
+    """Return the bytes of a piece, for each shadow. Arrays that share an access, or their memory, are cut alike."""
     same = [[each for each in kernel.parameters if each.name in names] for names in aliases]
     written = {array for use in uses if use.writes for array in reach.arrays(use)}
     written |= {array for arrays in same if written.intersection(arrays) for array in arrays}

@@ -1,4 +1,4 @@
-"""Makes one kernel's build for the checker, as an observer of the rewriter.
+"""Writes the C that the checker adds to a kernel.
 
 The kernel is rewritten twice. The first time only lists its accesses, which says which arrays need shadow memory,
 and in what pieces.
@@ -27,8 +27,8 @@ from clmagic.language.tree import Node
 
 _KINDS = {"read": 1, "write": 2, "atomic": 4}
 _BY_GROUP = 8
-_HOLDERS = ("block", "if", "switch", "case", "default", "label", *LOOPS)  # the nodes whose children are statements
-_MOST = 1 << 15  # sites, and arrays
+_HOLDERS = ("block", "if", "switch", "case", "default", "label", *LOOPS)  # The children of these nodes are statements.
+_MOST = 1 << 15  # There must be fewer sites than this, and fewer arrays.
 _BOTH_FENCES = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
 
 
@@ -139,7 +139,8 @@ class RaceHooks(Hooks):
             first.append("clmagic_clear_meetings(clmagic, clmagic_meetings);")
         if any([self._reach.spaces[shadow.array] == "local" for shadow in self._pieces]):
             first.append("clmagic_clear_local(clmagic, clmagic_words, clmagic_where.local_words);")
-            first += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (not frame.survey.has_barrier)  # else a vote follows
+            # Otherwise a vote follows, which is a barrier.
+            first += ["barrier(CLK_LOCAL_MEM_FENCE);"] * (not frame.survey.has_barrier)
         return first
 
     def end(self, frame: Frame) -> list[str]:
@@ -147,7 +148,7 @@ class RaceHooks(Hooks):
 
     def access(self, frame: Frame, use: Use) -> list[str]:
         arrays, told = [array for array in self._reach.arrays(use) if Shadow(array) in self._pieces], []
-        if use.space == "image":  # an image has no bounds that follow it into a function
+        if use.space == "image":  # An image has no bounds that follow it into a function.
             arrays = arrays if len(self._reach.arrays(use)) == 1 else []
             use = use._replace(array=str(self._number(frame.catalogue, arrays[0]))) if arrays else use
         if use.is_atomic and self.has_fences:
@@ -180,7 +181,7 @@ class RaceHooks(Hooks):
         return f"clmagic_meet({frame.state()}, {point})"
 
     def _touch(self, frame: Frame, use: Use, arrays: list[Node], is_local: bool) -> list[str]:
-        """Notes a use of one of these arrays, which are all local or all not."""
+        """Return C that notes a use of one of these arrays, which are all local or all not."""
         head, shift = self._choice(frame, use, [Shadow(array) for array in arrays], is_local)
         kind = "atomic" if use.is_atomic or idioms.is_guess_for_exchange(use) else "write" if use.writes else "read"
         site, code = self._watch(frame, use, kind), _KINDS[kind]
@@ -196,7 +197,7 @@ class RaceHooks(Hooks):
         for skip, nbytes in use.parts or [(0, use.nbytes)]:
             each = f"{use.offset} + {skip}, {nbytes >> shift}, {shift}, {site}, {code}"
             told.append(f"clmagic_access({head}, {each}, {value}, {unset}, {place} + {skip})")
-        if size := idioms.vector_bytes(use):  # as a write of one value, so that it is only warned of
+        if size := idioms.vector_bytes(use):  # This counts as a write of one value, so that it draws only a warning.
             head, shift = self._choice(frame, use, [Shadow(array, True) for array in arrays], is_local)
             each = (
                 f"{use.offset} & ~{size - 1}ul, {size >> shift}, {shift}, {self._watch(frame, use, kind, True)}, {code}"
@@ -205,7 +206,9 @@ class RaceHooks(Hooks):
         return told
 
     def _choice(self, frame: Frame, use: Use, shadows: list[Shadow], is_local: bool) -> tuple[str, int]:
-        """The first arguments of clmagic_access, which pick the shadow of the array in use; and the pieces' shift."""
+        """Return the first arguments of clmagic_access, which pick the shadow of the array in use, and the pieces'
+        shift.
+        """
         base = "0"
         for shadow in shadows:
             where = f"{frame.state()}->bases[{list(self._pieces).index(shadow)}]"
@@ -217,7 +220,7 @@ class RaceHooks(Hooks):
         return any([self._phases.may_share(use.node, node) for node, into in self._writes if into.intersection(arrays)])
 
     def _watch(self, frame: Frame, use: Use, kind: str, for_lanes: bool = False) -> int:
-        """The number of a new site."""
+        """List a new site, and return its number."""
         updates = idioms.updates(self._parsed, use.node)
         in_loop = any([outer.kind in LOOPS for outer in ancestors(use.node)])
         place = _place(frame, use.node, kind)
@@ -239,7 +242,7 @@ def _place(frame: Frame, node: Node, kind: str) -> Site:
 
 
 def _value(frame: Frame, use: Use) -> tuple[list[str], str]:
-    """Expressions that put what is written in a variable, and C for that variable's address and size."""
+    """Return expressions that put what is written in a variable, and C for that variable's address and size."""
     if use.value is None or use.parts or use.space == "image" or "_half" in use.node.name:
         return [], "0, 0"
     if use.node.kind != "call":

@@ -1,4 +1,4 @@
-"""A traced source, and the layout of the hidden buffer that its kernels fill. trace.h has the device's side.
+"""Describes a traced kernel, and the layout of the buffer that it fills. trace.h has the device's side.
 
 This is plain data that crosses between processes, so it imports no parser.
 """
@@ -13,16 +13,16 @@ import numpy as np
 
 from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, blank_report
 
-COUNTING, LOGGING, SKIPPING = 1, 2, 3  # SKIPPING logs too, and runs only the groups that have room in the log
+COUNTING, LOGGING, SKIPPING = 1, 2, 3  # SKIPPING logs too, and runs only the groups that have room in the log.
 COLUMNS = ("global_reads", "global_writes", "local_reads", "local_writes", "events")
-MOST = 2**31 - 1  # at which a work-item's counts stick
-STRIPES = 16  # copies of each total, so that work-items seldom wait for each other
-MODE = REPORT_BYTES // 4  # the word that has it, after a report that says to stop
-HEADER = MODE + 2  # words
+MOST = 2**31 - 1  # A work-item's counts stop rising at this.
+STRIPES = 16  # Each total has this many copies, so that work-items seldom wait for each other.
+MODE = REPORT_BYTES // 4  # This word holds the mode. Before it is a report that says to stop.
+HEADER = MODE + 2  # The header has this many words.
 
 # `array` is a number in `CheckedSource.arrays`. `value` is an offset into it, or the way that a branch went.
 EVENT = np.dtype([("probe", "<u2"), ("array", "<u2"), ("moment", "<u4"), ("value", "<i8")])
-BARRIER = 0xFFFF  # as a probe. A kernel's end is one too.
+BARRIER = 0xFFFF  # This is the probe of a barrier, and of a kernel's end.
 
 
 class Probe(NamedTuple):
@@ -64,7 +64,10 @@ class Listing(NamedTuple):
 
 @dataclass(frozen=True)
 class TracedKernel:
-    """`probes` and `arrays` are by number. Each of `counters` is a probe and an array, and the flops follow them."""
+    """A traced build.
+
+    `probes` and `arrays` are by number. Each of `counters` is a probe and an array; the flops follow.
+    """
 
     probes: Mapping[int, Probe]
     arrays: Mapping[int, TracedArray]
@@ -86,13 +89,13 @@ def set_mode(words: np.ndarray, mode: int) -> None:
 
 
 def counts_in(words: np.ndarray, kernel: TracedKernel) -> tuple[list[int], np.ndarray]:
-    """The total of each counter and then of the flops, and a row of each of COLUMNS."""
+    """Return the total of each counter and then of the flops, and a row of each of COLUMNS."""
     totals, columns = np.split(words[HEADER:], [_total_words(kernel)])
     return totals.view("<u8").reshape(STRIPES, -1).sum(axis=0).tolist(), columns.view("<i4").reshape(len(COLUMNS), -1)
 
 
 def log_in(words: np.ndarray, items: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each work-item, where its next event goes and where its room ends. Then the events."""
+    """Split a log into where each work-item's next event goes, where its room ends, and the events."""
     following, ends, events = np.split(words[HEADER:], [items, 2 * items])
     return following, ends, events.view(EVENT)
 

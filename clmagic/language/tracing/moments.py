@@ -1,4 +1,4 @@
-"""C for the *moment* of an access: a number that work-items share when they reach it in step with each other.
+"""Writes C for the *moment* of an access: a number that work-items share when they reach it in step with each other.
 
 It is a hash of the iteration of each loop around the access, and of the same for each call that led there.
 """
@@ -13,7 +13,10 @@ _MIX = "0x9E3779B1u"
 
 
 class Moments:
-    """`fields` are those of the work-item's state in which a call leaves its moment for the function."""
+    """Keeps the variables for moments.
+
+    `fields` are those of the state in which a call leaves its moment for its callee.
+    """
 
     def __init__(self) -> None:
         self.fields: dict[Node, str] = {}
@@ -30,7 +33,7 @@ class Moments:
         return f"{self._field(frame, function)} = {self.at(frame, call)} * {_MIX} + {call.start}u"
 
     def after_test(self, frame: Frame, loop: Node, goes_on: str) -> list[str]:
-        """The loops inside start afresh, even those that were left by `break`."""
+        """Return C that counts an iteration. The loops inside start afresh, even those that were left by `break`."""
         own, *inner = [self._variable(frame, node) for node in loop.walk() if node.kind in LOOPS]
         return [f"{own} = {goes_on} ? {own} + 1 : 0", *[f"{each} = 0" for each in inner]]
 

@@ -1,4 +1,4 @@
-"""Makes the traced build of a program: its checked build, with a probe at each access and branch."""
+"""Writes the C that the tracer adds to a kernel: a probe at each access and each branch."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class TraceHooks(Hooks):
         choice = node.parent
         assert choice
         if choice.kind == "conditional" and not self._has_probes(frame, choice.children[1:]):
-            return text  # it selects a value, for which no device need branch
+            return text  # It only selects a value, for which no device need branch.
         is_switch = choice.kind == "switch"
         way = frame.variable(node.type) if is_switch else frame.declare("bool {};")
         number = self._probe(frame, node, "branch", ("?:" if choice.kind == "conditional" else choice.kind,), None)
@@ -149,20 +149,20 @@ class TraceHooks(Hooks):
         return self._traced
 
     def _probe(self, frame: Frame, node: Node, kind: str, what: tuple, array: int | None) -> int:
-        """The rewriter may come to one node twice."""
+        """Return a probe's number. It is the same if the rewriter comes to one node twice."""
         if (frame, node, kind) not in self._numbers:
             self._numbers[frame, node, kind] = len(self._placed)
             self._placed.append(_Placed(Probe(kind, *frame.parsed.place(node.start)[:3], *what), frame, array))
         return self._numbers[frame, node, kind]
 
     def _has_probes(self, frame: Frame, arms: list[Node]) -> bool:
-        """Whether they touch memory that is not private."""
+        """Return whether these branches touch memory that is not private."""
         types = [node.type for arm in arms for node in arm.walk() if node.value is None]
         return any([ctype.space in ("global", "local", "constant", "generic") for ctype in types])
 
 
 def _obstacle(functions: list[Node], frames: list[Frame]) -> str:
-    """What would let accesses go uncounted."""
+    """Return what would let some accesses go uncounted, or nothing."""
     for position, function in enumerate(functions):
         for call in [node for node in function.walk() if node.kind == "call"]:
             if callee(call) in functions[position:]:

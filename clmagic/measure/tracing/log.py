@@ -1,4 +1,4 @@
-"""Every access, branch and barrier of some groups of one kernel, in each work-item's own order."""
+"""Holds every access, branch and barrier of some groups of one kernel, in each work-item's own order."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from clmagic.language.tracing.layout import BARRIER
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """Its work-items are numbered group after group, and number `n` has the `events` from `starts[n]` to the next's.
+    """The events of some groups.
+
+    Work-items are numbered group after group, and number `n` has those from `starts[n]` on.
 
     Those that `is_cut` had more events than room.
     """
@@ -25,17 +27,17 @@ class Log:
 
     @staticmethod
     def of(groups: list[int], group_size: int, events: np.ndarray, room: np.ndarray, had: np.ndarray) -> Log:
-        """From the `room` that each work-item was given in `events`, and how many it `had`."""
+        """Make a log from the `room` that each work-item was given in `events`, and how many events it `had`."""
         kept = np.minimum(had, room)
         is_used = np.arange(len(events)) < np.repeat(np.cumsum(room) - room + kept, room)
         return Log(groups, group_size, events[is_used], np.append(0, np.cumsum(kept)), had > room)
 
     def items(self) -> np.ndarray:
-        """The work-item of each event."""
+        """Return the work-item of each event."""
         return np.repeat(np.arange(len(self.is_cut), dtype=np.int32), np.diff(self.starts))
 
     def phases(self) -> np.ndarray:
-        """For each event, the barriers that its work-item had passed."""
+        """Return, for each event, how many barriers its work-item had passed."""
         passed = np.append(0, np.cumsum(self.events["probe"] == BARRIER))
         return passed[:-1] - np.repeat(passed[self.starts[:-1]], np.diff(self.starts))
 
@@ -50,7 +52,7 @@ class Log:
 
 
 def fitted(events: np.ndarray, room: int) -> np.ndarray:
-    """Each work-item's room in a log: for all its `events`, or else for as many as all can be given."""
+    """Return each work-item's room in a log: for all its `events`, or else for as many as all can be given."""
     events = events.astype(np.int64)
     limits = range(1, int(events.max()) + 1)
     most = bisect.bisect_right(limits, room, key=lambda limit: int(np.minimum(events, limit).sum()))

@@ -1,4 +1,4 @@
-/* Which whole array an address lies in, and where, for an observer. A field's bounds remember their whole. */
+/* Which whole array an address lies in, and where, for an instrument. A field's bounds remember their whole. */
 
 CLMAGIC_INLINE clmagic_array clmagic_observed_field(clmagic_array whole, size_t address, ulong bytes, uint number) {
     clmagic_array field = clmagic_field(whole, address, bytes, number);
