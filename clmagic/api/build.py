@@ -11,12 +11,12 @@ from clmagic.compiler import driver
 from clmagic.compiler.headers import headers
 from clmagic.compiler.source import Source
 from clmagic.errors import BuildError, LaunchError
-from clmagic.guard import builds
 from clmagic.language.description import Description, Signature
 from clmagic.runtime import stops
 from clmagic.runtime.devices import Device
 from clmagic.runtime.selection import Sessions, choices_made, resolve
 from clmagic.runtime.session import Session
+from clmagic.worker import builds
 
 Describe = Callable[[Session, Source], Description]
 

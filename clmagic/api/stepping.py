@@ -13,8 +13,8 @@ from clmagic.binding.layouts import Layout
 from clmagic.binding.request import Binding
 from clmagic.errors import ClError, LaunchError
 from clmagic.execute.run import Run, Span, busy
-from clmagic.guard import faults
 from clmagic.guard.launch import GuardedLaunch, info_of
+from clmagic.instruments.bounds import faults
 from clmagic.plan.swap import stretch_of
 from clmagic.runtime import stops
 from clmagic.runtime.output import Printed

@@ -19,7 +19,8 @@ from clmagic import text
 from clmagic.compiler.source import load
 from clmagic.display import blocks
 from clmagic.errors import ClError
-from clmagic.guard import isolated, oclgrind, runner
+from clmagic.instruments import isolated, runner
+from clmagic.instruments.races import oclgrind
 from clmagic.memory.operand import HostOperand
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system

@@ -17,19 +17,22 @@ from clmagic.compiler import driver
 from clmagic.errors import BuildError, KernelFault, amend
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.execute.run import LaunchInfo, Run, busy
-from clmagic.guard import builds, plain, policy, races, runner
-from clmagic.guard.checked import CheckedLaunch
-from clmagic.guard.equipping import Equipped
+from clmagic.guard import plain, policy
 from clmagic.guard.policy import Verdict
-from clmagic.guard.undo import Undo
+from clmagic.instruments import risks, runner
+from clmagic.instruments.bounds.limits import add_checks
+from clmagic.instruments.checked import CheckedLaunch
+from clmagic.instruments.equipping import Equipped
+from clmagic.instruments.races import checker
+from clmagic.instruments.undo import Undo
 from clmagic.memory import claims
 from clmagic.memory.operand import Operand
-from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan
 from clmagic.runtime import stops
 from clmagic.runtime.progress import notice_once
 from clmagic.runtime.session import BACKLOG, Arguments
 from clmagic.runtime.settings import changes, settings
+from clmagic.worker import builds
 
 LOOP = 8  # checked launches in a row, with no read of their results, after which the next are only queued
 
@@ -174,7 +177,7 @@ class GuardedLaunch:
         """The checked build covers the whole kernel, and nothing else could crash this process."""
         if not verdict.cannot_crash:
             plan = self._plan.with_values(values)
-            verdict.cannot_crash = not policy.may_crash(plan, self._devices, self._record.has_survived)
+            verdict.cannot_crash = not risks.may_crash(plan, self._devices, self._record.has_survived)
         if self._gaps or not verdict.cannot_crash:
             return False
         try:
@@ -214,7 +217,7 @@ class GuardedLaunch:
     def _under_checker(self, run: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)
         plan = self._plan._replace(steps=tuple(step._replace(sources=(source,)) for step, source in sources))
-        outcome = races.run(plan, operands, self._session, began, self._options.timeout, self._record.has_survived)
+        outcome = checker.run(plan, operands, self._session, began, self._options.timeout, self._record.has_survived)
         spans, notes, run.printed = outcome.spans, outcome.notes, outcome.printed
         return run.conclude(spans=spans, notes=notes, guarded=True, instrumented=True, isolated=outcome.isolated)
 
@@ -232,7 +235,7 @@ class GuardedLaunch:
 
     @functools.cached_property
     def _gaps(self) -> list[str]:
-        return policy.gaps(self._vetted)
+        return risks.gaps(self._vetted)
 
     @functools.cached_property
     def _checked(self) -> CheckedLaunch:

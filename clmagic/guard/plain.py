@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from clmagic import text
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
+from clmagic.instruments.bounds.monitor import verify_queued
 from clmagic.memory.operand import Operand
 from clmagic.memory.transfers import Commands
 from clmagic.runtime import progress, stops
-from clmagic.runtime.session import Arguments, Session
+from clmagic.runtime.session import Arguments
 
 _GRACE = 3.0  # seconds that a brief launch gets to end, with its copies, before Stop takes effect
 
 
-def verify(sessions: Iterable[Session]) -> None:
-    """Wait for any checked launches that were only queued. A fault in one must keep the next launch from running."""
-    for session in sessions:
-        if session.unverified:
-            session.drain()
-
-
 def queue(launch: PreparedLaunch, operands: Sequence[Operand], values: Arguments) -> list[Commands]:
     """Enqueue the kernels on arrays that stay on one device, and return at once."""
-    verify(launch.kernels)
+    verify_queued(launch.kernels)
     with Execution(launch, operands) as execution:
         execution.start(values)
         return execution.leave_running()
@@ -32,7 +26,7 @@ def queue(launch: PreparedLaunch, operands: Sequence[Operand], values: Arguments
 
 def run(launch: PreparedLaunch, operands: Sequence[Operand], values: Arguments, is_brief: bool) -> list[Commands]:
     """Run the kernels, and wait for them. Stop lets a launch that `is_brief` end, so that its results are whole."""
-    verify(launch.kernels)
+    verify_queued(launch.kernels)
     plan, execution = launch.plan, Execution(launch, operands)
     try:
         with stops.put_off(_GRACE * is_brief), execution, progress.compiling(execution.is_compiling):

@@ -1,4 +1,4 @@
-"""Which launches need checks, and which need a worker process as well."""
+"""Remembers which launches have passed their checks, so that a repeat may run its plain build."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from clmagic.instruments import risks
 from clmagic.plan import groups
 from clmagic.plan.plan import Part, Plan, Step
 from clmagic.runtime import quirks
@@ -52,7 +53,7 @@ class Record:
     def __init__(self, plan: Plan, devices: Sequence[Device]) -> None:
         self.data_steers = any(step.known.data_steers for step in plan.running)
         self.plain_may_be_wrong = plain_may_be_wrong(plan, devices)
-        strains_a_stack = _has_cpu(devices) and any(map(groups.strains_the_stack, plan.running))
+        strains_a_stack = risks.has_cpu(devices) and any(map(groups.strains_the_stack, plan.running))
         self.is_repeatable = not (self.data_steers or self.plain_may_be_wrong or strains_a_stack)  # in the plain build
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
@@ -111,38 +112,3 @@ def record_of(plan: Plan, devices: Sequence[Device]) -> Record:
     fingerprint = *steps, *sizes, plan.repeat, plan.swap, parts, *devices
     with _lock:
         return _records.get(fingerprint) or _records.setdefault(fingerprint, Record(plan, devices))
-
-
-def gaps(plan: Plan) -> list[str]:
-    """A note for each kernel that is not checked in full."""
-    found = []
-    for step in plan.running:
-        missing = (
-            [step.obstacle] if not step.checks else [gap for each in step.checks for gap in each.gaps[step.kernel]]
-        )
-        if missing:
-            what = "not checked in full" if step.checks else "not checked"
-            found.append(
-                f"`{step.kernel}` is {what}, so it runs in a worker process: {'; '.join(dict.fromkeys(missing))}."
-            )
-    return list(dict.fromkeys(found))
-
-
-def may_crash(plan: Plan, devices: Sequence[Device], has_survived: bool = False) -> bool:
-    """Bounds checks might not be enough: the driver could crash, or hang where it cannot be stopped.
-
-    The answer depends on the plan's scalars, which can decide whether a whole group reaches a barrier.
-    """
-    doubts_stack = not has_survived or _has_cpu(devices)
-    return any(map(quirks.blocks_while_running, devices)) or any(
-        groups.divergent_barriers(step) or (doubts_stack and groups.strains_the_stack(step)) for step in plan.running
-    )
-
-
-def _has_cpu(devices: Sequence[Device]) -> bool:
-    """On a CPU, one launch that survived a large stack says nothing of the next: an overflow can go unnoticed."""
-    return any(device.kind == "cpu" for device in devices)
-
-
-def strains_the_stack(step: Step, _facts: object) -> bool:
-    return groups.strains_the_stack(step)

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from clmagic.errors import KernelFault
+from clmagic.instruments.bounds.findings import Finding
 from clmagic.instruments.buffers import Buffer, DeviceBuffer
 from clmagic.language.checks.observer import HookMaker, Hooks, Use
-from clmagic.language.checks.report import Finding
 from clmagic.plan.plan import Arg, Plan, Size, Step
 from clmagic.runtime.devices import Device
 

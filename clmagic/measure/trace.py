@@ -16,13 +16,13 @@ from clmagic.display import blocks
 from clmagic.display.blocks import Block
 from clmagic.display.document import Result
 from clmagic.errors import KernelFault, LaunchError, amend
+from clmagic.instruments.trace import wording
+from clmagic.instruments.trace.findings import Access, Branch
+from clmagic.instruments.trace.kernel import KernelTrace
+from clmagic.instruments.trace.log import Log, fitted
+from clmagic.instruments.trace.recorder import MOST_EVENTS, Recorder
 from clmagic.language.tracing.layout import COLUMNS
 from clmagic.measure import copies
-from clmagic.measure.tracing import wording
-from clmagic.measure.tracing.findings import Access, Branch
-from clmagic.measure.tracing.kernel import KernelTrace
-from clmagic.measure.tracing.log import Log, fitted
-from clmagic.measure.tracing.recorder import MOST_EVENTS, Recorder
 
 
 def _by_work_item(column: str) -> Any:

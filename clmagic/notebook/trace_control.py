@@ -15,8 +15,8 @@ from clmagic import plots
 from clmagic.display import blocks, markers
 from clmagic.display.document import bundle
 from clmagic.errors import ClError
+from clmagic.instruments.trace.view import View
 from clmagic.measure.trace import Trace
-from clmagic.measure.tracing.view import View
 
 _LIVE = 16  # controls. Each keeps its trace in memory, so older ones are switched off.
 _controls: deque[Control] = deque()

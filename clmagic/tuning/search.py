@@ -20,7 +20,8 @@ from clmagic.api.program import Program
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
-from clmagic.guard import faults, policy
+from clmagic.guard import policy
+from clmagic.instruments.bounds import faults
 from clmagic.measure.times import Times
 from clmagic.runtime import system, waiting
 from clmagic.runtime.selection import Sessions

@@ -12,7 +12,8 @@ import pyopencl as cl
 
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
-from clmagic.guard import faults, policy, runner
+from clmagic.instruments import risks, runner
+from clmagic.instruments.bounds import faults
 from clmagic.language.facts import Param
 from clmagic.language.proof import statements
 from clmagic.language.proof.expressions import Range
@@ -55,7 +56,7 @@ def is_proved(plan: Plan, device: Device) -> bool:
     from clmagic.language.parsing import Unreadable, parse
 
     step, *others = plan.steps
-    if others or plan.repeat != 1 or plan.parts or plan.images or not step.checks or policy.may_crash(plan, [device]):
+    if others or plan.repeat != 1 or plan.parts or plan.images or not step.checks or risks.may_crash(plan, [device]):
         return False
     try:
         kernel = parse(step.sources[0], step.checks[0].target).kernels[step.kernel]

@@ -13,7 +13,8 @@ from clmagic.binding.arrays import NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import ClError, DeviceError, KernelFault
-from clmagic.guard import builds, faults, isolated, runner
+from clmagic.instruments import isolated, runner
+from clmagic.instruments.bounds import faults
 from clmagic.measure import copies
 from clmagic.measure.stopwatch import Stopwatch, read_clocks
 from clmagic.memory import host
@@ -22,7 +23,7 @@ from clmagic.runtime import quirks
 from clmagic.runtime.devices import DeviceKey
 from clmagic.runtime.session import Session
 from clmagic.tuning import trial
-from clmagic.worker import protocol, sharing
+from clmagic.worker import builds, endings, protocol, sharing
 from clmagic.worker.process import Lost, Worker, lease
 from clmagic.worker.sharing import SharedLaunch
 
@@ -119,7 +120,7 @@ class TuningWorker:
             worker.stop()
             if isinstance(failure, Lost) and failure.code is None:
                 raise faults.Timeout("It ran once, but did not end when it was timed.") from None
-            ending = faults.ending(failure.code or 0) if isinstance(failure, Lost) else failure.args[0]
+            ending = endings.ending(failure.code or 0) if isinstance(failure, Lost) else failure.args[0]
             raise KernelFault(f"It ran once, but crashed when it was timed ({ending}).") from None
         return timed
 

@@ -190,7 +190,7 @@ def test_unchanged_source_is_not_compiled_again(monkeypatch):
     first = kernel("__global int *x", f"*x = 1; // {uuid.uuid4()}\n")
     value_of(first)
     monkeypatch.delattr("clmagic.compiler.driver.compile_once")
-    monkeypatch.delattr("clmagic.guard.builds.lease")
+    monkeypatch.delattr("clmagic.worker.builds.lease")
     assert value_of(clmagic.build(first.program.source).kernels["k"]) == 1
 
 

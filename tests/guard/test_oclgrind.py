@@ -72,7 +72,7 @@ def test_correct_kernels_pass_with_their_results(capsys):
 @pytest.fixture
 def no_wide_atomics(monkeypatch):
     """As on a device that cannot run the checker's builds."""
-    monkeypatch.setattr("clmagic.guard.races._WIDE_ATOMICS", {"cl_khr_no_such_extension"})
+    monkeypatch.setattr("clmagic.instruments.races.checker._WIDE_ATOMICS", {"cl_khr_no_such_extension"})
 
 
 def test_it_stands_in_for_a_device(no_wide_atomics):

@@ -9,9 +9,10 @@ from support import ADD, kernel
 
 import clmagic
 from clmagic import ClArray, KernelFault
-from clmagic.guard import builds, policy
+from clmagic.guard import policy
 from clmagic.guard.launch import LOOP
 from clmagic.plan.plan import Part
+from clmagic.worker import builds
 from clmagic.worker.process import lease
 
 SLOW = 40_000_000

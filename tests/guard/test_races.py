@@ -78,7 +78,7 @@ def test_rows_that_overlap_race_and_no_others(device, width_type, size, offset, 
 
 
 def test_a_grid_takes_no_shadow_memory(monkeypatch):
-    monkeypatch.setattr("clmagic.guard.race_instrument.memory_limit", lambda device: 1 << 16)
+    monkeypatch.setattr("clmagic.instruments.races.instrument.memory_limit", lambda device: 1 << 16)
     launch = clmagic.build(GRID, defines={"WIDTH": "int"}).kernels["mark"].over((256, 256), check=True)
     cells = np.zeros((256, 256), np.int32)
     assert launch(cells, 256).checked and (cells == 1).all()

@@ -11,10 +11,10 @@ import pytest
 from support import Notebook, kernel
 
 import clmagic
-from clmagic.guard import builds
-from clmagic.guard.monitor import Monitor
+from clmagic.instruments.bounds.monitor import Monitor
 from clmagic.runtime import progress
 from clmagic.runtime.selection import resolve
+from clmagic.worker import builds
 
 
 def spin(*_):

@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from clmagic.guard import runner
-from clmagic.guard.equipping import equip
+from clmagic.instruments import runner
+from clmagic.instruments.equipping import equip
 from clmagic.instruments.instrument import Buffer, Hooks, Instrument, Needs
 
 

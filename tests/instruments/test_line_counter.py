@@ -7,9 +7,9 @@ from support import kernel
 
 import clmagic
 from clmagic.api.launch import bind_arguments
-from clmagic.guard import runner
-from clmagic.guard.equipping import equip
-from clmagic.guard.race_instrument import RaceChecker
+from clmagic.instruments import runner
+from clmagic.instruments.equipping import equip
+from clmagic.instruments.races.instrument import RaceChecker
 from clmagic.instruments.trace.instrument import AccessCounter
 
 SOURCE = """int steps(int n) {

@@ -12,7 +12,7 @@ from clmagic.api.flags import grammar
 from clmagic.api.flags.table import FLAGS
 from clmagic.compiler import diagnostics
 from clmagic.compiler.source import load
-from clmagic.guard import oclgrind_reports as reports
+from clmagic.instruments.races import oclgrind_reports as reports
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.worker import protocol
 

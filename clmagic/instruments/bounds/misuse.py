@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from clmagic import text
-from clmagic.language.checks.report import Finding
+from clmagic.instruments.bounds.findings import Finding
 
 _VECTOR = re.compile(r"([a-z]+)(2|3|4|8|16)")
 

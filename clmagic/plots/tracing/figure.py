@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from clmagic.display import markers
+from clmagic.instruments.trace.view import View
 from clmagic.measure.trace import Trace
-from clmagic.measure.tracing.view import View
 from clmagic.plots import style
 from clmagic.plots.tracing import maps, wiring
 from clmagic.plots.tracing.sheet import Sheet

@@ -9,8 +9,8 @@ import numpy as np
 from matplotlib.colors import to_rgba, to_rgba_array
 
 from clmagic import text
-from clmagic.measure.tracing.groups import WARP
-from clmagic.measure.tracing.view import Footprint, Phase, View
+from clmagic.instruments.trace.groups import WARP
+from clmagic.instruments.trace.view import Footprint, Phase, View
 from clmagic.plots import style
 from clmagic.plots.tracing.sheet import EMPTY, READ, WIDTH, WRITE, Axis, Sheet, between, edges
 

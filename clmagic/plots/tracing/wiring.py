@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.colors import to_hex, to_rgba
 
-from clmagic.measure.tracing.groups import WARP
-from clmagic.measure.tracing.kernel import Touches
-from clmagic.measure.tracing.requests import SECTOR
-from clmagic.measure.tracing.view import Footprint, Phase, View
+from clmagic.instruments.trace.groups import WARP
+from clmagic.instruments.trace.kernel import Touches
+from clmagic.instruments.trace.requests import SECTOR
+from clmagic.instruments.trace.view import Footprint, Phase, View
 from clmagic.plots import style
 from clmagic.plots.tracing.sheet import EMPTY, READ, WRITE, Axis, Sheet, between
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from clmagic.compiler import driver, source
+from clmagic.instruments.bounds import findings
 from clmagic.language.checks import report
 from clmagic.language.checks.rewrite import add_checks
 from clmagic.language.parsing import Target, parse
@@ -19,7 +20,7 @@ session_of = functools.cache(Session)
 
 class Outcome(NamedTuple):
     arrays: list  # copies of the NumPy arguments, as the launch left them
-    finding: report.Finding | None = None
+    finding: findings.Finding | None = None
 
 
 class Report:
@@ -75,7 +76,11 @@ class Rig:
         serial = self.enqueue(name, size, given, shared, local=local, offset=offset, bounds=bounds)
         data = shared.read()
         assert set(report.status(data)) <= {0, serial}
-        finding = self.checked.finding(name, data, _range(size), _range(offset)) if any(report.status(data)) else None
+        finding = (
+            findings.finding(self.checked, name, data, _range(size), _range(offset))
+            if any(report.status(data))
+            else None
+        )
         return Outcome(self.download(arguments, given), finding)
 
     def enqueue(self, name, size, given, shared, *, local=None, offset=None, bounds=None, serial=None):

@@ -10,6 +10,7 @@ import pytest
 from rig import Report, Rig, underlined
 
 from clmagic.compiler import source
+from clmagic.instruments.bounds import findings
 from clmagic.language.checks import report
 from clmagic.language.checks.rewrite import add_checks
 from clmagic.language.parsing import Target, parse
@@ -104,7 +105,7 @@ def test_parts_may_share_a_serial(rig):
     given, shared = rig.upload([*np.ones((2, 16), np.float32), 1]), Report(rig.session)
     for start in (8, 0):
         rig.enqueue("copy", 8, given, shared, offset=start, bounds=[(4 * start, 4 * start + 32)] * 2, serial=2**32 - 1)
-    found = rig.checked.finding("copy", shared.read(), (16,))
+    found = findings.finding(rig.checked, "copy", shared.read(), (16,))
     assert (found.work_item, found.index, found.elements, found.count) == ((7,), 8, 8, 2)
 
 
@@ -134,9 +135,13 @@ def test_division_by_zero_is_noted_and_halts_nothing(rig, zeros, text):
     serial = rig.enqueue("divide", 8, given, shared)
     rig.enqueue("divide", 8, [given[0], *rig.upload([-1, -1, -1])], shared)
     data = shared.read()
-    found = rig.checked.division("divide", data)
+    found = findings.division(rig.checked, "divide", data)
     assert report.status(data) == (0, serial)
-    assert (found.kind, underlined(found), found) == ("division", text, rig.checked.finding("divide", data, (8,)))
+    assert (found.kind, underlined(found), found) == (
+        "division",
+        text,
+        findings.finding(rig.checked, "divide", data, (8,)),
+    )
     assert np.array_equal(rig.download([x], given[:1])[0], rig.agrees("divide", 8, x, -1, -1, -1)[0])
 
 

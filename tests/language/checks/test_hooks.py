@@ -5,6 +5,7 @@ import pyopencl as cl
 import pytest
 from rig import Report, Rig
 
+from clmagic.instruments.bounds import findings
 from clmagic.language.checks.observer import Hooks
 
 SOURCE = """
@@ -111,7 +112,7 @@ def test_it_is_told_of_everything_once_and_in_order(chip, far, offset):
     assert told == [*EXPECTED, ("write", "a", offset, 4), ("end", 0)]
     assert a[:4].tolist() == [0, 1, 2, 5]
     if offset < 0:
-        assert rig.checked.finding("all", report.read(), (1,)).index == 8
+        assert findings.finding(rig.checked, "all", report.read(), (1,)).index == 8
 
 
 VALUES = """

@@ -8,6 +8,7 @@ from pyopencl import algorithm, clmath, clrandom, scan
 from pyopencl.tools import VectorArg
 from rig import Report, Rig, session_of
 
+from clmagic.instruments.bounds import findings
 from clmagic.language.checks import report
 
 enqueue, Program = cl.enqueue_nd_range_kernel, cl.Program
@@ -45,7 +46,7 @@ class ComparedKernel:
         shared = Report(self._rig.session)
         self._rig.enqueue(self.function_name, size, given, shared, local=local)
         data = shared.read()
-        assert not report.status(data).halted, self._rig.checked.finding(self.function_name, data, size)
+        assert not report.status(data).halted, findings.finding(self._rig.checked, self.function_name, data, size)
         event = self._plain(queue, size, local, *self._arguments)
         for key, buffer in buffers.items():
             assert _read(queue, buffer) == _read(queue, copies[key]), self.function_name

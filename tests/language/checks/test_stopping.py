@@ -7,6 +7,7 @@ import pyopencl as cl
 import pytest
 from rig import Report, Rig, underlined
 
+from clmagic.instruments.bounds import findings
 from clmagic.language.checks import report
 
 # Each loop runs `n` times, so it ends by itself in the end. It counts in `x[0]`, where the host can see it start.
@@ -133,7 +134,7 @@ def stop_midway(rig, name, way):
     shared.stop()
     data = shared.read()
     assert report.status(data) == (serial, 0)
-    return rig.checked.finding(name, data, (size,)), rig.download([y], given[1:2])[0]
+    return findings.finding(rig.checked, name, data, (size,)), rig.download([y], given[1:2])[0]
 
 
 @pytest.mark.parametrize(("name", "way", "loop"), LOOPS)
@@ -168,7 +169,7 @@ def test_launches_after_a_fault_do_nothing_and_leave_its_record(rig, name):
     (buffer,), shared = rig.upload([x]), Report(rig.session)
     serials = [rig.enqueue(name, 64, [buffer, np.int32(shift)], shared, local=8) for shift in (0, 2, 0, -5)]
     data = shared.read()
-    found = rig.checked.finding(name, data, (64,))
+    found = findings.finding(rig.checked, name, data, (64,))
     assert report.status(data) == (serials[1], 0)
     assert (found.index, found.work_item, found.count) == (64, (62,), 2)
     assert rig.download([x], [buffer])[0].tolist() == [1, 1] + [2] * 62
@@ -184,7 +185,7 @@ def test_launches_after_a_stop_do_nothing(rig, name):
     serials = [rig.enqueue(name, 64, [buffer, np.int32(0)], shared, local=8) for _ in range(2)]
     data = shared.read()
     assert report.status(data) == (serials[0], 0)
-    assert rig.checked.finding(name, data, (64,)) == report.Finding("stopped")
+    assert findings.finding(rig.checked, name, data, (64,)) == findings.Finding("stopped")
     assert (rig.download([x], [buffer])[0] == 1).all()
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import Notebook, intel_environment, kernel
 
 import clmagic
-from clmagic.measure.tracing import recorder
+from clmagic.instruments.trace import recorder
 
 
 def test_a_stray_access_is_the_usual_fault(device):

@@ -8,10 +8,11 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 from clmagic.errors import KernelFault
-from clmagic.guard import oclgrind, policy, race_reports, runner
-from clmagic.guard.equipping import CannotEquip, equip
-from clmagic.guard.race_instrument import RaceChecker
-from clmagic.guard.runner import Outcome
+from clmagic.instruments import risks, runner
+from clmagic.instruments.equipping import CannotEquip, equip
+from clmagic.instruments.races import oclgrind, reports
+from clmagic.instruments.races.instrument import RaceChecker
+from clmagic.instruments.runner import Outcome
 from clmagic.language.target import Target
 from clmagic.memory.operand import Operand
 from clmagic.plan.plan import Plan
@@ -35,13 +36,13 @@ def run(
     except CannotEquip as refusal:
         obstacle = f"`{refusal.kernel}` cannot be checked on its device: {refusal.reason}"
         return oclgrind.run(plan, operands, [session], began, timeout, obstacle)
-    gaps = policy.gaps(launch.users_part)
+    gaps = risks.gaps(launch.users_part)
     doubts = [doubt for build in launch.fitted[0].builds for doubt in build.table.doubts]
     second = oclgrind.second_opinion(plan, operands, [session], doubts, bool(gaps))
     start = functools.partial(runner.run, sessions=[session], began=began, timeout=timeout, has_survived=has_survived)
     try:
         outcome = start(launch, operands, on_copies=bool(second.fault), in_worker=bool(second.fault))
-    except race_reports.OnlyUnset as unset:
+    except reports.OnlyUnset as unset:
         is_hopeless = second.fault or plan.takes_pyopencl_images
         if is_hopeless or not (harmless := _with_any_contents(plan, operands, session, start)):
             raise unset from None

@@ -17,9 +17,10 @@ from clmagic.errors import BuildError, ClError, DeviceError, KernelFault, Launch
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.execute.run import Span, spans_of
-from clmagic.guard import faults, isolated, race_reports
-from clmagic.guard import oclgrind_reports as reports
-from clmagic.guard.runner import Outcome
+from clmagic.instruments import isolated
+from clmagic.instruments.bounds import faults
+from clmagic.instruments.races import oclgrind_reports, reports
+from clmagic.instruments.runner import Outcome
 from clmagic.memory.operand import HostOperand, Operand
 from clmagic.memory.pool import BufferPool
 from clmagic.plan.plan import Arg, Plan, Slot, Step
@@ -149,7 +150,7 @@ class _Simulator:
 
     def run(
         self, plan: Plan, operands: Sequence[Operand], sessions: Sequence[Session], began: float, timeout: float | None
-    ) -> tuple[list[Span], list[reports.Finding]]:
+    ) -> tuple[list[Span], list[oclgrind_reports.FoldedDefect]]:
         # Optimised code hides uninitialised values, and has instructions that Oclgrind does not know.
         steps = [step._replace(sources=(step.sources[0].changed(options=["-cl-opt-disable"]),)) for step in plan.steps]
         plan, worker = plan._replace(steps=tuple(steps)), self.worker
@@ -161,10 +162,10 @@ class _Simulator:
         except faults.Timeout:
             raise
         except KernelFault:  # Oclgrind contains a kernel's faults, so a crash is its own.
-            raise _gave_up(reports.gave_up(worker.last_words(None)) or "it crashed") from None
+            raise _gave_up(oclgrind_reports.gave_up(worker.last_words(None)) or "it crashed") from None
         output = worker.finish()
-        found = reports.findings(output, plan, addresses)
-        if not found and (reason := reports.gave_up(output)):
+        found = oclgrind_reports.findings(output, plan, addresses)
+        if not found and (reason := oclgrind_reports.gave_up(output)):
             raise _gave_up(reason)
         return spans, found
 
@@ -196,8 +197,8 @@ def _environment(device: Device, plan: Plan) -> dict[str, str | None]:
     return variables
 
 
-def _fault(found: list[reports.Finding], printed: str) -> KernelFault:
-    fault = race_reports.fault(found, faults.kept())
+def _fault(found: list[oclgrind_reports.FoldedDefect], printed: str) -> KernelFault:
+    fault = reports.fault(found, faults.kept())
     fault.printed = printed
     return fault
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from clmagic import text
 from clmagic.compiler.diagnostics import Diagnostic, Places
 from clmagic.compiler.tokens import code_tokens
-from clmagic.guard import race_reports
+from clmagic.instruments.races import reports
 from clmagic.plan.plan import Plan
 
 _ADDRESS = r"(global|local|private|constant) memory address 0x([0-9a-f]{1,16})"
@@ -35,7 +35,7 @@ class Report:
 
 
 @dataclass
-class Finding(race_reports.Defect):
+class FoldedDefect(reports.Defect):
     """A defect that stands for `times` reports of one kind on one line."""
 
     times: int = 1
@@ -75,11 +75,11 @@ def read(output: str) -> list[Report]:
     return [report for report in reports if report.kernel is not None]
 
 
-def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Finding]:
+def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[FoldedDefect]:
     """Give one defect for each kind of fault on each line. `addresses` gives each slot's place in the simulator."""
     slots = {address >> _OFFSET_BITS: slot for slot, address in addresses.items()}
     places = {step.kernel: Places(step.sources[0]) for step in plan.steps}
-    folded: dict[object, Finding] = {}
+    folded: dict[object, FoldedDefect] = {}
     for report in read(output):
         where = _ANY_ADDRESS.search(report.headline)
         buffer = _buffer_of(int(where[2], 16)) if where else None
@@ -109,14 +109,14 @@ def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Find
     return causes + [found for found in folded.values() if "uninitialised" in found.diagnostics[0].message]
 
 
-def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mapping[str, Places]) -> Finding:
+def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mapping[str, Places]) -> FoldedDefect:
     steps = [step for step in plan.steps if step.kernel == report.kernel] or list(plan.steps)
     mapping = places[steps[0].kernel]
     marks = [mapping.diagnostic("error", file, line, column, "") for file, line, column in report.places[:2]]
     marks = marks or [Diagnostic("error", None, None, None, "")]
     items = [text.extent(item[: len(steps[0].global_size)]) for item in report.items]
     who = f"work-item {items[0]}" if items else "a work-item"
-    found = Finding([], report.kernel)
+    found = FoldedDefect([], report.kernel)
     what, bound = "memory", ""
     if where := _ANY_ADDRESS.search(report.headline):
         address = int(where[2], 16)

@@ -11,8 +11,9 @@ from clmagic.compiler import diagnostics
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.display.markers import varying
 from clmagic.errors import KernelFault
-from clmagic.guard import race_advice
-from clmagic.language.checks import report as checks
+from clmagic.instruments.bounds import findings
+from clmagic.instruments.races import advice
+from clmagic.language.checks.report import Site
 from clmagic.language.races.layout import Divergence, Findings, Problem, RaceBuild, Side
 from clmagic.plan import groups
 from clmagic.plan.plan import Step
@@ -68,7 +69,7 @@ def fault(found: Sequence[Defect], kept: str) -> KernelFault:
     )
 
 
-def stray_access(error: KernelFault, stray: checks.Finding) -> Defect:
+def stray_access(error: KernelFault, stray: findings.Finding) -> Defect:
     """Restate a fault of the bounds checks as one of the checker's defects."""
     said = error.diagnostics[0]
     rest = said.message.partition(" ")[2]
@@ -88,7 +89,7 @@ def _errors(step: Step, build: RaceBuild, found: Findings) -> Iterator[Defect]:
     races = [each for each in found.problems if each.what in ("between", "within")]
     races = races or [each for each in found.problems if each.what == "unnamed"]
     for problem in _folded(races):
-        yield _race(step, problem, race_advice.on_race(step, build, problem, found.problems))
+        yield _race(step, problem, advice.on_race(step, build, problem, found.problems))
     # Where a read races with a write, it is a matter of luck which comes first.
     racy = {problem.array for problem in races}
     for problem in _folded([each for each in found.problems if each.what == "unset" and each.array not in racy]):
@@ -109,7 +110,7 @@ def _folded(problems: list[Problem]) -> list[Problem]:
     return [by_lines[key] for key in sorted(by_lines)]
 
 
-def _mark(severity: str, site: checks.Site, message: str, hint: str = "") -> Diagnostic:
+def _mark(severity: str, site: Site, message: str, hint: str = "") -> Diagnostic:
     return Diagnostic(severity, site.file, site.line, site.column, message, code=site.code, hint=hint)
 
 
@@ -151,7 +152,7 @@ def _race(step: Step, problem: Problem, hint: str) -> Defect:
     message += " of different groups" * (problem.what == "between" and step.local_size is not None)
     marks = [_mark("error", last.access.site, message, hint)]
     for side in others:
-        if not race_advice.is_one_place(problem):
+        if not advice.is_one_place(problem):
             marks.append(_mark("note", side.access.site, f"the other access: {_did(side)} {_element(problem)}"))
     return Defect(marks, step.kernel, problem.array.name, _index(problem), None, last.work_item)
 
@@ -194,7 +195,7 @@ def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str
         yield (
             f"{WARNING}In `{step.kernel}`, several work-items write the same value to one place in "
             f"`{problem.array.name}`, on {_lines(problem)}. OpenCL leaves that undefined, and some drivers get it "
-            f"wrong. {race_advice.on_equal_writes(step, problem)}"
+            f"wrong. {advice.on_equal_writes(step, problem)}"
         )
     if trusted := sorted({str(each.array.name) for each in found.problems if each.what == "trusted"}):
         yield f"In `{step.kernel}`, a fence and an atomic were taken to order the accesses to {text.names(trusted)}."

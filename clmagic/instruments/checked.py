@@ -12,13 +12,13 @@ from clmagic.errors import ClError, amend
 from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.execute.run import seconds_of
-from clmagic.guard import faults
-from clmagic.guard.monitor import Monitor, Ticket
-from clmagic.guard.undo import Undo
+from clmagic.instruments.bounds import faults
+from clmagic.instruments.bounds.limits import add_checks
+from clmagic.instruments.bounds.monitor import Monitor, Ticket
+from clmagic.instruments.undo import Undo
 from clmagic.memory.operand import Operand
 from clmagic.memory.overlap import Overlapped
 from clmagic.memory.transfers import Commands
-from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Part, Plan
 from clmagic.runtime import progress, stops, waiting
 from clmagic.runtime.session import Arguments, Session

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from clmagic import text
-from clmagic.language.checks.report import Finding
+from clmagic.instruments.bounds.findings import Finding
 from clmagic.plan import groups
 from clmagic.plan.plan import Step
 

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from clmagic import text
 from clmagic.errors import DeviceError, KernelFault
-from clmagic.guard import faults
-from clmagic.guard.undo import no_memory
+from clmagic.instruments.bounds import faults
+from clmagic.instruments.undo import no_memory
 from clmagic.memory.operand import Operand
 from clmagic.plan.plan import Plan
 from clmagic.runtime.session import Session

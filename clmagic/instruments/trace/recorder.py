@@ -9,11 +9,11 @@ import numpy as np
 
 from clmagic.binding.request import Binding
 from clmagic.errors import LaunchError
-from clmagic.guard import runner
-from clmagic.guard.equipping import CannotEquip, Equipped, equip
+from clmagic.instruments import runner
+from clmagic.instruments.equipping import CannotEquip, Equipped, equip
+from clmagic.instruments.trace.groups import Groups
 from clmagic.instruments.trace.instrument import AccessCounter, AccessLogger, Sample
-from clmagic.measure.tracing.groups import Groups
-from clmagic.measure.tracing.log import Log
+from clmagic.instruments.trace.log import Log
 from clmagic.memory import host
 from clmagic.memory.operand import HostOperand
 

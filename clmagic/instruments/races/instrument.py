@@ -13,9 +13,9 @@ import numpy as np
 from clmagic import text
 from clmagic.display.markers import varying
 from clmagic.errors import KernelFault, LaunchError
-from clmagic.guard import faults, race_reports
+from clmagic.instruments.bounds import faults
 from clmagic.instruments.instrument import Build, DeviceBuffer, Failure, HookMaker, Hooks, Instrument, Needs
-from clmagic.instruments.races import shadow
+from clmagic.instruments.races import reports, shadow
 from clmagic.language.races.layout import Problem, Shadowed
 from clmagic.plan.apart import kept_apart
 from clmagic.plan.plan import Plan, Step
@@ -63,19 +63,19 @@ class RaceChecker(Instrument):
         fault, is_timeout = failure.fault, isinstance(failure.fault, faults.Timeout)
         errors = self._report(builds, buffers[0], ran_to_end=not fault.diagnostics and not is_timeout).errors
         if fault.diagnostics and failure.found:
-            errors = [race_reports.stray_access(fault, failure.found), *errors]
+            errors = [reports.stray_access(fault, failure.found), *errors]
         elif errors and is_timeout:
-            errors.append(race_reports.timed_out(fault))
-        return race_reports.fault(errors, failure.kept) if errors else fault
+            errors.append(reports.timed_out(fault))
+        return reports.fault(errors, failure.kept) if errors else fault
 
-    def _report(self, builds: Sequence[Build], memory: DeviceBuffer, ran_to_end: bool) -> race_reports.Report:
+    def _report(self, builds: Sequence[Build], memory: DeviceBuffer, ran_to_end: bool) -> reports.Report:
         found = []
         for (step, build), (table, spans) in zip(builds, self._places, strict=True):
             findings = build.findings(memory.read(np.uint64, table.start, table.stop), step.global_size, step.offset)
             if ran_to_end and not findings.divergence:
                 _count_written(findings.problems, spans, memory)
             found.append((step, build, findings))
-        return race_reports.report(found, self._poison is not None)
+        return reports.report(found, self._poison is not None)
 
 
 def memory_limit(device: Device) -> int:

@@ -17,18 +17,20 @@ from typing import Any, NamedTuple
 
 from clmagic.errors import BuildError, KernelFault
 from clmagic.execute.run import Span, spans_of
-from clmagic.guard import builds, faults, isolated, plain, policy
-from clmagic.guard.checked import CheckedLaunch
-from clmagic.guard.equipping import Equipped
-from clmagic.guard.undo import Undo, no_memory
+from clmagic.instruments import isolated, risks
+from clmagic.instruments.bounds import faults
+from clmagic.instruments.bounds.limits import add_checks
+from clmagic.instruments.bounds.monitor import verify_queued
+from clmagic.instruments.checked import CheckedLaunch
+from clmagic.instruments.equipping import Equipped
 from clmagic.instruments.instrument import DeviceBuffer, Failure
+from clmagic.instruments.undo import Undo, no_memory
 from clmagic.memory import host
 from clmagic.memory.operand import HostOperand, Operand
-from clmagic.plan.checks import add_checks
 from clmagic.plan.plan import Plan
 from clmagic.runtime.output import Printed, capture_stdout
 from clmagic.runtime.session import Session
-from clmagic.worker import protocol
+from clmagic.worker import builds, protocol
 from clmagic.worker.process import lease
 from clmagic.worker.sharing import SharedLaunch
 
@@ -65,7 +67,7 @@ def run(
     if on_copies:
         operands = copies_of(plan, operands, keep_results=False)
     if in_worker or _needs_worker(launch, sessions, has_survived):
-        plain.verify(sessions)
+        verify_queued(sessions)
         with lease() as worker:
             function = functools.partial(run_shared, launch=launch)
             outcome = isolated.run(worker, plan, operands, sessions, began, timeout, function)
@@ -120,7 +122,7 @@ def _needs_worker(launch: Equipped, sessions: Sequence[Session], has_survived: b
     """
     plan, devices = launch.users_part, [session.device for session in sessions]
     can_travel = not plan.takes_pyopencl_images
-    may_crash = policy.gaps(plan) or policy.may_crash(plan, devices, has_survived)
+    may_crash = risks.gaps(plan) or risks.may_crash(plan, devices, has_survived)
     may_crash = may_crash or any([each.needs.may_crash for each in launch.fitted])
     if can_travel and (may_crash or any([session.is_stuck() for session in sessions])):
         return True

@@ -9,7 +9,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,9 @@ import pyopencl as cl
 from clmagic import text
 from clmagic.errors import amend
 from clmagic.execute.prepared import SERIALS
-from clmagic.guard import faults
-from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, Finding, blank_report, status
+from clmagic.instruments.bounds import faults, findings
+from clmagic.instruments.bounds.findings import Finding
+from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, blank_report, status
 from clmagic.memory import host
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime import opencl, quirks, stops, waiting
@@ -90,7 +91,7 @@ class Monitor:
         self._is_blank = False
         if noted:
             _, ticket, step = _find(launches, noted)
-            note = faults.division(step, step.checks[ticket.device].division(step.kernel, report))
+            note = faults.division(step, findings.division(step.checks[ticket.device], step.kernel, report))
             notice_once(note) if ticket.notes is None else ticket.notes.append(note)
         if halted:
             position, ticket, step = _find(launches, halted)
@@ -147,6 +148,13 @@ class Monitor:
         waiting.beside(write, timeout)
 
 
+def verify_queued(sessions: Iterable[Session]) -> None:
+    """Wait for any checked launches that were only queued. A fault in one must keep the next launch from running."""
+    for session in sessions:
+        if session.unverified:
+            session.drain()
+
+
 def _find(launches: list[tuple[int, Ticket]], serial: int) -> tuple[int, Ticket, Step]:
     """Return the position of the launch that a serial belongs to, its ticket, and the step."""
     position = max(index for index, (first, _) in enumerate(launches) if first % SERIALS < serial)
@@ -156,7 +164,7 @@ def _find(launches: list[tuple[int, Ticket]], serial: int) -> tuple[int, Ticket,
 
 
 def _finding(ticket: Ticket, step: Step, report: bytes) -> Finding:
-    finding = step.checks[ticket.device].finding(step.kernel, report, step.global_size, step.offset)
+    finding = findings.finding(step.checks[ticket.device], step.kernel, report, step.global_size, step.offset)
     if finding.parameter and finding.space != "image" and ticket.plan.parts:
         # The report has the limits of one part's slice, and the user knows the whole array.
         slot = step.slot_of(finding.parameter)

@@ -9,11 +9,11 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
+from clmagic.instruments.trace import requests
+from clmagic.instruments.trace.groups import WARP
+from clmagic.instruments.trace.kernel import KernelTrace, Touches
+from clmagic.instruments.trace.wording import counted
 from clmagic.language.tracing.layout import TracedArray
-from clmagic.measure.tracing import requests
-from clmagic.measure.tracing.groups import WARP
-from clmagic.measure.tracing.kernel import KernelTrace, Touches
-from clmagic.measure.tracing.wording import counted
 
 _LISTED = 6  # indices in a sentence
 

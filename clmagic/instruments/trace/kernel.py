@@ -12,11 +12,11 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
+from clmagic.instruments.trace import requests
+from clmagic.instruments.trace.findings import findings
+from clmagic.instruments.trace.groups import Groups
+from clmagic.instruments.trace.log import Log, fitted
 from clmagic.language.tracing.layout import COLUMNS, MOST, TracedArray, TracedKernel
-from clmagic.measure.tracing import requests
-from clmagic.measure.tracing.findings import findings
-from clmagic.measure.tracing.groups import Groups
-from clmagic.measure.tracing.log import Log, fitted
 from clmagic.plan.plan import Plan, Step
 
 _EVENTS = COLUMNS.index("events")

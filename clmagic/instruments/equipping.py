@@ -12,13 +12,13 @@ from cachetools import LRUCache, cached
 
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
-from clmagic.guard import builds, faults
 from clmagic.instruments.instrument import Build, HookMaker, Instrument, Needs, StepNeeds
 from clmagic.language.checks.report import CheckedSource
 from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.target import Target
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime.devices import Device
+from clmagic.worker import builds, endings
 from clmagic.worker.process import Lost, lease
 
 
@@ -121,7 +121,7 @@ def _rewritten(
         try:
             return worker.call(_rewrite, source, target, kernel, makers)
         except Lost as lost:
-            if lost.code and (error := faults.not_the_kernels_fault(lost.code, worker.last_words())):
+            if lost.code and (error := endings.not_the_kernels_fault(lost.code, worker.last_words())):
                 raise error from None
             return "the parser crashed on it"
 

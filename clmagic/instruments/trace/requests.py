@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clmagic.measure.tracing.groups import WARP
+from clmagic.instruments.trace.groups import WARP
 
 SECTOR = 32  # bytes
 BANKS, BANK = 32, 4

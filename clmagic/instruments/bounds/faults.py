@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import signal
 from collections.abc import Sequence
 
 from clmagic import text
@@ -12,12 +11,11 @@ from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.display import code
 from clmagic.display.markers import varying
 from clmagic.errors import ClError, DeviceError, KernelFault, LaunchError
-from clmagic.guard import advice
-from clmagic.instruments.bounds import misuse
-from clmagic.language.checks.report import Finding
+from clmagic.instruments.bounds import advice, misuse
+from clmagic.instruments.bounds.findings import Finding
 from clmagic.plan import groups
 from clmagic.plan.plan import Plan, Step
-from clmagic.runtime import mends
+from clmagic.worker.endings import NOTHING_CHANGED, ending, not_the_kernels_fault
 
 _VERBS = {"read": "read", "write": "wrote", "const": "wrote"}
 
@@ -32,7 +30,7 @@ Timeout.__name__ = KernelFault.__name__  # Tracebacks show the public name.
 def kept(partial: Sequence[str] = ()) -> str:
     """Say what became of the arrays, as the last line of a fault. The `partial` ones could not be restored."""
     if not partial:
-        return "No array was changed."
+        return NOTHING_CHANGED
     names = list(dict.fromkeys(partial))
     return f"{text.names(names)} {'holds' if len(names) == 1 else 'hold'} partial results."
 
@@ -134,19 +132,6 @@ def timed_out(limit: float, steps: Sequence[Step], found: Finding | None = None)
     return Timeout("\n".join(lines), kernel=kernel, file=found and found.file, line=found and found.line)  # type: ignore[arg-type]
 
 
-def not_the_kernels_fault(exit_code: int, last_words: str) -> DeviceError | None:
-    """Make the error for a worker's death, if it was killed from outside or the driver is broken."""
-    if exit_code in (-signal.SIGTERM, -getattr(signal, "SIGKILL", signal.SIGTERM)):
-        return DeviceError(
-            f"The guard's worker was killed ({ending(exit_code)}) from outside. {kept()}\n"
-            "Run it again, with smaller arrays if memory is short."
-        )
-    if mend := mends.mend_for_output(last_words):
-        mend = mends.cache_problem() or mend
-        return DeviceError(f"The driver cannot run kernels here:\n{varying(last_words)}\n{mend}")
-    return None
-
-
 def crash(exit_code: int, last_words: str, steps: Sequence[Step]) -> ClError:
     said = f", and the driver said: {last_words}" if last_words else ""
     return not_the_kernels_fault(exit_code, last_words) or _crashed(
@@ -170,11 +155,3 @@ def _crashed(how: str, steps: Sequence[Step]) -> KernelFault:
 def _subject(steps: Sequence[Step]) -> tuple[str, str | None]:
     names = list(dict.fromkeys(step.kernel for step in steps))
     return " or ".join(f"`{name}`" for name in names), names[0] if len(names) == 1 else None
-
-
-def ending(exit_code: int) -> str:
-    """Name the signal that ended a process, or give its exit code."""
-    try:
-        return signal.Signals(-exit_code).name
-    except ValueError:
-        return f"exit code {exit_code}"

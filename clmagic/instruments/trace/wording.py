@@ -10,9 +10,9 @@ from clmagic import text
 from clmagic.display import annotated, blocks
 from clmagic.display.annotated import Line, Remark
 from clmagic.display.blocks import Block
+from clmagic.instruments.trace.findings import Access, mean
+from clmagic.instruments.trace.kernel import KernelTrace
 from clmagic.language.tracing.layout import Listing
-from clmagic.measure.tracing.findings import Access, mean
-from clmagic.measure.tracing.kernel import KernelTrace
 
 _WHOLE = 40  # Of a source with more lines than this, only the lines with a remark are shown.
 

@@ -21,7 +21,6 @@ from clmagic.compiler import driver
 from clmagic.compiler.source import Source
 from clmagic.errors import BuildError
 from clmagic.execute.prepared import PreparedLaunch
-from clmagic.guard.build_job import BuildJob, Crashed, TooSlow, compiler_crash
 from clmagic.language import describing
 from clmagic.language.checks.report import STOP_OFFSET, blank_report
 from clmagic.language.description import Description, Reading
@@ -32,6 +31,7 @@ from clmagic.runtime.devices import Device, DeviceKey
 from clmagic.runtime.session import Session
 from clmagic.runtime.settings import settings
 from clmagic.worker import protocol, sharing
+from clmagic.worker.build_job import BuildJob, Crashed, TooSlow, compiler_crash
 from clmagic.worker.process import CannotStart, Lost, Worker, lease
 
 # Compiling a kernel's checks may take this many times its plain build's time, or this many seconds if that is more.
