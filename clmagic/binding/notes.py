@@ -1,4 +1,4 @@
-"""Remarks on a launch that is valid, yet may not be what was meant."""
+"""Notes on a launch that is valid, yet may not be what was meant."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from clmagic.binding.binder import Call
 from clmagic.binding.options import Options
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.plan import groups
-from clmagic.plan.plan import Plan, Step
+from clmagic.plan.plan import Plan, Slot, Step
 
 
 def about(plan: Plan, calls: Sequence[Call], options: Options) -> list[str]:
+    """List the notes that the range, the arrays' shapes and the repeat count call for."""
     if not plan.repeat:
         return [f"The repeat count is 0, so {text.names(step.kernel for step in plan.steps)} did not run."]
     notes = []
@@ -27,11 +28,11 @@ def about(plan: Plan, calls: Sequence[Call], options: Options) -> list[str]:
                 f"The global size was rounded up to {text.extent(size)}, which is what `get_global_size` now returns. "
                 f"If `{step.kernel}` needs {text.extent(asked)}, pass that as an argument."
             )
-        if note := _shape_note(plan, call, step):
+        if note := _shape_note(plan, call, step, has_faulted=False):
             notes.append(note)
     if plan.repeat > 1 and not options.swaps and not options.counter and not _feeds_back(plan):
         notes.append(
-            f"Nothing that {text.names(step.kernel for step in plan.steps)} writes is read again, so all "
+            f"Nothing that {text.names(step.kernel for step in plan.steps)} writes is read in a later step, so all "
             f"{plan.repeat} steps give the same result. To feed the output back, add `--swap`; "
             "to time it, use `--bench`."
         )
@@ -39,7 +40,7 @@ def about(plan: Plan, calls: Sequence[Call], options: Options) -> list[str]:
 
 
 def warnings(plan: Plan) -> list[Diagnostic]:
-    """What the front end can tell only once it knows the range."""
+    """List the front end's warnings that depend on the range and the scalars."""
     found: list[Diagnostic] = []
     for step in plan.running:
         found += [each for each in groups.divergent_barriers(step) if each in step.known.barrier_tests]
@@ -58,21 +59,21 @@ def warnings(plan: Plan) -> list[Diagnostic]:
 
 
 def _unasked(step: Step) -> list[int]:
-    """The dimensions of the range that the kernel cannot tell apart, if it tells any apart."""
+    """List the dimensions of the range that the kernel never asks about, unless it asks about none."""
     size, asked = step.global_size, step.known.dimensions
     return [axis for axis in range(len(size)) if size[axis] > 1 and axis not in asked] if asked and size[1:] else []
 
 
 def unprovable(plan: Plan) -> str:
-    """A note, if checks cannot show that each part of a divided launch keeps to its slices."""
+    """Give a note, if checks cannot show that each part of a divided launch keeps to its slices."""
     names = [s.kernel for s in plan.running if not s.checks or any(checks.gaps[s.kernel] for checks in s.checks)]
     return f"It ran whole on one device: {text.names(names)} cannot be held to `per_item`." if names else ""
 
 
 def after_fault(plan: Plan, calls: Sequence[Call], argument: str | None) -> list[str]:
-    """What the binding knows and the checks do not may well be the cause."""
+    """List what the binding knows about the range and the shapes, to add to a fault in `argument`."""
     pairs = zip(calls, plan.steps, strict=True)
-    if found := [note for call, step in pairs if (note := _shape_note(plan, call, step))]:
+    if found := [note for call, step in pairs if (note := _shape_note(plan, call, step, has_faulted=True))]:
         return found
     rounded = any(call.geometry.asked != call.geometry.global_size for call in calls)
     default = calls[0].geometry.asked[::-1]
@@ -83,8 +84,11 @@ def after_fault(plan: Plan, calls: Sequence[Call], argument: str | None) -> list
     ]
 
 
-def _shape_note(plan: Plan, call: Call, step: Step) -> str:
-    """A range that was given as an array's shape, unreversed."""
+def _shape_note(plan: Plan, call: Call, step: Step, has_faulted: bool) -> str:
+    """Give a note if the range is an array's shape, and not its reverse.
+
+    A kernel may well count rows by get_global_id(0). So the note needs a fault, or an array that does not fit.
+    """
     asked = call.geometry.asked
     if len(asked) == 1:
         return ""
@@ -101,6 +105,8 @@ def _shape_note(plan: Plan, call: Call, step: Step) -> str:
     models = [param.name for param, shape in given if shape[: len(asked)] == asked]
     if not models or any(shape[: len(asked)] == asked[::-1] for _, shape in given):
         return ""
+    if not has_faulted and not any(_misfits(call, step, param.name, slot) for param, slot in pairs):
+        return ""
     note = (
         f"The global size {asked} is the shape of `{models[0]}`, so get_global_id(0) counts its rows. "
         f"For it to count columns, use `{models[0]}.shape[::-1]`."
@@ -111,8 +117,18 @@ def _shape_note(plan: Plan, call: Call, step: Step) -> str:
     return note
 
 
+def _misfits(call: Call, step: Step, name: str, slot: Slot) -> bool:
+    """Whether the kernel's rows of an array are not those of its shape, for a range that is not reversed."""
+    asked = call.geometry.asked
+    width = step.known.grids.get(name)  # If there is one, get_global_id(0) counts the array's columns.
+    if not slot.new:
+        return width is not None and slot.shape[: len(asked)] == asked
+    length = width and (call.values.get(width.parameter) if width.parameter else width.constant or asked[0])
+    return slot.shape[: len(asked)] == asked[::-1] and length != asked[0]
+
+
 def _feeds_back(plan: Plan) -> bool:
-    """Some array is read, by one step, before it is written, by the same or a later one."""
+    """Whether a kernel reads an array that it, or a later kernel, then writes. Printing counts too."""
     read: set[int] = set()
     for step in plan.steps:
         alone = plan._replace(steps=(step,))

@@ -1,4 +1,4 @@
-"""Holds a result against what it should be."""
+"""Compares a result with what it should be, and raises an error that describes the difference."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ from clmagic.display.markers import varying
 from clmagic.errors import LaunchError, MismatchError
 from clmagic.lab import likeness
 
-# By the size of a float. Wide enough for a long sum that is added up in another order.
+# The default tolerances, by the bytes of a float, allow for a long sum that is added up in another order.
 RTOL = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 
 
 def snapshot(value: Any) -> np.ndarray:
-    """A copy, as a NumPy array, that a launch cannot change."""
+    """Copy a value into a NumPy array that a launch cannot change."""
     return value.get() if foreign.is_array(value) else np.array(exchange.as_numpy(value))
 
 
@@ -48,7 +48,7 @@ def expect(
 def compare(
     actual: Any, expected: Any, inputs: likeness.Inputs, rtol: float | None, atol: float | None, name: str
 ) -> None:
-    """`expect`, for a result of launches that were given these `inputs`."""
+    """Do what `expect` does, for the result of launches that were given these `inputs`."""
     check_tolerance(rtol, "rtol")
     check_tolerance(atol, "atol")
     got, want = snapshot(actual), snapshot(expected)
@@ -84,7 +84,7 @@ def compare(
 
 
 def _as_complex(got: np.ndarray, want: np.ndarray) -> np.ndarray:
-    """Pairs of floats, as `float2` and `cfloat_t` give them, as the complex numbers that were expected."""
+    """View the pairs of floats of a `float2` or a `cfloat_t` as complex numbers."""
     if {"real", "imag"} <= set(got.dtype.names or ()):
         got = np.stack([got["real"], got["imag"]], axis=-1)
     if got.dtype in (np.float32, np.float64) and got.shape == (*want.shape, 2):
@@ -95,7 +95,7 @@ def _as_complex(got: np.ndarray, want: np.ndarray) -> np.ndarray:
 def _differences(
     got: np.ndarray, want: np.ndarray, rtol: float | None, atol: float | None, name: str
 ) -> tuple[np.ndarray, str]:
-    """Where they differ, and words for the tolerance that applied."""
+    """Give a mask of the elements that differ, and words for the tolerance that applied."""
     if got.dtype.names and got.dtype.names == want.dtype.names:
         masks = [_differences(got[field], want[field], rtol, atol, name)[0] for field in got.dtype.names]
         return np.any([mask.any(axis=tuple(range(got.ndim, mask.ndim))) for mask in masks], axis=0), ""

@@ -1,4 +1,7 @@
-"""Says what a wrong result looks like: transposed, shifted, scaled, an input unchanged, or wrong only in one place."""
+"""Says what a wrong result looks like: transposed, shifted, scaled, an input unchanged, or wrong only in one place.
+
+Each sentence is a fact about the two arrays. The values alone cannot show a cause, so none is named.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,14 @@ from clmagic.binding.request import Binding
 Inputs = Sequence[tuple[str, np.ndarray]]
 Differences = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_EVIDENCE = 3  # wrong elements that a likeness must account for, lest it be chance
-_SAMPLE = 1024  # elements that are compared first, since most likenesses fail at once
-_GROUPS = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_EVIDENCE = 3  # A likeness must account for this many wrong elements, or it may be chance.
+_SAMPLE = 1024  # This many elements are compared first, since most likenesses fail at once.
 _WIDEST_BORDER = 4
 _LARGEST_INPUT = 4 << 20  # bytes
 
 
 def inputs_of(binding: Binding) -> Inputs:
-    """Copies of a launch's NumPy arrays, before it runs, by parameter. Large ones are not worth the copying."""
+    """Copy a launch's NumPy arrays before it runs, each with its parameter's name. Large ones are left out."""
     arrays = [each for each in binding.arrays if type(each) is NumpyArgument and each.nbytes <= _LARGEST_INPUT]
     return [(each.name, each.array.copy()) for each in arrays if not each.blank]
 
@@ -39,19 +41,21 @@ def describe(
         sample = slice(None, None, one.size // _SAMPLE | 1)
         return not (differences(one.flat[sample], other.flat[sample]).any() or differences(one, other).any())
 
-    wrong, look, place, group = mask.sum(), "", "", ""
+    wrong, look, place = mask.sum(), "", ""
     if not got.dtype.names:
         with np.errstate(all="ignore"):
             if wrong >= _EVIDENCE:
-                look = _unchanged(got, inputs) or _moved(got, want, mask, same) or _scaled(got[mask], want[mask], same)
+                # A ramp that is shifted is also off by a constant, and nothing tells which was the cause.
+                looks = filter(None, (_moved(got, want, mask, same), _scaled(got[mask], want[mask], same)))
+                look = _unchanged(got, inputs) or " This fits too: ".join(looks)
             look = look or _values(got[mask])
-    if 1 < wrong < mask.size and not (place := _border(mask)):
-        place, group = _box(mask), _last_group(mask)
-    return " ".join(filter(None, (place, look, group)))
+    if 1 < wrong < mask.size:
+        place = _border(mask) or _box(mask) or _corner(mask)
+    return f"{place} {look}".strip()
 
 
 def _unchanged(got: np.ndarray, inputs: Inputs) -> str:
-    if got.any():  # or else it is like any blank output
+    if got.any():  # Zeros are like any blank output.
         for name, array in inputs:
             if array.shape == got.shape and array.dtype == got.dtype and np.array_equal(array, got):
                 return f"It is the input unchanged: what `{name}` held before the launch."
@@ -64,7 +68,7 @@ def _moved(got: np.ndarray, want: np.ndarray, mask: np.ndarray, same: Callable[.
             return "It is the expected result, transposed: rows and columns have changed places."
         if same(want.ravel(), got.swapaxes(0, 1).ravel()):
             return "It is the expected result, transposed: width and height have changed places."
-    if 2 * mask.sum() < np.count_nonzero(want):  # a flat stretch is like itself at any shift
+    if 2 * mask.sum() < np.count_nonzero(want):  # A flat stretch is like itself at any shift.
         return ""
     parts = {1: (slice(1, None), slice(None, -1)), 0: (slice(None), slice(None)), -1: (slice(None, -1), slice(1, None))}
     shifts = itertools.product((0, 1, -1), repeat=min(got.ndim, 3))
@@ -78,7 +82,7 @@ def _moved(got: np.ndarray, want: np.ndarray, mask: np.ndarray, same: Callable[.
 
 
 def _scaled(got: np.ndarray, want: np.ndarray, same: Callable[..., bool]) -> str:
-    """Of the wrong elements alone."""
+    """Say whether the wrong elements are one value, or are off by a constant or a constant factor."""
     if want.dtype.kind == "b" or not got.any() or not np.isfinite(got).all() or not np.isfinite(want).all():
         return ""
     exact, wanted = (side.astype(np.result_type(side, np.float64)) for side in (got, want))
@@ -96,7 +100,7 @@ def _scaled(got: np.ndarray, want: np.ndarray, same: Callable[..., bool]) -> str
 
 def _values(wrong: np.ndarray) -> str:
     if not wrong.any():
-        return "They are 0, as if no work-item wrote them." if wrong.size > 1 else "Perhaps no work-item wrote it."
+        return "They are all 0." if wrong.size > 1 else ""
     if wrong.dtype.kind in "fc" and (nans := int(np.isnan(wrong).sum())):
         return f"{nans:,} of them {'is' if nans == 1 else 'are'} NaN."
     return ""
@@ -111,7 +115,7 @@ def _box(mask: np.ndarray) -> str:
 
 
 def _border(mask: np.ndarray) -> str:
-    """A wide one, or that of a row, must be wrong on every side."""
+    """Say so if only the border is wrong. A wide border, or that of a 1-D array, must be wrong on every side."""
     sides = mask.shape[:2]
     if mask.ndim >= 2 and min(sides) > 2 and not mask[1:-1, 1:-1].any():
         return "All of them lie on the border."
@@ -122,15 +126,11 @@ def _border(mask: np.ndarray) -> str:
     return ""
 
 
-def _last_group(mask: np.ndarray) -> str:
-    """It names the smallest usual size of group for which just the last ones, along one axis or two, are wrong."""
+def _corner(mask: np.ndarray) -> str:
+    """Say so if the wrong elements are exactly the last rows and the last columns."""
     cells = np.asarray(mask.any(axis=tuple(range(2, mask.ndim))))
-    wrong = cells.sum()
-    for group in _GROUPS:
-        starts = [{size, (size - 1) // group * group if size > group else size} for size in cells.shape]
-        for corner in itertools.product(*starts):
-            right = cells[tuple(map(slice, corner))]
-            if wrong == cells.size - right.size and not right.any():
-                where = "" if mask.ndim == 1 else " along an edge"
-                return f"Only the last group{where} is wrong, if groups are {group} long."
+    if cells.ndim == 2:
+        rows, columns = np.count_nonzero(~cells[:, 0]), np.count_nonzero(~cells[0])
+        if rows * columns == np.count_nonzero(~cells) > 0 and not cells[:rows, :columns].any():
+            return f"All of them lie outside [0:{rows}, 0:{columns}]."
     return ""

@@ -3,6 +3,7 @@ import pytest
 
 import clmagic
 from clmagic import MismatchError, expect
+from clmagic.lab.expect import compare
 
 VALUES = np.random.default_rng(0).normal(size=(20, 30))
 
@@ -38,7 +39,7 @@ def test_the_message_says_where():
     actual = VALUES.copy()
     actual[:, [0, -1]] = 0
     with pytest.raises(
-        MismatchError, match="40 of 600.*\nThe first, at \\[0, 0\\].*\n.*on the border. They are 0"
+        MismatchError, match="40 of 600.*\nThe first, at \\[0, 0\\].*\n.*on the border. They are all 0"
     ) as caught:
         expect(actual, VALUES)
     assert np.array_equal(caught.value.mask, actual == 0)
@@ -84,11 +85,8 @@ LOOKS = {
     "[y, x] holds what was expected at [y - 1, x]": [(np.roll(VALUES, 1, 0), VALUES)],
     "[y, x] holds what was expected at [y + 1, x + 1]": [(np.roll(VALUES, (-1, -1), (0, 1)), VALUES)],
     "border": [(np.pad(VALUES[2:-2, 2:-2], 2), VALUES), (with_zeros(ROW, 0, -1), ROW)],
-    "last group": [
-        (with_zeros(ROW, np.s_[576:]), ROW),
-        (with_zeros(ROW[:512], np.s_[448:]), ROW[:512]),
-        (with_zeros(VALUES, np.s_[16:], np.s_[:, 24:]), VALUES),
-    ],
+    "lie in [576:600]": [(with_zeros(ROW, np.s_[576:]), ROW)],
+    "lie outside [0:16, 0:24]": [(with_zeros(VALUES, np.s_[16:], np.s_[:, 24:]), VALUES)],
     "constant factor: 0.5 times": [(VALUES / 2, VALUES), (np.full(8, 3), 6)],
     "constant factor: -1 times": [(-ROW.astype("f4"), ROW)],
     "3 too high": [(VALUES + 3, VALUES)],
@@ -112,3 +110,50 @@ def test_noise_looks_like_nothing(shape, dtype):
         with pytest.raises(MismatchError) as caught:
             expect(actual, expected)
         assert not [each for each in (*LOOKS, "shifted", "constant") if each in str(caught.value)]
+
+
+def nudged(values):
+    """One element in the middle no longer fits the pattern."""
+    values = values.copy()
+    values[tuple(size // 2 for size in values.shape)] += 50
+    return values
+
+
+@pytest.mark.parametrize(("look", "actual", "expected"), [(look, *pair) for look in LOOKS for pair in LOOKS[look]])
+def test_a_likeness_that_one_element_breaks_is_not_claimed(look, actual, expected):
+    with pytest.raises(MismatchError) as caught:
+        expect(nudged(actual), expected)
+    assert look not in str(caught.value)
+
+
+def test_a_shifted_ramp_gets_both_of_its_likenesses():
+    with pytest.raises(MismatchError, match="shifted by one.* This fits too: .* 1 too high"):
+        expect(np.arange(9) + 1, np.arange(9))
+
+
+@pytest.mark.parametrize(
+    ("start", "body", "expected", "said"),
+    [
+        ("np.ones(64, 'f4')", "x[i] *= 1/2;", "0.5", "They are all 0."),
+        ("np.ones(64, 'f4')", "x[i] = 1/3 * x[i];", "1/3", "They are all 0."),
+        ("np.linspace(0.1, 0.9, 64, dtype='f4')", "int t = x[i]; x[i] = t;", "x.copy()", "They are all 0."),
+        (
+            "np.float32(np.arange(64) ** 2)",
+            "if (i < 32) x[i] = x[63 - i];",
+            "x[::-1].copy()",
+            "All of them lie in [32:64].",
+        ),
+    ],
+)
+def test_in_a_notebook_a_mismatch_names_no_cause(notebook, start, body, expected, said):
+    notebook.run(f"x = {start}; want = {expected}")
+    source = f"__kernel void k(__global float *x) {{ int i = get_global_id(0); {body} }}"
+    error = notebook.run(f"%%cl -g 64 -l 64 --expect x=want --rtol 0 --atol 0.001\n{source}").error
+    assert error.startswith("MismatchError") and error.split("\n")[2] == said
+
+
+@pytest.mark.parametrize(("given", "is_said"), [(ROW, True), (nudged(ROW), False)])
+def test_a_result_is_called_the_input_only_if_it_is(given, is_said):
+    with pytest.raises(MismatchError) as caught:
+        compare(ROW, ROW**2, [("x", given)], None, None, "The result")
+    assert ("the input unchanged: what `x` held" in str(caught.value)) == is_said
