@@ -1,4 +1,4 @@
-"""Source code with remarks beside its lines."""
+"""Draws source code with remarks beside its lines."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _CELL = "text-align:left;border:none;vertical-align:baseline;background:none;max
 _TABLE = (
     "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:12.5px;line-height:1.5;color:inherit"
 )
-_UNBROKEN = 64  # characters of a line that has remarks beside it
+_UNBROKEN = 64  # A line with remarks beside it wraps only if it has more characters than this.
 _TINTS = {False: "rgba(128,128,128,0.08)", True: "rgba(217,119,6,0.11)"}
 
 
@@ -30,12 +30,12 @@ class Line(NamedTuple):
 
 
 def source(lines: Sequence[Line]) -> Block:
-    """As text, remarks stand under their line, so that it fits a terminal."""
+    """Draw the lines as a table. In the text form, remarks stand under their line, to fit a terminal."""
     rows, words = [], []
     for number, code, remarks in lines:
         code = code.rstrip().expandtabs(4)
         tint = _TINTS[any([remark.kind == "warning" for remark in remarks])] if remarks else "none"
-        inked = highlight(f"{code}\n").replace("\n", "")  # a comment needs its end
+        inked = highlight(f"{code}\n").replace("\n", "")  # The lexer knows a comment only by its newline.
         shown = pre(inked, wrap=not remarks or len(code) > _UNBROKEN)
         beside = f'<td style="{_CELL};padding:2px 6px 2px 0;min-width:16em">{"".join(map(_remark, remarks))}</td>'
         rows.append(

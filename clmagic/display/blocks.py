@@ -33,33 +33,34 @@ class Block(NamedTuple):
 
 
 def escape(words: str) -> str:
-    """Users' text, which nothing may take for markup: not the browser, not MathJax, not nbval."""
+    """Escape a user's text, so that neither the browser nor nbval takes it for markup."""
     return html.escape(words).replace("‹", "&lsaquo;").replace("›", "&rsaquo;")
 
 
 def rich(sentence: str) -> str:
+    """Escape a sentence, and set what stands in backticks as code."""
     return re.sub(r"`([^`\n]+)`", rf'<code style="{_CODE}">\1</code>', escape(sentence)).replace("\n", "<br>")
 
 
 def badge(kind: str, word: str = "") -> str:
-    """A word in the colour of `kind`, which is a key of COLOURS."""
+    """Set a word in the colour of `kind`, which is a key of COLOURS."""
     return f'<b style="color:{COLOURS[kind]}">{word or kind}</b>'
 
 
 def pre(markup: str, *, wrap: bool) -> str:
-    """Lines that do not `wrap` scroll, so that what is lined up stays so."""
+    """Set preformatted lines. If they do not `wrap` they scroll, so that columns stay lined up."""
     flow = "white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal" if wrap else "white-space:pre;overflow:auto"
     return f'<pre style="{_PRE};{flow}">{markup}</pre>'
 
 
 def stack(blocks: Iterable[Block]) -> Block:
-    """One below the other."""
+    """Put blocks one below the other."""
     blocks = list(blocks)
     return Block("".join(block.html for block in blocks), "\n".join(block.text for block in blocks if block.text))
 
 
 def varying(block: Block) -> Block:
-    """A block that nbval must not compare."""
+    """Mark a block as one that nbval must not compare."""
     return Block(markers.varying(block.html), block.text and markers.varying(block.text))
 
 
@@ -68,7 +69,7 @@ def spaced(block: Block) -> Block:
 
 
 def framed(block: Block) -> Block:
-    """A whole output."""
+    """Wrap a whole output in its font, and keep MathJax out of it."""
     look = "font-family:var(--jp-ui-font-family,sans-serif);font-size:13px;line-height:1.55"
     return Block(f'<div class="clmagic tex2jax_ignore mathjax_ignore" style="{look}">{block.html}</div>', block.text)
 
@@ -82,7 +83,7 @@ def line(sentence: str) -> Block:
 
 
 def remark(kind: str, sentence: str, place: str = "") -> Block:
-    """`kind` is a key of COLOURS."""
+    """Start a sentence with its `kind`, which is a key of COLOURS."""
     where = f' <span style="{DIM}">{escape(place)}:</span>' if place else ""
     return Block(f"<div>{badge(kind)}{where} {rich(sentence)}</div>", f"{place}{': ' * bool(place)}{kind}: {sentence}")
 
@@ -92,7 +93,7 @@ def hint(sentence: str) -> Block:
 
 
 def card(kind: str, body: Block) -> Block:
-    """`body` beside a bar in the colour of `kind`."""
+    """Put `body` beside a bar in the colour of `kind`."""
     look = f"border-left:3px solid {COLOURS[kind]};padding-left:9px;margin:7px 0"
     return Block(f'<div style="{look}">{body.html}</div>', body.text)
 
@@ -102,27 +103,27 @@ def verbatim(words: str, *, wrap: bool = True, dim: bool = False) -> Block:
 
 
 def fold(title: str, body: Block, *, in_text: bool = False) -> Block:
-    """Shown on request. Text has no way to ask, so it has the block only `in_text`."""
+    """Hide `body` until its title is clicked. The text form has it only if `in_text` is set."""
     summary = f'<summary style="{DIM};cursor:pointer;display:list-item">{escape(title)}</summary>'
     markup = f'<details>{summary}<div style="margin-left:1em">{body.html}</div></details>'
     return Block(markup, f"{title}\n{body.text}" if in_text else "")
 
 
 def named_value(name: str, value: str) -> Block:
-    """An object's name, with a state that varies."""
+    """Show an object's name, with a value that varies between runs."""
     state = markers.varying(escape(value))
     return Block(f'<code>{escape(name)}</code> <span style="{DIM}">{state}</span>', f"{name}: {value}")
 
 
 def status(name: str, words: str, state: str, details: Block) -> Block:
-    """Such as "add built for DEVICE", over a log. `state` and `details` vary, and are masked as one."""
+    """Put a line such as "add built for DEVICE" over a log. nbval masks `state` and `details` as one."""
     head = f'<div><b style="{MONO}">{escape(name)}</b> <span style="{DIM}">{escape(words)} '
     tail = markers.varying(f"{escape(state)}</span></div>{details.html}")
     return Block(head + tail, f"{name} {words} {markers.varying(stack([Block(text=state), details]).text)}")
 
 
 def figures(sentence: str, items: Sequence[str]) -> Block:
-    """A sentence, then measurements that wrap whole."""
+    """Follow a sentence with measurements, none of which is broken across lines."""
     chips = markers.varying(" · ".join(f'<span style="{_NOWRAP}">{escape(each)}</span>' for each in items))
     return Block(
         f'<div style="{DIM}">{rich(sentence)}: <span style="display:inline-block">{chips}</span></div>',
@@ -131,7 +132,7 @@ def figures(sentence: str, items: Sequence[str]) -> Block:
 
 
 def titled(title: str, body: Block, *, varies: bool = True) -> Block:
-    """A title that is the same on every run, over a body that usually is not."""
+    """Put a title that is the same on every run over a body. nbval masks a body that `varies`."""
     if not varies:
         return stack([Block(f"<div>{rich(title)}</div>", title), body])
     words = f"{title} {markers.varying(chr(10) + body.text)}" if body.text else title
@@ -139,7 +140,7 @@ def titled(title: str, body: Block, *, varies: bool = True) -> Block:
 
 
 def table(rows: Sequence[Sequence[str]], *, header: bool = False) -> Block:
-    """Cells are plain text. Without a `header` row, the first column is set as code."""
+    """Make a table of plain text. Without a `header` row, the first column is set as code."""
 
     def look(row: int, column: int) -> str:
         if header:
@@ -150,7 +151,7 @@ def table(rows: Sequence[Sequence[str]], *, header: bool = False) -> Block:
 
 
 def results_table(rows: Sequence[Sequence[str]], *, header: bool = True) -> Block:
-    """Cells are sentences. The first row names the rest, or without a `header` the first column does."""
+    """Make a table of sentences. The first row names the rest, or without a `header` the first column does."""
 
     def look(row: int, column: int, cell: str) -> str:
         is_name = not (row if header else column)
@@ -173,7 +174,7 @@ def checklist(items: Sequence[tuple[str, str, str, str]]) -> Block:
 
 
 def _grid(cells: Sequence[Sequence[tuple[str, str]]], rows: Sequence[Sequence[str]]) -> Block:
-    """A table without rules. Each of `cells` is its markup and its style; `rows` are the text form."""
+    """Make a table without rules. Each of `cells` is its markup and its style; `rows` are the text form."""
     if not cells:
         return Block()
     body = "".join(

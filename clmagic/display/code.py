@@ -1,4 +1,4 @@
-"""Blocks of source code: highlighted listings, signatures, marked lines and diffs."""
+"""Makes blocks of source code: highlighted listings, signatures, marked lines and diffs."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def listing(code: str, language: str) -> Block:
 
 
 def signature(name: str, params: Sequence[str]) -> Block:
-    """It wraps only between parameters."""
+    """Show a kernel's signature, which wraps only between parameters."""
     whole = ", ".join(f'<span style="white-space:nowrap">{highlight(param)}</span>' for param in params)
     return Block(
         f'<div style="{MONO};padding-left:42px;text-indent:-28px">{escape(name)}({whole})</div>',
@@ -57,7 +57,7 @@ def signature(name: str, params: Sequence[str]) -> Block:
 
 
 def excerpt(number: int, code: str, caret: int | None, kind: str = "error", width: int = 1) -> Block:
-    """A numbered line, with `width` carets in the colour of `kind` from `caret` characters in."""
+    """Show a numbered line, with `width` carets in the colour of `kind` from `caret` characters in."""
     markup, words = f'<span style="{DIM}">{number:>3} | </span>{highlight(code)}', f"{number:>5} | {code}"
     if caret is not None:
         gutter = " " * max(len(str(number)), 3)
@@ -67,7 +67,7 @@ def excerpt(number: int, code: str, caret: int | None, kind: str = "error", widt
 
 
 def scrolling(words: str, *, is_diff: bool = False) -> Block:
-    """Many lines, in a box of limited height."""
+    """Show many lines in a box of limited height."""
     lines = [
         f'<span style="background:{_DIFF_COLOURS[line[0]]}">{escape(line)}</span>'
         if is_diff and line[:1] in _DIFF_COLOURS

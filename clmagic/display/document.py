@@ -1,4 +1,4 @@
-"""A whole output, in the forms that terminals, notebooks and Python ask for."""
+"""Turns blocks into a whole output, in the forms that terminals, notebooks and Python ask for."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ def as_html(block: Block) -> str:
 
 
 def bundle(content: Sequence[Block], *, stored: bool = True) -> dict[str, str]:
-    """One notebook output. Text that is not `stored`, as in a terminal, needs no brackets."""
+    """Make one notebook output. Text that is not `stored`, as in a terminal, has no brackets for nbval."""
     whole = blocks.framed(blocks.stack(content))
     return {"text/html": as_html(whole), "text/plain": (markers.bracketed if stored else markers.plain)(whole.text)}
 
 
 class Result:
-    """Prints as a table, in a terminal and in a notebook. `records()` is what `pandas.DataFrame` takes."""
+    """The base of results that print as a table. Each also has `records()`, which `pandas.DataFrame` takes."""
 
     def _report(self) -> tuple[str, list[Block]]:
-        """A title that is the same on every run and machine, and what stands beneath it."""
+        """Give a title that is the same on every run and machine, and the blocks beneath it."""
         raise NotImplementedError
 
     def _body_varies(self) -> bool:

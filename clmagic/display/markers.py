@@ -12,31 +12,33 @@ OPEN, CLOSE = "\ufdd0", "\ufdd1"
 
 
 def varying(words: str) -> str:
-    """`words` as one marked stretch."""
+    """Mark `words` as one stretch that varies."""
     return f"{OPEN}{plain(words)}{CLOSE}"
 
 
 def plain(words: str) -> str:
+    """Remove the marks."""
     return words.replace(OPEN, "").replace(CLOSE, "")
 
 
 def bracketed(words: str) -> str:
-    """For nbval. A bracket of the user's inside a marked stretch would end the mask early, and is dropped."""
+    """Turn the marks into brackets. A user's bracket inside a stretch would end the mask early, so it is dropped."""
     head, *stretches = words.split(OPEN)
     pieces = (stretch.partition(CLOSE) for stretch in stretches)
     return head + "".join(f"‹{inside.replace('‹', '').replace('›', '')}›{after}" for inside, _, after in pieces)
 
 
 def commented(markup: str) -> str:
+    """Turn the marks into HTML comments."""
     return markup.replace(OPEN, "<!--‹-->").replace(CLOSE, "<!--›-->")
 
 
 def in_kernel() -> bool:
-    """This process is a notebook's kernel, whose output may be stored."""
+    """Whether this process is a notebook's kernel, whose output may be stored."""
     shells = sys.modules.get("IPython.core.getipython")
     return hasattr(shells, "get_ipython") and hasattr(shells.get_ipython(), "kernel")  # type: ignore[union-attr]
 
 
 def printable(words: str) -> str:
-    """For `str()`: with brackets only where nbval may come to compare it."""
+    """Prepare text for `str()`. It has brackets only where nbval may come to compare it."""
     return bracketed(words) if OPEN in words and in_kernel() else plain(words)

@@ -1,4 +1,4 @@
-"""The blocks of an exercise's verdict, and blocks as a file that a browser opens."""
+"""Makes the blocks of an exercise's verdict, and turns blocks into an HTML file."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from clmagic.display.blocks import Block
 
 
 def verdict(kind: str, word: str, rest: str = "") -> Block:
-    """`word` is in the colour of `kind`, which is a key of COLOURS."""
+    """Start a line with `word`, in the colour of `kind`, which is a key of COLOURS."""
     return Block(f"<div>{blocks.badge(kind, blocks.escape(word))}{blocks.rich(rest)}</div>", word + rest)
 
 
 def message(words: str) -> Block:
-    """An error's text: sentences, between numbered lines of source that must stay lined up."""
+    """Show an error's text. Its numbered lines of source are kept lined up, and the rest wraps."""
     parts = []
     for is_source, rows in itertools.groupby(words.split("\n"), lambda row: row.lstrip(" 0123456789").startswith("|")):
         joined = "\n".join(rows)
@@ -25,7 +25,7 @@ def message(words: str) -> Block:
 
 
 def picture(png: bytes, description: str, width: int) -> Block:
-    """It has no text form."""
+    """Embed a PNG image. The block has no text form."""
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     return Block(f'<img alt="{blocks.escape(description)}" width="{width}" style="max-width:100%" src="{source}">')
 

@@ -1,4 +1,4 @@
-"""Kernels and Python functions, timed over a range of problem sizes."""
+"""Times kernels and Python functions over a range of problem sizes."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Sweep(Result):
         self._notes = notes
 
     def crossover(self, kernel: str, baseline: str, *, transfers: bool = True) -> float | None:
-        """The size from which `kernel` beats `baseline` by more than noise at every size that both ran."""
+        """Give the size from which `kernel` beats `baseline` by more than noise at every size that both ran."""
         for name in (kernel, baseline):
             if name not in self.curves:
                 raise LaunchError(f"The sweep has no curve {text.brief(name)}; it has {text.names(self.curves)}.")
@@ -64,7 +64,7 @@ class Sweep(Result):
         return start
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each curve and size."""
+        """Give one record for each curve and size."""
         return [
             {
                 "name": name,
@@ -79,7 +79,7 @@ class Sweep(Result):
         ]
 
     def contests(self) -> list[tuple[str, str, bool]]:
-        """Each kernel against each baseline, and whether the kernel was timed with transfers."""
+        """Pair each kernel with each baseline, and say whether the kernel was timed with transfers."""
         baselines = [name for name, points in self.curves.items() if points[0].device is None]
         return [
             (name, baseline, all(point.with_transfers for point in points))
@@ -225,7 +225,7 @@ def _time_kernel(
 def _time_python(
     function: Callable[..., object], budget: float, size: Any, positional: Sequence[Any], named: Mapping[str, Any]
 ) -> Point:
-    """The function works on copies. Those that its first call changes are put back before each later one."""
+    """Time a function on copies of the arrays. Those that its first call changes are put back before each later one."""
     originals = {id(v): v for v in (*positional, *named.values()) if hasattr(v, "__array__") and not np.isscalar(v)}
     copied = {key: copy.copy(v) if isinstance(v, np.ndarray) else np.array(v) for key, v in originals.items()}
     call = functools.partial(

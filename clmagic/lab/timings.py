@@ -1,4 +1,4 @@
-"""The story of an optimisation: the history's runs, gathered into one version for each edit."""
+"""Gathers the history's runs into one version for each edit, and compares their times."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Version(Times):
         return f"{rough}{text.figure(factor)}× {way}"
 
     def lines(self) -> list[str]:
-        """What a diff compares: how it was built and launched, then the source and its headers."""
+        """List the lines that a diff compares: how it was built and launched, then the source and its headers."""
         info, source = self.info, self.info.sources[0]
         launch = f"-k {','.join(info.kernels)} -g {text.extent(info.global_size)}"
         launch += f" -l {text.extent(info.local_size)}" if info.local_size else ""
@@ -81,7 +81,7 @@ class Version(Times):
 
 
 class Timings(Result):
-    """`versions` are in the order in which they first ran."""
+    """A comparison of kernel times. `versions` are in the order in which they first ran."""
 
     def __init__(self, measured: Iterable[Run | Benchmark], *, related: bool = False) -> None:
         """Kernels are `related` if the user has said so, by naming them."""
@@ -103,7 +103,7 @@ class Timings(Result):
             baselines += [] if first else self.versions[-1:]
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each version."""
+        """Give one record for each version."""
         return [
             {
                 "version": version.number,
@@ -119,7 +119,7 @@ class Timings(Result):
         ]
 
     def shown_versions(self) -> list[Version]:
-        """The latest versions, and those that they are compared with."""
+        """List the latest versions, and those that they are compared with."""
         latest = self.versions[-SHOWN:]
         return [v for v in self.versions if v in latest or any(v is other.first for other in latest)]
 
@@ -160,7 +160,7 @@ class Timings(Result):
 
 
 def _same_work(one: LaunchInfo, other: LaunchInfo, related: bool) -> bool:
-    """The range says nothing of it, since a tiled kernel does the same work with fewer work-items."""
+    """Whether two times can be compared. The range is ignored, as a tiled kernel needs fewer work-items."""
     mine, theirs = one.scalars, other.scalars
     return (
         (one.workload[0], one.repeat, one.instrumented) == (other.workload[0], other.repeat, other.instrumented)
@@ -174,7 +174,7 @@ def _scalars(info: LaunchInfo) -> str:
 
 
 def _kernel_times(runs: Sequence[Run]) -> tuple[float, ...]:
-    """A search has timed its winner well. A guarded run meets cold memory, so it is the last resort."""
+    """Take a search's samples if there are any. Guarded runs meet cold memory, so they are the last resort."""
     if tuning := runs[-1].tuning:
         return tuple(tuning.best.times.samples)
     direct = [run for run in runs if not run.guarded]
@@ -188,7 +188,7 @@ def _rate(benchmark: Benchmark | None) -> str:
 
 
 def _diffs(versions: Sequence[Version]) -> list[Block]:
-    """Each version against the one before it: of the same kernel if there is one, else with the same baseline."""
+    """Compare each version with the one before it of the same kernel, or else with the same baseline."""
     folds = []
     for index, new in enumerate(versions):
         earlier = [old for old in versions[:index] if old.name == new.name] or [
@@ -205,7 +205,7 @@ def _diffs(versions: Sequence[Version]) -> list[Block]:
 
 
 def timed(runs: Iterable[Run | Benchmark]) -> list[Run | Benchmark]:
-    """The runs that were on a device and not found wrong, with each benchmark in place of its run."""
+    """Keep the runs that did work and were not found wrong, with each benchmark in place of its run."""
     found = [
         run if isinstance(run, Benchmark) else run.benchmark or run
         for run in runs
@@ -215,7 +215,7 @@ def timed(runs: Iterable[Run | Benchmark]) -> list[Run | Benchmark]:
 
 
 def timings(*kernels: str) -> Timings:
-    """The history's runs of these kernels, or of all, compared across edits and devices. A label also selects."""
+    """Compare the history's runs of these kernels, or of all, across edits and devices. A label also selects."""
     found = timed(list(history))
     known = dict.fromkeys(name for each in found for name in (*each.info.kernels, each.label) if name)
     if not found:

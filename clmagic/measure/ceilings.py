@@ -1,4 +1,4 @@
-"""The most that a device does in a second, as small kernels of our own find it."""
+"""Measures a device's memory bandwidth and arithmetic rate, with small kernels made for the purpose."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime.session import Session
 from clmagic.text import rate
 
-_CHAINS = 12  # independent sums, enough to fill the pipelines of two FMA units
+_CHAINS = 12  # This many independent sums fill the pipelines of two FMA units.
 _UNROLL = 8
-_SECONDS = 0.15  # for each kernel
+_SECONDS = 0.15  # Each kernel is timed for this long.
 _STREAMS = """
 __kernel void add(__global const float4 *a, __global const float4 *b, __global float4 *c) {
     size_t i = get_global_id(0);
@@ -44,7 +44,7 @@ class Ceilings:
 
 
 def of(session: Session, precision: str) -> Ceilings:
-    """Measured on first use. `precision` is "float" or "double"."""
+    """Give a device's ceilings, which are measured on first use. `precision` is "float" or "double"."""
     peaks = session.own(_peaks)
     if precision not in peaks:
         peaks[precision] = _arithmetic(session, precision)
@@ -56,7 +56,7 @@ def _peaks(_: Session) -> dict[str, float]:
 
 
 def _least_time(watch: Stopwatch, plan: Plan, seconds: float) -> float:
-    """Whatever else the machine does can only slow a kernel, so the quickest launch tells the most."""
+    """Give the quickest launch's time, since other work on the machine can only slow a kernel."""
     with watch.timing(plan) as lap:
         lap()
         return min(read_clocks(repeat(lap, seconds, 3), plan)[0])
@@ -64,11 +64,11 @@ def _least_time(watch: Stopwatch, plan: Plan, seconds: float) -> float:
 
 def _bandwidth(session: Session) -> float:
     device = session.device
-    # Far more than the caches hold. A GPU does not report its last one, and needs long runs to reach its rate.
+    # The arrays must be far larger than the caches. A GPU does not report its last one, and needs long runs.
     wanted = 64 << 20 if device.unified_memory else 512 << 20
     wanted = max(wanted, min(2 * device.cl.global_mem_cache_size, 256 << 20))
     nbytes = min(wanted, device.max_allocation, device.memory // 16) >> 16 << 16
-    slots = tuple(Slot(name, nbytes, 16, 16, written=False) for name in "abc")  # so that none is restored
+    slots = tuple(Slot(name, nbytes, 16, 16, written=False) for name in "abc")  # None needs restoring.
     args = tuple(Arg(name, "array", index) for index, name in enumerate("abc"))
     source, group = load(_STREAMS), (min(256, 1 << device.max_group_size.bit_length() - 1),)
     plans = {
@@ -76,7 +76,7 @@ def _bandwidth(session: Session) -> float:
         for kernel, streams in (("add", 3), ("accumulate", 4))
     }
     arrays = [host.aligned(nbytes) for _ in slots]
-    for array in arrays:  # untouched pages are all one page, which a CPU would keep in its cache
+    for array in arrays:  # Untouched pages are all one page, which a CPU would keep in its cache.
         array.view("f4")[:] = 1
     watch = Stopwatch(plans[3], arrays, [session])
     return max(streams * nbytes / _least_time(watch, plan, _SECONDS) for streams, plan in plans.items())

@@ -1,4 +1,4 @@
-"""Bindings that work on copies, so that measuring changes none of the user's arrays."""
+"""Makes bindings that work on copies, so that measuring changes none of the user's arrays."""
 
 from __future__ import annotations
 
@@ -18,36 +18,38 @@ from clmagic.memory import host
 
 
 def on_copies(binding: Binding, *, outputs: bool = True) -> Binding:
-    """The same launch on plain NumPy arrays: each one's `array` has its result afterwards, and its `value` is
-    still the user's. Without `outputs`, the new arrays of `-o` are not copied, and so receive results.
+    """Bind the same launch to NumPy copies of its arrays.
+
+    Each argument's `array` is the copy, which receives the result, and its `value` is still the user's. Without
+    `outputs`, the new arrays of `-o` are not copied, so they receive results themselves.
     """
     given = [] if outputs else [value for call in binding.calls for value in call.values.values()]
     new = [value.array for value in given if isinstance(value, NewArray)]
     arrays = [
         each
         if isinstance(each, NumpyArgument) and any(np.may_share_memory(each.array, array) for array in new)
-        else _stand_in(each)
+        else _copy_of(each)
         for each in binding.arrays
     ]
     return dataclasses.replace(binding, arrays=list(arrays), balancer=None)
 
 
 def arrays_of(copied: Binding) -> Sequence[NumpyArgument]:
-    """Of a binding `on_copies`."""
+    """Give the array arguments of a binding that `on_copies` made."""
     return cast(Sequence[NumpyArgument], copied.arrays)
 
 
 def contents(copied: Binding) -> list[np.ndarray]:
-    """The bytes that the kernels would find in each slot of a binding `on_copies`, safe from its running."""
+    """Give the bytes in each slot of a binding that `on_copies` made. Running it does not change them."""
     return [each.operand().peek().copy() if each.returns else each.operand().peek() for each in copied.arrays]
 
 
 def values_of(original: ArrayArgument) -> np.ndarray:
-    """What a copy of the argument would start with. It may be the user's own array."""
+    """Give the values that a copy of the argument would start with. They may be the user's own array."""
     return original.values() if isinstance(original, NumpyArgument) else _download(original)
 
 
-def _stand_in(original: ArrayArgument) -> NumpyArgument:
+def _copy_of(original: ArrayArgument) -> NumpyArgument:
     if not isinstance(original, NumpyArgument):
         values = _download(original)
         layout = Layout(values, values.dtype)
@@ -60,10 +62,10 @@ def _stand_in(original: ArrayArgument) -> NumpyArgument:
             if not original.blank:
                 values[...] = theirs
         layout = original.layout.of(values)
-    twin = NumpyArgument(original.name, original.value, original.written, original.private, values)
-    twin.layout, twin.blank, twin.per_item = layout, original.blank, original.per_item
-    twin.itemsize, twin.align = original.itemsize, original.align
-    return twin
+    copied = NumpyArgument(original.name, original.value, original.written, original.private, values)
+    copied.layout, copied.blank, copied.per_item = layout, original.blank, original.per_item
+    copied.itemsize, copied.align = original.itemsize, original.align
+    return copied
 
 
 def _download(original: ArrayArgument) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The statistics of a set of times, and when two sets cannot be told apart."""
+"""Gives the statistics of a set of times, and says when two sets cannot be told apart."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from clmagic import text
 
-FEW = 3  # with fewer samples than this, the spread is unknown
-_DRIFT = 0.015  # between two measurements of one thing, however steady each is
-_GUESS = 0.2  # the same, where the spread is unknown
+FEW = 3  # With fewer samples than this, the spread is unknown.
+_DRIFT = 0.015  # Two measurements of one thing differ by this share, however steady each is.
+_GUESS = 0.2  # This share is assumed where the spread is unknown.
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ def median_and_spread(times: Times) -> str:
 
 
 def within_noise(one: Times, other: Times) -> bool:
-    """The middle halves of the two overlap, once each is widened by what repeating a measurement would move it."""
+    """Whether the middle halves overlap, once each is widened by how far a second measurement might move it."""
     lows, highs = [], []
     for times in (one, other):
         slack = _DRIFT if len(times.samples) >= FEW else _GUESS
@@ -56,7 +56,7 @@ def within_noise(one: Times, other: Times) -> bool:
 
 
 def time_fields(times: Times | None, prefix: str = "") -> dict[str, Any]:
-    """The columns of a record that describe `times`."""
+    """Give the columns of a record that describe `times`."""
     values = (times.median, times.spread, len(times.samples)) if times else (None, None, 0)
     return {prefix + name: value for name, value in zip(("median", "spread", "samples"), values, strict=True)}
 

@@ -1,4 +1,4 @@
-"""Shift-Tab in a `%%cl` cell, and `?` after a kernel's name."""
+"""Answers Shift-Tab in a `%%cl` cell, and `?` after a kernel's name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from clmagic.notebook.layout import is_in_body, layout_of
 
 
 def _names_at(cell: str, position: int) -> list[str]:
-    """The name under the cursor, and then the functions whose arguments it is among, the innermost first."""
+    """List the name under the cursor, and then the functions whose arguments it is among, the innermost first."""
     from clmagic.compiler.tokens import code_tokens
 
     words = [word for word in code_tokens(cell) if word.start <= position]
@@ -25,7 +25,7 @@ def _names_at(cell: str, position: int) -> list[str]:
 
 
 def explain(cell: str, position: int) -> str | None:
-    """What to say about a place in a cell: perhaps nothing, or None where Python knows better."""
+    """Describe what is at a position in a cell. The text may be empty, and is None if the cell is Python."""
     if (layout := layout_of(cell)) is None:
         return None
     if not is_in_body(cell, position):
@@ -44,14 +44,16 @@ def explain(cell: str, position: int) -> str | None:
 
 
 def do_inspect(original: Callable[..., Any], code: str, cursor_pos: int, *args: Any, **named: Any) -> Any:
+    """Wrap the IPython kernel's `do_inspect`, which answers Shift-Tab."""
     if (words := explain(code, len(code) if cursor_pos is None else cursor_pos)) is None:
         return original(code, cursor_pos, *args, **named)
     return {"status": "ok", "found": bool(words), "data": {"text/plain": words} if words else {}, "metadata": {}}
 
 
 def info(original: Callable[..., Any], subject: object, *args: Any, **named: Any) -> Any:
+    """Wrap the IPython inspector's `info`, so that `?` shows a kernel's signature and source."""
     found = original(subject, *args, **named)
-    programs = sys.modules.get("clmagic.api.program")  # without it there are no kernels
+    programs = sys.modules.get("clmagic.api.program")  # Until it is imported, there are no kernels.
     if programs and isinstance(subject, programs.Kernel):
         found.update(_about(subject), call_def=None, call_docstring=None, class_docstring=None, file=None)
     return found

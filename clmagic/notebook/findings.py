@@ -1,4 +1,4 @@
-"""Diagnostics as the editor draws them: each on a stretch of one of a cell's lines."""
+"""Turns a diagnostic into the stretch of a cell's line that the editor underlines."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ class Finding(TypedDict):
 
 
 def finding(found: Diagnostic, cell: str, *, is_access: bool = False) -> Finding:
-    """On the token at the diagnostic's column, or without a column on its whole line. An access takes in its index."""
+    """Underline the token at the diagnostic's column, or else its whole line. An access includes its index."""
     lines = cell.split("\n")
     number = min(found.line or 1, len(lines))
     row = lines[number - 1]
     start, end = len(row) - len(row.lstrip()), len(row.rstrip())
     if found.column and (words := code_tokens(row)):
-        dedented = len(row) - len(found.code) if found.code and row.endswith(found.code) else 0  # by IPython
+        dedented = len(row) - len(found.code) if found.code and row.endswith(found.code) else 0  # IPython dedents.
         # What is missing, such as a `;`, is reported just after the token that it should follow.
         word = [words[0], *(each for each in words if each.start < found.column + dedented)][-1]
         start, end, depth = word.start, word.end, 0

@@ -1,4 +1,4 @@
-"""The flags of `%%cl` that measure, turned into what the lab takes, and its results into output."""
+"""Evaluates the flags of `%%cl` that benchmark, tune and inspect, and shows `%cl_timings`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ _SHAPE_THE_LAUNCH = ("global", "local", "offset", "out", "arg", "repeat", "pipel
 
 
 def aims_of(flags: Parsed, scope: Scope) -> benchmark.Aims | None:
-    """What to benchmark, if anything. With `--tune`, the budget is the search's."""
+    """Say what to benchmark, if anything. With `--tune`, the budget is the search's."""
     if not any(name in flags for name in ("bench", "flops", "bytes")):
         return None
     budget = None if "tune" in flags else scope.value_of(flags, "budget")
@@ -53,7 +53,7 @@ def _names_in(expressions: Iterable[str]) -> set[str]:
 
 
 def as_if_run(scope: Scope, binding: Binding, expression: str) -> Scope:
-    """The variables of `expression` as they would be had `binding` run on the arrays, and not on copies."""
+    """Give the variables of `expression` as they would be had `binding` run on the arrays, and not on copies."""
     given = (pair for call in binding.calls for pair in call.values.items())
     scope = scope.with_names({outputs.variable_for(name): v.array for name, v in given if isinstance(v, NewArray)})
     written = [entry for entry in copies.arrays_of(binding) if entry.returns]
@@ -71,7 +71,7 @@ def _changed(name: str, value: Any, written: Sequence[NumpyArgument]) -> Any:
         if isinstance(value, np.ndarray) and isinstance(original, np.ndarray) and np.may_share_memory(value, original):
             start = host.address(original) - host.address(value)
             result = value.copy(order="K") if result is value else result
-            try:  # the argument is a view of the variable, so the same view of its copy receives the results
+            try:  # The argument is a view of the variable, so the same view of its copy receives the results.
                 if not value.flags.forc:
                     raise ValueError
                 np.ndarray(original.shape, original.dtype, result.ravel("K"), start, original.strides)[...] = (
@@ -86,7 +86,7 @@ def _changed(name: str, value: Any, written: Sequence[NumpyArgument]) -> Any:
 
 
 def tuned_expressions(flags: Parsed) -> dict[str, str]:
-    """Each name of `--tune`, with the expression for its values."""
+    """Map each name of `--tune` to the expression for its values."""
     found: dict[str, str] = {}
     for value in flags.all("tune"):
         for name, expression in grammar.assignments(_NEXT_AXIS.sub(", ", value)):
@@ -117,7 +117,7 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
     used = _names_in(value for name in _SHAPE_THE_LAUNCH for value in flags.all(name))
     first = scope.with_names(combinations[0])
     space.check_effect(axes, source_in(first), used)
-    aims_of(flags, first)  # a slip there must not wait for the end of the search
+    aims_of(flags, first)  # A mistake in these flags is raised now, and not after the search.
     pairs = [grammar.sides(value, "--expect") for value in flags.all("expect")]
     fixed = {
         want: expect.snapshot(scope.evaluate(want, "--expect")) for _, want in pairs if not _names_in([want]) & {*axes}
@@ -147,7 +147,7 @@ def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tole
 
 
 def inspections(program: Program, binding: Binding | None) -> list[inspection.Inspection]:
-    """Of the kernels that run, or without a launch of all, on each device in use."""
+    """Inspect the kernels that run, or all of them if there is no launch, on each device in use."""
     steps = {step.kernel: step for step in binding.plan.steps} if binding else dict.fromkeys(program.kernels)
     return [
         inspection.examine(session, program.build.signatures(name, (session,))[0], step)
@@ -157,13 +157,14 @@ def inspections(program: Program, binding: Binding | None) -> list[inspection.In
 
 
 def after_tuning(tuning: Tuning, winner: Sequence[Block]) -> Block:
-    """The search, then the report of its winner. Another may win next time, so all of that varies."""
+    """Show a search, and then its winner's report. Another may win next time, so nbval masks both."""
     search, rest = block_of(tuning), blocks.spaced(blocks.framed(blocks.stack(winner)))
     title, _, table = markers.plain(search.text).partition("\n")
     return Block(search.html + blocks.varying(rest).html, title + markers.varying(f"\n{table}\n{rest.text}".rstrip()))
 
 
 def left_alone(binding: Binding, ran: Binding) -> list[Block]:
+    """Name the arrays that did not change, because the benchmark `ran` on copies of them."""
     names = [entry.name for entry in binding.arrays if entry.returns and entry not in ran.arrays]
     return [blocks.line(f"A benchmark works on copies, so {text.names(names)} did not change.")] if names else []
 

@@ -1,4 +1,4 @@
-"""A trace's picture, and in a live notebook the sliders that choose its group, work-item and phase.
+"""Shows a trace's picture, and in a live notebook the sliders that choose its group, work-item and phase.
 
 The picture is an ordinary output, which the sliders replace, so that a saved notebook and an export keep it.
 """
@@ -18,7 +18,7 @@ from clmagic.errors import ClError
 from clmagic.instruments.trace.view import View
 from clmagic.measure.trace import Trace
 
-_LIVE = 16  # controls. Each keeps its trace in memory, so older ones are switched off.
+_LIVE = 16  # Only this many controls stay live, because each keeps its trace in memory.
 _controls: deque[Control] = deque()
 
 
@@ -36,7 +36,7 @@ def show(trace: Trace) -> None:
 
 
 class _Slider:
-    """Over the numbers from 0, each of which the control gives a name."""
+    """A slider over the numbers from 0, beside a label that names the chosen one."""
 
     def __init__(self, description: str) -> None:
         import ipywidgets
@@ -52,13 +52,13 @@ class _Slider:
 
 
 class Control:
-    """A chain starts with the picture of all its kernels, and shows one once a slider has moved."""
+    """The sliders of one trace. A chain's picture has all its kernels until a slider moves, and then only one."""
 
     def __init__(self, trace: Trace) -> None:
         import ipywidgets
 
         self._steps, self._following = trace.steps, False
-        self._groups: Sequence[int] = ()  # that the slider offers
+        self._groups: Sequence[int] = ()  # These are the groups that the slider offers.
         self.picture = DisplayHandle()
         self.kernel, self.group, self.work_item, self.phase = self._sliders = [
             _Slider(description) for description in ("kernel", "group", "work-item", "phase")

@@ -1,4 +1,4 @@
-"""What `--show` adds to a cell."""
+"""Runs a cell with `--show`, and draws its live picture between steps."""
 
 from __future__ import annotations
 

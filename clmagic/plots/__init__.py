@@ -1,4 +1,4 @@
-"""Figures. Matplotlib is loaded on first use, and pyplot never."""
+"""Chooses the figure for a result. Matplotlib is loaded on first use, and pyplot never."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def plot(thing: Any, *, work_item: Any = None, phase: int | None = None) -> Figure:
-    """A Figure of a Run, a Benchmark, a list of either, Timings, a Sweep, a Tuning, a Trace or a MismatchError.
+    """Draw a Run, a Benchmark, a list of either, Timings, a Sweep, a Tuning, a Trace or a MismatchError.
 
     Benchmarks with both flops and bytes give a roofline. A Trace shows the group of `work_item`, which is a global
     id, in all phases or in one `phase`, counted from 1.

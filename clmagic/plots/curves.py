@@ -1,4 +1,4 @@
-"""A sweep's times against size, with and without transfers."""
+"""Draws a sweep's times against size, with and without transfers."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _curve(axes: Axes, points: Sequence[Point], transfers: bool, colour: str, la
 
 
 def _mark_crossovers(axes: Axes, sweep: Sweep, transfers: bool, colours: dict[str, str]) -> None:
-    """Where each kernel has passed every baseline."""
+    """Mark the size from which each kernel beats every baseline."""
     starts: dict[str, list[float | None]] = {}
     for name, baseline, has_transfers in sweep.contests():
         if has_transfers or not transfers:

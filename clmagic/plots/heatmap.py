@@ -1,4 +1,4 @@
-"""A search's times over two of its names."""
+"""Draws a search's times over two of its names."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from clmagic.plots import style
 from clmagic.tuning.outcome import Candidate, Tuning
 
 _SHADES = LinearSegmentedColormap.from_list("quick to slow", ["#0d3f85", "#3987e5", "#dbe9fa"])
-_WRITTEN = 11  # the most columns whose cells have room for text
+_WRITTEN = 11  # With more columns than this, the cells have no room for text.
 _TICKS = 16
 
 

@@ -1,4 +1,4 @@
-"""A map of where a result is wrong."""
+"""Draws a map of where a result is wrong."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from clmagic.errors import MismatchError
 from clmagic.plots import style
 
-_CELLS = 120  # along an axis, so that one wrong element of millions still fills a visible cell
+_CELLS = 120  # An axis has at most this many, so that one wrong element of millions fills a visible cell.
 
 
 def draw(error: MismatchError) -> style.Picture:

@@ -1,4 +1,4 @@
-"""Kernels under their device's two ceilings, memory and arithmetic."""
+"""Draws kernels under their device's two ceilings, memory and arithmetic."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ _DASHES = ("-", "--", ":", "-.")
 
 
 def suits(benchmarks: Sequence[Benchmark]) -> bool:
+    """Whether all have the counts and ceilings that a roofline needs."""
     return all(each.flops and each.bytes and each.ceilings for each in benchmarks)
 
 
@@ -27,7 +28,7 @@ def draw(benchmarks: Sequence[Benchmark]) -> style.Picture:
 
 
 def draw_on(figure: Any, named: Mapping[str, Benchmark]) -> None:
-    """`figure` may be part of one."""
+    """Draw on a figure, or on a subfigure."""
     axes = figure.add_subplot(xscale="log", yscale="log")
     roofs = {(each.device, each.ceilings.precision): each.ceilings for each in named.values() if each.ceilings}
     points = {name: (b.flops / b.bytes, b.flops / b.median) for name, b in named.items() if b.flops and b.bytes}

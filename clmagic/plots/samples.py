@@ -1,4 +1,4 @@
-"""A benchmark's samples, in the order in which they were taken."""
+"""Draws a benchmark's samples, in the order in which they were taken."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def draw(benchmark: Benchmark) -> style.Picture:
     figure = style.picture(f"samples of {benchmark.name}", 2.6)
     title = f"{benchmark.label or benchmark.name} on {benchmark.device.label}"
     axes = style.dress(figure.add_subplot(), title=title, x="sample", y=f"kernel time ({unit})", grid="y")
-    top = min(max(benchmark.samples) / scale, 3 * high)  # one stall must not flatten the rest
+    top = min(max(benchmark.samples) / scale, 3 * high)  # One stall must not flatten the rest.
     points = [(number, sample / scale) for number, sample in enumerate(benchmark.samples, 1)]
     for marker, label, chosen in (
         (".", "sample", [point for point in points if point[1] <= top]),

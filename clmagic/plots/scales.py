@@ -1,4 +1,4 @@
-"""Logarithmic axes with ticks that people read."""
+"""Puts readable ticks on logarithmic axes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def amount(value: float) -> str:
 
 
 def label_log(axis: Axis, words: Callable[[float], str]) -> None:
-    """Call once the limits are set: a short range gets ticks between the powers of ten."""
+    """Label an axis whose limits are already set. A short range gets ticks between the powers of ten."""
     low, high = axis.get_view_interval()
     between = (1,) if high / low > 300 else (1, 2, 5) if high / low > 5 else (1, 1.5, 2, 3, 4, 5, 7)
     axis.set_major_locator(LogLocator(subs=between, numticks=12))

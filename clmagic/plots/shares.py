@@ -1,4 +1,4 @@
-"""How the shares of a split launch moved from call to call."""
+"""Draws how the shares of a split launch moved from call to call."""
 
 from __future__ import annotations
 

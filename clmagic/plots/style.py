@@ -1,4 +1,4 @@
-"""One look for every figure: a clear background, and inks that read on both white and black."""
+"""Gives every figure one look: a clear background, and inks that read on both white and black."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ _DPI = 96
 class Picture(Figure):
     """A Figure that a notebook shows whether or not pyplot has been set up."""
 
-    has_few_colours = False  # so that a palette will do, at a third of the size
+    has_few_colours = False  # If so, the PNG uses a palette, and has a third of the size.
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
-        """Twice the pixels that it is shown with, for dense screens."""
+        """Render twice the pixels that the figure is shown with, for dense screens."""
         data = io.BytesIO()
         self.savefig(data, format="png", dpi=2 * _DPI, facecolor="none", metadata={"Software": None})
         if self.has_few_colours:
@@ -37,7 +37,7 @@ class Picture(Figure):
 
 
 def picture(label: str, height: float, width: float = WIDTH) -> Picture:
-    """`label` says what it shows, for terminals and screen readers; it must not vary between runs."""
+    """Make an empty figure. `label` describes it for terminals and screen readers, and must not vary between runs."""
     figure = Picture(figsize=(width, height), dpi=_DPI, facecolor="none", layout="constrained")
     figure.set_label(label)
     FigureCanvasAgg(figure)
@@ -45,6 +45,7 @@ def picture(label: str, height: float, width: float = WIDTH) -> Picture:
 
 
 def dress(axes: Axes, *, title: str = "", x: str = "", y: str = "", grid: Any = "x") -> Axes:
+    """Give axes the common look, and their title and labels."""
     axes.set_facecolor("none")
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(INK)
@@ -64,9 +65,9 @@ def legend(figure: Figure, columns: int = 4) -> None:
 
 
 def plain(words: str, limit: int = 70, *, middle: bool = False) -> str:
-    """Users' text, cut to length and safe from being read as mathematics or as a hidden legend entry."""
+    """Cut a user's text to length, and keep it from being read as mathematics or as a hidden legend entry."""
     words = " ".join(words.split())
     if len(words) > limit:
-        tail = limit // 2 if middle else 0  # twin devices differ only at the end
+        tail = limit // 2 if middle else 0  # The names of two alike devices differ only at the end.
         words = f"{words[: limit - tail - 1]}…{words[len(words) - tail :]}"
     return (" " if words.startswith("_") else "") + words.replace("$", r"\$")

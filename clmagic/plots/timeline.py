@@ -1,4 +1,4 @@
-"""When a launch copied in, ran and copied out."""
+"""Draws when a launch copied in, ran and copied out."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from clmagic import text
 from clmagic.execute.run import Run, Span, busy
 from clmagic.plots import style
 
-_LONG_WAIT = 3  # times all the work
+_LONG_WAIT = 3  # A wait is cut out if it is this many times as long as all the work.
 
 
 def close_up(spans: Sequence[Span]) -> tuple[list[Span], list[tuple[float, float]]]:
-    """The spans from 0, without the waits that would dwarf them; and the place and length of each such wait.
+    """Move the spans to start at 0, and cut out long waits. Also give the place and length of each such wait.
 
     PoCL compiles for a tenth of a second between a first launch's copy-in and its kernel.
     """

@@ -1,4 +1,4 @@
-"""The versions of a kernel side by side, and on the roofline if their work was counted."""
+"""Draws the versions of a kernel side by side, and on the roofline if their work was counted."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from clmagic import text
 from clmagic.lab.timings import Timings
 from clmagic.plots import roofline, scales, style
 
-_WIDEST = 100  # the ratio of times past which bars would hide the quick ones
-_ROOFLINE = 3.4  # inches
+_WIDEST = 100  # Past this ratio of times, bars would hide the quick ones, so the scale is logarithmic.
+_ROOFLINE_INCHES = 3.4
 
 
 def draw(timings: Timings) -> style.Picture:
     versions = timings.shown_versions()
     places = list(dict.fromkeys(version.where for version in versions))
     counted = {v.number: v.benchmark for v in versions if v.benchmark and roofline.suits([v.benchmark])}
-    heights = [0.8 + 0.3 * len(versions), *([_ROOFLINE] if len(counted) > 1 else [])]
+    heights = [0.8 + 0.3 * len(versions), *([_ROOFLINE_INCHES] if len(counted) > 1 else [])]
     figure = style.picture("kernel times by version", sum(heights) + 0.3 * (len(places) > 1))
     panels = figure.subfigures(len(heights), squeeze=False, height_ratios=heights, facecolor="none")[:, 0]
     axes = panels[0].add_subplot()
@@ -25,7 +25,7 @@ def draw(timings: Timings) -> style.Picture:
         colour = style.SERIES[places.index(version.where) % len(style.SERIES)]
         is_first = version is next(v for v in versions if v.where == version.where)
         label = style.plain(version.where, 45, middle=True) if is_first else None
-        if is_log:  # where a bar's length would mean nothing
+        if is_log:  # A bar's length would mean nothing here.
             axes.plot(median, row, "o", color=colour, label=label)
         else:
             axes.barh(row, median / scale, 0.62, color=colour, label=label)

@@ -1,1 +1,1 @@
-"""Pictures of a Trace."""
+"""Draws pictures of a Trace."""

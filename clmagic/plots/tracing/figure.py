@@ -1,4 +1,4 @@
-"""The picture of a Trace: for each kernel, one group's work-items against the elements that they touch."""
+"""Draws the picture of a Trace: for each kernel, one group's work-items against the elements that they touch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MOST_KERNELS = 4
 
 
 def draw(trace: Trace, work_item: object = None, phase: object = None) -> style.Picture:
-    """Its label tells the same in words, which is what a terminal shows."""
+    """Draw the trace. The figure's label says the same in words, which is what a terminal shows."""
     sheet, words = Sheet(), []
     for kernel in trace.kernels[:_MOST_KERNELS]:
         view = View(kernel, work_item, phase)

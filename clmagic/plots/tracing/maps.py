@@ -1,4 +1,4 @@
-"""A group that works on 2-D arrays, as a map of each: shaded by how often the group touches each element."""
+"""Draws a group that works on 2-D arrays as a map of each, shaded by how often the group touches each element."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from clmagic.plots import style
 from clmagic.plots.tracing.sheet import EMPTY, READ, WIDTH, WRITE, Axis, Sheet, between, edges
 
 MOST_PHASES = 4
-_ACROSS = 4  # maps in a row
-_LEFT, _LABELS = 1.15, 0.34  # inches: for the work-items, and for a map's row numbers
-_LEGIBLE = 0.125  # inches, of a cell with a number in it
+_ACROSS = 4  # A row has at most this many maps.
+_LEFT, _LABELS = 1.15, 0.34  # These inches are kept for the work-items, and for a map's row numbers.
+_LEGIBLE = 0.125  # A cell needs this many inches to hold a number.
 
 
 class _Map(NamedTuple):
@@ -53,7 +53,7 @@ class Maps:
     def __init__(self, sheet: Sheet, view: View, phases: list[Phase]) -> None:
         self._sheet, self._view, self._phases = sheet, view, phases
         self._maps = [[_map(each, 40) for each in phase.footprints] for phase in phases]
-        if not all([each.is_even for row in self._maps for each in row]):  # go closer, so that the counts can be read
+        if not all([each.is_even for row in self._maps for each in row]):  # Zoom in, so that the counts can be read.
             self._maps = [[_map(each, 16) for each in phase.footprints] for phase in phases]
         self._most = max([int(each.times.max()) for row in self._maps for each in row])
         room = (WIDTH - _LEFT - 0.1) / min(max([2, *map(len, self._maps)]), _ACROSS)
@@ -77,7 +77,7 @@ class Maps:
                 )
 
     def _work_items(self, phase: Phase) -> float:
-        """The group itself, as a grid. Gives how far down it reaches."""
+        """Draw the group's work-items as a grid, and return how far down it reaches."""
         sheet, view, box = self._sheet, self._view, self._view.kernel.groups.box
         members = np.arange(len(view.members))
         width = box[0] if len(box) > 1 and box[0] < len(members) else min(WARP, len(members))
@@ -98,7 +98,7 @@ class Maps:
         return bottom + 0.26
 
     def _map(self, shown: _Map, left: float) -> float:
-        """Gives how far down it reaches."""
+        """Draw one array's map, and return how far down it reaches."""
         sheet, (footprint, rows, columns, times), view = self._sheet, shown, self._view
         colour, top, touches = WRITE if footprint.writes else READ, sheet.y + 0.42, footprint.touches
         alike = [each for row in self._maps for each in row if each.footprint.shape == footprint.shape]
@@ -143,7 +143,7 @@ class Maps:
         self._sheet.keys["one request of its 32 neighbours"] = "dot"
 
     def _number(self, shown: _Map, left: float, top: float, pitch: float) -> None:
-        """The first and the last row and column that are touched."""
+        """Number the first and the last row and column that are touched."""
         shape = shown.footprint.shape
         row, column = np.divmod(shown.footprint.touches.element, shape[-1])
         bottom = top + shown.rows.size * pitch

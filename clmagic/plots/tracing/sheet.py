@@ -16,7 +16,7 @@ WIDTH = 8.0
 READ, WRITE = style.SERIES[:2]
 EMPTY = to_rgba(style.INK, 0.14)
 _PICKED = "#111111"
-_HALO = [withStroke(linewidth=3, foreground="white")]  # so that black shows on a dark page too
+_WHITE_RIM = [withStroke(linewidth=3, foreground="white")]  # It lets black show on a dark page too.
 
 
 class Sheet:
@@ -39,7 +39,7 @@ class Sheet:
         self.axes.text(x, y, style.plain(words, 110), **{"size": size, "color": style.INK, "va": "center", **look})
 
     def boxes(self, x: Any, y: Any, width: float, height: float, colours: Any) -> None:
-        """By their top left corners."""
+        """Draw rectangles, which are given by their top left corners."""
         corners = np.column_stack(np.broadcast_arrays(np.atleast_1d(x), y))[:, None]
         shapes = corners + np.array([(0, 0), (width, 0), (width, height), (0, height)])
         self.axes.add_collection(PolyCollection(list(shapes), facecolors=colours, linewidths=0), autolim=False)
@@ -48,7 +48,7 @@ class Sheet:
         self.axes.add_collection(LineCollection(segments, colors=[colour], linewidths=width, **look), autolim=False)
 
     def outline(self, segments: Any) -> None:
-        """In the look of the work-item that is picked out."""
+        """Draw lines in the style that marks the chosen work-item."""
         self.lines(segments, "white", 3, capstyle="projecting", zorder=4)
         self.lines(segments, _PICKED, 1.4, capstyle="projecting", zorder=4)
 
@@ -56,7 +56,7 @@ class Sheet:
         self.lines(segments, style.SERIES[2], 1.8, linestyles=[(0, (2.5, 1.2))], zorder=3)
 
     def dots(self, x: Any, y: Any, inches: float, colour: Any = _PICKED, *, ringed: bool = False) -> None:
-        look = {"path_effects": _HALO, "zorder": 5} if ringed else {"zorder": 3}
+        look = {"path_effects": _WHITE_RIM, "zorder": 5} if ringed else {"zorder": 3}
         self.axes.plot(*np.broadcast_arrays(x, y), "o", color=colour, markersize=72 * inches, markeredgewidth=0, **look)
 
     def barrier(self, y: float, words: str, start: float = 0.05) -> None:
@@ -90,7 +90,7 @@ class Sheet:
 
 
 def edges(cells: Sequence[tuple[int, int]], x: float, y: float, pitch: float) -> list[Any]:
-    """The segments round a set of (row, column) cells."""
+    """List the line segments round a set of (row, column) cells."""
     inside, found = set(cells), []
     for row, column in inside:
         for down, across in ((-1, 0), (1, 0), (0, -1), (0, 1)):
@@ -101,7 +101,7 @@ def edges(cells: Sequence[tuple[int, int]], x: float, y: float, pitch: float) ->
 
 
 def between(before: int, after: int) -> str:
-    """What lies between two phases that are drawn one above the other."""
+    """Say what lies between two phases that are drawn one above the other."""
     if after == before + 1:
         return "barrier"
     return (
@@ -135,7 +135,7 @@ class Axis:
         return (self._starts[run] + index - self._firsts[run]) // self.shares
 
     def labelled(self, wanted: Sequence[int], apart: float) -> list[int]:
-        """Those of the `wanted` indices, the first ones first, whose slots lie this far `apart`."""
+        """Choose `wanted` indices whose slots lie at least this far `apart`. Earlier ones are preferred."""
         chosen: dict[int, int] = {}
         for index, slot in zip(wanted, self.slot(np.array(wanted)).tolist(), strict=True):
             if all(abs(slot - other) >= apart for other in chosen.values()):

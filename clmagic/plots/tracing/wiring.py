@@ -1,4 +1,4 @@
-"""A group that works on flat arrays, as rows of elements wired to rows of work-items. A reduction makes a tree."""
+"""Draws a group that works on flat arrays as rows of elements, wired to rows of work-items."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from clmagic.plots import style
 from clmagic.plots.tracing.sheet import EMPTY, READ, WRITE, Axis, Sheet, between
 
 MOST_PHASES = 12
-_LEFT, _ROOM = 1.35, 5.9  # inches: before the rows, and for them
-_CELL = 0.13  # a row's height
-_MOST_WIRES = 1500  # of one footprint
+_LEFT, _ROOM = 1.35, 5.9  # These inches lie before the rows, and are taken by them.
+_CELL = 0.13  # This is a row's height, in inches.
+_MOST_WIRES = 1500  # No more are drawn for one array in one phase.
 _WASTED = to_hex(to_rgba(style.WRONG, 0.4), keep_alpha=True)
 
 
@@ -42,12 +42,12 @@ class Wiring:
         self._members = range(count) if cooperates else range(first, min(first + WARP, count))
         self._phases = [phase._replace(footprints=self._among(phase.footprints)) for phase in phases]
         self._above, self._below = (0.4, 0.3) if len(phases) < 3 else (0.36, 0.13) if len(phases) < 8 else (0.24, 0.11)
-        self._numbered: list[object] = []  # the indices and place of each row that has its numbers
+        self._numbered: list[object] = []  # This has the indices and place of each row that is numbered.
         self._lay_out()
 
     def draw(self) -> None:
         sheet = self._sheet
-        tops: dict[str, float] = {}  # of the row that ends the phase before, if this one can start from it
+        tops: dict[str, float] = {}  # A phase can start from the row that ended the one before. This has its top.
         sheet.keys |= {
             "read": READ,
             "written": WRITE,
@@ -128,7 +128,7 @@ class Wiring:
         return self._first + (member - self._members.start + 0.5) * self._pitch
 
     def _row(self, footprint: Footprint, *, numbers: int) -> float:
-        """Draws an empty row, and gives its top. Its indices go above it if `numbers` is -1, and below it if 1."""
+        """Draw an empty row, and return its top. Its indices go above it if `numbers` is -1, and below it if 1."""
         sheet, (name, space, *_), row = self._sheet, footprint.array, self._rows[footprint.array.name]
         top = sheet.y + 0.15 * (numbers < 0)
         sheet.y = top + _CELL + (0.17 if numbers > 0 else 0.05)
@@ -148,7 +148,7 @@ class Wiring:
         self._sheet.boxes(row.left + slots * row.pitch + gap / 2, top, row.pitch - gap, height, colour)
 
     def _wire(self, footprint: Footprint, top: float, level: float, *, is_shared: bool) -> None:
-        """Joins each element to the work-items that touch it. Of a row that two phases share, each colours half."""
+        """Join each element to the work-items that touch it. Of a row that two phases share, each colours half."""
         sheet, row, touches = self._sheet, self._rows[footprint.array.name], footprint.touches
         colour, height = WRITE if footprint.writes else READ, _CELL / (1 + is_shared)
         half, ends = (top, (top, level)) if footprint.writes else (top + _CELL - height, (top + _CELL, level))
@@ -199,7 +199,7 @@ class Wiring:
 
 
 def _in_sectors(elements: np.ndarray, footprint: Footprint, axis: Axis) -> np.ndarray:
-    """The elements on the axis that share a sector with any of these."""
+    """Find the elements on the axis that share a sector with any of these."""
     size = footprint.array.element_bytes
     starts = np.unique(elements * size // SECTOR) * SECTOR
     sharing = ((starts[:, None] + np.arange(0, SECTOR, size)) // size).ravel()
