@@ -127,3 +127,18 @@ def test_in_a_notebook(notebook, body, true, untrue):
     source = f"__kernel void k(__global int *y) {{ int i = get_global_id(0); {body} }}"
     shown = notebook.run(f"%%cl -g 64 -l 16 -o y --check\n{source}").text
     assert true in shown and untrue not in shown
+
+
+@pytest.mark.parametrize(
+    ("body", "true", "untrue"),
+    [
+        (f"if (l < 5) {BARRIER}", "move the barrier out of it", "go on to the barrier"),
+        (f"if (i >= 60) return; {BARRIER}", "go on to the barrier", "move the barrier"),
+        (f"for (int k = 0; k < l; k++) {BARRIER}", "the same bounds for the whole group", "move the barrier"),
+        ("y[i] = t[l];", "starts with arbitrary contents", "data race"),
+        ("t[l] = i; y[i] = t[15 - l];", "data race", "arbitrary contents"),
+    ],
+)
+def test_advice_on_barriers_and_unset_memory_fits_the_case(body, true, untrue):
+    message = checked(body)
+    assert true in message and untrue not in message

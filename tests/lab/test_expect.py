@@ -157,3 +157,10 @@ def test_a_result_is_called_the_input_only_if_it_is(given, is_said):
     with pytest.raises(MismatchError) as caught:
         compare(ROW, ROW**2, [("x", given)], None, None, "The result")
     assert ("the input unchanged: what `x` held" in str(caught.value)) == is_said
+
+
+def test_in_a_notebook_a_reversal_in_one_group_is_not_blamed_on_a_last_group(notebook):
+    notebook.run("x = np.float32(np.arange(64) ** 2); want = x[::-1].copy()")
+    source = "__kernel void k(volatile __global float *x) { int i = get_global_id(0); x[i] = x[63 - i]; }"
+    error = notebook.run(f"%%cl -g 64 -l 64 --expect x=want\n{source}").error
+    assert error.startswith("MismatchError") and "group" not in error
