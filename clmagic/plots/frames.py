@@ -14,20 +14,13 @@ from matplotlib.image import imsave
 
 from clmagic import text
 from clmagic.errors import LaunchError
-from clmagic.plots import style
+from clmagic.plots import shrinking, style
 
-MOST_PIXELS = 640  # along one side; larger arrays are sampled
-_HUGE = 1e38  # the scale ends here, so that a run that blows up overflows nothing
+_HUGE = 1e38  # The scale ends here, so that a run that blows up overflows nothing.
 _DPI = 120
 _SHOWN_DPI = 96
-_ROOMY = 3  # the scale shrinks once it is this many times too wide
-
-
-def sample(values: np.ndarray) -> np.ndarray:
-    """A view that has no more pixels than a picture can show."""
-    if values.ndim == 1:
-        return values
-    return values[:: -(-values.shape[0] // MOST_PIXELS), :: -(-values.shape[1] // MOST_PIXELS)]
+_ROOMY = 3  # The scale shrinks once it is this many times too wide.
+_SPOT = 7  # A NaN, an infinity or an outlier is drawn at least this many pixels wide.
 
 
 class Frames:
@@ -44,26 +37,39 @@ class Frames:
         self._title, self._given = title, (vmin, vmax)
         self._cmap = matplotlib.colormaps.get_cmap(cmap).with_extremes(bad=style.WRONG)
         self._limits = (math.inf, -math.inf)
-        self._drawn: object = None  # the shape and limits that the axes are for
+        self._drawn: object = None  # The axes were drawn for this shape and these limits.
 
-    def draw(self, values: np.ndarray, shape: tuple[int, ...], caption: str) -> tuple[bytes, dict[str, int]]:
-        """A PNG and the size to show it at. `values` are a `sample` of an array of this `shape`."""
-        values, remark = _as_numbers(values)
+    def draw(self, values: np.ndarray, caption: str) -> tuple[bytes, dict[str, int]]:
+        """Return a PNG of the array, and the size to show it at."""
+        shape, remarks = values.shape, []
+        if values.dtype.kind == "c":
+            values, remarks = np.abs(values), ["magnitude"]
+        full_colour = 255 if values.dtype.kind in "iu" else 1
+        width, height = (int(inches * _DPI) for inches in _inches(shape))
+        if values.ndim == 1:
+            places, values, gaps = shrinking.curve(values, width)
+        else:
+            values = shrinking.image(values, height, width)
+            gaps = np.flatnonzero(~np.isfinite(values))
+        remarks += ["has NaN or infinity"] if gaps.size else []
+        np.clip(values, -_HUGE, _HUGE, out=values, where=np.isfinite(values))
         if values.ndim < 3:
             self._follow(values)
         if self._drawn != (shape, self._limits):
             self._drawn = None
-            self._draw_axes(values, shape)
+            self._draw_axes(shape)
             self._drawn = shape, self._limits
         canvas = self._figure.canvas
         canvas.restore_region(self._background)
         pixels = np.asarray(canvas.buffer_rgba())
         if values.ndim == 1:
-            self._curve.set_data(*_envelope(values))
+            self._gaps.set_segments([[(place, 0), (place, 1)] for place in gaps])
+            self._curve.set_data(places, values)
+            self._figure.draw_artist(self._gaps)
             self._figure.draw_artist(self._curve)
         else:
-            self._paint(pixels, values)
-        self._caption.set_text(style.plain(", ".join(filter(None, [self._title, caption, remark])), 90))
+            self._paint(pixels, values if values.ndim == 2 else values / full_colour)
+        self._caption.set_text(style.plain(", ".join(filter(None, [self._title, caption, *remarks])), 90))
         self._figure.draw_artist(self._caption)
         data = io.BytesIO()
         imsave(data, pixels, format="png", pil_kwargs={"compress_level": 1})
@@ -74,17 +80,22 @@ class Frames:
         """Fill the axes with each pixel's nearest value. Matplotlib's own resampling is slow."""
         left, bottom, right, top = map(round, self._axes.bbox.extents)
         area = pixels[len(pixels) - top : len(pixels) - bottom, left:right]
-        for axis in (0, 1):
-            have, want = values.shape[axis], area.shape[axis]
-            values = values.take((2 * np.arange(want) + 1) * have // (2 * want), axis)
+        cells = [max(round(_SPOT * values.shape[axis] / area.shape[axis]), 1) for axis in (0, 1)]
+        values = shrinking.with_spots(values, *cells)
         if values.ndim == 2:
             low, high = self._limits
-            area[:] = self._cmap(np.where(np.isfinite(values), (values - low) / (high - low), np.nan), bytes=True)
+            colours = self._cmap(np.where(np.isfinite(values), (values - low) / (high - low), np.nan), bytes=True)
         else:
-            area[..., 3] = 255
-            area[..., : values.shape[2]] = np.rint(255 * values)
+            colours = np.full((*values.shape[:2], 4), 255, np.uint8)
+            colours[..., : values.shape[2]] = np.rint(255 * np.nan_to_num(values).clip(0, 1))
+            colours[~np.isfinite(values).all(axis=2)] = self._cmap(np.nan, bytes=True)
+        for axis in (0, 1):
+            have, want = colours.shape[axis], area.shape[axis]
+            colours = colours.take((2 * np.arange(want) + 1) * have // (2 * want), axis)
+        area[:] = colours
 
     def _follow(self, values: np.ndarray) -> None:
+        """Change the scale if the values have left it, or fill only a small part of it."""
         (vmin, vmax), (old_low, old_high) = self._given, self._limits
         finite = values[np.isfinite(values)]
         if not finite.size and self._drawn:
@@ -101,11 +112,9 @@ class Frames:
             vmax if vmax is not None else high + room,
         )
 
-    def _draw_axes(self, values: np.ndarray, shape: tuple[int, ...]) -> None:
-        """Margins are fixed, so that the picture keeps its place when the numbers beside it change."""
-        aspect = 0.4 if values.ndim == 1 else shape[0] / shape[1]
-        width = min(5.0, 3.6 / min(max(aspect, 0.25), 2))
-        height = width * min(max(aspect, 0.25), 2)
+    def _draw_axes(self, shape: tuple[int, ...]) -> None:
+        """Draw the background. Its margins are fixed, so that the picture keeps its place when the scale changes."""
+        width, height = _inches(shape)
         left, bottom, top, right = 0.7, 0.35, 0.35, 1.1
         whole = left + width + right, bottom + height + top
         figure: Any = style.picture("live", whole[1], whole[0])
@@ -115,15 +124,16 @@ class Frames:
         def box(x: float, across: float) -> list[float]:
             return [x / whole[0], bottom / whole[1], across / whole[0], height / whole[1]]
 
-        self._axes = axes = style.dress(figure.add_axes(box(left, width)), grid="y" if values.ndim == 1 else None)
-        if values.ndim == 1:
+        self._axes = axes = style.dress(figure.add_axes(box(left, width)), grid="y" if len(shape) == 1 else None)
+        if len(shape) == 1:
             self._curve = axes.plot([], [], color=style.SERIES[0], linewidth=1.2)[0]
+            self._gaps = axes.vlines([], 0, 1, style.WRONG, transform=axes.get_xaxis_transform(), clip_on=False)
             axes.set(xlim=(0, max(shape[0] - 1, 1)), ylim=self._limits)
         else:
             axes.set(xlim=(-0.5, shape[1] - 0.5), ylim=(shape[0] - 0.5, -0.5))
             axes.spines[:].set_visible(False)
             axes.locator_params(integer=True, nbins=6, steps=[1, 2, 5, 10])
-        if values.ndim == 2:
+        if len(shape) == 2:
             scale = ScalarMappable(Normalize(*self._limits), self._cmap)
             bar = figure.colorbar(scale, cax=figure.add_axes(box(left + width + 0.12, 0.14)))
             bar.outline.set_visible(False)
@@ -134,21 +144,8 @@ class Frames:
         self._figure, self._background = figure, figure.canvas.copy_from_bbox(figure.bbox)
 
 
-def _as_numbers(values: np.ndarray) -> tuple[np.ndarray, str]:
-    """Values that Matplotlib takes without a word, and a remark on what was done to them."""
-    remarks = ["magnitude"] if values.dtype.kind == "c" else []
-    values = np.abs(values) if remarks else values
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        remarks.append("has NaN or infinity")
-    if values.ndim == 3:
-        return np.nan_to_num(values / (255 if values.dtype.kind in "iu" else 1)).clip(0, 1), ", ".join(remarks)
-    values = values.astype(np.float64)
-    return np.clip(values, -_HUGE, _HUGE, out=values, where=np.isfinite(values)), ", ".join(remarks)
-
-
-def _envelope(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A curve's points. Of a long one, the lowest and highest in each column of pixels, so that no spike is lost."""
-    if values.size <= 4 * MOST_PIXELS:
-        return np.arange(values.size), values
-    starts = np.linspace(0, values.size, MOST_PIXELS, endpoint=False).astype(np.intp)
-    return starts.repeat(2), np.column_stack([f.reduceat(values, starts) for f in (np.fmin, np.fmax)]).ravel()
+def _inches(shape: tuple[int, ...]) -> tuple[float, float]:
+    """Return the width and the height of the axes for an array of this shape."""
+    aspect = 0.4 if len(shape) == 1 else min(max(shape[0] / shape[1], 0.25), 2)
+    width = min(5.0, 3.6 / aspect)
+    return width, width * aspect

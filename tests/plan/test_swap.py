@@ -68,7 +68,7 @@ def test_new_and_input_only_arrays_last_from_stretch_to_stretch(shell, device):
 
 
 @pytest.mark.parametrize("place", [np.array, clmagic.to_device])
-def test_a_fault_or_stop_in_a_later_stretch_changes_no_array(k, device, place):
+def test_a_fault_in_a_later_stretch_changes_no_array_and_stop_keeps_the_steps_shown(k, device, place):
     arrays, looks = {name: place(each) for name, each in start().items()}, []
     with pytest.raises(KernelFault, match=r"`un\[4\]`(?s:.*)No array was changed"):
         k.over(4, repeat=9, swap=SWAPS, counter="t=995", show=lambda: looks.append(1), every=2)(**arrays)
@@ -77,9 +77,10 @@ def test_a_fault_or_stop_in_a_later_stretch_changes_no_array(k, device, place):
     def stop():
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt, match="No array was changed"):
+    with pytest.raises(KeyboardInterrupt, match="Stopped after 2 of 9 steps"):
         k.over(4, repeat=9, swap=SWAPS, counter="t", show=stop, every=2)(**arrays)
-    assert listed(arrays) == listed(start())
+    k.over(4, repeat=2, swap=SWAPS, counter="t")(**(expected := start()))
+    assert listed(arrays) == listed(expected)
 
 
 def test_a_timeout_and_the_times_are_for_all_stretches(k, monkeypatch):
