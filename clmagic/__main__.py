@@ -1,4 +1,4 @@
-"""`python -m clmagic doctor`, `lessons DIR` and `mark TEACHER SUBMISSIONS --csv FILE`"""
+"""The command line: `python -m clmagic doctor`, `lessons DIR` and `mark TEACHER SUBMISSIONS --csv FILE`."""
 
 from __future__ import annotations
 

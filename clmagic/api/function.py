@@ -21,11 +21,13 @@ from clmagic.api.launch import Launch, run_steps
 from clmagic.compiler.headers import headers
 from clmagic.errors import BindingError, LaunchError
 from clmagic.runtime.progress import notice_once
+from clmagic.runtime.settings import changes
 
 
 class Function:
-    """`kept` has the values of the other names in the flags, and `shapes` those of the arrays that the cell saw.
+    """Evaluates the launch flags over a call's arguments, and runs the launch.
 
+    `kept` has the values of the flags' other names, and `shapes` the shapes of the arrays that the cell saw.
     `compiled` has the text that each expression of `-D`, `-I`, `--options` or `--tune` gave the build.
     """
 
@@ -38,36 +40,42 @@ class Function:
         compiled: dict[str, str],
     ) -> None:
         self._program, self._flags, self._kept, self._shapes, self._compiled = program, flags, kept, shapes, compiled
-        self._edits = -1  # of headers, when the flags were last read
+        self._read_at = -1  # The flags are read again in each new cell, and after an edit to a header cell.
 
-    @classmethod
-    def of(
-        cls, program: arguments.HasKernels, flags: Parsed, scope: Scope, compiled: dict[str, str], *, ran: bool
-    ) -> Function:
-        """For flags that a cell has just run in `scope`, or that a file holds."""
-        self = cls(program, flags, {}, {}, compiled)
+    def capture(self, scope: Scope, *, ran: bool, earlier: Function | None = None) -> None:
+        """Keep the values that `scope` has for the flags' other names, and the arrays' shapes if the cell `ran`.
+
+        `earlier` is the Function from before an edit to the file's flags, whose values and shapes still hold.
+        """
         self._read_flags()
+        if earlier:
+            old = earlier.state()
+            rebuilt = old["compiled"].keys() | self._compiled.keys()
+            scope = scope.with_names({name: value for name, value in old["kept"].items() if name not in rebuilt})
+            self._shapes |= old["shapes"] if old["flags"]["global"] == self._flags.all("global") else {}
         self._kept |= {name: scope[name] for name in self._others if name in scope or name in scope.variables}
         if ran:
             arrays = [name for name, param in self._recipe.parameters.items() if param.kind in ("array", "image")]
             arrays += [name for name, value in self._kept.items() if isinstance(getattr(value, "shape", 0), tuple)]
-            self._shapes |= {name: shape for name in arrays if (shape := _shape(scope[name]))}
+            self._shapes |= {name: shape for name in arrays if (shape := _shape(scope.get(name)))}
         self._required -= self._kept.keys()
-        return self
 
-    @functools.cached_property
+    @property
     def name(self) -> str:
-        """The kernel that it runs, or those of a chain with commas between."""
-        return ", ".join(dict.fromkeys(kernel.name for kernel in arguments.kernels_of(self._flags, self._program)))
+        """The name of the kernel that it runs, or those of a chain with commas between."""
+        if self._read_at != headers.edits + changes.cells:
+            self._read_flags()
+        return self._name
 
     @property
     def parameters(self) -> list[str]:
-        """Those that a call gives by position."""
+        """The parameters that a call can give by position."""
         return self._parameters
 
     def _read_flags(self) -> None:
-        edits = headers.edits
+        now = headers.edits + changes.cells
         self._kernels = arguments.kernels_of(self._flags, self._program)
+        self._name = ", ".join(dict.fromkeys(kernel.name for kernel in self._kernels))
         self._recipe = recipe = recipe_for(self._flags, self._kernels)
         self._parameters, self._range = list(recipe.parameters), recipe.range_names
         self._inputs = [name for name, param in recipe.parameters.items() if param.kind == "array" and param.const]
@@ -75,15 +83,15 @@ class Function:
         self._others = sorted(recipe.names.union(*self._in_build.values()) - recipe.parameters.keys())
         unset = [name for name in self._others if name not in self._kept and not hasattr(builtins, name)]
         self._required, self._allowed = {*self._parameters, *unset}, {*self._parameters, *self._others}
-        self._edits = edits
+        self._read_at = now
 
     @functools.cached_property
     def _launch_for(self) -> Callable[[Setup], Launch]:
-        """A call finds its Launch again, and with it the checks already done."""
+        """A cache of Launches, so that a repeated call skips binding and the bounds checks that have passed."""
         return functools.lru_cache(64)(lambda setup: setup.launch(self._kernels))
 
     def __call__(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        if self._edits != headers.edits:
+        if self._read_at != headers.edits + changes.cells:
             self._read_flags()
         given = dict(zip(self._parameters, args))  # noqa: B905 (a keyword would slow it)
         if named or not len(args) == len(given) == len(self._required):
@@ -91,8 +99,8 @@ class Function:
             if len(given) != len(args) + len(named) or not self._required <= given.keys() <= self._allowed:
                 raise self._misuse(args, named)
         for name in self._inputs:
-            if type(given[name]) is list:  # the flags may ask for its size
-                with contextlib.suppress(ValueError):  # binding explains a ragged one
+            if type(given[name]) is list:  # The flags may ask for its size, which only an array has.
+                with contextlib.suppress(ValueError):  # Binding explains a ragged list.
                     given[name] = np.asarray(given[name])
         scope = Scope({**self._kept, **given}, {})
         if self._shapes and self._range.isdisjoint(given):
@@ -146,7 +154,7 @@ class Function:
         return BindingError(f"The flags of `{self.name}` use {text.names(missing)}. Give it by name:  {missing[0]}=...")
 
     def state(self) -> dict[str, Any]:
-        """For a pickle, which cannot hold a module."""
+        """Return the state as plain data. Modules go by name, since a pickle cannot hold one."""
         modules = {name: value.__name__ for name, value in self._kept.items() if isinstance(value, ModuleType)}
         kept = {name: value for name, value in self._kept.items() if name not in modules}
         flags, shapes = self._flags.values, self._shapes
@@ -159,7 +167,7 @@ class Function:
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
-    """None for what has none, or is refused later."""
+    """Return the value's shape, or None for a scalar and for a value that binding will refuse."""
     try:
         return tuple(value.shape) if hasattr(value, "shape") else np.shape(value) or None
     except (ValueError, TypeError):

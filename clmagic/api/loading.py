@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from clmagic import text
-from clmagic.api.build import Build
-from clmagic.api.flags import arguments, files
+from clmagic.api.flags import arguments, files, grammar
 from clmagic.api.flags.scope import Scope
-from clmagic.api.function import Function
+from clmagic.api.following import FollowingBuild
 from clmagic.api.program import Program, publish
 from clmagic.errors import BuildError, LaunchError
 
@@ -26,14 +26,15 @@ def load(path: str | os.PathLike[str], /, **names: Any) -> Program:
     flags, scope = files.flags_in(file), Scope({}, {}, files.MODULES | names)
     if "tune" in flags:
         raise LaunchError(f"{file} has `--tune`, but `load` does not search. Write the best values, as `-D T=16`.")
-    if unused := sorted(names.keys() - files.names_in(flags)):
+    if unused := sorted(names.keys() - grammar.words_in(chain.from_iterable(flags.values.values()))):
         raise LaunchError(f"`load` was given {text.names(unused)}, which no flag of {file} uses. Drop it.")
     compiled: dict[str, str] = {}
     with files.blamed(file):
         arguments.check_range(flags)
         source = arguments.source_of(flags, file, scope, compiled)
-    program = Program(Build(source, arguments.selector_of(flags.one("device"), scope)))
-    if "global" in flags:
-        with files.blamed(file):
-            program.function = Function.of(program, flags, scope, compiled, ran=False)
+    flagged = files.FlaggedFile(file, grammar.Parsed(), flags, scope, compiled)
+    scope = arguments.with_macros(flags, scope, compiled)
+    program = Program(FollowingBuild(source, arguments.selector_of(flags.one("device"), scope), file=flagged))
+    with files.blamed(file):
+        program.take_flags(flags, scope, compiled)
     return publish(program)

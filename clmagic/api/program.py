@@ -1,4 +1,4 @@
-"""Programs and their kernels."""
+"""Defines `Program` and `Kernel`, and `build`, which makes them from source."""
 
 from __future__ import annotations
 
@@ -11,8 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from clmagic import text
-from clmagic.api import pickling, unbuilt
+from clmagic.api import outdated, pickling
 from clmagic.api.build import Build
+from clmagic.api.flags import files
+from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.scope import Scope
+from clmagic.api.following import FollowingBuild, no_kernel
 from clmagic.api.function import Function
 from clmagic.api.launch import Launch
 from clmagic.binding import geometry, options
@@ -26,8 +30,9 @@ from clmagic.language.description import Description, Signature
 from clmagic.language.facts import Param
 from clmagic.runtime.devices import Device
 from clmagic.runtime.selection import resolve
+from clmagic.runtime.settings import changes
 
-latest: dict[str, Kernel] = {}  # by name, from the latest build that had one of that name
+latest: dict[str, Kernel] = {}  # This has the latest kernel that was built under each name.
 _builders = concurrent.futures.ThreadPoolExecutor(thread_name_prefix="clmagic-build")
 
 
@@ -44,18 +49,20 @@ class _OneSize(LaunchError, TypeError):
     pass
 
 
-_NoKernel.__name__ = _OneSize.__name__ = LaunchError.__name__  # as users know them
+_NoKernel.__name__ = _OneSize.__name__ = LaunchError.__name__  # Tracebacks show the public name.
 
 
 class Program:
-    """Built source. It follows a change of device or of a header cell, and is built again when it is next used.
+    """Built source. After a change of device, of a header cell or, in a notebook, of its files, it is built again.
 
     One from a cell or a file with `-g` can be called, and then runs what those flags say.
     """
 
     def __init__(self, built: Build) -> None:
         self.build = built
-        self.function: Function | None = None
+        self._function: Function | None = None
+        self._file = built.file if isinstance(built, FollowingBuild) else None
+        self._flags = self._file and self._file.flags
         self._made: dict[str, Kernel] = {}
         self._listed: tuple[Description | None, dict[str, Kernel]] = None, {}
 
@@ -65,15 +72,37 @@ class Program:
             self._listed = first, _ByName({name: kernel_of(self, name) for name in first.kernels})
         return self._listed[1]
 
+    @property
+    def function(self) -> Function | None:
+        """What a call runs, if the flags have `-g`. It follows an edit to a file's flags."""
+        if (file := self._file) and self.build.first and self._flags is not file.flags:
+            with files.blamed(file.path):
+                self.take_flags(file.flags, file.scope, file.compiled)
+        return self._function
+
+    @function.setter
+    def function(self, function: Function | None) -> None:
+        self._function = function
+
+    def take_flags(self, flags: Parsed, scope: Scope, compiled: dict[str, str], *, ran: bool = False) -> None:
+        """Make calls run these flags. If they cannot work, this raises the reason, and so does each call."""
+        earlier, self._function = self._function, None
+        if "global" in flags:
+            self._function = Function(self, flags, {}, {}, compiled)
+            self._function.capture(scope, ran=ran, earlier=earlier)
+        self._flags = flags
+
     def __call__(self, /, *args: Any, **named: Any) -> Any:
-        if self.function is None:
+        if (function := self.function) is None:
             raise LaunchError(
                 "Only a Program whose flags have `-g` can be called. Add one to the cell, or to a `//cl:` line at the "
                 f"top of the file, or launch a kernel:  prog.kernels[{next(iter(self.kernels), 'name')!r}].over(n)(...)"
             )
-        return self.function(args, named)
+        return function(args, named)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if isinstance(self.build, FollowingBuild):
+            self.build.check_readable()
         source, function = pickling.source_state(self.build.source), self.function and self.function.state()
         return restore_program, (pickling.FORMAT, source, function)
 
@@ -122,15 +151,13 @@ class Kernel:
 
     @functools.cached_property
     def _known_launch(self) -> Callable[..., Launch]:
-        """`kernel.over(n)(x)` in a loop finds its Launch again, and with it the checks already done."""
+        """A cache of Launches, so that `kernel.over(n)(x)` in a loop skips binding and the checks that have passed."""
         return functools.lru_cache(64, typed=True)(self._launch)
 
     @property
     def signature(self) -> Signature:
         if (found := self.build.first.kernels.get(self.name)) is None:
-            raise LaunchError(
-                f"The source has no kernel `{self.name}` with this device and these headers. Build it again."
-            )
+            raise no_kernel(self.name)
         return found
 
     @property
@@ -176,8 +203,8 @@ class Kernel:
             resolve(device)
             return self._launch(device, 0, *sizes, *chosen)
         try:
-            return self._known_launch(None, headers.edits, *sizes, *chosen)
-        except TypeError:  # a list or an array, which cannot be a key
+            return self._known_launch(None, headers.edits + changes.cells, *sizes, *chosen)
+        except TypeError:  # A list or an array cannot be a key of the cache.
             return self._launch(None, 0, *sizes, *chosen)
 
     def _launch(
@@ -206,7 +233,7 @@ class Kernel:
 
 
 def kernel_of(program: Program, name: str) -> Kernel:
-    """It builds nothing. Pickles name this function."""
+    """Return the Program's Kernel of this name, without building anything. Pickles name this function."""
     return program._made.setdefault(name, Kernel(program, name))  # noqa: SLF001
 
 
@@ -228,12 +255,14 @@ def build(
     device: object = None,
 ) -> Program:
     """Compile OpenCL C, given as text or as the Path of a file, for the current device or for `device`."""
+    loaded = None
     try:
         loaded = load(source, options, defines, include_dirs)
-    except BuildError:  # such as a missing header
-        unbuilt.add(source if isinstance(source, str) else "")
+        return publish(Program(FollowingBuild(loaded, device)))
+    except (BuildError, KeyboardInterrupt) as error:
+        names = outdated.functions_in(loaded.text if loaded else source if isinstance(source, str) else "")
+        outdated.kernels_failed(names, outdated.cause_of(error), loaded.digest if loaded else None, by_magic=False)
         raise
-    return publish(Program(Build(loaded, device)))
 
 
 def build_async(
@@ -252,5 +281,5 @@ def build_async(
 def publish(program: Program) -> Program:
     """Make a program's kernels the ones that `ClArray.compute` finds by name."""
     latest.update(program.kernels)
-    unbuilt.settle(program.source, program.kernels)
+    outdated.kernels_built(program.kernels)
     return program

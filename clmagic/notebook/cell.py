@@ -1,7 +1,8 @@
-"""One run of a `%%cl` cell: flags, build, bind, run, show."""
+"""Runs a `%%cl` cell: reads its flags, builds it, binds and runs the launch, and shows the result."""
 
 from __future__ import annotations
 
+import contextlib
 import keyword
 import sys
 import time
@@ -12,24 +13,25 @@ from typing import Any
 from IPython.display import display
 
 from clmagic import plots, text
-from clmagic.api.build import Build
+from clmagic.api import cells, outdated
 from clmagic.api.flags import arguments, files, grammar
 from clmagic.api.flags.scope import Scope
 from clmagic.api.flags.table import NEED_ANOTHER
-from clmagic.api.function import Function
-from clmagic.api.program import Kernel, Program, publish
+from clmagic.api.following import FollowingBuild
+from clmagic.api.program import Kernel, Program, latest, publish
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.display import blocks, code
 from clmagic.display.blocks import Block
 from clmagic.display.document import block_of
-from clmagic.errors import BuildError, KernelFault, LaunchError, MismatchError, amend, keep_to_headline
+from clmagic.errors import BuildError, ClError, KernelFault, LaunchError, MismatchError, amend, keep_to_headline
 from clmagic.execute.run import Run, history
 from clmagic.guard.launch import GuardedLaunch
 from clmagic.lab import expect, host_script
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
 from clmagic.notebook import header, logs, measuring, report, tracing
+from clmagic.notebook.layout import FLAG_LINE
 from clmagic.notebook.showing import show
 from clmagic.notebook.watching import Watcher
 from clmagic.runtime.progress import kind_of, still_running
@@ -38,13 +40,32 @@ from clmagic.tuning.outcome import Tuning
 from clmagic.worker.process import warm_up
 
 
+def run_cell(line: str, body: str | None, scope: Scope, *, quiet: bool, plot: bool) -> None:
+    """Run `%%cl`, or `%cl FILE` if `body` is None. A failure before the build has ended outdates earlier kernels."""
+    cell = None
+    try:
+        cell = Cell(line, body, scope, quiet=quiet, plot=plot)
+        cell.run()
+    except BaseException as error:
+        if not (cell and cell.program):
+            source, cause = cell and cell.source, outdated.cause_of(error)
+            names = outdated.functions_in(source.text if source else body or "")
+            outdated.kernels_failed(names, cause, source.digest if source else None)
+            outdated.header_failed("\n".join([line, *FLAG_LINE.findall(body or "")]), cause)
+            if cells.current:
+                cells.current.failure = cause
+        raise
+
+
 class Cell:
-    """`body` is None for `%cl FILE`. No name is bound until everything has succeeded."""
+    """Kernels are bound once they have been built, and outputs once they hold results, even if the cell then fails."""
 
     def __init__(self, line: str, body: str | None, scope: Scope, *, quiet: bool, plot: bool) -> None:
         self.flags = grammar.parse(line if body is None else grammar.with_continuations(line, body))
-        self.body, self.scope = body, scope
-        self._runs = "global" in self.flags  # a file's own `-g` only makes it a function
+        self.body, self.scope, self._line = body, scope, self.flags
+        self.source: Source | None = None
+        self.program: Program | None = None
+        self._runs = "global" in self.flags  # A file's own `-g` only makes it a function.
         self._check_lead()
         self._code = Path(scope.expand(self.flags.lead, "FILE")).expanduser() if body is None else body
         if isinstance(self._code, Path):
@@ -52,7 +73,7 @@ class Cell:
         flags = self.flags
         self.quiet, self.plot = quiet or "quiet" in flags, plot or "plot" in flags
         self.page: list[Block] = []
-        self.names: dict[str, Any] = {}  # to be bound
+        self.names: dict[str, Any] = {}  # These variables are set when the cell ends.
         self._printed = ""
         self._script = ""
         self._compiled: dict[str, str] = {}
@@ -99,22 +120,22 @@ class Cell:
         try:
             if name := self.flags.one("header"):
                 self.page += header.define(name, self.body or "", self.quiet)
+                outdated.header_defined(name)
                 return
             program = self._build()
-            if self._runs:
-                self._launch(program)
-            else:
-                self.page += report.built(program, self.quiet)
-                if not self.quiet:
-                    self.page += report.signatures(program)
-                self._inspect(program, None)
+            try:
+                self._launch(program) if self._runs else self._describe(program)
+            except BaseException:
+                with contextlib.suppress(ClError):  # The first error is the one to report.
+                    self._define(program)
+                raise
             self._define(program)
         except (BuildError, KernelFault) as error:
             self._explain(error)
             raise
         except MismatchError as error:
             if error.mask is not None and error.mask.size > 1:
-                self._figures = [plots.plot(error)]
+                self._figures.insert(0, plots.plot(error))
             raise
         finally:
             self._show()
@@ -123,15 +144,52 @@ class Cell:
         return arguments.source_of(self.flags, self._code, scope, self._compiled)
 
     def _build(self) -> Program:
-        if "tune" in self.flags and self._runs:
-            self._tuning = measuring.tune(self.flags, self.scope, self._source_in, self._tolerances())
+        flags, values = self.flags, {}
+        if "tune" in flags and self._runs:
+            scope = self.scope.with_names(arguments.macros_of(flags, {}))
+            self._tuning = measuring.tune(flags, scope, self._source_in, self._tolerances())
             values = self._tuning.best.values
             self.scope = self.scope.with_names(values)
-            source = space.source_for(self._source_in(self.scope), values)
-            self._compiled |= {name: grammar.as_text(value) for name, value in values.items()}
+            self.source = space.source_for(self._source_in(self.scope), values)
         else:
-            source = self._source_in(self.scope)
-        return Program(Build(source, arguments.selector_of(self.flags.one("device"), self.scope)))
+            self.source = self._source_in(self.scope)
+        # From here on, the best values stand in for any `-D` of their names.
+        tuned = [f"{name}={grammar.escaped(grammar.as_text(value))}" for name, value in values.items()]
+        file, run = None, cells.current
+        if isinstance(self._code, Path):
+            file = files.FlaggedFile(self._code, _with_defines(self._line, tuned), flags, self.scope, self._compiled)
+        self.scope = arguments.with_macros(_with_defines(flags, tuned), self.scope, self._compiled)
+        self._compiled |= {name: grammar.as_text(value) for name, value in values.items()}
+        home = run if run and self.body and self.body.strip() in run.text else None
+        device = arguments.selector_of(flags.one("device"), self.scope)
+        program = Program(FollowingBuild(self.source, device, file=file, by_magic=True, cell=home))
+        self._note_missing_kernels(program, home)
+        if home:
+            home.builds |= dict.fromkeys(program.kernels, program.build)
+        self.program = publish(program)
+        return program
+
+    def _note_missing_kernels(self, program: Program, run: cells.CellRun | None) -> None:
+        """Record the functions that may have lost their `__kernel`.
+
+        Where cells have no ids, a cell counts as an edit of an earlier one if the two have a kernel in common.
+        """
+        kernels, has_id = program.kernels.keys(), run and run.id
+        plain = outdated.functions_in(program.source, only_void=True) - kernels
+        for name in plain:
+            earlier = latest.get(name)
+            if not kernels or not earlier or (not has_id and kernels & _built_with(earlier)):
+                outdated.kernels_failed([name], outdated.NO_KERNEL)
+        if run and (plain or not kernels):
+            run.failure = outdated.NO_KERNEL if not kernels or plain & latest.keys() else ""
+
+    def _describe(self, program: Program) -> None:
+        self.page += report.built(program, self.quiet)
+        if not program.kernels:
+            self.page.append(blocks.remark("warning", f"The source defines no kernel. {outdated.NO_KERNEL}"))
+        if not self.quiet:
+            self.page += report.signatures(program)
+        self._inspect(program, None)
 
     def _launch(self, program: Program) -> None:
         began = time.perf_counter()
@@ -155,11 +213,18 @@ class Cell:
             # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
             running = binding if self._tuning else copied
             start = time.perf_counter() if expectations or aims or script or trace or watch else began
-            run = self._run(running, start, binding, watch)
+            try:
+                run = self._run(running, start, binding, watch)
+            except KeyboardInterrupt as interrupt:  # Under `--show`, the arrays keep the steps that were done.
+                self.names |= made if getattr(interrupt, "steps_done", 0) else {}
+                raise
+            self.names |= made
             try:
                 self._verify(expectations, run, lambda got: self._after(running, binding, made, got))
             except MismatchError:
                 run.mismatched = True
+                run.trace = trace
+                self._figures += tracing.outputs(trace, self.quiet)
                 history.append(run)
                 raise
             if not self.quiet:
@@ -175,7 +240,6 @@ class Cell:
         self._add_measurements(run.benchmark)
         self._inspect(program, binding)
         self._script = script
-        self.names |= made
 
     def _watcher(self, made: dict[str, Any]) -> Watcher | None:
         if (expression := self.flags.one("show")) is None:
@@ -214,7 +278,7 @@ class Cell:
         return found
 
     def _expectations(self) -> list[tuple[str, str, Any]]:
-        """The two sides of each `--expect`, and the value of the right one."""
+        """Return the two sides of each `--expect`, and the value that the right side has before the run."""
         pairs = [grammar.sides(value, "--expect") for value in self.flags.all("expect")]
         self._tolerances()
         return [(got, want, expect.snapshot(self.scope.evaluate(want, "--expect"))) for got, want in pairs]
@@ -229,9 +293,7 @@ class Cell:
                 self.page.append(blocks.remark("ok", f"`{got}` matches `{want}`."))
 
     def _define(self, program: Program) -> None:
-        program.build.unpin()  # `-d` is for this cell: from now on, its kernels follow the current device
-        if "global" in self.flags:
-            program.function = Function.of(program, self.flags, self.scope, self._compiled, ran=self._runs)
+        program.build.unpin()  # `-d` is for this cell. From now on, its kernels follow the current device.
         holder = self.flags.one("name")
         if holder:
             self.names[holder] = program
@@ -245,11 +307,11 @@ class Cell:
                 )
                 self.page.append(blocks.remark("note", f"The name `{name}` is taken, and was left alone. {way}"))
         self.scope.variables.update(self.names)
-        publish(program)
+        program.take_flags(self.flags, self.scope, self._compiled, ran=self._runs)
 
     def _explain(self, error: BuildError | KernelFault) -> None:
         self._printed = getattr(error, "printed", "")
-        is_listed = isinstance(error, BuildError) or "check" in self.flags  # a stray access shows its own line
+        is_listed = isinstance(error, BuildError) or "check" in self.flags  # Other faults quote their own line.
         if isinstance(error, BuildError) and any("{" in value.replace("{{", "") for value in self.flags.all("define")):
             self.page.append(blocks.hint(grammar.BRACES))
             amend(error, grammar.BRACES)
@@ -263,6 +325,15 @@ class Cell:
             sys.stdout.write(self._printed)
             sys.stdout.flush()
         if self._script:
-            show(code.listing(self._script, "python"))  # by itself, so that its text is the script
+            show(code.listing(self._script, "python"))  # It is a separate output, so that it can be copied.
         for figure in self._figures:
             display(figure)
+
+
+def _with_defines(flags: grammar.Parsed, defines: list[str]) -> grammar.Parsed:
+    return grammar.Parsed(flags.lead, flags.values | {"define": flags.all("define") + defines})
+
+
+def _built_with(kernel: Kernel) -> set[str]:
+    """Return the names of the kernels that were built together with this one. This builds nothing."""
+    return {name for description in kernel.build.described.values() for name in description.kernels}

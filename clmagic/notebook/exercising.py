@@ -1,4 +1,4 @@
-"""What exercises and their marking need of IPython."""
+"""Gives exercises and marking what they need of IPython, which only this layer may import."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def has_pictures() -> bool:
 
 
 def present(verdict: Block, figures: Sequence[Any]) -> None:
-    """The verdict comes last. Without IPython, it is printed."""
+    """Show the figures and then the verdict. Without IPython, only the verdict is printed."""
     if get_ipython() is None:
         print(markers.plain(verdict.text))
         return
@@ -32,7 +32,7 @@ def present(verdict: Block, figures: Sequence[Any]) -> None:
 
 @stops.block
 def notes_as_outputs() -> Generator[None]:
-    """Even if the extension is not loaded: nbgrader fails a cell that writes to stderr."""
+    """Show notes as outputs even if the extension is not loaded, since nbgrader fails a cell that writes to stderr."""
     before = progress.console
     progress.console = NotebookConsole() if markers.in_kernel() else before
     try:
@@ -42,12 +42,12 @@ def notes_as_outputs() -> Generator[None]:
 
 
 def as_python(cell: str) -> str:
-    """A cell's text, with its magics as calls."""
+    """Return a cell's text with its magics turned into Python calls."""
     return TransformerManager().transform_cell(cell)
 
 
 def variables() -> dict[str, Any]:
-    """Those of the notebook that this process runs."""
+    """Return the variables of the notebook that this process runs."""
     shell = get_ipython()
     assert shell is not None
     return shell.user_ns

@@ -6,8 +6,6 @@ import textwrap
 
 from clmagic.api.flags.table import FLAGS, GROUPS
 
-__all__ = ["FLAGS", "reference"]
-
 _COMMON = ("-g", "-l", "-o", "-a", "-D", "-q", "--expect", "--plot")
 _INTRODUCTION = """\
 Build OpenCL kernels and define them as variables. With -g, also run.

@@ -1,4 +1,4 @@
-"""A `%%cl --header` cell."""
+"""Runs a `%%cl --header` cell."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from clmagic.display.blocks import Block
 from clmagic.errors import BuildError
 from clmagic.notebook import logs
 
-_KERNEL = "__kernel void clmagic_header(int unused) {}"  # so that the driver has something to build
+_KERNEL = "__kernel void clmagic_header(int unused) {}"  # This gives the driver something to build.
 
 
 def define(name: str, body: str, quiet: bool) -> list[Block]:
-    """Define it, and show any slip at once. That is no error: a header may use what its includers define."""
+    """Define the header. A failure to build it alone is only a note, since it may use what its includers define."""
     define_header(name, body)
     if quiet:
         return []

@@ -10,7 +10,7 @@ from clmagic.notebook import completion, explaining
 
 
 def _wrapped(shell: Any) -> Iterator[tuple[object, str, Callable[..., Any]]]:
-    """Each method's owner and name, and its wrapper, which takes the method as its first argument."""
+    """Yield each method's owner and name, and its wrapper, which takes the method as its first argument."""
     yield shell.inspector, "_info" if hasattr(shell.inspector, "_info") else "info", explaining.info
     if hasattr(getattr(shell, "kernel", None), "do_inspect"):
         yield shell.kernel, "do_inspect", explaining.do_inspect

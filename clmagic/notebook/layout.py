@@ -1,4 +1,4 @@
-"""Where the magic, its flags and the body lie in the text of a `%%cl` cell."""
+"""Finds where the magic, its flags and the body lie in the text of a `%%cl` cell."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from clmagic.api.flags.table import CONTINUATION
 
 # Blank lines and comments may stand above the magic. labextension/cell.js has the same rule.
 _ABOVE = re.compile(r"((?:[ \t]*(?:(?://|#).*|/\*(?:[^*]|\*(?!/))*\*/[ \t]*)?\n)*)[ \t]*%%cl(?=\s|$)")
+FLAG_LINE = re.compile(r"^[ \t]*//[ \t]*cl:.*", re.MULTILINE)  # This also matches `// cl:`, so that it gets its error.
 
 
 class Layout(NamedTuple):
-    """`line` follows the `%%cl`, which is on line `number`. Line 2 of the cell is the first of `body`.
+    """The `%%cl` is on line `number`, and `line` is the rest of that line. `body` starts at line 2 of the cell.
 
     Each line above the magic is a blank one in `body`, so that the rest keep their numbers.
     """
@@ -23,17 +24,17 @@ class Layout(NamedTuple):
 
 
 def layout_of(cell: str) -> Layout | None:
-    """None if it is no `%%cl` cell."""
+    """Return the cell's layout, or None if it is not a `%%cl` cell."""
     if not (match := _ABOVE.match(cell)):
         return None
     above = match[1].split("\n")[:-1]
-    flags = [f"{row}\n" for row in above if row.lstrip().startswith(CONTINUATION)]
+    flags = [f"{row}\n" for row in above if FLAG_LINE.match(row)]
     line, _, body = cell[match.end() :].partition("\n")
     return Layout(len(above) + 1, line.strip(), "".join(["\n" * (len(above) - len(flags)), *flags, body]))
 
 
 def magic_first(lines: list[str]) -> list[str]:
-    """An input transformer. IPython would drop blank lines above the magic, and take a comment for Python."""
+    """Move `%%cl` to the first line. IPython would drop blank lines above it, and take a comment for Python."""
     found = layout_of("".join(lines))
     if found is None or found.number == 1:
         return lines
@@ -41,6 +42,6 @@ def magic_first(lines: list[str]) -> list[str]:
 
 
 def is_in_body(cell: str, position: int) -> bool:
-    """The position is in the OpenCL C of a `%%cl` cell."""
+    """Tell whether the position is in the OpenCL C of a `%%cl` cell."""
     found, rows = layout_of(cell), cell[:position].split("\n")
     return found is not None and len(rows) > found.number and not rows[-1].lstrip().startswith(CONTINUATION)

@@ -1,4 +1,4 @@
-"""Diagnostics on their source lines, and the build log beneath them."""
+"""Shows diagnostics on their source lines, with the build log beneath them."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.display import blocks, code
 from clmagic.display.blocks import Block
 
-LOG_LIMIT = 100_000  # characters in a cell; the Program or the error has the rest
+LOG_LIMIT = 100_000  # A cell shows this many characters of a log. The Program or the error has all of it.
 
 
 def _cards(shown: Sequence[Sequence[Diagnostic]], devices: int) -> list[Block]:
-    """One for each error or warning, with its notes. An item of `shown` is a message as each device gave it."""
+    """Make a card for each error or warning, with its notes. An item of `shown` has one message from each device."""
     cards: list[tuple[str, list[Block]]] = []
     for found, *others in shown:
         kind = found.severity if found.severity in blocks.COLOURS else "note"
@@ -28,7 +28,7 @@ def _cards(shown: Sequence[Sequence[Diagnostic]], devices: int) -> list[Block]:
 
 
 def as_block(found: Sequence[Diagnostic], logs: dict[str, str]) -> Block:
-    """The diagnostics, and the logs, which are by device name."""
+    """Show the diagnostics and the logs. The keys of `logs` are the devices' names."""
     unique: dict[object, list[Diagnostic]] = {}
     for each in found:
         unique.setdefault((each.severity, each.file, each.line, each.column, each.message), []).append(each)
@@ -41,6 +41,6 @@ def as_block(found: Sequence[Diagnostic], logs: dict[str, str]) -> Block:
         whole = blocks.verbatim(log[:LOG_LIMIT] + cut)
         if log and found:
             parts.append(blocks.fold(f"Build log{f' for {device}' if len(logs) > 1 else ''}", whole))
-        elif log:  # a format that we do not know is shown whole
+        elif log:  # No diagnostic could be read from this log, so it is not folded away.
             parts.append(whole)
     return blocks.stack(parts)

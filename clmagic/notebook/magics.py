@@ -7,23 +7,25 @@ import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class, needs_local_scope, no_var_expand
 from traitlets import Bool, Enum, Integer, TraitType
 
+from clmagic.api import cells
 from clmagic.errors import DeviceError, short_traceback
 from clmagic.notebook import flags, hooks
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.editor import editor_of
 from clmagic.notebook.layout import magic_first
 from clmagic.runtime import progress, stops
-from clmagic.runtime.settings import GUARD_MODES, changes, settings
+from clmagic.runtime.settings import GUARD_MODES, settings
 
 if TYPE_CHECKING:
     from clmagic.api.flags.scope import Scope
 
 
 @contextlib.contextmanager
-def _calm_interrupts() -> Iterator[None]:
+def _brief_interrupts() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interrupt:
@@ -53,7 +55,7 @@ class _BoolSetting(_Setting, Bool): ...
 
 @magics_class
 class ClMagics(Magics):
-    """The defaults of `%%cl`."""
+    """The magics of clmagic. Its traits are the defaults of `%%cl`."""
 
     guard = _EnumSetting(GUARD_MODES, "auto", help="Which launches are checked.").tag(config=True)
     guard_limit = _IntegerSetting(1 << 30, min=0, help="The most bytes of arrays that the guard copies.").tag(
@@ -73,10 +75,10 @@ class ClMagics(Magics):
     @needs_local_scope
     @line_cell_magic
     def cl(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> None:
-        from clmagic.notebook.cell import Cell
+        from clmagic.notebook.cell import run_cell
 
-        with _calm_interrupts():
-            Cell(line, cell, self._scope(local_ns), quiet=self.quiet, plot=self.plot).run()
+        with _brief_interrupts():
+            run_cell(line, cell, self._scope(local_ns), quiet=self.quiet, plot=self.plot)
 
     cl.__doc__ = flags.reference()
 
@@ -123,23 +125,32 @@ class ClMagics(Magics):
         """
         from clmagic.notebook import measuring
 
-        with _calm_interrupts():
+        with _brief_interrupts():
             measuring.show_timings(line)
 
     @line_magic
     def cl_doctor(self, line: str) -> None:
-        """What is installed, what is missing, and the command that mends it."""
+        """Say what is installed, what is missing, and which command mends it."""
         from clmagic.display import blocks
         from clmagic.guard.doctor import examine
         from clmagic.notebook.showing import show
 
-        with _calm_interrupts():
+        with _brief_interrupts():
             show(blocks.varying(blocks.checklist(examine().checks)))
 
 
 def _next_cell(_: object) -> None:
-    changes.next_cell()
     stops.absorbed.clear()
+
+
+def _notice_lost_magic(result: Any) -> None:
+    """A cell of OpenCL C that has lost its `%%cl` line fails in IPython, and leaves its earlier kernels in place."""
+    error = result and (result.error_before_exec or result.error_in_exec)
+    if isinstance(error, SyntaxError | UsageError) and result.info:
+        from clmagic.api import outdated
+
+        names = outdated.functions_in(result.info.raw_cell, only_void=True)
+        outdated.kernels_failed(names, "It did not run as OpenCL C: its first line must start with `%%cl`.")
 
 
 def _stop_the_queue(result: Any) -> None:
@@ -151,7 +162,9 @@ def _stop_the_queue(result: Any) -> None:
 def load_ipython_extension(shell: Any) -> None:
     unload_ipython_extension(shell)
     shell.register_magics(ClMagics)
+    cells.watch()
     shell.events.register("pre_run_cell", _next_cell)
+    shell.events.register("post_run_cell", _notice_lost_magic)
     shell.input_transformers_cleanup.insert(0, magic_first)
     hooks.install(shell)
     keep_figures_sharp(shell)
@@ -171,6 +184,7 @@ def unload_ipython_extension(shell: Any) -> None:
             manager.magics[kind].pop(name, None)
     shell.configurables.remove(magics)
     shell.events.unregister("pre_run_cell", _next_cell)
+    shell.events.unregister("post_run_cell", _notice_lost_magic)
     shell.input_transformers_cleanup.remove(magic_first)
     hooks.remove(shell)
     if hasattr(shell, "kernel"):

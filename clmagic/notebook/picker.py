@@ -56,7 +56,7 @@ class Picker:
         import ipywidgets
 
         self._following = False
-        self._outputs: DisplayHandle | None = None  # once it has been shown
+        self._outputs: DisplayHandle | None = None  # This is set when the picker is first shown.
         self._stored: dict[str, Any] = {}
         self.choice = ipywidgets.SelectMultiple(layout={"width": "auto", "max_width": "44em"})
         self.details = ipywidgets.HTML()
@@ -116,7 +116,7 @@ _open: list[Picker] = []
 
 
 def picker() -> Picker:
-    """The one picker; a new one if the notebook has closed its widgets."""
+    """Return the notebook's only picker, or a new one if the notebook has closed its widgets."""
     if _open and _open[0].box.comm is None:
         selection.listeners.remove(_open.pop().follow)
     if not _open:

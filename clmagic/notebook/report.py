@@ -22,14 +22,14 @@ _table = functools.lru_cache(16)(blocks.table)
 
 
 def built(program: Program, quiet: bool, binding: Binding | None = None) -> list[Block]:
-    """The first line, and the compiler's words. nbval masks them as one, since drivers differ in what they say."""
+    """Report the build and the compiler's messages. nbval masks both, since drivers differ in what they say."""
     devices = [session.device for session in program.build.sessions()]
     found = [each for each in program.diagnostics if each.device in devices]
     found += binding.warnings if binding else []
     written = {device: log for device, log in program.logs.items() if device in devices}
     has_words = found or any(written.values())
     said = logs.as_block(found, {device.label: log for device, log in written.items()}) if has_words else Block()
-    if quiet:  # an empty output holds the place of another driver's warnings
+    if quiet:  # For nbval, an empty output holds the place of the warnings that another driver may give.
         return [blocks.varying(said)] if said.html or markers.in_kernel() else []
     names = (
         ", ".join(dict.fromkeys(step.kernel for step in binding.plan.steps) if binding else program.kernels)
@@ -44,7 +44,7 @@ def signatures(program: Program) -> list[Block]:
 
 
 def bindings(binding: Binding) -> Block:
-    """One row for each parameter; in a chain, once for all kernels that share it."""
+    """Make a table with a row for each parameter. The kernels of a chain have one row for a value that they share."""
     rows: dict[tuple[str, object], list[str]] = {}
     for call, step in zip(binding.calls, binding.plan.steps, strict=True):
         for param, arg in zip(call.signature.params, step.args, strict=True):

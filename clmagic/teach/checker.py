@@ -8,10 +8,11 @@ from typing import Any
 
 import clmagic
 from clmagic.notebook import exercising
+from clmagic.teach import exercises
 
 
 class _Names(dict[str, Any]):
-    """The teacher's own names, over the student's: a submission cannot redefine what a check has defined."""
+    """The globals of the teacher's code. A name that it has not defined is taken from the student's notebook."""
 
     def __missing__(self, name: str) -> Any:
         return exercising.variables()[name]
@@ -20,10 +21,18 @@ class _Names(dict[str, Any]):
 _names = _Names(__name__="__main__")
 
 
-def run(source: str) -> None:
+def run(source: str, folder: str, is_exercise: bool) -> None:
+    """Run the teacher's code in `folder`. For an exercise, this returns only if the exercise has passed."""
     os.environ["CLMAGIC_MARKING"] = "1"
-    for name in clmagic.__all__:  # each is fetched afresh, in case the submission has replaced it
+    for name in clmagic.__all__:  # Each is imported afresh, in case the submission has replaced it.
         vars(clmagic).pop(name, None)
     file = f"<check {hash(source)}>"
     linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    exec(compile(source, file, "exec"), _names)
+    passes, before = exercises.passes, os.getcwd()
+    os.chdir(folder)
+    try:
+        exec(compile(source, file, "exec"), _names)
+    finally:
+        os.chdir(before)
+    if is_exercise and exercises.passes == passes:
+        raise AssertionError("Not yet. It gave no verdict.")

@@ -11,14 +11,14 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 class Copy(NamedTuple):
-    """Paths within the folder: those `written`, and those `kept` because something was there already."""
+    """The relative paths that were `written`, and those that were `kept` because something was there already."""
 
     written: list[Path]
     kept: list[Path]
 
 
 def home() -> Path:
-    """A wheel has the course inside the package; a checkout, and so an editable install, has it alongside."""
+    """Return the course's folder. It is inside the package in a wheel, and beside the package in a checkout."""
     for folder in (_PACKAGE / "course", _PACKAGE.parent / "notebooks"):
         if (folder / "course.py").is_file():
             return folder
@@ -48,5 +48,5 @@ def _create(target: Path, data: bytes) -> None:
         with file:
             file.write(data)
     except BaseException:
-        target.unlink()  # or the next run would keep half a file, as the learner's own
+        target.unlink()  # Otherwise the next run would keep half a file, and take it for the learner's own.
         raise

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from clmagic import plots, text
-from clmagic.api import unbuilt
+from clmagic.api import outdated
 from clmagic.binding.options import positive
 from clmagic.display import blocks, markers, page
 from clmagic.display.blocks import Block
@@ -21,10 +21,11 @@ from clmagic.errors import ClError, LaunchError, MismatchError, short_traceback
 from clmagic.notebook import exercising
 from clmagic.runtime.progress import still_running
 from clmagic.teach.limits import read as read_limits
-from clmagic.teach.trial import Trial, not_built
+from clmagic.teach.trial import Trial
 
 SEEDS = (0, 1, 2)
 Check = Callable[[np.random.Generator], object]
+passes = 0  # This counts the exercises that have passed. Marking reads it, and not what a cell displays.
 
 
 def exercise(
@@ -62,7 +63,7 @@ def check_points(points: object) -> None:
 
 
 def _check_function(function: Any) -> None:
-    """The body of a coroutine or a generator would not run, and so would pass."""
+    """Refuse what cannot be an exercise. The body of a coroutine or a generator would not run, and so would pass."""
     lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
     if not callable(function):
         raise LaunchError(f"`exercise` takes its options by name, not {text.brief(function)}:  exercise(points=2)")
@@ -79,6 +80,7 @@ def _is_marking() -> bool:
 
 
 def _mark(function: Check, timeout: float | None, limits: Mapping[str, float]) -> None:
+    global passes
     trial = failure = None
     try:
         with exercising.notes_as_outputs(), still_running("The check"):
@@ -91,6 +93,7 @@ def _mark(function: Check, timeout: float | None, limits: Mapping[str, float]) -
     trace = trial.trace if trial and draws else None
     figures = [plots.plot(trace)] if trace and any(access.count for access in trace.accesses) else []
     if failure is None:
+        passes += 1
         exercising.present(page.verdict("ok", "Passed", f" on {len(SEEDS)} random inputs."), figures)
         return
     reason = _reason(failure)
@@ -107,8 +110,8 @@ def _without_our_stack(error: BaseException, message: str) -> BaseException:
 
 
 def _reason(error: BaseException) -> str:
-    if isinstance(error, NameError) and error.name and unbuilt.has(error.name):
-        return not_built(error.name)
+    if isinstance(error, NameError) and (failure := outdated.kernels.get(error.name or "")):
+        return outdated.about_kernel(str(error.name), failure.cause)
     if isinstance(error, ClError | AssertionError) and error.args:
         return markers.plain(str(error.args[0]))
     places = short_traceback(error, "")[:-1]
@@ -118,7 +121,7 @@ def _reason(error: BaseException) -> str:
 
 
 def _map_of(error: BaseException) -> Block:
-    """Where the wrong elements lie, once enough are right for that to say something."""
+    """Draw where the wrong elements lie, unless nearly all of them are wrong."""
     if not isinstance(error, MismatchError) or error.mask is None or error.mask.mean() > 0.8:
         return Block()
     png, size = plots.plot(error)._repr_png_()  # type: ignore[attr-defined]

@@ -17,13 +17,13 @@ from jupyter_client.manager import AsyncKernelManager
 
 from clmagic import text
 
-CELLS_IN_ALL = 10  # times a cell's limit, for the whole submission
+CELLS_IN_ALL = 10  # A whole submission may take this many times a cell's time limit.
 STOPPED = "It was stopped at the time limit"
-_LOOK = 0.1  # seconds between two looks at a kernel
-_GRACE = 5.0  # seconds that an interrupted cell has to stop
+_POLL = 0.1  # A kernel's time and memory are measured at this interval, in seconds.
+_GRACE = 5.0  # An interrupted cell has this many seconds to stop.
 _START = 120.0
 _LONGEST_ERROR = 4000
-_LONGEST_SOCKET = 80  # characters in the folder of a Unix socket
+_LONGEST_SOCKET = 80  # The folder of a Unix socket can have this many characters.
 
 
 class Limits(NamedTuple):
@@ -37,22 +37,18 @@ class Ended(Exception):
     """The kernel can run nothing more, for the reason given."""
 
 
-class Outcome(NamedTuple):
-    """`error` is "" if the code ran to its end. `passed` if it showed an exercise's "Passed"."""
-
-    error: str
-    passed: bool
-
-
 class LimitedKernel:
     def __init__(self, manager: AsyncKernelManager, client: Any, limits: Limits) -> None:
         self._manager, self._client, self._limits = manager, client, limits
         self._process = psutil.Process(manager.provisioner.pid)  # type: ignore[union-attr]
-        self._family = {self._process}  # which keeps a child that its parent has left behind
+        self._family = {self._process}  # A child stays in this set after its parent has ended.
         self._deadline = time.monotonic() + CELLS_IN_ALL * limits.seconds
 
-    async def run(self, source: str) -> Outcome:
-        """Code that runs out of time is interrupted, and the kernel goes on if that stops it."""
+    async def run(self, source: str) -> str:
+        """Run the code, and return its error, or "" if it ran to its end.
+
+        Code that runs out of time is interrupted, and the kernel goes on if that stops it.
+        """
         seconds, began = self._limits.seconds, time.monotonic()
         reply = asyncio.ensure_future(self._execute(source))
         try:
@@ -62,28 +58,26 @@ class LimitedKernel:
                 await self._manager.interrupt_kernel()
                 if not await self._wait(reply, time.monotonic() + _GRACE):
                     raise Ended(f"it passed the time limit of {seconds:g} s, and an interrupt did not stop it")
-                return Outcome(f"{STOPPED} of {seconds:g} s.", False)
+                return f"{STOPPED} of {seconds:g} s."
         finally:
             reply.cancel()
         return reply.result()
 
-    async def _execute(self, source: str) -> Outcome:
+    async def _execute(self, source: str) -> str:
         """The client's own `execute_interactive` blocks the event loop in older releases, and with it the limits."""
-        request, shown = self._client.execute(source, allow_stdin=False, stop_on_error=False), ""
+        request = self._client.execute(source, allow_stdin=False, stop_on_error=False)
         while True:
             message = await _answer(self._client.get_iopub_msg, request)
-            if message["msg_type"] == "display_data":
-                shown = str(message["content"]["data"].get("text/plain", shown))
-            elif message["msg_type"] == "status" and message["content"]["execution_state"] == "idle":
+            if message["msg_type"] == "status" and message["content"]["execution_state"] == "idle":
                 break
         content = (await _answer(self._client.get_shell_msg, request))["content"]
         if content["status"] == "ok":
-            return Outcome("", shown.startswith("Passed"))
+            return ""
         words = f"{content.get('ename')}: {content.get('evalue')}"[:_LONGEST_ERROR]
-        return Outcome(words.replace("‹", "").replace("›", ""), False)
+        return words.replace("‹", "").replace("›", "")
 
     async def _wait(self, reply: asyncio.Future[Any], until: float) -> bool:
-        while not (await asyncio.wait([reply], timeout=_LOOK))[0]:
+        while not (await asyncio.wait([reply], timeout=_POLL))[0]:
             if not await self._manager.is_alive():
                 raise Ended("its Python process died")
             if self._memory() > self._limits.memory:
@@ -114,9 +108,9 @@ class LimitedKernel:
 
 
 async def _answer(receive: Callable[[], Awaitable[dict[str, Any]]], request: str) -> dict[str, Any]:
-    """A channel's next message about `request`."""
+    """Return the channel's next message that answers `request`."""
     while True:
-        await asyncio.sleep(0)  # a flood of output would otherwise never let the limits be looked at
+        await asyncio.sleep(0)  # Without this, a flood of output would keep the limits from being enforced.
         message = await receive()
         if message["parent_header"].get("msg_id") == request:
             return message
@@ -126,11 +120,11 @@ async def _answer(receive: Callable[[], Awaitable[dict[str, Any]]], request: str
 async def started(
     folder: Path, scratch: Path, environment: Mapping[str, str], limits: Limits
 ) -> AsyncIterator[LimitedKernel]:
-    """This Python, whatever kernel a notebook names. It works in `folder`, and its other files go to `scratch`."""
+    """Start a kernel of this Python, whatever a notebook names. It works in `folder`, and keeps files in `scratch`."""
     manager = AsyncKernelManager(
         kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), connection_file=str(scratch / "kernel.json")
     )
-    if os.name == "posix" and len(str(scratch)) < _LONGEST_SOCKET:  # kernels that start together can pick one port
+    if os.name == "posix" and len(str(scratch)) < _LONGEST_SOCKET:  # Over TCP, two kernels can pick one port.
         manager.transport, manager.ip = "ipc", str(scratch / "socket")
     private = dict.fromkeys(("TMPDIR", "TEMP", "IPYTHONDIR"), str(scratch))
     kernel = client = None

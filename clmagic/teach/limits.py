@@ -1,4 +1,4 @@
-"""Holds a trace against an exercise's `limits`."""
+"""Compares a trace with an exercise's `limits`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _OF_AN_ACCESS = ("sectors", "conflicts")
 
 
 def read(limits: object) -> dict[str, float]:
-    """The argument, checked."""
+    """Validate the `limits` argument of an exercise, and return it as a dict."""
     if limits is None:
         return {}
     if not isinstance(limits, Mapping):
@@ -33,7 +33,7 @@ def read(limits: object) -> dict[str, float]:
 
 
 def excess(trace: Trace, limits: Mapping[str, float]) -> str:
-    """Words for the first limit that the trace breaks, if any."""
+    """Describe the first limit that the trace exceeds, or return "" if it exceeds none."""
     for name, most in limits.items():
         spent, who = max(
             _by_access(trace, name) if name in _OF_AN_ACCESS else _by_work_item(trace, name), default=(0, "")

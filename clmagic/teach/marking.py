@@ -19,11 +19,11 @@ from clmagic.teach.kernel import Limits
 from clmagic.teach.marks import Marks, as_csv, full_marks
 from clmagic.teach.notebooks import Assignment, Step
 
-_IN_KERNEL = "__import__('clmagic.teach.checker', fromlist=['run']).run({!r})"
+_IN_KERNEL = "__import__('clmagic.teach.checker', fromlist=['run']).run({!r}, {!r}, {!r})"
 
 
 class Marker:
-    """`files` are copied into each submission's working folder."""
+    """Marks the submissions under `root`. The teacher's `files` are copied for each of them."""
 
     def __init__(self, assignment: Assignment, root: Path, files: Mapping[Path, Path], limits: Limits) -> None:
         self._assignment, self._root, self._files, self._limits = assignment, root, files, limits
@@ -31,7 +31,7 @@ class Marker:
         self._environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, filter(None, paths)))}
 
     async def mark_all(self, paths: list[Path | None], jobs: int) -> list[Marks]:
-        """None stands for a notebook with no cells."""
+        """Mark `jobs` notebooks at a time. A path of None stands for a notebook with no cells."""
         turns, done = asyncio.Semaphore(jobs), 0
 
         async def in_turn(path: Path | None) -> Marks:
@@ -55,30 +55,32 @@ class Marker:
             marks.ending = f"The file cannot be read as a notebook: {error}."
             return marks
         with tempfile.TemporaryDirectory(prefix="clmagic-", ignore_cleanup_errors=True) as scratch:
-            folder = Path(scratch, "work")
             try:
                 own, notes = folders.beside(path) if path and path.parent != self._root else ({}, [])
                 marks.problems += [("A file was left out", note) for note in notes]
-                folders.copy({**self._files, **own}, folder)
-                async with kernel.started(folder, Path(scratch), self._environment, self._limits) as running:
-                    await _run(steps, running, marks)
-            except Exception as error:  # whatever it is, the other submissions are still marked
+                space = folders.Workspace(Path(scratch), self._files, own)
+                async with kernel.started(space.work, Path(scratch), self._environment, self._limits) as running:
+                    await _run(steps, running, space, marks)
+                marks.clashes = sorted(name.as_posix() for name in space.clashes)
+            except Exception as error:  # Whatever has failed, the other submissions are still marked.
                 marks.ending = f"It could not be run ({type(error).__name__}: {error}). Mark it again."
         return marks
 
 
-async def _run(steps: list[Step], running: kernel.LimitedKernel, marks: Marks) -> None:
+async def _run(steps: list[Step], running: kernel.LimitedKernel, space: folders.Workspace, marks: Marks) -> None:
     for source, cell, exercise in steps:
         where = f"cell {cell}" if cell else f"the check `{exercise.name}`" if exercise else "the teacher's code"
+        if not cell:
+            space.share_students_files()
         try:
-            error, passed = await running.run(source if cell else _IN_KERNEL.format(source))
+            error = await running.run(source if cell else _IN_KERNEL.format(source, str(space.checks), bool(exercise)))
         except kernel.Ended as reason:
             marks.ending = f"Marking ended in {where}: {reason}."
             return
-        if exercise and passed:
+        if exercise and not error:
             del marks.reasons[exercise.name]
         elif exercise:
-            marks.reasons[exercise.name] = error.removeprefix("AssertionError: Not yet. ") or "It gave no verdict."
+            marks.reasons[exercise.name] = error.removeprefix("AssertionError: Not yet. ")
         elif error:
             marks.problems.append((f"An error in {where}", error))
 
@@ -91,7 +93,7 @@ def mark(teacher: Path, root: Path, table: Path, feedback: Path | None, limits: 
     _check_outputs(table, feedback, paths)
     files, notes = folders.beside(teacher, [each.resolve() for each in (root, table, feedback)])
     marker = Marker(assignment, root, files, limits)
-    selection.current()  # with no device, everyone would get 0
+    selection.current()  # This raises if there is no device, where everyone would get 0.
     notes += [f"{each} is not a notebook, and has no row." for each in strays]
     if assignment.borrowed:
         notes.append(
@@ -114,7 +116,7 @@ def mark(teacher: Path, root: Path, table: Path, feedback: Path | None, limits: 
 
 
 def _submissions(root: Path, teacher: Path, table: Path, feedback: Path) -> tuple[list[Path], list[Path]]:
-    """The notebooks, and what else may be someone's work: other files, and folders with no notebook."""
+    """Return the notebooks, and what else may be someone's work: other files, and folders with no notebook."""
     if not root.is_dir():
         raise LaunchError(f"{root} is not a folder. Give the one that holds the submissions, unpacked.")
     paths = sorted(
@@ -129,7 +131,7 @@ def _submissions(root: Path, teacher: Path, table: Path, feedback: Path) -> tupl
 
 
 def _check_outputs(table: Path, feedback: Path, submissions: list[Path]) -> None:
-    """Before the long wait."""
+    """Make sure that the results can be written, and replace no submission, before any time is spent on marking."""
     if table.is_dir() or folders.is_notebook(table.resolve()):
         raise LaunchError(f"`--csv {table}` would replace a notebook or a folder. Give a name such as marks.csv.")
     if feedback.is_file() or any(feedback.resolve() in each.resolve().parents for each in submissions):
@@ -145,7 +147,7 @@ def _check_outputs(table: Path, feedback: Path, submissions: list[Path]) -> None
 
 
 def _pages(marks: list[Marks]) -> list[Path]:
-    """`ada.ipynb` has `ada.html`, unless another file would have that too."""
+    """Name the feedback pages. `ada.ipynb` gets `ada.html`, or `ada.ipynb.html` if two files would share that."""
     short = [Path(each.file).with_suffix(".html") for each in marks]
     taken = Counter(str(each).lower() for each in short)
     return [
@@ -157,10 +159,12 @@ def _pages(marks: list[Marks]) -> list[Path]:
 def _worth_a_look(marks: Marks) -> str:
     stopped = [where for where, error in marks.problems if error.startswith(kernel.STOPPED)]
     changed = f"It has changed or deleted {text.names(marks.remarks)}, so yours was used." if marks.remarks else ""
-    return marks.ending or (f"{text.count(len(stopped), 'cell')} passed the time limit." if stopped else changed)
+    clashed = f"It has its own {text.names(marks.clashes)}, so the checks used yours." if marks.clashes else ""
+    late = f"{text.count(len(stopped), 'cell')} passed the time limit." if stopped else ""
+    return " ".join(filter(None, [marks.ending or late or changed, clashed]))
 
 
 def _say(lines: list[str]) -> None:
-    """Students choose the names of files, which must not drive the terminal."""
+    """Print lines with control characters escaped, since students choose the names of the files in them."""
     for line in lines:
         print("".join(each if each.isprintable() else ascii(each)[1:-1] for each in line), flush=True)

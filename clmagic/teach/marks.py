@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from clmagic import text
 from clmagic.display import blocks, page
 from clmagic.teach.notebooks import Exercise
 
@@ -16,9 +17,10 @@ _MOST_PROBLEMS = 20
 
 @dataclass
 class Marks:
-    """`reasons` has one for each exercise that has not passed. `ending` says why the rest of it was not run.
+    """One submission's result. `reasons` says why each exercise has not passed, and `ending` why the run ended early.
 
-    `problems` are the errors of other cells, each under a heading, and `remarks` tell of changed checks.
+    `problems` are the errors of other cells, each under a heading, and `remarks` tell of changed checks. `clashes`
+    are the student's files that differ from the teacher's of the same name.
     """
 
     file: str
@@ -27,10 +29,11 @@ class Marks:
     remarks: dict[str, str] = field(default_factory=dict)
     problems: list[tuple[str, str]] = field(default_factory=list)
     ending: str = ""
+    clashes: list[str] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        """`file` as text, even where the locale cannot decode it."""
+        """The file's name as text, even where the locale cannot decode it."""
         return self.file.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
     @property
@@ -43,6 +46,9 @@ class Marks:
 
     def feedback(self) -> str:
         content = [page.verdict("error", self.ending)] if self.ending else []
+        if self.clashes:
+            words = f"The submission has its own {text.names(self.clashes)}. The checks used the teacher's."
+            content.append(blocks.card("note", page.message(words)))
         for exercise, points in zip(self.exercises, self.points, strict=True):
             reason = self.reasons.get(exercise.name)
             kind, word = ("ok", "Passed") if reason is None else ("warning", "Not yet")
@@ -65,7 +71,7 @@ def _sum(points: Sequence[float]) -> float:
 
 
 def as_csv(exercises: Sequence[Exercise], marks: Sequence[Marks]) -> bytes:
-    """Excel takes a file for UTF-8 only if it starts with a byte-order mark, so one that is not ASCII does."""
+    """Return the table of marks. Unless it is ASCII it starts with a byte-order mark, which Excel needs for UTF-8."""
     file = io.StringIO()
     rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
     rows.writerow(["file", *[each.name for each in exercises], "total"])
@@ -74,5 +80,5 @@ def as_csv(exercises: Sequence[Exercise], marks: Sequence[Marks]) -> bytes:
 
 
 def _as_text(name: str) -> str:
-    """A spreadsheet would take some names for formulas."""
+    """Put a quote before a name that a spreadsheet would take for a formula."""
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name[0] in "\t\r\n" else name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ class Cell(NamedTuple):
 
 
 class Exercise(NamedTuple):
-    """`setup` is the teacher's code between the exercise before and this one."""
+    """One of the teacher's exercises. `setup` is the teacher's code between the exercise before and this one."""
 
     name: str
     points: float
@@ -38,7 +39,7 @@ class Exercise(NamedTuple):
 
 
 class Assignment(NamedTuple):
-    """`borrowed` are the teacher's functions that the checks call, yet take from each submission."""
+    """What the teacher's notebook asks. `borrowed` are its functions that the checks take from each submission."""
 
     exercises: list[Exercise]
     imports: list[str]
@@ -71,12 +72,12 @@ def read_cells(path: Path) -> list[Cell]:
         raise
     except OSError as error:
         raise NotANotebook((error.strerror or str(error)).lower()) from None
-    except Exception:  # nbformat raises many kinds
+    except Exception:  # nbformat raises errors of many classes.
         raise NotANotebook("it is damaged, or is another kind of file") from None
 
 
 def read_assignment(path: Path) -> Assignment:
-    """The checks are the cells that have an exercise or the tag `check`. No other cell of it is ever run."""
+    """Read the checks, which are the cells that have an exercise or the tag `check`. No other cell is ever run."""
     try:
         cells = read_cells(path)
     except NotANotebook as error:
@@ -113,6 +114,10 @@ def read_assignment(path: Path) -> Assignment:
     if not exercises:
         raise LaunchError(f"{path} has no exercise. Put `@clmagic.exercise(points=1)` above each check's function.")
     imports = [line for _, statement in others for name, line in _imports(statement) if name in used]
+    # A student's variable `sum` must not hide Python's from a check, unless the teacher's notebook has one too.
+    defined = {_name_bound_by(node) for _, statement in others for node in ast.walk(statement)}
+    if shadowable := sorted((used & vars(builtins).keys()) - defined - {"__name__"}):
+        imports.insert(0, f"from builtins import {', '.join(shadowable)}")
     functions = [
         node.name for cell, node in others if isinstance(node, ast.FunctionDef) and "exercise" not in cell.tags
     ]
@@ -120,7 +125,7 @@ def read_assignment(path: Path) -> Assignment:
 
 
 def steps_of(cells: list[Cell], assignment: Assignment) -> tuple[list[Step], dict[str, str]]:
-    """What to run, and a remark on each check that the submission has changed or lacks.
+    """Return the steps to run, and a remark on each check that the submission has changed or lacks.
 
     The teacher's check stands where the student's last copy of it stood, or else at the end.
     """
@@ -157,7 +162,7 @@ def steps_of(cells: list[Cell], assignment: Assignment) -> tuple[list[Step], dic
 
 
 def _parsed(cell: str) -> tuple[str, list[ast.stmt]]:
-    """Its text as Python, and its statements: none if it has a syntax error."""
+    """Return a cell's text as Python, and its statements. A cell with a syntax error has no statements."""
     try:
         python = as_python(cell).replace("\r\n", "\n")
         return python, ast.parse(python).body
@@ -166,7 +171,7 @@ def _parsed(cell: str) -> tuple[str, list[ast.stmt]]:
 
 
 def _pieces(python: str, body: list[ast.stmt]) -> list[tuple[str, ast.FunctionDef | None]]:
-    """Each exercise with its function, and the stretches between them."""
+    """Split a cell into its exercises, each with its function, and the code between them, with None."""
     lines, done = python.split("\n"), 0
     pieces: list[tuple[str, ast.FunctionDef | None]] = []
     for node in body:
@@ -178,7 +183,7 @@ def _pieces(python: str, body: list[ast.stmt]) -> list[tuple[str, ast.FunctionDe
 
 
 def _decorator(node: ast.AST) -> ast.expr | None:
-    """The one that makes a function an exercise."""
+    """Return the decorator that makes this node an exercise, if it has one."""
     for decorator in node.decorator_list if isinstance(node, ast.FunctionDef) else ():
         if ast.unparse(decorator.func if isinstance(decorator, ast.Call) else decorator).split(".")[-1] == "exercise":
             return decorator
@@ -200,8 +205,16 @@ def _points(function: ast.FunctionDef) -> float:
     return points
 
 
+def _name_bound_by(node: ast.AST) -> str | None:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return node.id
+    if isinstance(node, ast.alias):
+        return node.asname or node.name
+    return node.name if isinstance(node, ast.FunctionDef | ast.ClassDef) else None
+
+
 def _imports(statement: ast.stmt) -> list[tuple[str, str]]:
-    """Each module, or name of clmagic's, that it binds, with a line that does so. Other names might be answers."""
+    """List each module or name of clmagic's that is imported, with a line for it. Other imports might be answers."""
     if isinstance(statement, ast.Import):
         return [(each.asname or each.name.split(".")[0], f"import {ast.unparse(each)}") for each in statement.names]
     if isinstance(statement, ast.ImportFrom) and statement.module == "clmagic":

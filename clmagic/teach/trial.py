@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
-from clmagic.api import supervision, unbuilt
+from clmagic.api import supervision
 from clmagic.binding.request import Binding, Request, bind
 from clmagic.errors import ClError
 from clmagic.execute.run import Run
@@ -23,8 +23,8 @@ from clmagic.runtime import stops
 from clmagic.runtime.selection import resolve
 from clmagic.teach import limits
 
-_TICK = 0.05  # seconds between two looks at what Python is doing
-_KEPT_INPUTS = 16  # arrays, for saying that a result is one of them
+_TICK = 0.05  # The answer's Python time is sampled at this interval, in seconds.
+_KEPT_INPUTS = 16  # This many input arrays are kept, to recognise a result that is an unchanged input.
 _MAY_COMPILE = ("clmagic", "pyopencl", "importlib")
 
 
@@ -32,12 +32,8 @@ class Refusal(ClError):
     """The answer breaks a rule of the exercise."""
 
 
-def not_built(kernel: str) -> str:
-    return f"The latest cell for `{kernel}` failed, so there is nothing to try. Mend that cell, and run it again."
-
-
 class Trial:
-    """`trace` is that of the first launch over its limits, or else of the latest."""
+    """Supervises the launches of one run. `trace` is of the first launch over the limits, or else of the latest."""
 
     def __init__(self, timeout: float | None, most: Mapping[str, float]) -> None:
         self._timeout, self._limits = timeout, most
@@ -51,7 +47,7 @@ class Trial:
         self._interrupted = False
 
     def run(self, function: Callable[[np.random.Generator], object], rng: np.random.Generator) -> None:
-        """Raise whatever speaks against the answer."""
+        """Call the exercise's function, and raise an error if the answer is wrong, too slow or over a limit."""
         clock = threading.Thread(target=self._watch, args=(threading.get_ident(),), name="clmagic-clock", daemon=True)
         try:
             try:
@@ -75,9 +71,6 @@ class Trial:
             raise Refusal(f"Right, but over the limit: {self._excess}")
 
     def bind(self, request: Request) -> Binding:
-        for call in request.calls:
-            if unbuilt.has(call.signature.name, call.source.digest):
-                raise Refusal(not_built(call.signature.name))
         asked, sessions = request.options, request.sessions
         timeout = min(filter(None, (asked.timeout, self._timeout)), default=None)
         guarded = dataclasses.replace(asked, guard="always", timeout=timeout)
@@ -96,7 +89,7 @@ class Trial:
 
     def ran(self, run: Run) -> None:
         kind = *[source.digest for source in run.info.sources], run.name, run.global_size, run.local_size
-        self._in_launches += run.wall if kind in self._seen else run.kernel  # the first of a kind may have compiled
+        self._in_launches += run.wall if kind in self._seen else run.kernel  # A first launch may have compiled.
         self._seen.add(kind)
         if self._is_late():
             raise self._too_slow()

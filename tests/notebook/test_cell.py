@@ -13,7 +13,7 @@ from support import ADD, SETUP
 
 import clmagic
 from clmagic import BindingError, BuildError, LaunchError, MismatchError
-from clmagic.notebook.flags import FLAGS
+from clmagic.api.flags.table import FLAGS
 
 CHAIN = """
 __kernel void square(__global const float *a, __global float *t) { int i = get_global_id(0); t[i] = a[i] * a[i]; }
@@ -147,10 +147,11 @@ def test_a_cell_can_be_split_or_pipelined(shell, cell, cpus):
         ("-I /no/such", BuildError, "does not exist"),
     ],
 )
-def test_a_failed_cell_explains_and_binds_nothing(shell, cell, flags, error, words):
+def test_a_failed_cell_explains_and_binds_no_output(shell, cell, flags, error, words):
     with pytest.raises(error, match=words):
         cell(flags + " -n prog")
-    assert not any(name in shell for name in ("c", "add", "prog"))
+    has_built = not flags.startswith(("1000", "-D", "-d", "-I"))
+    assert [name in shell for name in ("c", "add", "prog")] == [False, has_built, has_built]
 
 
 def test_a_range_taken_from_a_shape_is_pointed_out(shell, cell):
@@ -199,7 +200,7 @@ def test_expect_takes_the_right_side_before_the_run_and_the_left_after(shell, ce
     assert np.array_equal(caught.value.expected, shell["a"] + shell["b"])
     assert not caught.value.actual[976:].any()
     assert len(shell.last.pictures) == 1
-    assert "c" not in shell
+    assert np.array_equal(shell["c"], caught.value.actual)
     cell("-g a.size -o c --expect c=a+b+0.01 --atol 0.02")
 
 

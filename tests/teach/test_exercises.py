@@ -71,9 +71,9 @@ def test_a_called_kernel_and_a_cell_inside_a_check_are_checked(shell):
         BROKEN,
         RIGHT.replace("void", "viod"),
         "void f( {\n".join([RIGHT[:8], RIGHT[8:]]),
-        WRONG.replace("-q", "-g nowhere"),
+        RIGHT.replace("-q", "--quite"),
     ],
-    ids=["semicolon", "signature", "braces", "launch"],
+    ids=["semicolon", "signature", "braces", "flag"],
 )
 def test_the_kernel_from_before_a_failed_cell_never_passes(shell, failing):
     shell.run(RIGHT)

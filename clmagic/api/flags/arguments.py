@@ -1,7 +1,11 @@
-"""A cell's flags, turned into a Source, a choice of device, and a bound launch."""
+"""Turns a cell's flags into a Source, a choice of device, and a bound launch."""
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import numbers
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,6 +20,11 @@ from clmagic.api.launch import Named, bind_values, calls_of
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import CELL, Source, load
 from clmagic.errors import LaunchError
+from clmagic.runtime.progress import notice_once
+
+OF_THE_BUILD = ("define", "include", "options")
+# An integer or a float of C, with its suffix outside the groups.
+_NUMBER = re.compile(r"(-?(?:0x[\da-f]+|\d+))[ul]*|(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)f?", re.IGNORECASE)
 
 
 class HasKernels(Protocol):
@@ -33,7 +42,7 @@ def check_range(flags: Parsed) -> None:
 
 
 def source_of(flags: Parsed, code: str | Path, scope: Scope, compiled: dict[str, str] | None = None) -> Source:
-    """`code` is a cell's text, or a file. `compiled` receives the text of each `$name` and `{expr}`."""
+    """Load a cell's text or a file with the build flags. `compiled` receives the text of each `$name` and `{expr}`."""
     defines: dict[str, object] = {}
     for item in flags.all("define"):
         name, equals, value = scope.expand(item, "-D", compiled).partition("=")
@@ -44,8 +53,35 @@ def source_of(flags: Parsed, code: str | Path, scope: Scope, compiled: dict[str,
     return load(code if isinstance(code, Path) else "\n" + code, compiler_options, defines, folders, name=CELL)
 
 
+def macros_of(flags: Parsed, compiled: Mapping[str, str]) -> dict[str, int | float]:
+    """Return the numbers that `-D` defines and that other flags use, as in `-D L=8 -l L`.
+
+    `compiled` holds the text of each `$name` and `{expr}`, and a macro that needs any other is left out. So is one
+    such as `-D N={N // 4}`, where the name also means a variable.
+    """
+    launch = [value for flag, values in flags.values.items() if flag not in OF_THE_BUILD for value in values]
+    fields = [field for item in flags.all("define") for field in grammar.fields(item)]
+    used, found = grammar.words_in(launch) - grammar.words_in(fields), {}
+    for item in flags.all("define"):
+        with contextlib.suppress(KeyError, SyntaxError):
+            name, _, value = (part.strip() for part in grammar.expand(item, compiled.__getitem__).partition("="))
+            if name in used and (number := _NUMBER.fullmatch(value)):
+                found[name] = ast.literal_eval(number[1] or number[2])
+    return found
+
+
+def with_macros(flags: Parsed, scope: Scope, compiled: dict[str, str]) -> Scope:
+    """Let the flags see the macros. They are added to `compiled`, so that no call can give them another value."""
+    macros = macros_of(flags, compiled)
+    for name, value in macros.items():
+        if name in scope and not (isinstance(scope[name], numbers.Real) and scope[name] == value):
+            notice_once(f"In the flags, `{name}` is {value}, from `-D`, and not the variable of that name.")
+        compiled[name] = str(value)
+    return scope.with_names(macros) if macros else scope
+
+
 def selector_of(value: str | None, scope: Scope) -> object:
-    """A lone `$name` or `{expr}` may hold a Device or a list; anything else is text."""
+    """Evaluate the value of `-d`. A lone `$name` or `{expr}` may give a Device or a list; anything else is text."""
     if value is None:
         return None
     found: list[object] = []
@@ -72,7 +108,7 @@ def kernels_of(flags: Parsed, program: HasKernels) -> list[Named]:
 
 
 def binding_of(flags: Parsed, program: HasKernels, scope: Scope) -> tuple[Binding, dict[str, Any]]:
-    """The launch that the flags ask for, and the new arrays of `-o` by variable name."""
+    """Bind the launch that the flags ask for. Return it with the new arrays of `-o`, by variable name."""
     recipe = recipe_for(flags, kernels := kernels_of(flags, program))
     for name in recipe.new_variables.values():
         scope.check_assignable(name)

@@ -12,12 +12,12 @@ _DESCRIBE = frozenset({"shape", "size", "ndim", "dtype", "nbytes", "itemsize", "
 def _nodes(expression: str) -> list[ast.AST]:
     try:
         return list(ast.walk(ast.parse(expression.strip(), mode="eval")))
-    except (SyntaxError, ValueError, RecursionError):  # evaluating it will say so
+    except (SyntaxError, ValueError, RecursionError):  # Evaluating the expression will report this.
         return []
 
 
 def free_names(expression: str) -> set[str]:
-    """The variables that it uses, less those that it binds itself."""
+    """Return the variables that the expression uses, less those that it binds itself."""
     nodes = _nodes(expression)
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
@@ -25,7 +25,7 @@ def free_names(expression: str) -> set[str]:
 
 
 def contents_read(expression: str) -> set[str]:
-    """The variables that it uses for more than their shape or dtype."""
+    """Return the variables that the expression uses for more than their shape or dtype."""
     described: list[ast.AST] = []
     for node in _nodes(expression):
         if isinstance(node, ast.Attribute) and node.attr in _DESCRIBE:

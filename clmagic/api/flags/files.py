@@ -4,34 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from clmagic import text
-from clmagic.api.flags import grammar
+from clmagic.api.flags import arguments, grammar
 from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.scope import Scope
 from clmagic.api.flags.table import CONTINUATION
-from clmagic.compiler.source import read_text
-from clmagic.compiler.tokens import tokens
+from clmagic.compiler.source import Source, read_text
 from clmagic.errors import BindingError, LaunchError, amend
 
-MODULES = {"np": np, "math": math}  # that a file's flags may use
+MODULES = {"np": np, "math": math}  # A file's flags can use these without an import.
 _ADD_UP = ("define", "include")
 
 
 def flags_in(path: Path) -> Parsed:
-    """A folder of `-I` is relative to the file."""
-    body, rows = read_text(path), []
-    for token in tokens(body):
-        if token.kind not in ("comment", "newline"):
-            if body.startswith("%%cl", token.start):
-                raise LaunchError(f"{path} starts with `%%cl`. In a file, write `{CONTINUATION}` before the flags.")
-            break
-        if token.text.startswith(CONTINUATION):
-            rows.append(token.text.removeprefix(CONTINUATION))
+    return flags_of(read_text(path), path)
+
+
+def flags_of(body: str, path: Path) -> Parsed:
+    """Return the flags in the text of the file at `path`. A folder of `-I` is relative to the file."""
+    with blamed(path):
+        rows, start = grammar.continuations(body)
+    if body.startswith("%%cl", start):
+        raise LaunchError(f"{path} starts with `%%cl`. In a file, write `{CONTINUATION}` before the flags.")
     with blamed(path):
         flags = grammar.parse("\n".join(rows))
         if flags.lead or "header" in flags:
@@ -45,19 +44,42 @@ def flags_in(path: Path) -> Parsed:
 
 
 def with_file(line: Parsed, path: Path) -> Parsed:
-    """The flags of `%cl FILE`: one on the line replaces the file's of that name, but macros and folders add up."""
+    """Merge the flags of `%cl FILE`. One on the line replaces the file's, except that macros and folders add up."""
     own = flags_in(path)
     added = {name: own.all(name) + line.all(name) for name in _ADD_UP if name in own}
     return Parsed(line.lead, own.values | line.values | added)
 
 
-def names_in(flags: Parsed) -> set[str]:
-    """Every word of the flags' values that could be a variable."""
-    return {name for values in flags.values.values() for value in values for name in re.findall(r"\w+", value)}
+class FlaggedFile:
+    """A `.cl` file that has been built, with what is needed to apply its flags again after an edit.
+
+    `line` has the flags that were given outside the file, and `flags` has those and the file's own. `scope` is where
+    the flags were evaluated, macros included, and `compiled` has the text that each expression gave the build.
+    """
+
+    def __init__(self, path: Path, line: Parsed, flags: Parsed, scope: Scope, compiled: dict[str, str]) -> None:
+        self.path, self._line, self.flags, self.compiled = path.absolute(), line, flags, compiled
+        self._own = flags_in(self.path)
+        built_with = grammar.words_in([value for flag in arguments.OF_THE_BUILD for value in flags.all(flag)])
+        self._variables = scope.with_names({name: scope[name] for name in built_with if name in scope})
+        self.scope = self._variables.with_names(arguments.macros_of(flags, compiled))
+
+    def source_with_new_flags(self) -> Source | None:
+        """Read the file's flags again, and return the source that they give, or None if they are as before."""
+        if (own := flags_in(self.path)) == self._own:
+            return None
+        flags, compiled = with_file(self._line, self.path), dict[str, str]()
+        with blamed(self.path):
+            arguments.check_range(flags)
+            source = arguments.source_of(flags, self.path, self._variables, compiled)
+        self.scope = arguments.with_macros(flags, self._variables, compiled)
+        self._own, self.flags, self.compiled = own, flags, compiled
+        return source
 
 
 @contextlib.contextmanager
 def blamed(path: Path) -> Iterator[None]:
+    """Name the file in any error about its flags."""
     try:
         yield
     except (LaunchError, BindingError) as error:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from clmagic import text
 from clmagic.api.flags.table import CONTINUATION, FLAGS, Flag
+from clmagic.compiler.tokens import tokens
 from clmagic.errors import LaunchError
 
 BRACES = "Braces in a flag hold Python, and are replaced by its value. For C's own, double them:  -D TAPS={{3,5,7}}"
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _WORD = re.compile(r"--?[A-Za-z][\w-]*")
 _ASSIGNED = re.compile(r"\s*(\w+(?:\.\w+)?)\s*=(?!=)")
+_WITH_A_SPACE = re.compile(r"//\s+cl:\s*-")  # Some editors make this of `//cl:` when they comment a line again.
 _FIELD = re.compile(r"\{\{|\}\}|\$\$|\$([A-Za-z_]\w*)|\$?\{")
 
 
@@ -37,16 +39,28 @@ class Parsed:
 
 
 def with_continuations(line: str, cell: str) -> str:
-    more = []
-    for row in cell.lstrip().split("\n", 1000):
-        if not row.lstrip().startswith(CONTINUATION):
-            break
-        more.append(row.strip().removeprefix(CONTINUATION))
-    return "\n".join([line, *more])
+    """Add the flags of the `//cl:` lines that stand before the cell's first line of code."""
+    return "\n".join([line, *continuations(cell)[0]])
+
+
+def continuations(source: str) -> tuple[list[str], int]:
+    """Return the flags in each leading `//cl:` comment, and the position at which the code starts."""
+    rows: list[str] = []
+    for token in tokens(source):
+        if token.kind not in ("comment", "newline"):
+            return rows, token.start
+        if token.text.startswith(CONTINUATION):
+            rows.append(token.text.removeprefix(CONTINUATION).strip())
+        elif _WITH_A_SPACE.match(token.text):
+            raise LaunchError(
+                f"The flags in {text.brief(token.text.strip())} would be ignored. Write `{CONTINUATION}` with no "
+                f"space, or `// {CONTINUATION}` to switch them off."
+            )
+    return rows, len(source)
 
 
 def _outside(line: str, start: int = 0, *, prose: bool = False) -> Iterator[int]:
-    """The positions outside brackets and quotes. In `prose`, an apostrophe inside a word is only that."""
+    """Yield the positions outside brackets and quotes. In `prose`, an apostrophe inside a word opens no quote."""
     open_brackets: list[str] = []
     quote, escaped = "", False
     for position in range(start, len(line)):
@@ -68,7 +82,7 @@ def _outside(line: str, start: int = 0, *, prose: bool = False) -> Iterator[int]
 
 
 def _flag_at(line: str, position: int) -> tuple[Flag, int] | None:
-    """The flag that starts here, and where its value does."""
+    """Return the flag that starts at this position, if one does, and the position at which its value starts."""
     match = _WORD.match(line, position) if position == 0 or line[position - 1].isspace() else None
     if not match:
         return None
@@ -91,7 +105,7 @@ def _near(word: str) -> str:
 
 @functools.lru_cache(maxsize=64)
 def parse(line: str) -> Parsed:
-    """Callers share the result, and must not change it."""
+    """Split a line into its flags. The result is cached, so callers must not change it."""
     parsed = Parsed()
     flag: Flag | None = None
     start, pieces = 0, []
@@ -106,7 +120,7 @@ def parse(line: str) -> Parsed:
                 break
         pieces.append(line[start:end])
         if found is None and end < len(line) and (start := line.find("\n", end)) >= 0:
-            continue  # past the comment
+            continue  # The same flag's value goes on after the comment.
         _keep(parsed, flag, "".join(pieces).replace("\n", " ").strip())
         if found is None:
             return parsed
@@ -127,7 +141,7 @@ def _keep(parsed: Parsed, flag: Flag | None, value: str) -> None:
 
 
 def stray_hint(value: str) -> str:
-    """A sentence about something in a value that looks like a flag, or nothing."""
+    """Return a sentence about a word in the value that looks like a flag, or "" if it has none."""
     match = re.search(r"(?:^|\s)(-[A-Za-z]\w*|[–\u2014]\w+)", value)
     if not match:
         return ""
@@ -145,13 +159,13 @@ def unquoted(value: str) -> str:
 
 
 def split(value: str) -> list[str]:
-    """The items of a comma list."""
+    """Split a list at the commas that are outside brackets and quotes."""
     cuts = [-1, *(position for position in _outside(value) if value[position] == ","), len(value)]
     return [item for a, b in itertools.pairwise(cuts) if (item := value[a + 1 : b].strip())]
 
 
 def assignments(value: str) -> list[tuple[str | None, str]]:
-    """`a=1, b=2,3` as [("a", "1"), ("b", "2,3")]. A value with no name comes with None."""
+    """Read `a=1, b=2,3` as [("a", "1"), ("b", "2,3")]. A value with no name comes with None."""
     cuts = [p for p in _outside(value) if value[p] == "," and _ASSIGNED.match(value, p + 1)]
     pieces = [value[a + 1 : b] for a, b in zip([-1, *cuts], [*cuts, len(value)], strict=True)]
     return [
@@ -160,7 +174,7 @@ def assignments(value: str) -> list[tuple[str | None, str]]:
 
 
 def sides(value: str, flag: str) -> tuple[str, str]:
-    """The two expressions around the first `=` or `==` outside brackets."""
+    """Return the two expressions around the first `=` or `==` outside brackets."""
     for position in _outside(value):
         if value[position] == "=" and value[position - 1 : position] not in ("<", ">", "!"):
             left, right = value[:position].strip(), value[position + 1 :].removeprefix("=").strip()
@@ -189,14 +203,19 @@ def expand(value: str, evaluate: Callable[[str], object]) -> str:
 
 
 def fields(value: str) -> list[str]:
-    """The expressions that `expand` would fill in."""
+    """Return the expressions that `expand` would fill in."""
     found: list[str] = []
     expand(value, found.append)
     return found
 
 
+def words_in(values: Iterable[str]) -> set[str]:
+    """Return every word of these values that could be a variable."""
+    return {word for value in values for word in re.findall(r"\w+", value)}
+
+
 def escaped(value: str) -> str:
-    """What `expand` turns into `value`."""
+    """Return the text that `expand` turns into `value`."""
     return value.replace("$", "$$").replace("{", "{{").replace("}", "}}")
 
 

@@ -22,7 +22,7 @@ from clmagic.memory import host
 from clmagic.memory.storage import normalized_of, storage_of
 from clmagic.runtime.selection import Sessions
 
-ALWAYS_FITS = 1 << 20  # bytes: the least that the specification lets any device allocate at once
+ALWAYS_FITS = 1 << 20  # The specification requires every device to allocate this many bytes at once.
 _ITEM = re.compile(r"(\w+)\s*(?:\[(.+)\])?", re.DOTALL)
 
 
@@ -35,7 +35,7 @@ def parameter_for(name: str) -> str:
 
 
 def requested(values: Sequence[str]) -> dict[str, str | None]:
-    """Each parameter that `-o` names, with the expression in its brackets."""
+    """Return each parameter that `-o` names, with the expression in its brackets."""
     found: dict[str, str | None] = {}
     for item in (item for value in values for item in grammar.split(value)):
         if not (match := _ITEM.fullmatch(item)):
@@ -50,16 +50,16 @@ def requested(values: Sequence[str]) -> dict[str, str | None]:
 
 
 class Model(NamedTuple):
-    """What the brackets of an `-o` hold: a shape, or an array that `lends` its own, and perhaps its dtype."""
+    """What the brackets of an `-o` hold: a shape, or an array whose shape and perhaps dtype the output takes."""
 
     shape: tuple[int, ...]
-    lends: bool = False
+    is_array: bool = False
     dtype: Any = None
     normalized: bool = False
 
 
 class Output(NamedTuple):
-    """A new array, as yet with no memory."""
+    """The description of a new array, which `make` allocates."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -73,7 +73,7 @@ class Output(NamedTuple):
             raise too_large(name, self.nbytes, sessions)
 
     def make(self, resident: Any = None) -> Any:
-        """The argument for a launch: a NewArray, or one that the class `resident` makes on the device."""
+        """Return the argument for a launch: a NewArray, or an array that the class `resident` makes on the device."""
         if resident is None or self.normalized or not self.shape:
             return NewArray(self.zeros(self.shape, self.dtype), self.per_item, self.normalized)
         array = resident.zeros(self.shape, self.dtype)
@@ -82,7 +82,7 @@ class Output(NamedTuple):
 
 
 def model_of(given: Any, name: str) -> Model | None:
-    """`given` is the value in the brackets."""
+    """Read `given`, which is the value in the brackets of `-o name[...]`."""
     if shape := getattr(given, "shape", None):
         return Model(tuple(shape), True, getattr(given, "dtype", None), bool(normalized_of(given)))
     if given is None:
@@ -116,7 +116,7 @@ def _array(param: Param, model: Model, default: tuple[int, ...]) -> Output:
             f"`-o {param.name}` cannot tell a dtype from `{param}`. Make the array yourself, and drop the `-o`."
         )
     has_axis = (
-        model.lends and len(shape) > len(element.shape) and shape[len(shape) - len(element.shape) :] == element.shape
+        model.is_array and len(shape) > len(element.shape) and shape[len(shape) - len(element.shape) :] == element.shape
     )
     shape += () if has_axis else element.shape
     return Output(shape, element.base, math.prod(element.shape) if shape == default + element.shape else None)

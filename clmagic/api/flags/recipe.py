@@ -1,4 +1,4 @@
-"""Launch flags, read once against their kernels. A cell then evaluates them once, and a call each time."""
+"""Reads launch flags once against their kernels' parameters. A cell then evaluates them once, and each call again."""
 
 from __future__ import annotations
 
@@ -29,23 +29,23 @@ _SIZES = {"global": "-g", "local": "-l", "offset": "--offset"}
 _OF_THE_GROUP = frozenset({"local_size", "num_groups"})
 
 
-# The launch, each step's values by parameter, the new arrays of `-o` by variable, and notes.
+# This holds the launch, each step's values by parameter, the new arrays of `-o` by variable, and notes.
 Arguments = tuple[Launch, list[dict[str, Any]], dict[str, Any], list[str]]
 
 
-class _Source(NamedTuple):
+class _Origin(NamedTuple):
     """Where a parameter's value comes from: the `expression` of an `-a`, or else an `-o` or a variable.
 
-    Steps with one `key` share one value, unless it is `of_group` and their ranges differ. `suspects` are the arrays
-    that it reads before they have been written.
+    Steps with the same `key` share one value, unless the expression `uses_group` sizes and their ranges differ.
+    `read_too_early` are the arrays that the expression reads before a kernel has written them.
     """
 
     kernel: str
     param: Param
     expression: str = ""
     key: object = None
-    of_group: bool = False
-    suspects: Sequence[str] = ()
+    uses_group: bool = False
+    read_too_early: Sequence[str] = ()
 
 
 @dataclass(eq=False)
@@ -60,18 +60,21 @@ class Setup:
 
 
 def _identity(flags: Parsed, kernels: Sequence[Named]) -> Hashable:
-    """A Recipe keeps its signatures alive, so no others get their ids."""
+    """Return the key of a Recipe. It can use the signatures' ids, because the Recipe keeps them alive."""
     return *[(name, *values) for name, values in flags.values.items()], *[id(each.signature) for each in kernels]
 
 
 @cached(LRUCache(64), key=_identity, lock=threading.Lock())
 def recipe_for(flags: Parsed, kernels: Sequence[Named]) -> Recipe:
-    """A cell that runs again finds its Recipe again."""
+    """Return the Recipe for these flags. It is cached, so that an unchanged cell does not read them again."""
     return Recipe(flags, [kernel.signature for kernel in kernels])
 
 
 class Recipe:
-    """It holds no Program and no array. `parameters` are those that no flag supplies, by variable name, in order."""
+    """Says how to make a launch and its arguments from a scope's variables. It holds no Program and no array.
+
+    `parameters` are those that no flag supplies, by variable name and in order.
+    """
 
     def __init__(self, flags: Parsed, kernels: Sequence[Signature]) -> None:
         self._flags, self.kernels = flags, kernels
@@ -85,18 +88,18 @@ class Recipe:
         self._counter = counter if "counter" in flags else None
         self._options = self._read_options(counter=self._counter)
         self._refuse_counter()
-        # What decides the Launch, by flag and kernel.
-        self._shaping: dict[tuple[str, str | None], str] = {
+        # These expressions decide the Launch. Each key is a flag, and the kernel that it is for or None.
+        self._launch_expressions: dict[tuple[str, str | None], str] = {
             (f"--{name}", None): value for name in ("repeat", "pipeline", "timeout") for value in flags.all(name)
         }
-        self._shaping |= {("--counter", None): start} if equals else {}
+        self._launch_expressions |= {("--counter", None): start} if equals else {}
         self._read_sizes()
         self._label = flags.one("label")
         self._expressions = self._read_expressions()
         self._outputs = {
             name: (*self._writer(name), expression) for name, expression in outputs.requested(flags.all("out")).items()
         }
-        self.new_variables = {name: outputs.variable_for(name) for name in self._outputs}  # by parameter
+        self.new_variables = {name: outputs.variable_for(name) for name in self._outputs}
         self._sources = [self._sources_of(index) for index in range(len(kernels))]
         self.parameters = {
             variable: source.param
@@ -110,29 +113,29 @@ class Recipe:
     @functools.cached_property
     def range_names(self) -> set[str]:
         """The variables that the global sizes depend on."""
-        return _names_in([expression for (flag, _), expression in self._shaping.items() if flag == "-g"])
+        return _names_in([expression for (flag, _), expression in self._launch_expressions.items() if flag == "-g"])
 
     @functools.cached_property
     def names(self) -> set[str]:
         """The variables that evaluating it needs, besides the `parameters`."""
-        found = _names_in([*self._shaping.values(), *grammar.fields(self._label or "")])
+        found = _names_in([*self._launch_expressions.values(), *grammar.fields(self._label or "")])
         found |= _names_in([expression for *_, expression in self._outputs.values() if expression]) - _OF_THE_GROUP
         found |= _names_in(list(self._expressions.values())) - _OF_THE_GROUP - {*self.new_variables.values()}
         return found - self.parameters.keys()
 
     def supplier(self, name: str) -> str | None:
-        """The flag that gives a parameter its value, if one does."""
+        """Return the flag that gives a parameter its value, if one does."""
         if name in self._outputs or name == self._options.counter:
             return f"-o {name}" if name in self._outputs else f"--counter {name}"
         return next((f"-a {name}={value[:80]}" for (_, key), value in self._expressions.items() if key == name), None)
 
     def evaluate(self, scope: Scope, launch_for: Callable[[Setup], Launch], given: Mapping[str, Any] = {}) -> Arguments:
-        """`given` are a call's arguments, which `scope` has too. If one is a DeviceArray, so are the new arrays."""
-        shaping = [scope.evaluate(expression, flag) for (flag, _), expression in self._shaping.items()]
+        """Evaluate the flags. `given` are a call's arguments: if one is a DeviceArray, so are the new arrays."""
+        shaping = [scope.evaluate(expression, flag) for (flag, _), expression in self._launch_expressions.items()]
         label = self._label and scope.expand(self._label, "--label")
         try:
             setup = self._known_setup(label, *shaping)
-        except TypeError:  # a list or an array, which cannot be a key
+        except TypeError:  # A list or an array cannot be a key of the cache.
             setup = self._setup(label, *shaping)
         launch, ranges = launch_for(setup), setup.ranges
         fresh: dict[str, Any] = {}
@@ -141,15 +144,15 @@ class Recipe:
             self._make_outputs(launch, ranges, scope, given, fresh, made)
             scope = scope.with_names(made) if self._expressions else scope
         steps, notes = [], []
-        evaluated: dict[object, Any] = {}  # once, so that the kernels of a chain share an array that `-a` makes
+        evaluated: dict[object, Any] = {}  # The kernels of a chain must share an array that `-a` makes.
         for index, sources in enumerate(self._sources):
             values = {}
             for name, variable, expression, source in sources:
                 if expression:
-                    if (key := (source.key, ranges[index]) if source.of_group else source.key) not in evaluated:
-                        inner = _in_group(scope, ranges[index]) if source.of_group else scope
+                    if (key := (source.key, ranges[index]) if source.uses_group else source.key) not in evaluated:
+                        inner = _in_group(scope, ranges[index]) if source.uses_group else scope
                         evaluated[key] = inner.evaluate(expression, f"-a {name}=", BindingError)
-                        for used in source.suspects:
+                        for used in source.read_too_early:
                             notes += _check_read(source, evaluated[key], used, inner.get(used), used in made)
                     values[name] = evaluated[key]
                 elif name in fresh:
@@ -164,7 +167,7 @@ class Recipe:
     def _make_outputs(
         self, launch: Launch, ranges: list[Geometry], scope: Scope, given: Mapping[str, Any], fresh: dict, made: dict
     ) -> None:
-        """`fresh` receives the arguments by parameter, and `made` the arrays by variable."""
+        """Make the arrays of `-o`. `fresh` receives them as arguments by parameter, and `made` by variable."""
         resident = None
         for value in given.values():
             if type(value) is not np.ndarray and lives_on_device(value):
@@ -185,7 +188,7 @@ class Recipe:
         return options.read(self.kernels, **self._fixed, **varying)  # type: ignore[arg-type]
 
     def _setup(self, label: str | None, *values: Any) -> Setup:
-        given = dict(zip(self._shaping, values, strict=True))
+        given = dict(zip(self._launch_expressions, values, strict=True))
         chosen = self._read_options(
             repeat=given.get(("--repeat", None), 1),
             counter=self._counter and (self._counter, given.get(("--counter", None), 0)),
@@ -227,17 +230,17 @@ class Recipe:
                         f"`{flag} {kernel}=` names no kernel that runs: those are {text.names(running)}."
                         f"{text.near(kernel, running)}"
                     )
-                if (flag, kernel) in self._shaping:
+                if (flag, kernel) in self._launch_expressions:
                     raise LaunchError(f"`{flag}` is given twice{f' for `{kernel}`' if kernel else ''}. Keep one.")
-                self._shaping[flag, kernel] = expression
+                self._launch_expressions[flag, kernel] = expression
         for name in running:
-            if not self._shaping.keys() & {("-g", None), ("-g", name)}:
+            if not self._launch_expressions.keys() & {("-g", None), ("-g", name)}:
                 raise LaunchError(
                     f"`{name}` has no global size. Add `-g {name}=...`, or a plain `-g` for all the rest."
                 )
 
     def _users(self, name: str, flag: str, kernel: str | None = None) -> list[tuple[int, Param]]:
-        """The steps that have a parameter of this name."""
+        """Return the index and the parameter of each step that has a parameter of this name."""
         running = [each.name for each in self.kernels]
         if kernel and kernel not in running:
             raise BindingError(f"`{flag} {kernel}.{name}` names no kernel that runs: those are {text.names(running)}.")
@@ -282,20 +285,20 @@ class Recipe:
             "An output is a `__global` pointer without `const`, or a `write_only` image."
         )
 
-    def _sources_of(self, index: int) -> list[tuple[str, str, str, _Source]]:
-        """A step's parameters: each one's name, its variable's, its expression, and the rest."""
+    def _sources_of(self, index: int) -> list[tuple[str, str, str, _Origin]]:
+        """For each parameter of a step, return its name, its variable's name, its expression and its origin."""
         kernel, found = self.kernels[index], []
         unwritten = {*self._outputs, *[name for each in self.kernels[:index] for name in each.facts.writes]}
         for param in kernel.params:
-            source = _Source(kernel.name, param)
+            source = _Origin(kernel.name, param)
             for key in ((None, param.name), (kernel.name, param.name)):
                 if expression := self._expressions.get(key):
                     read = sorted(expressions.contents_read(expression))
                     source = source._replace(
                         expression=expression,
                         key=key,
-                        of_group=bool(expressions.free_names(expression) & _OF_THE_GROUP),
-                        suspects=[used for used in read if outputs.parameter_for(used) in unwritten],
+                        uses_group=bool(expressions.free_names(expression) & _OF_THE_GROUP),
+                        read_too_early=[used for used in read if outputs.parameter_for(used) in unwritten],
                     )
             if param.kind == "local" and not source.expression:
                 raise BindingError(
@@ -318,12 +321,12 @@ def _in_group(scope: Scope, extent: Geometry) -> Scope:
     return scope.with_names({"local_size": items, "num_groups": math.prod(extent.global_size) // items})
 
 
-def _check_read(source: _Source, value: Any, used: str, array: Any, is_new: bool) -> list[str]:
-    """An expression sees arrays as they are before the run, whatever an earlier kernel will write to them."""
+def _check_read(source: _Origin, value: Any, used: str, array: Any, is_new: bool) -> list[str]:
+    """Refuse or note an expression that reads an array before an earlier kernel of the chain has written it."""
     if array is value or (
         isinstance(value, np.ndarray) and isinstance(array, np.ndarray) and np.may_share_memory(array, value)
     ):
-        return []  # a view, through which the kernel sees the results
+        return []  # It is a view, so the kernel will see the results through it.
     flag = f"`-a {source.param.name}={source.expression[:80]}`"
     fix = f"Give `{source.kernel}` the array `{used}` as a parameter, or use two cells."
     if is_new:
@@ -333,7 +336,7 @@ def _check_read(source: _Source, value: Any, used: str, array: Any, is_new: bool
     return [f"{flag} read `{used}` as it was before the run. For its new values: {fix}"]
 
 
-def _variable(source: _Source, variable: str, scope: Scope) -> Any:
+def _variable(source: _Origin, variable: str, scope: Scope) -> Any:
     if variable in scope:
         return scope[variable]
     kernel, param, name = source.kernel, source.param, source.param.name

@@ -24,7 +24,11 @@ def _compiled(expression: str) -> CodeType:
 
 
 class Scope:
-    """`extra` are names that hide the notebook's, such as `local_size`. So do a calling function's `local` ones."""
+    """The names that flags can use.
+
+    Those in `extra`, such as `local_size`, and a calling function's `local` ones hide the notebook's `variables`.
+    `hidden` has the variables that IPython made for itself.
+    """
 
     def __init__(
         self,
@@ -51,7 +55,7 @@ class Scope:
             )
 
     def __contains__(self, name: str) -> bool:
-        """The user has a variable of that name."""
+        """Tell whether the user has a variable of that name."""
         if name in self._extra:
             return True
         if name not in self.variables or _IPYTHONS_OWN.fullmatch(name):
@@ -68,11 +72,11 @@ class Scope:
         return [name for name in (*self._extra, *self.variables) if isinstance(name, str) and name in self]
 
     def is_reserved(self, name: str) -> bool:
-        """Python or IPython needs the name."""
+        """Tell whether Python or IPython needs the name."""
         return name not in self and (name in self.variables or keyword.iskeyword(name) or hasattr(builtins, name))
 
     def evaluate(self, expression: str, flag: str, failure: type[ClError] = LaunchError) -> Any:
-        """`flag` is how the message should refer to it, such as "-g"."""
+        """Evaluate a Python expression. An error message says that it stands in `flag`, such as "-g"."""
         try:
             return eval(_compiled(expression), {**self.variables, **self._extra} if self._extra else self.variables)
         except Exception as error:
@@ -94,12 +98,12 @@ class Scope:
             raise failure(f"`{shown}` in `{flag}` cannot be evaluated: {reason}{hint}") from None
 
     def value_of(self, flags: grammar.Parsed, name: str, default: object = None) -> Any:
-        """The value of a flag that takes one expression."""
+        """Return the value of a flag that takes one expression."""
         expression = flags.one(name)
         return default if expression is None else self.evaluate(expression, f"--{name}")
 
     def expand(self, value: str, flag: str, filled: dict[str, str] | None = None) -> str:
-        """`filled` receives the text that each expression gave."""
+        """Fill in each `$name` and `{expr}`. `filled` receives the text that each of them gave."""
 
         def fill(expression: str) -> str:
             words = grammar.as_text(self.evaluate(expression, flag))

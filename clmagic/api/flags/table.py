@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-CONTINUATION = "//cl:"  # starts a line of the source that holds more flags
+CONTINUATION = "//cl:"  # This starts a line of the source that holds more flags.
 
 
 class Flag(NamedTuple):
