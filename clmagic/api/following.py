@@ -17,14 +17,14 @@ from clmagic.runtime.progress import notice_once
 from clmagic.runtime.selection import Sessions
 from clmagic.runtime.settings import changes
 
-_loaded: dict[tuple[Path, ...], list[str]] = {}  # This has the texts that these files held when they were last loaded.
+_loaded: dict[Path | None, str] = {}  # This has the text that each file held when it was last loaded.
 
 
 class FollowingBuild(Build):
     """The files are read again at the first use in each cell, and after an edit to a header cell.
 
     `file` supplies the flags of a `.cl` file. `by_magic` is set for `%%cl` and `%cl`, and `cell` is the run of the
-    cell that holds the source.
+    cell that holds the source. Without `just_read`, the source may have been read in an earlier cell.
     """
 
     def __init__(
@@ -35,15 +35,17 @@ class FollowingBuild(Build):
         file: FlaggedFile | None = None,
         by_magic: bool = False,
         cell: CellRun | None = None,
+        just_read: bool = True,
     ) -> None:
         cells.watch()
         self.file, self._by_magic, self._cell = file, by_magic, cell
-        self._read_at = headers.edits + changes.cells
+        self._read_at = headers.edits + changes.cells if just_read or not cells.current else -1
         self._unreadable: ClError | None = None
         self._file_note = ""
+        self._first_text = source.text
+        if just_read and (path := source.files[0].path):
+            _loaded[path] = source.text
         super().__init__(source, device)
-        if source.paths:
-            _loaded[source.paths] = _texts(source)
 
     @property
     def source(self) -> Source:
@@ -66,9 +68,9 @@ class FollowingBuild(Build):
         if self.file and (edited.text != before.text or self._unreadable):
             edited = self.file.source_with_new_flags() or edited
         if edited is not before:
-            # Whoever loads the same files twice may mean to keep both versions.
-            if _loaded.get(before.paths) == _texts(edited) != _texts(before):
-                self._file_note = "The files of this Program have changed since it was loaded, so it was built again."
+            # Whoever loads the same file twice may mean to keep both versions.
+            if _loaded.get(before.files[0].path, self._first_text) != self._first_text:
+                self._file_note = "The file of this Program has changed since it was loaded, so it was built again."
             self._take(edited)
 
     def check_readable(self) -> None:
@@ -108,7 +110,3 @@ class FollowingBuild(Build):
 
 def no_kernel(name: str) -> LaunchError:
     return LaunchError(f"The source no longer has a kernel `{name}`, after an edit or on this device. Build it again.")
-
-
-def _texts(source: Source) -> list[str]:
-    return [file.text for file in source.files if not file.in_cell]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from clmagic import text
-from clmagic.api.build import Build
+from clmagic.api.following import FollowingBuild
 from clmagic.api.launch import Launch
 from clmagic.api.program import Kernel, Program
 from clmagic.binding import foreign
@@ -111,7 +111,7 @@ class _Formulas:
 
 
 def _launch(code: Source, kernel: str | None, sizes: _Formulas, device: object, values: Values) -> Launch:
-    program = Program(Build(spaces.source_for(code, values), device))
+    program = Program(FollowingBuild(spaces.source_for(code, values), device, just_read=False))
     return launch_of(program, kernel, Variant(sizes.fixed | sizes.at(values), {}))
 
 

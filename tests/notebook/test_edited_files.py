@@ -74,6 +74,16 @@ def test_a_cell_follows_its_header_on_disk(notebook, folder, include):
         assert notebook.value("f()[0]") == str(value)
 
 
+def test_the_launch_that_a_search_chose_follows_its_file(notebook, folder):
+    (folder / "k.cl").write_text(GROUPS)
+    search = "clmagic.tune(Path('k.cl'), {'L': [3]}, global_size=4, local=2, args=[x], budget=0.1)"
+    assert not notebook.run(
+        f"from pathlib import Path\nx = np.zeros(4, 'i4')\nlaunch = (best := {search}).launch"
+    ).error
+    (folder / "k.cl").write_text(GROUPS.replace("100", "1000"))
+    assert notebook.value("best.launch(x) and x[0], launch(x) and x[0]") == "3002 3002"
+
+
 def test_values_of_the_flags_stay_as_they_were_at_the_load(notebook, folder):
     (folder / "f.cl").write_text(FILL.format("$a", 100).replace("-g 2", "-g n"))
     notebook.run("a, n = 3, 2\n%cl f.cl\na = n = 9")
@@ -85,7 +95,7 @@ def test_two_versions_of_one_file_do_not_become_one_in_silence(notebook, folder)
     notebook.run("old = clmagic.load('f.cl')")
     (folder / "f.cl").write_text(FILL.format(1, 200))
     assert notebook.value("clmagic.load('f.cl')()[0]") == "211"
-    assert "have changed since it was loaded" in notebook.value("old()[0]")
+    assert "has changed since it was loaded" in notebook.value("old()[0]")
 
 
 def test_a_notebook_without_the_extension_follows_too(folder, monkeypatch):
