@@ -5,7 +5,6 @@ Each needs some help before it works. Nothing here changes anything outside this
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import site
@@ -24,23 +23,24 @@ _CPU_NAME_AT = 640  # bytes into that library's `struct _cl_device_id`, where `l
 _TARGETS = {"avx512vl": b"skylake-avx512", "avx2": b"haswell"}
 
 
-def intel_library() -> Path | None:
-    """The driver that the package `intel-opencl-rt` has installed, on Windows."""
-    files = [Path(prefix, "Library", "bin", _INTEL) for prefix in (sys.prefix, site.getuserbase())]
-    return next(filter(Path.is_file, files), None) if sys.platform == "win32" else None
+def intel_library() -> str | None:
+    """The driver that the package `intel-opencl-rt` has installed, on Windows.
+
+    It cannot open its device if it was loaded through a path with an accent, as a user's folder may have.
+    """
+    folders = [Path(prefix, "Library", "bin") for prefix in (sys.prefix, site.getuserbase())]
+    folder = next((str(each) for each in folders if sys.platform == "win32" and (each / _INTEL).is_file()), None)
+    return folder and os.path.join(folder if folder.isascii() else system.short_path(folder), _INTEL)
 
 
 def offer_to_loader() -> None:
     """Tell the OpenCL loader about Intel's runtime, which its package does not register. Call before listing devices.
 
-    The loader reads only paths that fit the system's code page, so the library is loaded here and then named alone.
     An elevated process's loader ignores the variable.
     """
     if library := intel_library():
-        with contextlib.suppress(OSError):  # the other drivers must still be listed
-            ctypes.CDLL(str(library))
         named = os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, [*named, _INTEL])))
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(dict.fromkeys(filter(None, [*named, library])))
 
 
 def is_older_than_the_processor(device: cl.Device) -> bool:

@@ -194,6 +194,15 @@ def is_elevated() -> bool:
     return sys.platform == "win32" and bool(ctypes.windll.shell32.IsUserAnAdmin())
 
 
+def short_path(path: str) -> str:
+    """The path as Windows spells it for old programs, in plain letters. Not every drive has such names."""
+    if sys.platform == "win32":
+        found = ctypes.create_unicode_buffer(1 << 15)
+        if ctypes.windll.kernel32.GetShortPathNameW(path, found, len(found)):
+            return found.value
+    return path
+
+
 def has_nvidia_gpu() -> bool:
     return os.path.exists("/dev/nvidiactl") or bool(shutil.which("nvidia-smi"))
 
