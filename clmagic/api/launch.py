@@ -29,7 +29,7 @@ from clmagic.memory.pending import PendingWork
 from clmagic.runtime.progress import notice_once
 from clmagic.runtime.selection import Sessions, resolve
 
-_PATTERNS = 4  # kinds of arguments that one Launch keeps ready for
+_PATTERNS = 4  # A Launch stays prepared for this many kinds of arguments.
 
 
 class Named(Protocol):
@@ -117,7 +117,7 @@ class Launch:
 
 
 def restore_launch(version: int, *state: Any) -> Launch:
-    """Pickles name this function."""
+    """Make a Launch from its pickled state. Pickles name this function, so it must stay here."""
     pickling.check_format(version)
     steps, chosen, device = state
     return Launch([(kernel, Geometry(*extent)) for kernel, extent in steps], Options(**chosen), device)

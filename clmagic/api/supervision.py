@@ -20,10 +20,10 @@ class Supervisor(Protocol):
     def inputs(self) -> Sequence[tuple[str, np.ndarray]]: ...
 
     def bind(self, request: Request) -> Binding:
-        """In place of `binding.request.bind`."""
+        """Bind the request, in place of `binding.request.bind`."""
 
     def ran(self, run: Run) -> None:
-        """After each launch from Python."""
+        """Called after each launch from Python."""
 
 
 current: Supervisor | None = None
@@ -31,7 +31,7 @@ current: Supervisor | None = None
 
 @stops.block
 def under(supervisor: Supervisor) -> Generator[None]:
-    """No launch is repeated without being bound again."""
+    """Send every launch in the block through `supervisor`. Repeats are bound again, so that it sees them too."""
     global current
     before, current = current, supervisor
     changes.count += 1

@@ -24,9 +24,9 @@ BeforeKernels = Callable[[Session, Part | None, Sequence[Any]], int]
 
 
 class Execution:
-    """Use it in a `with` block, which after a failure keeps alive whatever the driver may still be touching.
+    """Moves one launch's arrays and enqueues its kernels. `operands` match the plan's slots.
 
-    `operands` match the plan's slots.
+    Use it in a `with` block, which after a failure keeps alive whatever the driver may still be touching.
     """
 
     def __init__(self, launch: PreparedLaunch, operands: Sequence[Operand]) -> None:
@@ -97,7 +97,7 @@ class Execution:
         return seconds_of(self.kernels)
 
     def is_compiling(self) -> bool:
-        """A driver that compiles at the launch has taken up one of the kernels, and has not started it yet."""
+        """Whether a driver that compiles at the launch has taken up one of the kernels, but has not started it."""
         return any(
             quirks.compiles_at_launch(each.device)
             and each.events[0].command_execution_status == cl.command_execution_status.SUBMITTED
@@ -131,7 +131,10 @@ class Execution:
         return sorted([*self.transfers.commands, *self.kernels], key=lambda commands: commands.enqueued)
 
     def _gather(self) -> None:
-        """Fetch what must cross between devices before any of them is busy, and start those that copy last."""
+        """Fetch what must cross between devices, before any of them is busy.
+
+        Devices that need copies are moved to the end of the order, so that the others work meanwhile.
+        """
         before = Transfers()
         for session, part in self._work:
             session.drain()

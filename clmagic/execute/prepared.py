@@ -23,8 +23,8 @@ from clmagic.plan.plan import Part, Plan, Rotation, Step
 from clmagic.runtime import opencl, progress
 from clmagic.runtime.session import BACKLOG, Arguments, KernelCall, Session
 
-Sides = Sequence[Sequence[Any]]  # the slots' buffers in each round, until they come round again
-SERIALS = 2**32 - 1  # a checked kernel's serial is from 1 to this
+Sides = Sequence[Sequence[Any]]  # Each slot's buffer in each round, until swapping has brought all back.
+SERIALS = 2**32 - 1  # Each checked kernel gets a serial number from 1 to this, which its report names.
 
 _UNTIMED_FROM = 16  # rounds, from which on only the first and the last are timed
 _EXCHANGE_PIECE = 32 << 20
@@ -65,7 +65,7 @@ class PreparedKernel:
                 self.constants += index, report if kind == "report" else None
 
     def varying(self, part: Part | None, turn: int, serial: int) -> Arguments:
-        """The step number, and a checked kernel's limits. `serial` counts from 0."""
+        """The arguments that change with each round: the counter, and a checked kernel's serial, given from 0."""
         values: Arguments = ()
         for index, (_, kind, value) in self._varying:
             is_counter = kind == "counter"
@@ -78,6 +78,7 @@ class PreparedKernel:
         return values
 
     def refusal(self, error: cl.Error) -> Exception:
+        """The error to raise for a launch that the driver refused."""
         step, device = self.step, self.session.device
         if error.code not in _REFUSALS or step.local_size is None:
             return error
@@ -116,7 +117,7 @@ class PreparedLaunch:
     def enqueue(
         self, session: Session, part: Part | None, buffers: Sequence[Any], values: Arguments = (), serial: int = 0
     ) -> list[Commands]:
-        """All rounds of one part. `values` replace the scalars of a plan that has one step."""
+        """Enqueue all rounds of one part. `values` replace the scalars of a plan that has one step."""
         plan, kernels, commands = self.plan, self.kernels[session], []
         sides = _sides(plan, buffers) if plan.swap else [buffers]
         with session.lock:
@@ -219,7 +220,7 @@ def _sides(plan: Plan, buffers: Sequence[Any]) -> Sides:
 
 
 def _put_in_order(session: Session, rotation: Rotation, buffers: Sequence[Any], start: int, stop: int) -> None:
-    """Unless the arrays have come full circle, each one's data lies in another's buffer."""
+    """After swapping, an array's data may lie in another's buffer. Move each back into its own."""
     holders = dict(zip(rotation.slots, rotation.after(rotation.turns), strict=True))
     for slot in rotation.slots:
         if (holder := holders.pop(slot)) != slot:
@@ -237,5 +238,5 @@ def _exchange(session: Session, one: cl.Buffer, other: cl.Buffer, start: int, st
 
 
 def _samplers(session: Session) -> Callable[..., cl.Sampler]:
-    """They last as long as the session, since PoCL does not keep one alive for a queued launch."""
+    """Makes samplers that last as long as the session, since PoCL does not keep one alive for a queued launch."""
     return functools.cache(functools.partial(cl.Sampler, session.context))

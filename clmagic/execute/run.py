@@ -1,4 +1,4 @@
-"""The record of a launch."""
+"""Run, the record of a launch with its times, and the history of the latest Runs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from clmagic.runtime.devices import Device, tick_of
 from clmagic.runtime.session import Session
 
 HISTORY_LIMIT = 1000
-_UNREAD_EVENTS = 256  # that a Run may hold
+_UNREAD_EVENTS = 256  # A Run with more events reads their times at once, so that it can let go of them.
 _START, _END, _QUEUED = cl.profiling_info.START, cl.profiling_info.END, cl.profiling_info.QUEUED
 
 
@@ -72,7 +72,7 @@ def value_text(data: bytes, param: Param) -> str:
 
 
 def spans_of(finished: Iterable[Commands], devices: Sequence[Device], began: float) -> list[Span]:
-    """Each device has its own clock, which its first command ties to the host's."""
+    """The commands' times, counted from `began`. A device's first command ties its clock to the host's."""
     spans = []
     origins: dict[Device, int] = {}
     for kind, name, device, enqueued, events, nbytes in finished:
@@ -134,7 +134,7 @@ class Run:
         instrumented: bool = False,
         isolated: bool = False,
     ) -> Run:
-        """The call is about to return. Its work is given as `commands`, or as `spans` if it ran elsewhere."""
+        """Fill in the record. Its work is given as `commands`, or as `spans` if it ran elsewhere."""
         self._unread, self._spans, self._wall = commands, spans, time.perf_counter() - self._began
         if notes or instrumented:
             self._info = self._info._replace(notes=(*self._info.notes, *notes), instrumented=instrumented)

@@ -12,8 +12,8 @@ from clmagic.plan.plan import Plan
 from clmagic.runtime.devices import Device
 
 SMALLEST_SHARE = 0.01
-_SETTLED = 0.03  # times this close are noise, and moving data between devices has its cost
-_RETRY_AFTER = 200  # calls; what made a device slow may have passed
+_SETTLED = 0.03  # Times this close differ by noise, and new shares would move data for nothing.
+_RETRY_AFTER = 200  # After this many calls a device that was left out is tried again.
 
 
 class Balancer:

@@ -71,11 +71,12 @@ class Step(NamedTuple):
 
     @property
     def known(self) -> KernelFacts:
+        """The kernel's facts. Without any, facts that assume the worst."""
         return self.facts or KernelFacts.unknown(self.kernel, ())
 
     @property
     def takes_pyopencl_images(self) -> bool:
-        """Such an image cannot go to another process."""
+        """Whether an argument is a pyopencl Image, which cannot be sent to a worker."""
         return any(
             [(p.kind, arg.kind) == ("image", "array") for p, arg in zip(self.known.params, self.args, strict=False)]
         )
@@ -138,7 +139,7 @@ class Plan(NamedTuple):
 
     @property
     def ranges(self) -> Hashable:
-        """Its builds and their sizes: all that a driver's compiling depends on."""
+        """A key of its builds and their sizes, which is all that a driver's compiling depends on."""
         return *[(*[source.digest for source in step.sources], *step[1:5]) for step in self.steps], self.parts
 
     @property
@@ -170,7 +171,7 @@ class Plan(NamedTuple):
 
     @property
     def slices_need_proof(self) -> bool:
-        """Only checks can tell whether each part keeps to its own slices."""
+        """Whether it is divided, and only bounds checks can tell that each part keeps to its own slices."""
         return len(self.parts) > 1 and not all(
             arg.name in step.known.elementwise and len(step.global_size) == 1 and slot.stride == slot.itemsize
             for step in self.steps
@@ -198,6 +199,7 @@ class Plan(NamedTuple):
         return [(2 * number + 1, step, param) for number, (step, param) in enumerate(found)]
 
     def with_values(self, values: Sequence[Any]) -> Plan:
+        """The same plan with other scalars, in the form of `values`."""
         data = iter(values[1::2])
         return self._replace(
             steps=tuple(

@@ -16,7 +16,8 @@ from clmagic.runtime.settings import changes
 
 KINDS = ("cpu", "gpu", "accelerator", "simulator")
 
-# Platform, its version, device name, and which of that name: the same in every process on a machine.
+# A device's platform, the platform's version, its name, and its number among those of that name. It is the same in
+# every process on a machine.
 DeviceKey = tuple[str, str, str, int]
 
 
@@ -64,13 +65,13 @@ class Device:
         self.unified_memory = bool(_optional(handle, "host_unified_memory"))
         self.is_whole = parent is None
         self.key: DeviceKey = parent.key if parent else (self.platform, handle.platform.version, self.name, ordinal)
-        self.twin = f"part{len(_parts)}" if parent else ordinal  # tells it from an earlier one of its name
+        self.twin = f"part{len(_parts)}" if parent else ordinal  # true unless it is the first of its name
         self._tick: float | None = None
         self._hash = hash(handle)
 
     @property
     def label(self) -> str:
-        """The name, with whatever tells it from a twin."""
+        """The name, with a number if another device has the same name."""
         if not self.is_whole:
             return f"{self.name} (part {_parts.index(self) + 1}, {text.count(self.compute_units, 'unit')})"
         twins = [other for other in _listed() if other.name == self.name]
@@ -91,12 +92,12 @@ class Device:
 
 
 def in_place_alignment(device: Device) -> int | None:
-    """From which alignment kernels work on the host's own memory, as tried once. None if they never do."""
+    """The least alignment at which kernels work on the host's own memory, or None. It is tried once for each device."""
     return device._in_place_alignment
 
 
 def set_clock(device: Device, queue: cl.CommandQueue) -> None:
-    """Hold the device's event clock against the wall clock, the first time."""
+    """Measure the unit of the device's event times against the wall clock, unless that has been done."""
     if device._tick is None and device.kind != "simulator":
         device._tick = probes.seconds_per_tick(queue)
 
@@ -130,6 +131,7 @@ _PATHS = ("OCL_ICD_VENDORS", "POCL_CACHE_DIR")
 @functools.cache
 @system.shielding_new_threads()
 def _listed() -> tuple[Device, ...]:
+    """Load the drivers, and list their devices, with simulators last."""
     embedded.offer_to_loader()
     # A worker runs in another folder, so it needs these as absolute paths.
     paths = {name: os.path.abspath(path) for name in _PATHS if os.path.exists(path := os.environ.get(name, ""))}
@@ -172,7 +174,7 @@ def devices(kind: str | None = None, platform: str | None = None) -> list[Device
 
 
 def platform_words(device: Device) -> str:
-    """What a platform can be found by. PoCL's short name appears only in its version."""
+    """The text in which a selector looks for a platform. PoCL's short name appears only in its version."""
     return f"{device.platform} {device.key[1]}".lower()
 
 

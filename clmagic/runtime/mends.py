@@ -1,4 +1,4 @@
-"""The command that mends each known failure, by operating system."""
+"""The command that fixes each known failure of an installation, by operating system."""
 
 from __future__ import annotations
 
@@ -58,12 +58,12 @@ def mend(failure: str) -> str:
 
 
 def mend_for_output(output: str) -> str | None:
-    """The mend for a failure that a driver's own words give away."""
+    """The fix for a failure that can be recognised from a driver's own output."""
     return next((mend(failure) for words, failure in _SYMPTOMS.items() if words in output), None)
 
 
 def cache_problem() -> str | None:
-    """Why PoCL cannot use its cache folder, with the mend."""
+    """Why PoCL cannot use its cache folder, and the fix. None if it can."""
     folder = system.pocl_cache_folder()
     if reason := system.why_unwritable(folder):
         return (
@@ -94,7 +94,7 @@ def for_no_device() -> str:
 
 
 def unregistered_nvidia() -> str | None:
-    """Why an NVIDIA GPU is not among the devices, with the mend, if that is for want of a file."""
+    """Why an NVIDIA GPU is not among the devices, and the fix, if its driver is installed but not registered."""
     folder = os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")
     registered = [os.environ.get("OCL_ICD_FILENAMES", ""), *[path.read_text() for path in Path(folder).glob("*.icd")]]
     if any("nvidia" in each for each in registered) or not system.has_nvidia_library():

@@ -1,4 +1,4 @@
-"""The only calls to pyopencl's private interface. Each stands in for a public one that does too much."""
+"""The only calls to pyopencl's private interface. Each replaces a public one that is slow or does too much."""
 
 from __future__ import annotations
 

@@ -39,6 +39,8 @@ class Printed:
 
 @contextlib.contextmanager
 def capture_stdout(into: Printed) -> Iterator[None]:
+    """Redirect file descriptor 1 for the block, and collect what is written to it."""
+
     def drain(source: int) -> None:
         while data := os.read(source, 1 << 16):
             into.add(data)

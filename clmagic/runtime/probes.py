@@ -9,13 +9,14 @@ import numpy as np
 import pyopencl as cl
 
 NANOSECOND = 1e-9
-_ALIGNMENTS = (1, 128)  # any array's, and that of the arrays that clmagic allocates
-_GLANCE, _LOOK = 0.001, 0.1  # seconds between two readings of a clock: to doubt it, and to measure it
+_ALIGNMENTS = (1, 128)  # Any array has the first, and those that clmagic allocates have the second.
+# The seconds between two readings of a clock: for a quick test, and to measure a clock that failed that test.
+_GLANCE, _LOOK = 0.001, 0.1
 _TOLERANCE = 1.1
 
 
 def in_place_alignment(device: cl.Device) -> int | None:
-    """From which alignment the device works on a USE_HOST_PTR buffer's own memory. Any driver may keep a copy."""
+    """The least alignment at which the device uses a USE_HOST_PTR buffer's own memory. A driver may keep a copy."""
     try:
         context = cl.Context([device])  # Intel's queues do not keep theirs alive
         queue = cl.CommandQueue(context)
@@ -64,7 +65,7 @@ def seconds_per_tick(queue: cl.CommandQueue) -> float:
 
 
 def tick_between(first: ClockReading, last: ClockReading) -> float:
-    """A nanosecond, unless the readings rule that out. A clock that stands still says nothing."""
+    """The seconds in a tick: a nanosecond, unless the readings rule that out. A stopped clock rules out nothing."""
     least, most, ticks = last.before - first.after, last.after - first.before, last.ticks - first.ticks
     if ticks <= 0 or least / _TOLERANCE <= ticks * NANOSECOND <= most * _TOLERANCE:
         return NANOSECOND

@@ -11,9 +11,9 @@ from collections.abc import Callable, Generator, Hashable
 from clmagic.runtime import stops, waiting
 from clmagic.runtime.settings import changes
 
-DELAY = 1.0  # seconds of work before a bar appears
+DELAY = 1.0  # seconds of work before a progress bar appears
 PATIENCE = 2  # seconds before a cell says that its kernel is still running
-WARNING = "Warning: "  # starts a note that is one
+WARNING = "Warning: "  # A note that starts with this is shown as a warning.
 
 
 class Console:
@@ -44,7 +44,7 @@ def kind_of(note: str) -> tuple[str, str]:
 
 
 def notice_once(note: str, about: Hashable = None) -> None:
-    """A note that a loop would repeat is given once in a cell."""
+    """Give the note, unless this cell has already given it about the same thing, as a loop would."""
     _notice_once(note, about, changes.cells)
 
 

@@ -1,4 +1,4 @@
-"""Selectors, and which devices are current."""
+"""Turns selectors such as "gpu" into sessions, and keeps track of which devices are current."""
 
 from __future__ import annotations
 
@@ -166,6 +166,7 @@ def _listing() -> list[Device]:
 
 
 def _real(listed: Sequence[Device]) -> list[Device]:
+    """The devices that are not simulators."""
     if real := [device for device in listed if device.kind != "simulator"]:
         return real
     raise DeviceError(f"The only OpenCL driver here is a simulator, which is never the default.\n{mend('driver')}")

@@ -1,4 +1,4 @@
-"""One device's context and queues, and waiting for them without losing the interrupt."""
+"""One device's context and queues: enqueueing on them, and waiting for them in a way that Stop can end."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ Arguments = tuple[Any, ...]  # flat: a parameter's index, its argument, the next
 # A kernel, the buffers and the scalars to set on it, and its global size, local size and offset.
 KernelCall = tuple[cl.Kernel, Arguments, Arguments, tuple[Any, Any, Any]]
 
-BACKLOG = 512  # kernels that may be enqueued between two waits in `pace`
-STOP_SECONDS = 0.8  # that an interrupt waits for kernels to end
+BACKLOG = 512  # This many kernels may be enqueued between two waits in `pace`.
+STOP_SECONDS = 0.8  # An interrupt waits this long for kernels to end.
 _PROFILING = cl.command_queue_properties.PROFILING_ENABLE
 _STATUS, _COMPLETE = cl.event_info.COMMAND_EXECUTION_STATUS, cl.command_execution_status.COMPLETE
 _everyone: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 def is_done(event: cl.Event) -> bool:
-    """Finished, or failed."""
+    """Whether the command has finished or failed."""
     return bool(event.get_info(_STATUS) <= _COMPLETE)
 
 
@@ -98,14 +98,14 @@ class Session:
 
     @functools.cached_property
     def copy_queues(self) -> tuple[cl.CommandQueue, cl.CommandQueue]:
-        """For a pipeline's uploads and downloads."""
+        """The two queues on which a pipeline uploads and downloads, beside its kernels."""
         return self.new_queue(), self.new_queue()
 
     def new_queue(self) -> cl.CommandQueue:
         return cl.CommandQueue(self.context, self.device.cl, properties=_PROFILING)
 
     def share_queue(self) -> cl.CommandQueue:
-        """The queue for the user's own pyopencl code. It is `work`, unless they gave one that cannot be."""
+        """The queue for the user's own pyopencl code. It is `work`, unless they gave one that has no timing."""
         self.queue_is_shared = True
         self._switch_to(timed=True)
         return self._queue
@@ -161,7 +161,7 @@ class Session:
         self._switch_to(self._is_timing).flush()
 
     def own(self, kind: Callable[[Session], T]) -> T:
-        """This session's one `kind`: how the layers above keep pools and caches beside a context."""
+        """The result of `kind(self)`, made once. The layers above keep a context's pools and caches this way."""
         if kind not in self._owned:
             self._owned.setdefault(kind, kind(self))
         result: T = self._owned[kind]
@@ -177,7 +177,7 @@ class Session:
             raise DeviceError(problem)
 
     def is_stuck(self, patience: float = 1.0) -> bool:
-        """A kernel that nobody waits for any more is still running."""
+        """Whether an abandoned kernel is still running, after a wait of `patience` seconds for it."""
         if self._abandoned is not None and self.finishes(self._abandoned, patience):
             self._abandoned = None
         return self._abandoned is not None
@@ -206,7 +206,7 @@ class Session:
             self._lingering = [entry for entry in self._lingering if not is_done(entry[0])]
 
     def _await(self, event: cl.Event) -> None:
-        # Most kernels end sooner than another thread would wake. A CPU device needs this core back early.
+        """Poll at first, since most kernels end sooner than another thread would wake. A CPU needs this core soon."""
         self.flush()
         until = time.perf_counter() + (3e-4 if self.device.kind == "cpu" else 3e-3)
         while not is_done(event):
@@ -267,6 +267,7 @@ class Session:
             self._forget(event)
 
     def _forget(self, event: cl.Event) -> None:
+        """Record that the device is idle, if `event` is done and nothing has been enqueued after it."""
         is_ours = True
         try:  # if another thread is enqueueing, `last` is about to change
             if (is_ours := self.lock.acquire(False)) and self.last is event and is_done(event):
@@ -294,7 +295,7 @@ class Session:
                 queue.flush()
 
     def leave(self, things: object) -> None:
-        """`abandon`, with a moment for a brief kernel to end, so that it changes no array behind the caller's back."""
+        """Abandon the work, but give a brief kernel time to end, so that it changes no array after the call."""
         with stops.uninterrupted():
             was_stuck = self.is_stuck(0)
             self.abandon(things)
@@ -316,6 +317,7 @@ class Session:
 
 @atexit.register
 def _leave_running_work() -> None:
+    """At exit, give queued kernels a few seconds, and report a fault that nothing has raised yet."""
     for session in list(_everyone):
         if loader.forked or session.is_stuck(0):
             system.keep_forever(session)

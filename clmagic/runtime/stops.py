@@ -83,7 +83,10 @@ def put_off(seconds: float) -> Iterator[None]:
 
 
 class _Block(io.IOBase, Generic[T]):
-    """An `__exit__` in Python can be interrupted before its first line. That of IOBase is in C, and calls `close`."""
+    """A `with` block whose exit cannot be interrupted before it begins.
+
+    An `__exit__` that is written in Python can be. That of IOBase is written in C, and calls `close`.
+    """
 
     def __init__(self, steps: Generator[T]) -> None:
         self._steps, self.close = steps, steps.close  # type: ignore[method-assign]
@@ -108,7 +111,7 @@ def block(steps: Callable[P, Generator[T]]) -> Callable[P, contextlib.AbstractCo
 
 @block
 def between(begin: Callable[[], None], end: Callable[[], None]) -> Generator[None]:
-    """A block after `begin`. If that returned, `end` is called once, wherever an interrupt comes."""
+    """Call `begin`, and then run the block. If `begin` returned, `end` is called once, wherever Stop comes."""
     has_begun = False
 
     @only_at_waits()
@@ -132,7 +135,7 @@ def between(begin: Callable[[], None], end: Callable[[], None]) -> Generator[Non
 
 
 def allowed_in(wait: Callable[[float], T], seconds: float) -> T:
-    """Call `wait`, which an interrupt may end, as may one that was held back."""
+    """Call `wait(seconds)`. An interrupt may end it, whether that comes now or was held back earlier."""
     if (hold := _here.hold) is None or hold.when == "at once" or not hold.allows_at_waits:
         return wait(seconds)
     try:
@@ -158,7 +161,7 @@ def press() -> None:
 
 
 def press_again() -> None:
-    """For a `__del__` that has met an interrupt, which Python would drop. It comes once that has returned."""
+    """Interrupt the main thread a moment from now. A `__del__` needs this, since Python drops what it raises."""
     _thread.start_new_thread(press, ())
 
 
@@ -174,6 +177,7 @@ sys.unraisablehook = _keep_stop
 
 
 def _holding(when: When) -> Iterator[None]:
+    """Replace the interrupt's handler with a _Hold, or tighten the one in place. Only the main thread needs one."""
     if hold := _here.hold:
         before = hold.when
         try:

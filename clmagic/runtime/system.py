@@ -1,4 +1,4 @@
-"""All code that depends on the operating system. Only Linux on x86-64 has been tried."""
+"""The code that depends on the operating system. Its branches for macOS have not been tried."""
 
 from __future__ import annotations
 
@@ -154,7 +154,7 @@ def worker_options(block: SharedBlock) -> dict[str, Any]:
 
 
 def prepare_worker() -> None:
-    """No core files, and death with the thread that started us, even while a driver holds the GIL."""
+    """Turn off core files, and have this process die with the thread that started it, even while it holds the GIL."""
     if sys.platform != "win32":
         import resource
 

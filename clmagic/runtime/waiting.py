@@ -42,6 +42,7 @@ def until(attempt: Callable[[float], object], timeout: float = math.inf) -> bool
 
 
 def tick() -> None:
+    """Let a held interrupt take effect, and call this thread's `ticking` callbacks."""
     stops.heed()
     for callback in _ticks.callbacks:
         callback()
@@ -77,6 +78,8 @@ class Lock(_thread.RLock):  # type: ignore[misc]
 
 
 def for_all(futures: Collection[Future[Any]], timeout: float = math.inf) -> bool:
+    """Wait for the futures, and say whether all ended in time."""
+
     def attempt(seconds: float) -> bool:
         with stops.uninterrupted():  # a Future whose lock was left held would block its thread for good
             return not concurrent.futures.wait(futures, seconds).not_done
@@ -91,9 +94,10 @@ def result(future: Future[T]) -> T:
 
 
 def beside(call: Callable[[], T], timeout: float = math.inf) -> list[T]:
-    """Have another thread make a call that ignores interrupts, such as a driver's. Its result, if it ends in time.
+    """Have another thread make a call that ignores interrupts, such as a driver's.
 
-    The threads are daemons, which an Executor's are not: the call may never return.
+    Returns a list of its result, which is empty if the call did not end in time. The threads are daemons, which an
+    Executor's are not, because the call may never return.
     """
     try:
         requests = _idle_threads.pop()

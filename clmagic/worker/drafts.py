@@ -1,4 +1,4 @@
-"""What a worker does for the editor."""
+"""The functions that a worker runs for the editor, to find the mistakes in a cell that is being typed."""
 
 from __future__ import annotations
 

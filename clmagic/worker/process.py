@@ -1,4 +1,4 @@
-"""Worker processes, as their parent sees them."""
+"""Starts worker processes, lends them out, and calls functions in them. main.py is the workers' own side."""
 
 from __future__ import annotations
 
@@ -40,20 +40,20 @@ class Lost(Exception):
 
 
 class CannotStart(DeviceError):
-    pass
+    """The system refused to start a worker."""
 
 
 CannotStart.__name__ = DeviceError.__name__  # as users know it
 
 
 class Worker:
-    """One request at a time. `printed`, `stderr` and `has_started` tell of the latest."""
+    """A process that takes one request at a time. `printed`, `stderr` and `has_started` describe the latest."""
 
     def __init__(self, environment: Mapping[str, str | None] | None = None) -> None:
         self.block = system.SharedBlock()
         self.printed = Printed()
         self.stderr = bytearray()
-        self.has_started = False  # on the work that a timeout counts
+        self.has_started = False  # It has begun the work that a timeout counts.
         self._is_compiling = False
         self.alive = True
         self.timer: threading.Timer | None = None
@@ -122,7 +122,7 @@ class Worker:
                 self.stderr += data[: max(_STDERR_LIMIT - len(self.stderr), 0)]
 
     def call(self, function: Callable[..., Any], *arguments: object, timeout: float | None = None) -> Any:
-        """`function(*arguments)` in the worker. `timeout` counts from its latest report of a start."""
+        """Call `function(*arguments)` in the worker. `timeout` counts from its latest report of a start."""
         self.printed, self.stderr, self.has_started, self._is_compiling = Printed(), bytearray(), False, False
         is_stuck = False
         try:
@@ -198,7 +198,7 @@ def warm_up() -> None:
 
 @contextlib.contextmanager
 def lease() -> Iterator[Worker]:
-    """The worker that was used last, since it has the latest builds; a new one if all are busy."""
+    """Lend the idle worker that was used last, since it has the latest builds, or start one if all are busy."""
     loader.check()
     with _lock:
         while _idle and _idle[-1].process.poll() is not None:
