@@ -1,29 +1,20 @@
 // Makes an editor speak OpenCL C for as long as it holds a %%cl cell.
 
+import { flags } from "./flags.js";
 import { packages } from "./host.js";
 import { tooltipsOutside } from "./marks.js";
-import { CONTINUATION, opencl } from "./opencl.js";
+import { openclCell } from "./opencl.js";
 
 const { indentOnInput } = packages["@codemirror/language"];
 const { Compartment, EditorState, Prec } = packages["@codemirror/state"];
-const { Decoration, EditorView } = packages["@codemirror/view"];
 
 // Blank lines and comments may stand above the magic. clmagic/notebook/layout.py has the same rule.
 const ABOVE = /^((?:[ \t]*(?:(?:\/\/|#).*|\/\*(?:[^*]|\*(?!\/))*\*\/[ \t]*)?\n)*)[ \t]*%%cl(?=\s|$)/;
-const FLAG_LINE = Decoration.line({ class: "clmagic-flags" });
 
 /** The line that starts with %%cl, or null in any other cell. */
 export function magicLine(doc) {
   const match = ABOVE.exec(doc.sliceString(0, 10_000));
   return match && doc.lineAt(match[1].length);
-}
-
-function flagLines({ doc }) {
-  const lines = [magicLine(doc)].filter(Boolean);
-  for (let number = lines[0]?.number + 1; number <= doc.lines && CONTINUATION.test(doc.line(number).text); number++) {
-    lines.push(doc.line(number));
-  }
-  return Decoration.set(lines.map((line) => FLAG_LINE.range(line.from)));
 }
 
 /** Without its %%cl line the cell is Python, so a selection that takes that line in is commented as Python is. */
@@ -32,10 +23,10 @@ function commentsOfWholeCell(state) {
 }
 
 const OPENCL = [
-  Prec.highest([EditorState.languageData.of(commentsOfWholeCell), opencl]),
+  Prec.highest([EditorState.languageData.of(commentsOfWholeCell), openclCell]),
   indentOnInput(),
   tooltipsOutside,
-  EditorView.decorations.compute(["doc"], flagLines),
+  flags,
 ];
 
 /** `text` is what the editor holds at first. */

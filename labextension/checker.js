@@ -61,8 +61,8 @@ export class Checker {
   #hear(message) {
     const { header, parent_header: parent, content } = message;
     const data = received(message);
-    if (data?.kind === "checked") this.#underline(data);
-    if (data?.kind === "failed") this.#markFailure(data);
+    if (data?.kind === "checked" && !data.path) this.#underline(data);
+    if (data?.kind === "failed" && !data.path) this.#markFailure(data);
     if (header.msg_type !== "status" || parent.msg_type !== "execute_request") return;
     if (content.execution_state === "busy") {
       this.#running.add(parent.msg_id);

@@ -1,5 +1,5 @@
 // Draws findings in an editor: squiggles from the front end, and the lines at which a run failed.
-// A finding is {severity, message, hint, line, start, end}, as clmagic/notebook/findings.py makes it.
+// A finding is {severity, message, hint, line, start, end}, as clmagic/notebook/underlines.py makes it.
 
 import { element, packages, sentence } from "./host.js";
 

@@ -1,4 +1,4 @@
-// The language of a %%cl cell: its tokens, indentation and comments.
+// The language of a %%cl cell and of a .cl file: its tokens, indentation and comments.
 
 import { packages } from "./host.js";
 
@@ -19,9 +19,11 @@ const CLOSERS = { "(": ")", "[": "]", "{": "}" };
 export const MAGIC = /^\s*%%cl(?=\s|$)/;
 export const CONTINUATION = /^\s*\/\/cl:/;
 
-function startState() {
+function startState(part) {
   return {
-    part: "above", // then "flags" from the %%cl line on, and "body" from the first line that has none
+    // This is "above" before a cell's %%cl line, "flags" in a line of flags, "head" in any other line before the first
+    // code, and "body" from there on.
+    part,
     inComment: false,
     inDirective: false,
     // Each open bracket: its closer, the indentation of its statement, and the column that its contents line up at.
@@ -41,8 +43,10 @@ function token(stream, state) {
       stream.skipToEnd();
       return "comment";
     }
-    if (state.part === "flags" && stream.match(CONTINUATION)) return "keyword";
-    state.part = "body";
+    if (state.part !== "body") {
+      state.part = !state.inComment && stream.match(CONTINUATION) ? "flags" : "head";
+      if (state.part === "flags") return "keyword";
+    }
   }
   if (stream.eatSpace()) return null;
   if (state.part === "flags") return flagToken(stream);
@@ -52,6 +56,7 @@ function token(stream, state) {
     return "comment";
   }
   if (stream.match(/^\/\/.*/)) return "comment";
+  state.part = "body";
   if (stream.match(/^#\s*\w*/)) {
     state.inDirective = true;
     return "keyword";
@@ -117,8 +122,8 @@ function follow(stream, state) {
 }
 
 function indent(state, textAfter, { unit }) {
-  if (state.part !== "body") return 0;
   if (state.inComment || state.inDirective) return null;
+  if (state.part !== "body") return 0;
   const inner = state.brackets.at(-1);
   if (inner && textAfter.startsWith(inner.closer)) return inner.indent;
   if (inner && !inner.isBlock) return inner.column ?? inner.indent + unit;
@@ -127,9 +132,8 @@ function indent(state, textAfter, { unit }) {
   return inner.indent + unit;
 }
 
-export const opencl = StreamLanguage.define({
+const PARSER = {
   name: "opencl",
-  startState,
   copyState: (state) => ({ ...state, brackets: [...state.brackets] }),
   token: tokenOfLine,
   indent,
@@ -140,4 +144,7 @@ export const opencl = StreamLanguage.define({
     indentOnInput: /^\s*[{}]$/,
     closeBrackets: { brackets: ["(", "[", "{", '"'] },
   },
-});
+};
+
+export const openclCell = StreamLanguage.define({ ...PARSER, startState: () => startState("above") });
+export const openclFile = StreamLanguage.define({ ...PARSER, startState: () => startState("head") });

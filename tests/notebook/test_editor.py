@@ -1,5 +1,7 @@
 """The kernel's side of the editor, asked as the extension asks a real kernel."""
 
+from pathlib import Path
+
 import pytest
 from support import ADD, Notebook
 
@@ -14,9 +16,9 @@ def send(notebook, kind, content, **metadata):
     return message["header"]["msg_id"]
 
 
-def check(notebook, cell):
+def check(notebook, cell, **about_file):
     """The findings for a cell that has not run. Nothing else may come of it."""
-    send(notebook, "comm_msg", {"comm_id": NAME, "data": {"version": VERSION, "text": cell}})
+    send(notebook, "comm_msg", {"comm_id": NAME, "data": {"version": VERSION, "text": cell, **about_file}})
     while (message := notebook.client.get_iopub_msg(timeout=120))["msg_type"] != "comm_msg":
         assert message["msg_type"] == "status", message["content"]
     assert message["content"]["data"]["text"] == cell
@@ -99,6 +101,34 @@ def test_header_cells_are_read_as_they_last_ran(notebook):
     notebook.run("%%cl --header shared -q\nint one() { return uno; }")
     (found,) = check(notebook, cell)
     assert (found["line"], found["message"]) == (2, "shared, line 2: use of undeclared identifier 'uno'")
+
+
+def test_a_file_is_read_as_it_is_typed_with_its_flags_its_headers_and_its_latest_build(notebook, tmp_path):
+    def found(text, name="k.cl"):
+        return places(check(notebook, text, path=str(tmp_path / name), is_opencl=True), text)
+
+    text = '// A note.\n//cl: -D N=2\n#include "one.h"\n' + KERNEL("x[get_global_id(0)] = N + M + one();")
+    (tmp_path / "one.h").write_text("int one() { return 1; }")
+    (tmp_path / "k.cl").write_text("")
+    assert found(text) == [(5, "M")]
+    assert found(text.replace("-D N=2", "--plto")) == [(2, "--plto")]
+    assert found(text.replace("one.h", "two.h"))[0][0] == 3
+    assert found(text, "deleted.cl") == []
+    (tmp_path / "k.cl").write_text(text)
+    assert not notebook.run(f"%cl {tmp_path}/k.cl -D M=3").error
+    assert found(text) == found(f"{text}\n") == []
+    assert found(text.replace("N + M", "L + M")) == [(5, "L")]
+    assert found("T one() { return N; }\nint two() { return 2 }", "one.h") == [(2, "2")]
+
+
+def test_a_failed_line_of_a_file_is_marked_until_the_cell_runs_again(notebook, tmp_path):
+    (tmp_path / "bad.h").write_text(header := "\nint one() { return uno; }")
+    (tmp_path / "k.cl").write_text('#include "bad.h"\n' + KERNEL("x[0] = one();"))
+    (told,) = failures(notebook, f"%cl {tmp_path}/k.cl")
+    assert (Path(told["path"]).resolve(), told["text"]) == (tmp_path / "bad.h", header)
+    assert places(told["findings"], header) == [(2, "uno")]
+    assert failures(notebook, "pass", "another") == []
+    assert [(each["path"], each["findings"]) for each in failures(notebook, "pass")] == [(told["path"], [])]
 
 
 def test_typing_loads_neither_drivers_nor_clang_and_outlives_its_worker():

@@ -10,7 +10,7 @@ from clmagic.compiler.tokens import code_tokens
 from clmagic.display import markers
 
 
-class Finding(TypedDict):
+class Underline(TypedDict):
     """`line` counts from 1, and `start` and `end` from 0."""
 
     severity: str
@@ -21,7 +21,7 @@ class Finding(TypedDict):
     end: int
 
 
-def finding(found: Diagnostic, cell: str, *, is_access: bool = False) -> Finding:
+def underline(found: Diagnostic, cell: str, *, is_access: bool = False) -> Underline:
     """Underline the token at the diagnostic's column, or else its whole line. An access includes its index."""
     lines = cell.split("\n")
     number = min(found.line or 1, len(lines))
@@ -37,4 +37,4 @@ def finding(found: Diagnostic, cell: str, *, is_access: bool = False) -> Finding
                 break
             end, depth = each.end, depth + (each.text in ("[", "(")) - (each.text in ("]", ")"))
     message = textwrap.shorten(markers.plain(found.message), 1000)
-    return Finding(severity=found.severity, message=message, hint=found.hint, line=number, start=start, end=end)
+    return Underline(severity=found.severity, message=message, hint=found.hint, line=number, start=start, end=end)
