@@ -86,7 +86,7 @@ _AT_COMMA = re.compile(r"comma operator|result unused|expected ']'")
 _ROW_AS_VALUE = re.compile(r"array type .* not assignable|(incompatible|invalid operands).*[*\[]")
 
 
-def hint_for(message: str, code: str, has_double: bool, column: int | None = None) -> str:
+def hint_for(message: str, code: str, has_double: bool, column: int | None) -> str:
     """Give advice for the compiler's `message` about a `column` of the line `code`, or else an empty string."""
     message, words = message[:1000], code_tokens(code[:10_000])
     at = next((number for number, word in enumerate(words) if column and word.end >= column), len(words))

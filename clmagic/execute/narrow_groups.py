@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from clmagic.compiler.source import Source
 from clmagic.language.calls import BARRIERS
+from clmagic.language.checks import runtime
 from clmagic.plan.divide import largest_divisor, redefinitions
 from clmagic.plan.plan import Part, Size, Step
 from clmagic.runtime import quirks
@@ -87,4 +88,6 @@ def _widened(source: Source, axis: int) -> Source:
     lines = redefinitions("clmagic_wide", bodies, f"{x} + get_global_size(0) * ({y} + get_global_size(1) * {z})")
     required = ", ".join([f"size{at}" for at in order])
     lines += [f"#define {name}(size0, size1, size2) {name}({required})" for name in _REQUIRED_SIZE]
-    return source.changed(before=[*lines, "#define get_enqueued_local_size get_local_size", "#line 1"])
+    return source.changed(
+        before=[*runtime.piece("ids"), *lines, "#define get_enqueued_local_size get_local_size", "#line 1"]
+    )

@@ -23,7 +23,6 @@ from clmagic.measure import copies
 from clmagic.plan.plan import Arg, Rotation
 
 SPELLED_OUT = 64  # the most numbers of one array that the script holds
-_EDITED = "/* This is the cell's source with its macros expanded, and with workarounds for faults of the driver. */"
 _OWN = """
     cl np cltypes rfn tempfile Path SOURCE HEADERS bytes complex print range ValueError
     run rng flags context queue program step folder name text
@@ -37,12 +36,9 @@ def script(binding: Binding) -> str:
 
 class _Writer:
     def __init__(self, binding: Binding) -> None:
-        self.binding, self.source = binding, binding.calls[0].source
+        self.binding, self.source = binding, binding.calls[0].signature.printable or binding.calls[0].source
         if computed := len(self.source.computed_headers):  # The script finds these through its -I options.
             self.source = dataclasses.replace(self.source, files=self.source.files[:-computed])
-        if edited := binding.calls[0].signature.edited:
-            options = tuple([option for option in self.source.options if option[:2] != "-D" and option != "-Werror"])
-            self.source = Source((File(self.source.files[0].name, edited),), options, (_EDITED,))
         steps = [
             step._replace(local_size=call.geometry.local_size)
             for call, step in zip(binding.calls, binding.plan.steps, strict=True)

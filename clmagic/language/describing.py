@@ -24,6 +24,7 @@ _SPACE, _ACCESS = cl.kernel_arg_address_qualifier, cl.kernel_arg_access_qualifie
 _SPACES = {_SPACE.GLOBAL: "global", _SPACE.CONSTANT: "constant", _SPACE.LOCAL: "local"}
 _ACCESSES = {_ACCESS.READ_ONLY: "read_only", _ACCESS.WRITE_ONLY: "write_only", _ACCESS.READ_WRITE: "read_write"}
 _ARG_INFO = "-cl-kernel-arg-info"
+_EDITED = "/* This is the source with its macros expanded, and with workarounds for faults of the driver. */"
 _EVEN_GROUPS = "-cl-uniform-work-group-size"
 
 
@@ -33,7 +34,7 @@ def read(source: Source, target: Target) -> Reading:
     from clmagic.language.checks.rewrite import add_checks
     from clmagic.language.expansion import with_computed_headers
     from clmagic.language.parsing import Unreadable, parse
-    from clmagic.language.workarounds import plain_text
+    from clmagic.language.workarounds import work_around
 
     try:
         source = with_computed_headers(source, target)
@@ -42,11 +43,16 @@ def read(source: Source, target: Target) -> Reading:
     except Unreadable as unreadable:
         return Reading(None, None, str(unreadable), source=source)
     params = [param for kernel in facts.kernels.values() for param in kernel.params]
-    edited = plain_text(parsed)
-    text = "\n".join([edited, *assert_conditions(parsed.consulted), *assert_layouts(params, facts.types)])
+    head, text = work_around(parsed)
     options = tuple([option for option in parsed.options if option not in ("-w", "-Werror")])
-    plain = Source((File(source.files[0].name, text),), options, (NO_WARNINGS,), salt="")
-    return Reading(facts, checks, source=source, plain=plain, edited=edited if edited != parsed.text else "")
+    edited = Source((File(source.files[0].name, text),), options, tuple(head), salt="")
+    assertions = [*assert_conditions(parsed.consulted), *assert_layouts(params, facts.types)]
+    plain = edited.changed(before=[NO_WARNINGS], after="\n".join(["", *assertions]))
+    if text != parsed.text:
+        printable: Source | None = edited.changed(before=[_EDITED])
+    else:  # The user's own text is easier to read.
+        printable = source.changed(before=head) if head else None
+    return Reading(facts, checks, source=source, plain=plain, printable=printable)
 
 
 def describe(session: Session, source: Source, reading: Reading) -> Description:
@@ -70,7 +76,9 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
     plain = dataclasses.replace(source, plain=Plain(session.device.platform, compiled))
     uneven = _runs_uneven_groups(source, session)
     signatures = {
-        name: Signature(each, plain, checks, obstacle, *_resources(session, built.kernel(name)), uneven, reading.edited)
+        name: Signature(
+            each, plain, checks, obstacle, *_resources(session, built.kernel(name)), uneven, reading.printable
+        )
         for name, each in kernels.items()
     }
     said = {(each.file, each.line, mark) for each in written.diagnostics for mark in (each.column, each.hint) if mark}

@@ -27,7 +27,7 @@ class Reading(NamedTuple):
     fatal: bool = False
     source: Source | None = None
     plain: Source | None = None
-    edited: str = ""  # See Signature.
+    printable: Source | None = None  # See Signature.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Signature:
     required_local: tuple[int, ...] | None  # reqd_work_group_size
     max_group_size: int
     uneven_groups: bool = False  # Whether the local size need not divide the global size.
-    edited: str = ""  # The preprocessed text with the workarounds for this driver, if it needs any.
+    printable: Source | None = None  # What a script should build instead, if this driver needs workarounds.
 
     @property
     def name(self) -> str:

@@ -181,7 +181,7 @@ class _Script:
         ends = list(itertools.accumulate(len(libclang.encode(part)) for part in scripts[message.path]))
         piece = self._pieces[message.path][min(bisect.bisect_right(ends, message.offset), len(ends) - 1)]
         found = self._lines[message.path].place(piece.start).diagnostic("error", message.text)
-        return dataclasses.replace(found, hint=hint_for(found.message, found.code, True))
+        return dataclasses.replace(found, hint=hint_for(found.message, found.code, True, found.column))
 
 
 def _header(path: str) -> File:

@@ -164,5 +164,5 @@ def _error(message: libclang.Message, text: str, origins: Origins, target: Targe
     last = len(text.rstrip())
     place = origins.place(message.offset) if message.offset < last else origins.place(last, closing=True)
     return place.diagnostic(
-        "error", message.text, hint_for(message.text, place.code, "cl_khr_fp64" in target.extensions)
+        "error", message.text, hint_for(message.text, place.code, "cl_khr_fp64" in target.extensions, place.column)
     )

@@ -12,11 +12,13 @@ from clmagic.compiler.tokens import code_tokens
 from clmagic.language.calls import CallGraph, changed_structs, is_private_array, is_word_array
 from clmagic.language.checks import runtime
 from clmagic.language.checks.alignment import aligning_edits
+from clmagic.language.checks.frame import unqualified
+from clmagic.language.checks.joins import GATHER, Joins, target_of
 from clmagic.language.checks.syntax import LOOPS, ancestors, body_of, splice, statement_end
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node
 
-_GATHER = "CLMAGIC_GATHER;"
+_RESULT = "clmagic_result"
 _GIVEN = "clmagic_given_"
 _LINKAGE = ("static", "inline", "__inline", "__inline__")
 _GROUP_FUNCTIONS = ("barrier", "wait_group_events", "work_group_", "sub_group_")  # PoCL puts barriers in all of these.
@@ -40,8 +42,8 @@ _MACROS = {
 }
 
 
-def plain_text(parsed: Parsed) -> str:
-    """`parsed.text` with the workarounds that its target needs. Most programs need none."""
+def work_around(parsed: Parsed) -> tuple[list[str], str]:
+    """The lines to put in front, and `parsed.text` with its edits. Most programs and drivers need neither."""
     target, edits, graph = parsed.target, _Edits(parsed.text), CallGraph(parsed.functions)
     if target.shares_lent_locals and any(function.local for function in graph.functions.values()):
         _export_borrowers(parsed, edits)
@@ -50,12 +52,12 @@ def plain_text(parsed: Parsed) -> str:
             _copy_structs(kernel, edits)
     if target.miscompiles_barriers:
         _protect_barriers(parsed, graph, edits)
-    head = [f"/* {why} */\n#define {name}{body}" for name, (why, body) in _MACROS.items() if edits.mention(name)]
-    if target.fragile_barriers and (head or any(map(_has_variable_axis, parsed.tree.walk()))):
-        head += runtime.piece("ids")
+    head = [*runtime.piece("ids")] if target.fragile_barriers else []
+    for name, (why, body) in _MACROS.items():
+        head += [f"/* {why} */", f"#define {name}{body}"] if edits.mention(name) else []
     for start, end, text in aligning_edits(parsed):
         edits.replace(start, end, text)
-    return "\n".join([*head, edits.apply()])
+    return head, edits.apply()
 
 
 class _Edits:
@@ -106,11 +108,6 @@ def _copy_structs(kernel: Node, edits: _Edits) -> None:
         edits.replace(start, start, f"__typeof__({given}) {parameter.name} = {given};\n")
 
 
-def _has_variable_axis(node: Node) -> bool:
-    is_builtin = node.kind == "call" and not node.declaration and node.name.startswith("get_")
-    return is_builtin and [child.value for child in node.children] == [None]
-
-
 def _protect_barriers(parsed: Parsed, graph: CallGraph, edits: _Edits) -> None:
     """Edit the functions that PoCL will cut at barriers: the user's, or those that it adds to loops."""
     direct = {node for node, each in graph.functions.items() if any(map(_is_group_function, each.builtins))}
@@ -137,29 +134,49 @@ class _Function:
         self._function, self._with_barrier, self._edits = function, with_barrier, edits
         self._is_fragile = is_fragile
         self._may_be_shared = is_private_array if is_fragile else is_word_array
-        jumps = [node for node in function.walk() if _left_by(node) in with_barrier]
+        jumps = [node for node in function.walk() if target_of(node) in with_barrier]
         self._deciding = with_barrier | _with_ancestors(jumps)  # These nodes decide which barrier comes next.
+        self._result = "" if function.type.kind == "void" else _RESULT
+        self._joins = Joins(edits.text, function, with_barrier, f"{GATHER} return {self._result};")
 
     def edit(self) -> None:
-        edits, body = self._edits, self._function.body
+        edits, function, body = self._edits, self._function, self._function.body
         assert body
-        if not self._function.is_kernel and self._function in self._with_barrier:  # A caller's paths may join after it.
-            edits.replace(body.end - 1, body.end - 1, f"{_GATHER}\n")
+        if declarations := self._joins.declarations:
+            result = [f"{unqualified(function.type).declare(_RESULT)};"] if self._result else []
+            edits.replace(body.children[0].start, body.children[0].start, " ".join([*result, *declarations, "\n"]))
+        if not function.is_kernel and function in self._with_barrier:  # A caller's paths may join after it.
+            edits.replace(body.end - 1, body.end - 1, f"{GATHER}\n")
         for node in body.walk():
-            if node.kind == "block" and self._function in self._with_barrier:
+            if node.kind == "block" and function in self._with_barrier:
                 self._keep_arrays(node)
-            if node.kind in (*LOOPS, "if", "switch", "break", "continue", "goto", "return") and node in self._deciding:
+            if node in self._deciding and (node.kind in (*LOOPS, "if", "switch") or target_of(node)):
                 self._gather_around(node)
             if node.kind in LOOPS and node not in self._with_barrier and self._may_gain_barriers(node):
                 edits.wrap(_with_pragmas(node), "if (CLMAGIC_ALWAYS)", "")
-            if node.kind == "switch" and node in self._deciding:
-                self._lower_switch(node)
-            if node.kind in ("case", "default") and _switch_of(node) in self._deciding:
-                statement = node.children[-1]
-                edits.replace(node.start, statement.start, f"{{ {_GATHER} {_label(node)}: {_GATHER}\n")
-                edits.append(statement_end(edits.text, statement), " }")
             if node.kind == "label" and node.parent in self._deciding:
-                edits.wrap(node, _GATHER, "")
+                edits.wrap(node, GATHER, "")
+            self._rewrite_jumps(node)
+
+    def _rewrite_jumps(self, node: Node) -> None:
+        """Make the edits that checks/joins.py describes."""
+        edits, joins = self._edits, self._joins
+        if detour := joins.detour(node):
+            end = statement_end(edits.text, node)
+            if node.children:
+                edits.replace(node.start, node.children[0].start, f"{self._result} = (" if self._result else "(")
+                edits.replace(node.children[0].end, end, f"); {detour}")
+            else:
+                edits.replace(node.start, end, detour)
+        elif node.kind == "switch" and joins.is_rewritten(node):
+            (value, cases), (before, between, after) = node.children, joins.around_switch(node)
+            edits.replace(node.start, value.start, before)
+            edits.replace(value.end, cases.start, between)
+            edits.append(statement_end(edits.text, cases), after)
+        elif joins.is_rewritten(node):
+            before, after = joins.around_case(node)
+            edits.replace(node.start, node.children[-1].start, before)
+            edits.append(statement_end(edits.text, node), after)
 
     def _may_gain_barriers(self, loop: Node) -> bool:
         """Whether this is the outermost of some loops with no barrier, in which PoCL could misplace its own.
@@ -175,13 +192,14 @@ class _Function:
 
     def _gather_around(self, node: Node) -> None:
         """Give each way into and out of this statement a single edge."""
-        self._edits.wrap(_with_pragmas(node), _GATHER, _GATHER if node.kind in (*LOOPS, "if", "switch") else "")
-        if node.kind == "if":
-            for branch in node.children[1:]:
-                self._edits.wrap(branch, _GATHER, _GATHER)
-        elif node.kind in LOOPS:
+        branches = node.children[1:] if node.kind == "if" else []
+        after = "" if target_of(node) else GATHER + self._joins.departures(*branches)
+        self._edits.wrap(_with_pragmas(node), GATHER, after)
+        for branch in branches:
+            self._edits.wrap(branch, GATHER, self._joins.arrivals(branch) + GATHER)
+        if node.kind in LOOPS:
             declared = node.children[0].children if node.children[0].kind == "declarations" else []
-            self._edits.wrap(body_of(node), self._each("OWN", declared) + _GATHER, self._kept(declared) + _GATHER)
+            self._edits.wrap(body_of(node), self._each("OWN", declared) + GATHER, self._kept(declared) + GATHER)
 
     def _keep_arrays(self, block: Node) -> None:
         """Keep the work-items of a group from sharing the private arrays that this block declares."""
@@ -204,40 +222,9 @@ class _Function:
             [f"CLMAGIC_{macro}({each.name}); " for each in declared if each.name and self._may_be_shared(each)]
         )
 
-    def _lower_switch(self, switch: Node) -> None:
-        """Replace the jump of a switch by tests and gotos. A switch with one label remains, for `break` to leave."""
-        edits, (condition, body) = self._edits, switch.children
-        value, ctype = f"clmagic_switch_{switch.start}", condition.converted.name
-        tests, otherwise = [], "break;"
-        edits.replace(switch.start, condition.start, f"volatile {ctype} {value} = (")
-        labels = [node for node in body.walk() if node.kind in ("case", "default") and _switch_of(node) is switch]
-        for node in labels:
-            label, bounds = _label(node), [edits.text[each.start : each.end] for each in node.children[:-1]]
-            if node.kind == "default":
-                otherwise = f"goto {label};"
-            else:  # GNU C's `case 1 ... 3:` has two bounds.
-                low, high = bounds[0], bounds[-1]
-                tests.append(f"if (({value} >= ({ctype})({low})) & ({value} <= ({ctype})({high}))) goto {label};")
-        edits.replace(condition.end, body.start, f"); switch (0) {{ default: {' '.join(tests)} {_GATHER} {otherwise} ")
-        edits.append(statement_end(edits.text, body), f" {_GATHER} }}")
-
 
 def _with_pragmas(statement: Node) -> Node:
     """The statement with any `#pragma unroll` or attribute in front of it."""
     while statement.parent and statement.parent.kind == "attributed":
         statement = statement.parent
     return statement
-
-
-def _label(case: Node) -> str:
-    return f"clmagic_case_{case.start}"
-
-
-def _switch_of(label: Node) -> Node:
-    return next(each for each in ancestors(label) if each.kind == "switch")
-
-
-def _left_by(jump: Node) -> Node | None:
-    """The loop, switch or function that this node jumps within or out of. It is None if the node is no jump."""
-    kinds = {"break": (*LOOPS, "switch"), "continue": LOOPS, "goto": ("function",), "return": ("function",)}
-    return next(each for each in ancestors(jump) if each.kind in kinds[jump.kind]) if jump.kind in kinds else None

@@ -100,7 +100,7 @@ class Benchmark(Result, Times):
     def _remarks(self) -> list[str]:
         notes = [self._doubt] if self._doubt else []
         if self.spread > _UNSTEADY * self.median and self.median > 1e-4:
-            notes.append("The times vary widely: the machine may be busy.")
+            notes.append("The times vary widely, so the median is rough.")
         if not (top := self.ceilings):
             return notes
         if self.flops and self.bytes:
@@ -110,9 +110,12 @@ class Benchmark(Result, Times):
                 f"the two meet at {ridge:.3g}."
             )
         if (self.bytes_per_second or 0) > 1.05 * top.bandwidth:
-            notes.append("That is more than main memory delivers: caches serve the data, or the count is too high.")
+            notes.append("That is above the measured rate of main memory. Data that fits in a cache can go faster.")
         if (self.flops_per_second or 0) > 1.05 * top.flops:
-            notes.append(f"That is above the `{top.precision}` ceiling: the compiler may have removed counted work.")
+            notes.append(
+                f"That is above the measured `{top.precision}` ceiling. "
+                "A compiler leaves out work whose result is not needed."
+            )
         return notes
 
 

@@ -10,6 +10,7 @@ false. PoCL copies the rest of the kernel for every way past a barrier, so each 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from clmagic.language.calls import is_private_array, is_word_array
@@ -17,6 +18,7 @@ from clmagic.language.checks.accesses import find_access
 from clmagic.language.checks.expressions import Expressions
 from clmagic.language.checks.frame import Frame, address_of
 from clmagic.language.checks.hoisting import Hoisting
+from clmagic.language.checks.joins import Joins
 from clmagic.language.checks.syntax import LOOPS, body_of, pointee, sequence, splice, statement_end
 from clmagic.language.tree import Node
 
@@ -101,6 +103,11 @@ class Statements:
         kind, children = node.kind, node.children
         if kind == "block":
             return self._block(node)
+        if kind == "switch" and self._joins.is_rewritten(node):
+            before, between, after = self._joins.around_switch(node)
+            return f"{before}{self.condition(children[0])}{between}{self.statement(children[1])}{after}"
+        if self._joins.is_rewritten(node):
+            return self.statement(children[-1]).join(self._joins.around_case(node))
         if kind in _LABELLED:
             return self._with(node, [], children[-1:])
         if kind == "switch":
@@ -113,6 +120,8 @@ class Statements:
             return self._declarations(node)
         if kind == "return":
             return self._return(node)
+        if detour := self._joins.detour(node):
+            return detour
         if kind == "goto" and node in self._survey.watched:
             return self._backward_goto(node)
         if kind in ("break", "continue", "goto") and node in self._survey.steering:
@@ -120,6 +129,13 @@ class Statements:
         if kind in ("break", "continue", "goto", "empty"):
             return self._with(node, [], [])
         return f"{self._value(node)};"
+
+    @functools.cached_property
+    def _joins(self) -> Joins:
+        with_barrier = self._survey.with_barrier if self._frame.parsed.target.miscompiles_barriers else ()
+        joins = Joins(self._text, self._survey.function, with_barrier, f"{GATHER} goto {RETURN};")
+        self._frame.declarations += joins.declarations
+        return joins
 
     def _block(self, node: Node) -> str:
         survey, edits = self._frame.survey, []
@@ -157,11 +173,13 @@ class Statements:
         for branch in branches:
             self._may_differ = before
             text = self.statement(branch)
-            text = f"{{\n{text} {GATHER} }}" if branch in self._survey.with_barrier else text
+            if (arrivals := self._joins.arrivals(branch)) or branch in self._survey.with_barrier:
+                text = f"{{\n{text} {arrivals}{GATHER} }}"
             edits.append((branch.start, statement_end(self._text, branch), text))
             after |= self._may_differ
         self._may_differ = after
-        return splice(self._text, node.start, statement_end(self._text, node), edits)
+        text = splice(self._text, node.start, statement_end(self._text, node), edits)
+        return f"{{ {text} {GATHER}{onward} }}" if (onward := self._joins.departures(*branches)) else text
 
     def _declarations(self, node: Node) -> str:
         frame, pointers, after = self._frame, self.expressions.pointers, ""
@@ -199,7 +217,7 @@ class Statements:
         if not self.ends_once:
             return f"return {text};"
         text = f"{RESULT} = ({text})" if text and result.kind != "void" else text
-        return f"{{ {text}; {self._gather} goto {RETURN}; }}"
+        return f"{{ {text}; {self._joins.detour(node) or f'{self._gather} goto {RETURN};'} }}"
 
     def _is_barrier(self, node: Node) -> bool:
         return node.kind == "call" and node.name == "barrier" and not node.declaration
