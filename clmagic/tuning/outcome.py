@@ -183,5 +183,5 @@ def _against(candidate: Candidate, winner: Candidate) -> str:
         return "best"
     factor = ratio(candidate.times.median, winner.times.median)
     if factor < 1 or within_noise(candidate.times, winner.times):
-        return "within noise"
+        return "dropped early" if candidate.status == SLOW else "within noise"
     return f"{text.figure(factor)}× slower" + (", dropped early" if candidate.status == SLOW else "")

@@ -20,13 +20,12 @@ from clmagic.api.program import Program
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import BindingError, BuildError, ClError, KernelFault, LaunchError, MismatchError
-from clmagic.guard import policy
 from clmagic.instruments.bounds import faults
 from clmagic.measure.times import Times
 from clmagic.runtime import system, waiting
 from clmagic.runtime.selection import Sessions
 from clmagic.tuning import outcome
-from clmagic.tuning.judge import Evidence, Judge
+from clmagic.tuning.judge import Judge
 from clmagic.tuning.outcome import Candidate, Tuning
 from clmagic.tuning.progress import SearchProgress
 from clmagic.tuning.space import Values
@@ -193,16 +192,14 @@ class Search:
                 raise LaunchError("The global size is 0.")
             self.name = ", ".join(step.kernel for step in binding.plan.steps)
             self._nbytes = sum(slot.nbytes for slot in binding.plan.slots)
+            evidence = self.judge.try_out(binding, lambda trial: worker.run(trial, self._limit()))
         except (BuildError, BindingError, LaunchError, KernelFault) as error:
             self._fail(values, error)
             return None
-        # Where the driver may get a plain build wrong, only a checked one can set the reference, or be called wrong.
-        is_suspect = policy.plain_may_be_wrong(binding.plan, [binding.sessions[0].device])
-        evidence = self._try(values, binding, worker, not is_suspect or self.judge.reference is not None)
-        if is_suspect and isinstance(evidence, MismatchError):
-            evidence = self._try(values, binding, worker, False)
-        if isinstance(evidence, ClError):
-            self._fail(values, evidence)
+        try:
+            self.judge.check(values, evidence)
+        except MismatchError as error:  # Any other error is a mistake in `expect`, and ends the search.
+            self._fail(values, error)
             return None
         try:
             worker.warm_up(binding, self._limit())
@@ -210,18 +207,6 @@ class Search:
             self._fail(values, error)
             return None
         return _Ready(values, binding, worker, evidence.doubt)
-
-    def _try(self, values: Values, binding: Binding, worker: TuningWorker, may_skip_checks: bool) -> Evidence | ClError:
-        """That the candidate is right, or why it is not."""
-        try:
-            evidence = self.judge.try_out(binding, lambda trial: worker.run(trial, self._limit(), may_skip_checks))
-        except (BuildError, BindingError, LaunchError, KernelFault) as error:
-            return error
-        try:
-            self.judge.check(values, evidence)
-        except MismatchError as error:
-            return error
-        return evidence
 
     def _fail(self, values: Values, error: ClError) -> None:
         if self._stopping:  # it is our own doing

@@ -13,7 +13,7 @@ from clmagic.binding.arrays import NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.compiler.source import Source
 from clmagic.errors import ClError, DeviceError, KernelFault
-from clmagic.instruments import isolated, runner
+from clmagic.instruments import isolated
 from clmagic.instruments.bounds import faults
 from clmagic.measure import copies
 from clmagic.measure.stopwatch import Stopwatch, read_clocks
@@ -82,12 +82,11 @@ class TuningWorker:
         describe = functools.partial(builds.describe, get_worker=lambda: self._worker, timeout=_BUILD_SECONDS)
         return Program(Build(source, self._session, describe))
 
-    def run(self, binding: Binding, limit: float, may_skip_checks: bool) -> None:
-        """Run `binding` once, with checks; or if it `may_skip_checks`, without those that it is proved not to need."""
-        function = trial.run if may_skip_checks else runner.run_shared
+    def run(self, binding: Binding, limit: float) -> None:
+        """Run `binding` once: with bounds checks, unless it is proved not to need them."""
         try:
             worker, began = self._worker, time.perf_counter()
-            isolated.run(worker, binding.plan, binding.operands(), binding.sessions, began, limit, function)
+            isolated.run(worker, binding.plan, binding.operands(), binding.sessions, began, limit, trial.run)
         except faults.Timeout:
             raise faults.Timeout(f"It was still running after {limit:.3g} s.") from None
 

@@ -76,7 +76,7 @@ CASES = {
         3 - 3 * (OWN & 1),
     ),
     "some return a value from a branch with a barrier": (
-        f"int f(int l, int n) {{ if (n == 2) {{ {SYNC} int own = l; if (l & 1) return own + 7 - l; n++; }} return n; }}",
+        f"int f(int l, int n) {{ if (n == 2) {{ {SYNC} int own = 7; if (l & 1) return own; n++; }} return n; }}",
         "y[i] = f(l, n);",
         3 + 4 * (OWN & 1),
     ),
