@@ -6,7 +6,7 @@ import contextlib
 import keyword
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +122,7 @@ class Cell:
                 self.page += header.define(name, self.body or "", self.quiet)
                 outdated.header_defined(name)
                 return
-            program = self._build()
+            program = self._build(self._search())
             try:
                 self._launch(program) if self._runs else self._describe(program)
             except BaseException:
@@ -143,17 +143,36 @@ class Cell:
     def _source_in(self, scope: Scope) -> Source:
         return arguments.source_of(self.flags, self._code, scope, self._compiled)
 
-    def _build(self) -> Program:
-        flags, values = self.flags, {}
-        if "tune" in flags and self._runs:
-            scope = self.scope.with_names(arguments.macros_of(flags, {}))
-            self._tuning = measuring.tune(flags, scope, self._source_in, self._tolerances())
-            values = self._tuning.best.values
-            self.scope = self.scope.with_names(values)
-            self.source = space.source_for(self._source_in(self.scope), values)
-        else:
-            self.source = self._source_in(self.scope)
-        # From here on, the best values stand in for any `-D` of their names.
+    def _search(self) -> Mapping[str, Any]:
+        """Return the best values of `--tune`, or no values if the cell runs no search."""
+        if "tune" not in self.flags or not self._runs:
+            return {}
+        scope = self.scope.with_names(arguments.macros_of(self.flags, {}))
+        try:
+            self._tuning = measuring.tune(self.flags, scope, self._source_in, self._tolerances())
+        except ClError:
+            with contextlib.suppress(ClError):  # The search's error is the one to report.
+                self._define_first_candidate(scope)
+            raise
+        return self._tuning.best.values
+
+    def _define_first_candidate(self, scope: Scope) -> None:
+        """A search can fail though its kernel is right, as with a wrong `--expect`. That kernel is still bound."""
+        expressions, rules = measuring.tuned_expressions(self.flags), self.flags.all("restrict")
+        axes = space.read({name: scope.evaluate(each, "--tune") for name, each in expressions.items()})
+        first = space.combinations(
+            axes, lambda values: all(scope.with_names(values).evaluate(rule, "--restrict") for rule in rules)
+        )[0]
+        self._define(self._build(first))
+        chosen = text.names(f"{name}={value}" for name, value in first.items())
+        self.page.append(blocks.remark("note", f"The search has no winner, so the kernel was built with {chosen}."))
+
+    def _build(self, values: Mapping[str, Any]) -> Program:
+        """Build the source, with these values for the names of `--tune`."""
+        flags, self.scope = self.flags, self.scope.with_names(values)
+        source = self._source_in(self.scope)
+        self.source = space.source_for(source, dict(values)) if values else source
+        # From here on, the tuned values stand in for any `-D` of their names.
         tuned = [f"{name}={grammar.escaped(grammar.as_text(value))}" for name, value in values.items()]
         file, run = None, cells.current
         if isinstance(self._code, Path):

@@ -124,3 +124,12 @@ def test_a_kernel_that_built_is_bound_though_its_cell_fails(run, flags):
     assert "Passed" in run(CHECK).text
     if "expect" in flags:
         assert run("print(twice(x[:2], 2))").text == "[2. 2.]\n"
+
+
+def test_a_search_with_a_wrong_expectation_binds_its_first_candidate(run):
+    run(WRONG)
+    run("x, n = np.ones(60, 'f4'), 60")
+    failed = run(RIGHT.replace("-q", "-g 60 -l W -o y --tune W=2,4 --restrict W > 2 --expect y=x"))
+    assert failed.error
+    assert "built with `W=4`" in failed.text
+    assert "Passed" in run(CHECK).text
