@@ -15,7 +15,7 @@ from harness import ADD, arguments, choose, race, show, verdict
 import clmagic
 from clmagic import text
 from clmagic.compiler.source import SOURCE_LIMIT, load
-from clmagic.language.analysis import analyse
+from clmagic.language.analysis.program import analyse
 from clmagic.language.parsing import Target, parse
 
 edits = itertools.count(time.time_ns())

@@ -10,7 +10,7 @@ import functools
 from typing import NamedTuple
 
 from clmagic.compiler.source import Source
-from clmagic.language.calls import BARRIERS
+from clmagic.language.analysis.builtins import BARRIERS
 from clmagic.language.checks import runtime
 from clmagic.plan.divide import largest_divisor, redefinitions
 from clmagic.plan.plan import Part, Size, Step

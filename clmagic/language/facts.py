@@ -93,7 +93,6 @@ class KernelFacts:
     data_steers: bool  # an array's or image's contents, an atomic's result, or memory that may be unset
     elementwise: frozenset[str]  # pointers that are touched, and only at get_global_id(0), while that fits an int
     grids: Mapping[str, Width]  # the same, at get_global_id(1) * width + get_global_id(0)
-    indexed_by_data: frozenset[str]  # pointers and arrays with an index that depends on an array's contents
     data_accesses: frozenset[Position]  # the accesses whose index depends on an array's contents
     builtins: frozenset[str]
     dimensions: frozenset[int]  # that a work-item function is asked about
@@ -132,7 +131,6 @@ class KernelFacts:
             data_steers=True,
             elementwise=frozenset(),
             grids={},
-            indexed_by_data=frozenset(),
             data_accesses=frozenset(),
             builtins=_WATCHED_BUILTINS,
             dimensions=ALL_DIMENSIONS,

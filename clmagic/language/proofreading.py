@@ -58,7 +58,7 @@ def _errors(found: list[Diagnostic]) -> int:
 
 
 def _read(source: Source, target: Target) -> list[Diagnostic]:
-    from clmagic.language.analysis import analyse
+    from clmagic.language.analysis.program import analyse
     from clmagic.language.parsing import Unreadable, parse
 
     try:

@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from clmagic.compiler.tokens import code_tokens
-from clmagic.language.calls import CallGraph, changed_structs, is_private_array, is_word_array
+from clmagic.language.analysis.calls import callees_first, summary_of
+from clmagic.language.analysis.private_memory import changed_structs, is_private_array, is_word_array
+from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
 from clmagic.language.checks import runtime
 from clmagic.language.checks.alignment import aligning_edits
 from clmagic.language.checks.frame import unqualified
 from clmagic.language.checks.joins import GATHER, Joins, target_of
-from clmagic.language.checks.syntax import LOOPS, ancestors, body_of, splice, statement_end
+from clmagic.language.checks.syntax import splice, statement_end
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node
 
@@ -44,14 +46,15 @@ _MACROS = {
 
 def work_around(parsed: Parsed) -> tuple[list[str], str]:
     """The lines to put in front, and `parsed.text` with its edits. Most programs and drivers need neither."""
-    target, edits, graph = parsed.target, _Edits(parsed.text), CallGraph(parsed.functions)
-    if target.shares_lent_locals and any(function.local for function in graph.functions.values()):
+    target, edits = parsed.target, _Edits(parsed.text)
+    variables = [node for function in parsed.functions for node in summary_of(function).variables]
+    if target.shares_lent_locals and any(node.type.space == "local" for node in variables):
         _export_borrowers(parsed, edits)
     if target.shares_struct_arguments:
         for kernel in parsed.kernels.values():
             _copy_structs(kernel, edits)
     if target.miscompiles_barriers:
-        _protect_barriers(parsed, graph, edits)
+        _protect_barriers(parsed, edits)
     head = [*runtime.piece("ids")] if target.fragile_barriers else []
     for name, (why, body) in _MACROS.items():
         head += [f"/* {why} */", f"#define {name}{body}"] if edits.mention(name) else []
@@ -108,12 +111,12 @@ def _copy_structs(kernel: Node, edits: _Edits) -> None:
         edits.replace(start, start, f"__typeof__({given}) {parameter.name} = {given};\n")
 
 
-def _protect_barriers(parsed: Parsed, graph: CallGraph, edits: _Edits) -> None:
+def _protect_barriers(parsed: Parsed, edits: _Edits) -> None:
     """Edit the functions that PoCL will cut at barriers: the user's, or those that it adds to loops."""
-    direct = {node for node, each in graph.functions.items() if any(map(_is_group_function, each.builtins))}
-    with_barrier = {node for node in graph.functions if not direct.isdisjoint(graph.reachable([node]))}
+    direct = {node for node in parsed.functions if any(map(_is_group_function, summary_of(node).builtins))}
+    with_barrier = {node for node in parsed.functions if not direct.isdisjoint(callees_first([node]))}
     is_fragile = parsed.target.fragile_barriers
-    for function in graph.reachable([each for each in parsed.kernels.values() if is_fragile or each in with_barrier]):
+    for function in callees_first([each for each in parsed.kernels.values() if is_fragile or each in with_barrier]):
         calls = [node for node in function.walk() if node.kind == "call"]
         barriers = [call for call in calls if call.declaration in with_barrier or _is_group_function(call.name)]
         _Function(function, _with_ancestors(barriers), edits, is_fragile).edit()

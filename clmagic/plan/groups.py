@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 
 from clmagic.compiler.diagnostics import Diagnostic
-from clmagic.language.proof.intervals import Range
-from clmagic.language.proof.splits import splits_a_group
+from clmagic.language.analysis.intervals import Range
+from clmagic.language.analysis.splits import splits_a_group
 from clmagic.plan.plan import Step
 from clmagic.runtime.devices import Device
 

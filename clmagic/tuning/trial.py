@@ -14,10 +14,9 @@ from clmagic.execute.execution import Execution
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.instruments import risks, runner
 from clmagic.instruments.bounds import faults
+from clmagic.language.analysis.intervals import Pointer, Range, Value, exactly
+from clmagic.language.analysis.proof import statements
 from clmagic.language.facts import Param
-from clmagic.language.proof import statements
-from clmagic.language.proof.expressions import Range
-from clmagic.language.proof.intervals import Pointer, Value, exactly
 from clmagic.plan.plan import Arg, Plan
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device

@@ -6,7 +6,7 @@ import pyopencl as cl
 
 import clmagic
 from clmagic.compiler.source import load
-from clmagic.language.analysis import analyse
+from clmagic.language.analysis.program import analyse
 from clmagic.language.parsing import Target, parse
 
 

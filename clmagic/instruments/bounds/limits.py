@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import pyopencl as cl
 
 from clmagic.compiler.source import Source
-from clmagic.language.checks.report import SamplerRange
+from clmagic.language.analysis.samplers import SamplerRange
 from clmagic.plan.divide import whole_range
 from clmagic.plan.plan import Arg, Part, Plan, Step
 from clmagic.runtime import quirks

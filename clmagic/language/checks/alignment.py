@@ -10,8 +10,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clmagic.language.checks.accesses import Access, find_access, is_selection
-from clmagic.language.checks.syntax import is_pointer, pointee, splice
+from clmagic.language.analysis.accesses import Access, find_access, is_selection
+from clmagic.language.analysis.syntax import is_pointer, pointee
+from clmagic.language.checks.syntax import splice
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node, Type
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from clmagic.language.checks import builtin_functions, samplers, uses
+from clmagic.language.analysis import builtins, samplers
+from clmagic.language.analysis.builtins import Kind, Touch, builtin
+from clmagic.language.analysis.syntax import is_pointer, pointee, variable_named
+from clmagic.language.checks import uses
 from clmagic.language.checks.alignment import builtin_alignment
-from clmagic.language.checks.builtin_functions import Touch
 from clmagic.language.checks.frame import Frame, address_of
 from clmagic.language.checks.pointers import Bounded, Pointers
 from clmagic.language.checks.report import Aligned
-from clmagic.language.checks.syntax import is_pointer, pointee, sequence, variable_named
+from clmagic.language.checks.syntax import sequence
 from clmagic.language.parsing import Unreadable
 from clmagic.language.tree import Node, Type
 
@@ -80,24 +82,24 @@ class Calls:
 
     def builtin(self, call: Node) -> str:
         """Rewrite a call of a function that the source does not define."""
-        touches = builtin_functions.touches(call)
+        touches = builtins.touches(call)
         if call.declaration and not call.name.startswith("__builtin"):
             self._frame.gap(f"a call of `{call.name}`, which has no body,", call)
         elif call.name in ("__builtin_trap", "__builtin_unreachable", "__builtin_debugtrap"):
             self._frame.gap(f"`{call.name}`", call)
-        elif call.name in builtin_functions.COPIES:
+        elif builtin(call).kind is Kind.COPY:
             return self._copy(call)
-        elif call.name == "wait_group_events":
+        elif builtin(call).kind is Kind.WAIT:
             return self._wait(call)
-        elif lengths := builtin_functions.image_lengths(call):
+        elif lengths := builtins.image_lengths(call):
             return self._pixel(call, lengths)
-        elif _is_sampled(call) and not samplers.clamps(call.children[1]):
-            lengths = builtin_functions.image_extent(call.children[0].type.name)
+        elif builtins.is_sampled(call) and not samplers.clamps(call.children[1]):
+            lengths = builtins.image_extent(call.children[0].type.name)
             # A sampler always clamps the layer.
             return self._pixel(call, [each for each in lengths if each != "get_image_array_size"])
         elif self._frame.hooks.watches and call.name.startswith("read_image"):
             return self._pixel(call, [])
-        elif call.name in (*builtin_functions.BARRIERS, *builtin_functions.FENCES):
+        elif builtin(call).kind in (Kind.BARRIER, Kind.FENCE):
             return f"{call.name}({', '.join([self.flags(call), *map(self._value, call.children[1:])])})"
         elif touches is None:
             self._frame.gap(f"a pointer passed to `{call.name}`", call)
@@ -110,7 +112,7 @@ class Calls:
     def flags(self, call: Node) -> str:
         """Rewrite the first argument of a barrier or a fence, so that it also runs the instruments' hooks."""
         frame, text = self._frame, self._value(call.children[0])
-        hook = "barrier" if call.name in builtin_functions.BARRIERS else "fence"
+        hook = "barrier" if builtin(call).kind is Kind.BARRIER else "fence"
         if not frame.hooks.has(hook):
             return text
         flags = frame.declare("uint {};")
@@ -176,7 +178,7 @@ class Calls:
                 use = uses.through_pointer(frame, call, call.children[touch.pointer], own, start, touch.nbytes, inside)
                 use = use._replace(
                     writes=touch.writes,
-                    is_atomic=touch.pointer == 0 and builtin_functions.is_atomic(call),
+                    is_atomic=touch.pointer == 0 and builtins.is_atomic(call),
                     value=arguments[0] if call.name.startswith("vstore") else None,
                 )
                 told += frame.hooks.access(frame, use)
@@ -232,9 +234,9 @@ class Calls:
 
     def _pixel(self, call: Node, lengths: list[str]) -> str:
         """Rewrite a read or a write of an image, to be made only if its coordinates are below these `lengths`."""
-        frame, image, position = self._frame, call.children[0], 2 if _is_sampled(call) else 1
+        frame, image, position = self._frame, call.children[0], 2 if builtins.is_sampled(call) else 1
         coordinates = call.children[position]
-        sampled = ("int" if coordinates.converted.is_integer else "float") if _is_sampled(call) else None
+        sampled = ("int" if coordinates.converted.is_integer else "float") if builtins.is_sampled(call) else None
         setup, arguments, _ = self._arguments(call)
         array = uses.image_array(frame, image)
         kind = "write" if call.name.startswith("write") else "read"
@@ -249,13 +251,9 @@ class Calls:
                 conditions.append(f"clmagic_pixel({where}, {site})")
         inside, told = "", []
         if frame.hooks.watches:
-            inside, extent = frame.declare("bool {};"), builtin_functions.image_extent(image.type.name)
+            inside, extent = frame.declare("bool {};"), builtins.image_extent(image.type.name)
             told = frame.hooks.access(frame, uses.of_pixel(frame, call, arguments, extent, inside))
         return self._guarded(call, arguments, setup, conditions, inside, told)
-
-
-def _is_sampled(call: Node) -> bool:
-    return call.name.startswith("read_image") and call.children[1].converted.kind == "sampler"
 
 
 def _aligned(call: Node, target: Type) -> Aligned:

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from clmagic.language.checks.accesses import is_selection
+from clmagic.language.analysis.accesses import is_selection
+from clmagic.language.analysis.syntax import STEPS, callee, is_pointer, pointee, variable_named
 from clmagic.language.checks.calls import Calls
 from clmagic.language.checks.frame import Frame, Held, can_name
 from clmagic.language.checks.guards import Guards
 from clmagic.language.checks.pointers import Bounded, Pointers
 from clmagic.language.checks.repeats import Repeats
-from clmagic.language.checks.survey import callee
-from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, sequence, splice, variable_named
+from clmagic.language.checks.syntax import sequence, splice
 from clmagic.language.checks.uses import is_place, is_watched_variable
 from clmagic.language.tree import Node
 

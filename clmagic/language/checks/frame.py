@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NamedTuple
 
-from clmagic.language.checks import samplers
+from clmagic.language.analysis import samplers
+from clmagic.language.analysis.survey import Survey
+from clmagic.language.analysis.syntax import innermost, pointee
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.report import Aligned
-from clmagic.language.checks.survey import Survey
-from clmagic.language.checks.syntax import innermost, pointee
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node, Type
 

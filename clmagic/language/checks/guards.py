@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from clmagic.language.analysis.accesses import Access, Step, find_access
+from clmagic.language.analysis.counters import interval
+from clmagic.language.analysis.syntax import innermost, pointee, value_range
 from clmagic.language.checks import uses
-from clmagic.language.checks.accesses import Access, Step, find_access
 from clmagic.language.checks.calls import pointer_parameters
-from clmagic.language.checks.counters import interval
 from clmagic.language.checks.frame import Frame, Held, address_of, can_name, pointer_to
 from clmagic.language.checks.observer import Use
 from clmagic.language.checks.pointers import Pointers
 from clmagic.language.checks.report import Aligned, Array
-from clmagic.language.checks.syntax import innermost, pointee, sequence, value_range
+from clmagic.language.checks.syntax import sequence
 from clmagic.language.tree import Node, Type
 
 _INT, _LONG = Type("scalar", "int", 4, 4), Type("scalar", "long", 8, 8)

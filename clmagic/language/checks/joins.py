@@ -16,7 +16,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
-from clmagic.language.checks.syntax import LOOPS, ancestors
+from clmagic.language.analysis.syntax import LOOPS, ancestors
 from clmagic.language.tree import Node
 
 GATHER = "CLMAGIC_GATHER;"  # This statement makes the paths that reach it join there, and not later.

@@ -11,10 +11,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping
 
-from clmagic.language.calls import BARRIERS
+from clmagic.language.analysis.builtins import is_barrier
+from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.statements import GATHER, Statements, without_attributes
-from clmagic.language.checks.syntax import LOOPS, ancestors, body_of
 from clmagic.language.tree import Node
 
 _HOLD_STATEMENTS = ("block", "attributed", "label", "case", "default")
@@ -70,7 +70,7 @@ class Meetings(Statements):
 
         The group meets after a call too, since PoCL then follows only the first work-item's branches.
         """
-        if node in self._grouped and node.kind == "call" and node.name in BARRIERS and not node.declaration:
+        if node in self._grouped and is_barrier(node):
             return f"{self.expressions.flags(node)}; {self._meet(node)}"
         if node.kind == "continue":
             loop = next(outer for outer in ancestors(node) if outer.kind in LOOPS)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from clmagic.language.checks.accesses import is_open_ended, is_selection, subscript_operands
-from clmagic.language.checks.builtin_functions import POINTER_CASTS
+from clmagic.language.analysis.accesses import is_open_ended, is_selection, subscript_operands
+from clmagic.language.analysis.builtins import Kind, builtin
+from clmagic.language.analysis.syntax import STEPS, callee, is_pointer, pointee, variable_named
 from clmagic.language.checks.frame import Frame, address_of
-from clmagic.language.checks.survey import callee
-from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, sequence, splice, variable_named
+from clmagic.language.checks.syntax import sequence, splice
 from clmagic.language.tree import Node
 
 _NULL = "CLMAGIC_NULL"
@@ -41,7 +41,7 @@ class Pointers:
             return self._decayed(node)
         if kind == "unary" and operator == "&":
             return self._around(node, children[0], self.place(children[0]))
-        if kind in ("paren", "cast") or (kind == "call" and node.name in POINTER_CASTS and not node.declaration):
+        if kind in ("paren", "cast") or (builtin(node).kind is Kind.POINTER_CAST and not node.declaration):
             return self._around(node, children[0], self.pointer(children[0]))
         if kind == "binary":
             operand = children[1] if operator == "," or not is_pointer(children[0].type) else children[0]

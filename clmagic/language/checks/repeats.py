@@ -9,11 +9,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from clmagic.language.checks import builtin_functions
-from clmagic.language.checks.accesses import find_access, is_selection
+from clmagic.language.analysis import builtins
+from clmagic.language.analysis.accesses import find_access, is_selection
+from clmagic.language.analysis.builtins import Kind, builtin
+from clmagic.language.analysis.calls import callees_first
+from clmagic.language.analysis.syntax import STEPS, callee
 from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.survey import callee, callees_first
-from clmagic.language.checks.syntax import STEPS, sequence
+from clmagic.language.checks.syntax import sequence
 from clmagic.language.tree import Node
 
 
@@ -92,8 +94,8 @@ def _has_effect(node: Node) -> bool:
         return target.through_pointer or target.space != "private"
     if node.kind != "call" or callee(node):
         return node.type.volatile or node.type.atomic
-    touches = builtin_functions.touches(node)
+    touches = builtins.touches(node)
     if touches is None or node.declaration or any([touch.writes for touch in touches]):
         return True
-    is_collective = builtin_functions.needs_group(node) or builtin_functions.needs_sub_group(node)
+    is_collective = builtin(node).needs_group or builtin(node).kind is Kind.SUB_GROUP
     return is_collective or node.type.kind == "void" or node.name.startswith(("__", "atom", "printf"))

@@ -5,13 +5,13 @@ This is plain data that crosses between processes, so it imports no parser.
 
 from __future__ import annotations
 
-import enum
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from clmagic.compiler.source import Source
+from clmagic.language.analysis.samplers import SamplerRange
 from clmagic.language.target import Target
 
 REPORT = struct.Struct("<5I4xQ12Q256x")  # This is clmagic_report, of runtime/state.h.
@@ -29,16 +29,6 @@ class Status(NamedTuple):
 
     halted: int
     noted: int
-
-
-class SamplerRange(enum.IntEnum):
-    """The coordinates that a sampler allows: any, those of the image's pixels, or those from 0 up to 1."""
-
-    ANY, PIXELS, NORMALIZED = range(3)
-
-    @classmethod
-    def of(cls, has_address_mode: bool, is_normalized: bool) -> SamplerRange:
-        return cls.ANY if has_address_mode else cls.NORMALIZED if is_normalized else cls.PIXELS
 
 
 class Aligned(NamedTuple):

@@ -10,15 +10,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from clmagic.compiler.source import NO_WARNINGS, File, Source
+from clmagic.language.analysis.calls import called_back, callees_first
+from clmagic.language.analysis.samplers import sampler_parameters
+from clmagic.language.analysis.survey import Survey
+from clmagic.language.analysis.syntax import callee, pointee
 from clmagic.language.checks import functions, runtime
 from clmagic.language.checks.calls import can_be_helper, pointer_parameters
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.observer import AllHooks, HookMaker, Hooks
 from clmagic.language.checks.report import CheckedSource, array_bits
-from clmagic.language.checks.samplers import sampler_parameters
-from clmagic.language.checks.survey import Survey, callee, callees_first
-from clmagic.language.checks.syntax import pointee, splice
+from clmagic.language.checks.syntax import splice
 from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
 from clmagic.language.target import Target
 from clmagic.language.tree import Node
@@ -82,7 +84,7 @@ class _Program:
             if self._hooks.meeting_host(function):  # Its callers must know that it may leave.
                 self.surveys[function].breakable.add(function)
         called = {callee(call) for survey in self.surveys.values() for call in survey.calls}
-        recursive = self._called_back(order)
+        recursive = called_back(order)
         bodies = {}
         for function in order:
             if not function.is_kernel or (function in called and can_be_helper(function)):
@@ -101,12 +103,6 @@ class _Program:
 
     def gaps(self, kernel: Node) -> tuple[str, ...]:
         return tuple(dict.fromkeys(gap for frame in self._reached[kernel] for gap in frame.gaps))
-
-    def _called_back(self, order: list[Node]) -> set[Node]:
-        """Return the functions that are called before they have been rewritten, as only recursion does."""
-        ranks = {function: rank for rank, function in enumerate(order)}
-        calls = [(function, callee(call)) for function in order for call in self.surveys[function].calls]
-        return {called for function, called in calls if called and ranks[called] >= ranks[function]}
 
     def _declaration(self, function: Node, helper_body: str | None) -> str:
         """Return what takes the place of a function's definition or prototype."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 
-from clmagic.language.checks.accesses import Access, is_selection
+from clmagic.language.analysis.accesses import Access, is_selection
+from clmagic.language.analysis.syntax import pointee
 from clmagic.language.checks.frame import Frame, address_of
 from clmagic.language.checks.observer import SHARED_SPACES, Use
 from clmagic.language.checks.report import Array
-from clmagic.language.checks.syntax import pointee
 from clmagic.language.tree import Node
 
 

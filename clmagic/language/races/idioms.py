@@ -5,15 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from clmagic.language.checks.accesses import find_access, subscript_operands
-from clmagic.language.checks.builtin_functions import COPIES
+from clmagic.language.analysis.accesses import find_access, subscript_operands
+from clmagic.language.analysis.builtins import Kind, builtin
+from clmagic.language.analysis.syntax import ancestors, assigns, changed_variable, innermost, pointee, variable_named
 from clmagic.language.checks.observer import Use
-from clmagic.language.checks.syntax import STEPS, ancestors, changed_variable, innermost, pointee, variable_named
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node, Type
-
-_ORDERED = ("load", "store", "exchange", "compare_", "fetch_", "flag_")  # C11's atomics, which may be fences too
-_OVERWRITING = ("atomic_xchg", "atom_xchg", "atomic_store", "atomic_exchange", "atomic_flag_clear")
 
 
 def piece_bytes(use: Use) -> int:
@@ -45,7 +42,7 @@ def has_padding(ctype: Type) -> bool:
 def updates(parsed: Parsed, node: Node) -> bool:
     """Whether this is the place in `x += 1`, `x++` or `x = x + 1`."""
     for outer in ancestors(node):
-        if outer.kind == "assign" or (outer.kind == "unary" and outer.operator in STEPS):
+        if assigns(outer):
             target, text = outer.children[0].bare, parsed.text_of(node)
             repeats = outer.operator != "=" or text in map(parsed.text_of, outer.children[1].walk())
             return parsed.text_of(target) == text and repeats
@@ -74,11 +71,11 @@ def _pointers_in(expression: Node) -> set[Node]:
 
 def is_ordered_atomic(parsed: Parsed, call: Node) -> bool:
     is_relaxed = "memory_order_relaxed" in map(parsed.text_of, call.children[-2:])
-    return call.name.removeprefix("atomic_").startswith(_ORDERED) and not is_relaxed
+    return builtin(call).ordered and not is_relaxed
 
 
 def overwrites(atomic: Node) -> bool:
-    return atomic.name.startswith(_OVERWRITING)
+    return builtin(atomic).overwrites
 
 
 def is_used(call: Node) -> bool:
@@ -98,7 +95,7 @@ def doubts(functions: Sequence[Node]) -> Iterator[str]:
     for node in [node for function in functions for node in function.walk()]:
         if node.kind == "variable" and innermost(node.type).space == "private" and not _is_set_at_once(node):
             yield "uninitialised values"
-        elif node.kind == "call" and node.name in COPIES:
+        elif builtin(node).kind is Kind.COPY:
             yield "misused copies"
         elif node.kind == "cast" and _alignment(node.type) > _alignment(node.children[0].converted) > 0:
             yield "misaligned pointers"

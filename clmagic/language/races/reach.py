@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from clmagic.language.checks.accesses import is_selection, subscript_operands
+from clmagic.language.analysis.accesses import is_selection, subscript_operands
+from clmagic.language.analysis.calls import summary_of
+from clmagic.language.analysis.syntax import callee, innermost, is_pointer, pointee, variable_named
 from clmagic.language.checks.observer import Use
-from clmagic.language.checks.survey import callee
-from clmagic.language.checks.syntax import addressed_variables, innermost, is_pointer, pointee, variable_named
 from clmagic.language.tree import Node
 
 
@@ -22,7 +22,7 @@ class Reach:
     def __init__(self, kernel: Node, functions: Sequence[Node]) -> None:
         self.spaces: dict[Node, str] = {}
         self._kernel = kernel
-        self._addressed = {variable for function in functions for variable in addressed_variables(function)}
+        self._addressed = {variable for function in functions for variable in summary_of(function).addressed}
         self._given: defaultdict[Node, list[Node]] = defaultdict(list)  # to each variable, or as a function's result
         for parameter in kernel.parameters:
             if parameter.type.kind == "image":

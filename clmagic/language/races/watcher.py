@@ -9,20 +9,22 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from importlib import resources
 
+from clmagic.language.analysis.builtins import is_barrier
+from clmagic.language.analysis.calls import callees_first
+from clmagic.language.analysis.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases
+from clmagic.language.analysis.survey import Survey
+from clmagic.language.analysis.syntax import LOOPS, ancestors, innermost
+from clmagic.language.analysis.uniformity import Uniformity
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame, Held
 from clmagic.language.checks.observer import Hooks, Use
 from clmagic.language.checks.report import Array, CheckedSource, Site
 from clmagic.language.checks.rewrite import add_checks
-from clmagic.language.checks.survey import Survey, callees_first
-from clmagic.language.checks.syntax import LOOPS, ancestors, innermost
 from clmagic.language.parsing import Parsed, Unreadable
 from clmagic.language.races import idioms
 from clmagic.language.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
-from clmagic.language.races.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases, is_barrier
 from clmagic.language.races.pieces import Shadow, pieces
 from clmagic.language.races.reach import Reach
-from clmagic.language.races.uniformity import Uniformity
 from clmagic.language.tree import Node
 
 _KINDS = {"read": 1, "write": 2, "atomic": 4}

@@ -5,13 +5,14 @@ from __future__ import annotations
 from importlib import resources
 from typing import NamedTuple
 
-from clmagic.language.checks import builtin_functions
+from clmagic.language.analysis.builtins import Kind, builtin, touches
+from clmagic.language.analysis.calls import callees_first
+from clmagic.language.analysis.syntax import LOOPS, callee
 from clmagic.language.checks.catalogue import Catalogue
 from clmagic.language.checks.frame import Frame
 from clmagic.language.checks.observer import Hooks, Use
 from clmagic.language.checks.report import CheckedSource
-from clmagic.language.checks.survey import callee, callees_first
-from clmagic.language.checks.syntax import LOOPS, sequence
+from clmagic.language.checks.syntax import sequence
 from clmagic.language.parsing import Parsed, Unreadable
 from clmagic.language.tracing import arrays, layout
 from clmagic.language.tracing.flops import flops
@@ -167,9 +168,9 @@ def _obstacle(functions: list[Node], frames: list[Frame]) -> str:
         for call in [node for node in function.walk() if node.kind == "call"]:
             if callee(call) in functions[position:]:
                 return f"`{call.name}` calls itself"
-            if callee(call) or call.name in (*builtin_functions.COPIES, "wait_group_events"):
+            if callee(call) or builtin(call).kind in (Kind.COPY, Kind.WAIT):
                 continue
-            if builtin_functions.touches(call) is None:
+            if touches(call) is None:
                 return f"only the driver knows what `{call.name}` does with its pointer"
     return next((gap for frame in frames for gap in frame.gaps if gap.startswith("an access")), "")
 

@@ -10,9 +10,9 @@ from rig import Rig
 
 import clmagic
 from clmagic.compiler.source import load
+from clmagic.language.analysis.intervals import Pointer, Range, exactly
+from clmagic.language.analysis.proof.statements import iterations
 from clmagic.language.parsing import Target, parse
-from clmagic.language.proof.intervals import Pointer, Range, exactly
-from clmagic.language.proof.statements import iterations
 
 HEAD = """
 typedef struct { int first, pair[2]; } Three;
@@ -134,6 +134,13 @@ def test_the_range_counts():
 def test_a_pixel_that_no_sampler_clamps_is_not_proved():
     text = "__kernel void k(write_only image2d_t out) { write_imagef(out, (int2)(0, 0), (float4)1); }"
     assert iterations(parse(load(text), Target.of(clmagic.current().device)).kernels["k"], LAUNCHED, [None]) is None
+
+
+@pytest.mark.parametrize(("mode", "count"), [("CLK_ADDRESS_CLAMP", 0), ("CLK_ADDRESS_NONE", None)])
+def test_a_sampled_pixel_is_proved_only_if_the_sampler_clamps(mode, count):
+    text = f"__kernel void k(image2d_t in) {{ const sampler_t s = {mode} | 0; read_imagef(in, s, (int2)9); }}"
+    node = parse(load(text), Target.of(clmagic.current().device)).kernels["k"]
+    assert iterations(node, LAUNCHED, [None]) == count
 
 
 TYPES = ("int", "int", "int", "uint", "long", "ulong", "short", "uchar", "char")

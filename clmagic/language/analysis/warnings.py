@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.tokens import tokens
-from clmagic.language.calls import assigns
-from clmagic.language.checks.syntax import ancestors, changed_variable
-from clmagic.language.flow.machine import Machine, Store
-from clmagic.language.flow.values import GROUP, ITEM, MAYBE_ITEM
+from clmagic.language.analysis.calls import summary_of
+from clmagic.language.analysis.flow.machine import Machine, Store
+from clmagic.language.analysis.flow.values import GROUP, ITEM, MAYBE_ITEM
+from clmagic.language.analysis.syntax import LOOPS, ancestors, assigns, changed_variable
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node
-
-_LOOPS = ("for", "while", "do")
 
 
 def divergent_barriers(parsed: Parsed, machine: Machine) -> dict[Node, Diagnostic]:
     found = {}
     for barrier, test in machine.barriers.items():
         line, statement = parsed.place(test.start).line, test.parent.kind if test.parent else ""
-        if statement in _LOOPS:
+        if statement in LOOPS:
             reason = f"the loop on line {line} runs more often for some than for others"
             hint = "Give the loop the same bounds for the whole group, and test each work-item's index inside it."
         elif _encloses(test.parent, barrier) or not _has_exit(test.parent):
@@ -106,8 +104,11 @@ def unset_variables(parsed: Parsed) -> Iterator[Diagnostic]:
             yield parsed.place(remark.offset).diagnostic("warning", f"`{name}` is read before it is set", hint)
 
 
-def comma_indices(parsed: Parsed, indices: Iterable[Node]) -> Iterator[Diagnostic]:
-    for index in indices:
+def comma_indices(parsed: Parsed) -> Iterator[Diagnostic]:
+    subscripts = [
+        node for function in parsed.functions for node in summary_of(function).nodes if node.kind == "subscript"
+    ]
+    for index in [node.children[1] for node in subscripts if node.children[1].operator == ","]:
         first, last = index.children
         if index.parent and not any(map(assigns, first.walk())):
             array = index.parent.children[0]

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
-from clmagic.language.checks.builtin_functions import GEOMETRY
-from clmagic.language.checks.syntax import ancestors, body_of, changed_variable, value_range, variable_named
+from clmagic.language.analysis.builtins import Kind, builtin
+from clmagic.language.analysis.syntax import ancestors, body_of, changed_variable, value_range, variable_named
 from clmagic.language.tree import Node
 
 MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-_PURE_CALLS = (*GEOMETRY, "min", "max", "clamp", "abs", "mul24", "mad24")
 _UNIT_STEPS = {"++": "+=", "post++": "+=", "--": "-=", "post--": "-="}
 
 
@@ -106,7 +105,7 @@ def is_steady(node: Node, unsteady: Set[Node]) -> bool:
     if node.kind == "binary":
         harmless = node.operator not in ("/", "%") or (node.children[1].value or 0) > 0
     elif node.kind == "call":
-        harmless = node.name in _PURE_CALLS and not node.declaration
+        harmless = builtin(node).kind in (Kind.WORK_ITEM, Kind.INDEXING) and not node.declaration
     else:
         harmless = node.kind in ("paren", "cast", "conditional") or node.operator in ("+", "-", "~", "!")
     return harmless and all([is_steady(child, unsteady) for child in node.children])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from clmagic.language.flow.machine import Machine
-from clmagic.language.flow.values import (
+from clmagic.language.analysis.flow.machine import Machine
+from clmagic.language.analysis.flow.values import (
     ABOVE,
     BELOW,
     COMPARED,

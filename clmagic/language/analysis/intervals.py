@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from clmagic.language.checks.syntax import value_range
+from clmagic.language.analysis.syntax import value_range
 from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.tree import Type
 

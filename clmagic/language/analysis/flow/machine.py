@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Set
 from dataclasses import dataclass, field
 
-from clmagic.language.flow.memory import Location, Memory
-from clmagic.language.flow.values import (
+from clmagic.language.analysis.flow.memory import Location, Memory
+from clmagic.language.analysis.flow.values import (
     BOUNDED,
     COMPARED,
     DATA,

@@ -8,11 +8,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from clmagic.language.checks.counters import Counter, find_counter
-from clmagic.language.checks.syntax import addressed_variables, changed_variable, innermost
-from clmagic.language.proof import intervals
-from clmagic.language.proof.expressions import Expressions, Known, Unproved, merged
-from clmagic.language.proof.intervals import Interval, Pointer, Range, Value, exactly
+from clmagic.language.analysis import intervals
+from clmagic.language.analysis.calls import summary_of
+from clmagic.language.analysis.counters import Counter, find_counter
+from clmagic.language.analysis.intervals import Interval, Pointer, Range, Value, exactly
+from clmagic.language.analysis.proof.expressions import Expressions, Known, Unproved, merged
+from clmagic.language.analysis.syntax import changed_variable, innermost
 from clmagic.language.tree import Node
 
 
@@ -38,15 +39,12 @@ class _Walk:
         self.iterations = 0
         self._expressions = Expressions(launched, self.call)
         self._repeats = 1  # of the statement in hand, by the loops around it
-        self._addressed: dict[Node, set[Node]] = {}  # by function
         self._calls: list[tuple[Node, list[Value]]] = []  # those under way, each with what it may return
 
     def call(self, function: Node, arguments: Sequence[Value]) -> Value:
         is_recursive = any([function is other for other, _ in self._calls])
         if is_recursive or not function.body or len(arguments) != len(function.parameters):
             raise Unproved
-        if function not in self._addressed:
-            self._addressed[function] = addressed_variables(function)
         self._calls.append((function, []))
         known: Known = {}
         for parameter, value in zip(function.parameters, arguments, strict=True):
@@ -64,7 +62,7 @@ class _Walk:
 
     @property
     def _addressed_here(self) -> set[Node]:
-        return self._addressed[self._calls[-1][0]]
+        return summary_of(self._calls[-1][0]).addressed
 
     def _statement(self, node: Node, known: Known | None) -> Known | None:
         """What is known after it. None where no work-item gets."""

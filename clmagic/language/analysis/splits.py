@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from clmagic.language.analysis import intervals
+from clmagic.language.analysis.intervals import Interval, Range, exactly
 from clmagic.language.facts import Formula
-from clmagic.language.proof import intervals
-from clmagic.language.proof.intervals import Interval, Range, exactly
 
 _MOST_BOXES = 500  # After this many evaluations, the answer is that it may split a group.
 

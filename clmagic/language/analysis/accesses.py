@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from clmagic.language.checks.syntax import STEPS, pointee
+from clmagic.language.analysis.syntax import assigns, pointee
 from clmagic.language.tree import Node, Type
 
 
@@ -50,14 +50,19 @@ class Access:
     def writes(self) -> bool:
         node = _outermost_paren(self.node)
         user = node.parent
-        if user is None or user.children[0] is not node:
-            return False
-        return user.kind == "assign" or (user.kind == "unary" and user.operator in STEPS)
+        return user is not None and user.children[0] is node and assigns(user)
 
 
 def is_selection(node: Node) -> bool:
     """Whether the node selects a part of something, or follows a pointer."""
     return node.kind in ("subscript", "member", "swizzle") or (node.kind == "unary" and node.operator == "*")
+
+
+def is_part(node: Node) -> bool:
+    """Whether the expression is a part of its first child: a field, lanes of a vector, or what is in parentheses."""
+    if node.kind == "subscript":
+        return node.children[0].type.kind == "vector"
+    return node.kind == "paren" or node.operator == "."
 
 
 def is_access(node: Node) -> bool:

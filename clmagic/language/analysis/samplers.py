@@ -1,16 +1,27 @@
 """Says whether a sampler keeps coordinates within its image. One with CLK_ADDRESS_NONE, or no mode at all, does not.
 
 OpenCL C cannot ask a sampler about itself. So a number goes beside each sampler parameter, as bounds go beside a
-pointer: see `SamplerRange` in report.py.
+pointer: a `SamplerRange`.
 """
 
 from __future__ import annotations
 
-from clmagic.language.checks.report import SamplerRange
+import enum
+
 from clmagic.language.tree import Node
 
 # These are bits of a sampler's value, as prelude.py defines the CLK_ constants.
 _ADDRESS_MODE, _NORMALIZED = 0b1110, 0b1
+
+
+class SamplerRange(enum.IntEnum):
+    """The coordinates that a sampler allows: any, those of the image's pixels, or those from 0 up to 1."""
+
+    ANY, PIXELS, NORMALIZED = range(3)
+
+    @classmethod
+    def of(cls, has_address_mode: bool, is_normalized: bool) -> SamplerRange:
+        return cls.ANY if has_address_mode else cls.NORMALIZED if is_normalized else cls.PIXELS
 
 
 def sampler_parameters(function: Node) -> list[Node]:

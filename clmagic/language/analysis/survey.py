@@ -2,35 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
-from clmagic.language.checks.builtin_functions import needs_group, needs_sub_group
-from clmagic.language.checks.counters import Counter, find_counter
-from clmagic.language.checks.syntax import LOOPS, addressed_variables, ancestors, body_of, changed_variable
+from clmagic.language.analysis.builtins import Kind, builtin
+from clmagic.language.analysis.calls import summary_of
+from clmagic.language.analysis.counters import Counter, find_counter
+from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of, callee
 from clmagic.language.tree import Node
 
 _MOST_UNWATCHED = 4096  # iterations of loops with constant bounds, which need not look at the stop flag
-
-
-def callee(node: Node) -> Node | None:
-    """The definition of the user's function that this node calls."""
-    return node.declaration if node.kind == "call" and node.declaration and node.declaration.body else None
-
-
-def callees_first(kernels: Iterable[Node]) -> list[Node]:
-    """The kernels and all that they can call. Unless there is recursion, a function follows those that it calls."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    pending = [(kernel, False) for kernel in kernels][::-1]
-    while pending:
-        function, is_finished = pending.pop()
-        if is_finished:
-            order.append(function)
-        elif function not in seen:
-            seen.add(function)
-            pending.append((function, True))
-            pending += [(called, False) for node in function.walk() if (called := callee(node))]
-    return order
 
 
 class Survey:
@@ -43,11 +23,9 @@ class Survey:
 
     def __init__(self, function: Node, earlier: Mapping[Node, Survey]) -> None:
         self.function, self._earlier = function, earlier
-        nodes = list(function.walk())
-        self.addressed = addressed_variables(function)
-        self.changed = {changed_variable(node) for node in nodes} | self.addressed
-        self.calls = [node for node in nodes if callee(node)]
-        self.labels = {node.name: node for node in nodes if node.kind == "label"}
+        summary = summary_of(function)
+        nodes, self.addressed, self.changed = summary.nodes, summary.addressed, summary.changed
+        self.calls, self.labels = summary.calls, summary.labels
         self.counters: dict[Node, Counter] = {}
         self.with_barrier: set[Node] = set()
         self.with_sub_group: set[Node] = set()
@@ -85,9 +63,9 @@ class Survey:
     def _mark_call(self, call: Node) -> None:
         called = callee(call)
         survey = self._earlier.get(called) if called else None
-        if (survey.has_barrier if survey else not called and needs_group(call)) and not _is_dead(call):
+        if (survey.has_barrier if survey else builtin(call).needs_group) and not _is_dead(call):
             _mark(self.with_barrier, call)
-        if survey.with_sub_group if survey else not called and needs_sub_group(call):
+        if survey.with_sub_group if survey else builtin(call).kind is Kind.SUB_GROUP:
             _mark(self.with_sub_group, call)
         if survey and survey.may_leave:
             _mark(self.breakable, call)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from clmagic.language.calls import is_part
-from clmagic.language.flow import operators
-from clmagic.language.flow.builtins import call_builtin
-from clmagic.language.flow.machine import Machine, TooHard
-from clmagic.language.flow.memory import Location, used_bytes
-from clmagic.language.flow.values import COMPARED, DATA, DIVERGENT, NOTHING, Value, blurred, control
-from clmagic.language.proof.intervals import OPPOSITE
+from clmagic.language.analysis.accesses import is_part
+from clmagic.language.analysis.flow import operators
+from clmagic.language.analysis.flow.builtins import call_builtin
+from clmagic.language.analysis.flow.machine import Machine, TooHard
+from clmagic.language.analysis.flow.memory import Location, used_bytes
+from clmagic.language.analysis.flow.values import COMPARED, DATA, DIVERGENT, NOTHING, Value, blurred, control
+from clmagic.language.analysis.intervals import OPPOSITE
+from clmagic.language.analysis.syntax import callee
 from clmagic.language.tree import VOID, Node, Type
 
 _LANES = {name: lane for names in ("xyzw", "rgba") for lane, name in enumerate(names)}
@@ -193,12 +194,9 @@ class Expressions:
     def _call(self, node: Node) -> Value:
         machine = self._machine
         arguments = [self.evaluate(child) for child in node.children]
-        if node.declaration and node.declaration.body:
+        if function := callee(node):
             machine.effects += 1
-            return self._call_function(node.declaration, arguments)
-        if node.name.startswith(("read_image", "write_image")):
-            machine.steer(arguments[1])
-            machine.steer(arguments[2 if node.children[1].converted.kind == "sampler" else 1])
+            return self._call_function(function, arguments)
         return call_builtin(machine, node, arguments)
 
     def _parts(self, node: Node) -> Value:

@@ -7,13 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from clmagic.language.checks.accesses import find_access, is_selection
-from clmagic.language.checks.survey import Survey, callee
-from clmagic.language.checks.syntax import LOOPS, STEPS, ancestors, is_pointer, variable_named
+from clmagic.language.analysis.accesses import find_access, is_selection
+from clmagic.language.analysis.builtins import Kind, builtin
+from clmagic.language.analysis.survey import Survey
+from clmagic.language.analysis.syntax import LOOPS, STEPS, ancestors, callee, is_pointer, variable_named
 from clmagic.language.tree import Node
-
-_PER_ITEM = ("get_global_id", "get_local_id", "get_global_linear_id", "get_local_linear_id")
-_PER_ITEM_KINDS = ("get_sub_group", "sub_group_", "intel_", "work_group_scan", "read_image", "__builtin")
 
 
 class Uniformity:
@@ -86,6 +84,6 @@ class Uniformity:
         if callee(node):
             return node.declaration in self.differing
         takes_pointers = any([is_pointer(child.type) for child in node.children])
-        return (
-            takes_pointers or bool(node.declaration) or node.name in _PER_ITEM or node.name.startswith(_PER_ITEM_KINDS)
-        )
+        row = builtin(node)
+        is_local = row.kind in (Kind.LINEAR_ID, Kind.SUB_GROUP, Kind.SUB_GROUP_QUERY, Kind.VENDOR)
+        return takes_pointers or bool(node.declaration) or row.by_item or row.reads or is_local

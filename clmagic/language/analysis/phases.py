@@ -9,17 +9,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from clmagic.language.calls import BARRIERS
-from clmagic.language.checks.survey import Survey, callee
-from clmagic.language.checks.syntax import LOOPS
+from clmagic.language.analysis.builtins import is_barrier
+from clmagic.language.analysis.survey import Survey
+from clmagic.language.analysis.syntax import LOOPS, callee
 from clmagic.language.tree import Node
 
 LOCAL_FENCE, GLOBAL_FENCE = 1, 2  # the front end's values of the flags
 Starts = frozenset[Node]
-
-
-def is_barrier(node: Node) -> bool:
-    return node.kind == "call" and node.name in BARRIERS and not node.declaration
 
 
 class Phases:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
-from collections.abc import Callable, Container, Sequence, Set
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from clmagic.language.checks.counters import find_counter
-from clmagic.language.flow.expressions import Expressions
-from clmagic.language.flow.machine import EXITS, Machine, TooHard
-from clmagic.language.flow.values import (
+from clmagic.language.analysis.calls import callees_first, summary_of
+from clmagic.language.analysis.counters import find_counter
+from clmagic.language.analysis.flow.expressions import Expressions
+from clmagic.language.analysis.flow.machine import EXITS, Machine, TooHard
+from clmagic.language.analysis.flow.values import (
     DATA,
     DIVERGENT,
     FIRST_PARAMETER,
@@ -21,8 +23,10 @@ from clmagic.language.flow.values import (
     control,
     doubted,
 )
+from clmagic.language.parsing import room_to_recurse
 from clmagic.language.tree import Node
 
+_STEPS, _STEPS_PER_NODE = 50_000, 100  # A kernel that needs more steps than this is not followed.
 _EXACT_CALLS = 16  # of one function. Later calls forget their arguments' symbols, so that results can be reused.
 
 
@@ -38,9 +42,24 @@ class _Frame:
     loop_heads: dict[Node, dict[Node | str, Value]] = field(default_factory=dict)  # what each loop was seen to change
 
 
-def run_kernel(kernel: Node, in_memory: Set[Node], budget: int, uniform: Container[Node] = ()) -> Machine:
-    """The machine after the kernel has run. Parameter number n is the source FIRST_PARAMETER << n."""
-    machine = Machine(in_memory, budget, uniform)
+@functools.lru_cache(maxsize=2)
+def run_kernel(kernel: Node, uniform: frozenset[Node] = frozenset()) -> Machine | None:
+    """The machine after the kernel has run, which callers share and must not change. None if it is too hard to follow.
+
+    The comparisons in `uniform` are taken to be the same for all work-items of a group.
+    """
+    summaries = [summary_of(function) for function in callees_first([kernel])]
+    in_memory = {variable for summary in summaries for variable in summary.in_memory}
+    machine = Machine(in_memory, _STEPS + _STEPS_PER_NODE * sum(len(summary.nodes) for summary in summaries), uniform)
+    try:
+        with room_to_recurse():
+            _run_until_stable(machine, kernel)
+    except (TooHard, RecursionError):
+        return None
+    return machine
+
+
+def _run_until_stable(machine: Machine, kernel: Node) -> None:
     global_id = Value(symbol=machine.symbols.of("get_global_id", 0))
     arguments = []
     for number, parameter in enumerate(kernel.parameters):
@@ -59,7 +78,7 @@ def run_kernel(kernel: Node, in_memory: Set[Node], budget: int, uniform: Contain
         machine.state = State(dict.fromkeys(EXITS, NOTHING), {}, live=True)
         _Statements(machine).call(kernel, arguments)
         if not machine.memory.stale:
-            return machine
+            return
 
 
 class _Statements:

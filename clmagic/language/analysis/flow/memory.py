@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clmagic.language.facts import MAX_ALIGNMENT
-from clmagic.language.flow.values import (
+from clmagic.language.analysis.flow.values import (
     BOUNDED,
     COMPARED,
     DATA,
@@ -20,6 +19,7 @@ from clmagic.language.flow.values import (
     blurred,
     doubted,
 )
+from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.tree import Node, Type
 
 _TRACKED_BYTES, _TRACKED_ADDRESSES = 4096, 64  # how much of what was surely stored is remembered
@@ -49,7 +49,6 @@ class Region:
     input_read: bool = False
     updated_atomically: bool = False
     addresses: set[int | None] = field(default_factory=set)  # symbols of the elements touched; None for any
-    indexed_by_data: bool = False
     alignment: int = 1
     image_calls: set[str] = field(default_factory=set)
 
@@ -155,7 +154,6 @@ class Memory:
     def _touch(region: Region, location: Location) -> None:
         address = location.address
         within = location.size and 0 <= address.offset <= region.type.size - location.size
-        region.indexed_by_data |= bool(address.sources & DATA)
         region.addresses.add(address.symbol if within else None)
 
 

@@ -8,12 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from clmagic.language.checks import builtin_functions
-from clmagic.language.checks.accesses import is_selection, subscript_operands
-from clmagic.language.checks.counters import MIRRORED
-from clmagic.language.checks.syntax import STEPS, is_pointer, pointee, variable_named
-from clmagic.language.proof import intervals
-from clmagic.language.proof.intervals import Interval, Pointer, Range, Value, exactly
+from clmagic.language.analysis import builtins, intervals, samplers
+from clmagic.language.analysis.accesses import is_selection, subscript_operands
+from clmagic.language.analysis.counters import MIRRORED
+from clmagic.language.analysis.intervals import Interval, Pointer, Range, Value, exactly
+from clmagic.language.analysis.syntax import STEPS, is_pointer, pointee, variable_named
 from clmagic.language.tree import Node
 
 Known = dict[Node, Value]  # the private integers and pointers whose address is never taken, by declaration
@@ -142,7 +141,8 @@ class Expressions:
         name = call.name
         if call.declaration:
             return self._enter(call.declaration, arguments)
-        if (touches := builtin_functions.touches(call)) is None or builtin_functions.image_lengths(call):
+        is_unclamped = builtins.is_sampled(call) and not samplers.clamps(call.children[1])
+        if (touches := builtins.touches(call)) is None or builtins.image_lengths(call) or is_unclamped:
             raise Unproved
         for touch in touches:
             pointer = arguments[touch.pointer]
@@ -154,7 +154,7 @@ class Expressions:
         numbers = [each for each in arguments if isinstance(each, Interval)]
         if not numbers or len(numbers) != len(arguments):
             return None
-        if name in builtin_functions.GEOMETRY and numbers[0].low == numbers[0].high:
+        if builtins.named(name).kind is builtins.Kind.WORK_ITEM and numbers[0].low == numbers[0].high:
             return self._range.answer(name, numbers[0].low)
         if name == "clamp" and numbers[1].high <= numbers[2].low:
             value, least, most = numbers
