@@ -1,4 +1,4 @@
-"""ClArray: a NumPy array with a say in when it moves."""
+"""Defines ClArray, an array whose flags decide when it is copied to and from a device."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def _plain_index(index: Any) -> Any:
 
 
 def checked_array(a: Any) -> np.ndarray:
-    """`a` as a NumPy array that a ClArray can hold."""
+    """Return `a` as a NumPy array that a ClArray can hold."""
     if isinstance(a, np.ndarray) and type(a).__module__.startswith("numpy.ma"):
         raise BindingError("A ClArray cannot hold a mask. Pass `a.filled(0)`.")
     try:
@@ -71,10 +71,10 @@ def checked_array(a: Any) -> np.ndarray:
 
 
 def checked_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], np.dtype]:
-    """The shape and dtype of a new ClArray."""
+    """Validate the shape and dtype of a new ClArray, and return them."""
     sizes = tuple(shape) if isinstance(shape, (tuple, list)) and shape else (shape,)
     for n in sizes:
-        if type(n) is not int or not 0 <= n < 2**31:  # a loop makes many arrays, and few need this closer look
+        if type(n) is not int or not 0 <= n < 2**31:  # Most shapes skip the slower validation.
             sizes = tuple(_count(n, "shape") for n in sizes)
             break
     try:
@@ -97,7 +97,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         launches can move slices.
     """
 
-    _last_copy: weakref.ref[np.ndarray] | None = None  # what `np.asarray` last gave, for a fast array
+    _last_copy: weakref.ref[np.ndarray] | None = None  # For a fast array, this is what `np.asarray` last gave.
 
     def __init__(
         self,
@@ -175,7 +175,6 @@ class ClArray(Holder, NDArrayOperatorsMixin):
     @copy_out.setter
     def copy_out(self, value: bool) -> None:
         self._storage.copy_out = bool(value)
-        self._storage.mirror.ready.clear()
 
     @property
     def per_item(self) -> int | None:
@@ -248,8 +247,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         views.put(self._storage, _plain_index(index), value)
 
     def __iter__(self) -> Iterator[Any]:
-        """Each element is read when its turn comes, since the loop may change the array."""
-        return (self._take(index) for index in range(len(self)))
+        return views.elements(self._storage)
 
     def __contains__(self, value: object) -> bool:
         return bool(on_host(operator.contains, (self, value), {}))
@@ -316,7 +314,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         self._storage.restore_device_values(state["on_device"])
 
     def __dlpack__(self, **options: Any) -> Any:
-        """The host's side. A fast array gives a copy, since a write to it would not reach the device."""
+        """Export the host's side. A fast array gives a copy, since a write to it would not reach the device."""
         if self.fast and options.get("copy") is False:
             raise BufferError("A fast ClArray cannot share its memory. Take it inside `with x.host() as a:`.")
         return (self.get() if self.fast else np.asarray(self)).__dlpack__(**options)
@@ -437,7 +435,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
 
 
 def holder_of(storage: Storage, kind: type[Self]) -> Self:
-    """A ClArray for a storage that was made elsewhere."""
+    """Make a ClArray for a storage that was made elsewhere."""
     array = kind.__new__(kind)
     array._storage = storage
     return array

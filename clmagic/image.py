@@ -1,4 +1,4 @@
-"""Image: a ClArray with a pixel format."""
+"""Defines Image, a ClArray that is passed to image parameters."""
 
 from __future__ import annotations
 

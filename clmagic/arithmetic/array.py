@@ -1,4 +1,4 @@
-"""DeviceArray: a fast ClArray whose arithmetic runs on the device."""
+"""Defines DeviceArray, a fast ClArray whose arithmetic runs on the device."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ _HOST_METHODS = frozenset(
 
 
 def to_device(a: Any) -> DeviceArray:
-    """A DeviceArray with a copy of `a`, on the current device."""
+    """Return a DeviceArray with a copy of `a`, on the current device."""
     return DeviceArray(a)
 
 
 def _or_on_host(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Has NumPy's method of the same name do what `method` cannot."""
+    """Wrap a method so that NumPy's method of the same name runs on the host if it raises NotOnDevice."""
 
     @functools.wraps(method)
     def either(self: DeviceArray, *args: Any, **options: Any) -> Any:
@@ -59,7 +59,7 @@ class DeviceArray(ClArray, ValueHolder):
     """
 
     _lives_on_device = True
-    _window: Window | None = None  # only a view has one
+    _window: Window | None = None  # Only a view has one.
     _noted: frozenset[str] = frozenset()
 
     def __init__(self, a: Any, **flags: Any) -> None:
@@ -84,12 +84,12 @@ class DeviceArray(ClArray, ValueHolder):
 
     @property
     def _base(self) -> ResidentStorage:
-        """The storage that holds the values, which views share."""
+        """This is the storage that holds the values, which views share."""
         return self._value.storage or self._value.compute().storage
 
     @property
     def _storage(self) -> Any:  # type: ignore[override]
-        """Whoever asks may change the values, so results that still depend on them are computed first."""
+        """The caller may change the values, so deferred results that depend on them are computed first."""
         storage = self._base
         if storage.readers:
             storage.serve_readers()
@@ -133,11 +133,9 @@ class DeviceArray(ClArray, ValueHolder):
 
     def __iter__(self) -> Iterator[Any]:
         if self.ndim > 1:
-            return super().__iter__()
+            return (self._take(row) for row in range(len(self)))
         self._note("for", NotOnDevice("over the elements"))
-        return (
-            (self._storage.read()[index] for index in range(len(self))) if not self.dtype.names else super().__iter__()
-        )
+        return super().__iter__()
 
     def __getattr__(self, name: str) -> Any:
         if name in _HOST_METHODS:
@@ -169,7 +167,7 @@ class DeviceArray(ClArray, ValueHolder):
         if part is None:
             self._note("x[...]", NotOnDevice(_SCATTERED))
         array = self._storage.array
-        if operations.is_basic(index) or isinstance(index, str):  # a string names a field
+        if operations.is_basic(index) or isinstance(index, str):  # A string names a field.
             found = array[index]
             if isinstance(found, np.ndarray):
                 return self._view(found, array.flags.writeable)
@@ -225,7 +223,7 @@ class DeviceArray(ClArray, ValueHolder):
         return on_host(getattr(np.ndarray, name), (self, *args), options)
 
     def _whole(self, axis: Any, more: Sequence[Any], options: dict[str, Any]) -> Value:
-        """The values, for a reduction of them all."""
+        """Return the Value for a reduction, or raise NotOnDevice unless the reduction is of all elements."""
         no_options(more, options)
         if axis is not None and (self.ndim > 1 or axis not in (0, -1)):
             raise NotOnDevice("along an axis")
@@ -311,7 +309,7 @@ class DeviceArray(ClArray, ValueHolder):
 
 
 class StridedView(DeviceArray):
-    """A view of a DeviceArray that is not one contiguous range, such as `m.T` or `x[::2]`.
+    """This is a view of a DeviceArray that is not one contiguous range, such as `m.T` or `x[::2]`.
 
     It has no Value, so operations on it fall back to the host. As another operation's input, it is uploaded.
     """
@@ -345,7 +343,7 @@ class StridedView(DeviceArray):
 
 
 def _result(result: Any) -> Any:
-    """A DeviceArray for a Value."""
+    """Wrap a Value in a DeviceArray, and return anything else as it is."""
     if type(result) is not Value:
         return result
     array = DeviceArray.__new__(DeviceArray)
@@ -366,7 +364,7 @@ def _sent_back(result: Any, *arguments: Any) -> Any:
 
 
 def _define_operators(name: str, ufunc: np.ufunc) -> None:
-    """NumPy's dispatch takes as long as the rest of an operation, so the commonest go round it where they can."""
+    """NumPy's dispatch takes as long as the rest of an operation, so the commonest operators skip it."""
     general, general_in_place = (getattr(ClArray, f"__{side}{name}__") for side in ("", "i"))
 
     def forward(self: DeviceArray, other: Any) -> Any:

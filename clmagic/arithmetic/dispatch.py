@@ -1,4 +1,4 @@
-"""The NumPy calls on DeviceArrays that run on the device.
+"""Maps NumPy's calls on DeviceArrays to operations on the device.
 
 Array results are Values here. A call that the device cannot take raises NotOnDevice.
 """
@@ -22,14 +22,14 @@ _DEFAULTS = {("keepdims", False), ("order", "C"), ("order", "K"), ("where", True
 
 
 class ValueHolder:
-    """What this module knows of a DeviceArray."""
+    """This base class of DeviceArray lets this module recognize one, and reach its Value."""
 
-    _value: Value  # for a strided view, asking for it raises NotOnDevice
+    _value: Value  # For a strided view, asking for it raises NotOnDevice.
     _is_strided = False
 
 
 def stored(a: Any) -> Value:
-    """A copy of any array, on the device."""
+    """Copy any array to the device."""
     if isinstance(a, ValueHolder) and a._is_strided:
         return values.uploaded(checked_array(a))
     if isinstance(a, ValueHolder):
@@ -40,7 +40,7 @@ def stored(a: Any) -> Value:
 
 
 def operand(x: Any, dtype: np.dtype | None = None) -> Any:
-    """A Value or a number. The host's values are converted to `dtype` first."""
+    """Return `x` as a Value or a number. The host's values are converted to `dtype` first."""
     if isinstance(x, ValueHolder) and not x._is_strided:
         return x._value
     if type(x) in NUMBERS:
@@ -58,6 +58,7 @@ def operand(x: Any, dtype: np.dtype | None = None) -> Any:
 
 
 def no_options(more: Sequence[Any], options: dict[str, Any]) -> None:
+    """Raise NotOnDevice if a call has any further argument that is not at its default."""
     for name, value in options.items():
         if value is not None and not (isinstance(value, bool | str) and (name, value) in _DEFAULTS):
             raise NotOnDevice(f"with `{name}`")
@@ -127,7 +128,7 @@ def _full_like(a: Any, fill_value: Any, *more: Any, **options: Any) -> Value:
     return value
 
 
-# NumPy's functions that are a method of their first argument.
+# Each of these functions of NumPy calls a method of its first argument.
 METHODS = {getattr(np, name): name for name in ("sum", "mean", "min", "max", "any", "all", "cumsum", "copy", "ravel")}
 METHODS |= {np.amin: "min", np.amax: "max", np.reshape: "reshape", getattr(np, "astype", None): "astype"}
 FUNCTIONS: dict[Any, Callable[..., Any]] = {

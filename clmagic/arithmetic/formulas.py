@@ -1,4 +1,4 @@
-"""NumPy's ufuncs and casts in OpenCL C, and formulas that are composed of them."""
+"""Writes NumPy's ufuncs and casts in OpenCL C, and composes them into formulas."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ class Parameter(NamedTuple):
 
 
 class Formula:
-    """A C expression for element `j` of a result, with a `{}` for each of its `parameters`.
+    """This is a C expression for element `j` of a result, with a `{}` for each of its `parameters`.
 
     Equal formulas are one object, for as long as the caches of this module hold them.
     """
@@ -112,7 +112,7 @@ def c_type(dtype: np.dtype) -> str:
 
 @functools.cache
 def packer(dtype: np.dtype) -> Callable[[Any], bytes]:
-    """Gives a number's bytes. It raises struct.error or OverflowError for one that `dtype` cannot hold."""
+    """Return a function that packs a number. That raises struct.error or OverflowError if `dtype` cannot hold it."""
     c_type(dtype)
     return struct.Struct(_CODES[dtype]).pack
 
@@ -129,7 +129,7 @@ def element(dtype: np.dtype) -> Formula:
 
 @functools.cache
 def repeated(dtype: np.dtype) -> Formula:
-    """An array that is broadcast. It also takes how often each element repeats, and how many there are."""
+    """Return the formula of a broadcast array. It also takes how often each element repeats, and their number."""
     count = Parameter(INT64, False)
     return Formula(dtype, _loaded(dtype, "{}[j / {} % {}]"), Parameter(dtype, True), count, count)
 
@@ -151,7 +151,7 @@ def cast(formula: Formula, dtype: np.dtype) -> Formula:
 
 
 def function(ufunc: np.ufunc, dtype: np.dtype, result: np.dtype) -> tuple[str, str]:
-    """The name and the definition of a ufunc on arguments of `dtype`."""
+    """Return the name and the C definition of a ufunc on arguments of `dtype`."""
     body = next((body for kinds, body in _OPERATIONS[ufunc.__name__].items() if dtype.kind in kinds), None)
     if body is None:
         raise NotOnDevice(f"of {dtype}")
@@ -165,7 +165,7 @@ def function(ufunc: np.ufunc, dtype: np.dtype, result: np.dtype) -> tuple[str, s
 
 @functools.lru_cache(maxsize=4096)
 def applied(ufunc: np.ufunc, *inputs: Any) -> tuple[Formula, Callable[[Any], bytes]]:
-    """A ufunc of formulas and of numbers, which are given by their types; and what packs those numbers."""
+    """Apply a ufunc to formulas and to numbers, given by their types. Return its formula and the numbers' packer."""
     if ufunc not in UFUNCS:
         raise NotOnDevice
     given = [

@@ -1,6 +1,7 @@
-"""The kernels that compute, reduce and scan a Formula, from pyopencl's generators.
+"""Builds and launches the kernels that compute, reduce and scan a Formula, with pyopencl's generators.
 
-They are clmagic's own, and stay within their arrays, so they run without checks. Hold the session's lock.
+They are clmagic's own, and stay within their arrays, so they run without bounds checks. A caller must hold
+the session's lock.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
+import cachetools
 import numpy as np
 import pyopencl as cl
 
@@ -30,9 +32,9 @@ T = TypeVar("T")
 REDUCTION_START = 2
 long_bytes = struct.Struct("q").pack
 
-_PARTS = 1024  # of a reduction, which the host finishes
-_BRIEF = 1 << 24  # elements, for which a wait need not heed an interrupt
-_KEPT = 512  # kernels
+_PARTS = 1024  # A reduction leaves at most this many partial results, which the host combines.
+_BRIEF = 1 << 24  # A reduction of this many elements ends so soon that its wait need not heed Stop.
+_KEPT = 512  # This many built kernels are kept.
 
 
 class _Tiling(NamedTuple):
@@ -82,22 +84,22 @@ def check_double(session: Session) -> None:
 
 
 class _Launch(NamedTuple):
-    """A kernel for one number of elements. `objects` and `values` are its arguments that never change."""
+    """This kernel is set up for one number of elements. `objects` and `values` are its arguments that never change."""
 
     kernel: cl.Kernel
-    range: tuple[tuple[int], tuple[int], None]  # the global size, the local size and no offset
+    range: tuple[tuple[int], tuple[int], None]  # These are the global and local size, and no offset.
     objects: Arguments
     values: Arguments
-    parts: Any = None  # where the results of a reduction land
+    parts: Any = None  # A reduction's partial results are read into this.
 
 
 class Kernels:
-    """One session's built kernels. Each takes an array as its buffer and then its offset in bytes."""
+    """This holds one session's built kernels. Each takes an array as a buffer and an offset in bytes."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._built: dict[object, Any] = {}
-        self._launches: dict[object, _Launch] = {}
+        self._built: cachetools.FIFOCache[object, Any] = cachetools.FIFOCache(_KEPT)
+        self._launches: cachetools.FIFOCache[object, _Launch] = cachetools.FIFOCache(_KEPT)
         self._weight_shift = 19 if session.device.kind == "cpu" else 24
 
     def compute(self, formula: Formula, objects: Arguments, values: Arguments, count: int) -> None:
@@ -131,7 +133,7 @@ class Kernels:
             ),
         )
         queue = session.work
-        with warnings.catch_warnings():  # it compiles at its first call
+        with warnings.catch_warnings():  # The scan compiles at its first call.
             warnings.simplefilter("ignore", cl.CompilerWarning)
             kernel(Array(queue, (count,), dtype, data=buffer), queue=queue)
         session.last = cl.enqueue_marker(queue)
@@ -156,7 +158,7 @@ class Kernels:
         make = functools.partial(self._reduction, ufunc) if ufunc else self._elementwise
         kernel, group = self._build((formula.code, formula.parameters, tiling, ufunc), lambda: make(formula, tiling))
         items = tiling.items(count)
-        # After the formula's arguments, or in an elementwise kernel after its output, as pyopencl lays them out.
+        # pyopencl puts its own arguments after the formula's, or in an elementwise kernel after the output.
         first = 2 + sum([1 + parameter.is_array for parameter in formula.parameters])
         if ufunc:
             turns = -(-items // (group * _PARTS))
@@ -169,7 +171,8 @@ class Kernels:
         else:
             values = first, long_bytes(count), first + 1, long_bytes(items)
             launch = _Launch(kernel, ((items,), (group,), None), (), values)
-        return _keep(self._launches, (formula, count, ufunc, settings.zero_copy), launch)
+        self._launches[formula, count, ufunc, settings.zero_copy] = launch
+        return launch
 
     @functools.cached_property
     def _parts(self) -> tuple[cl.Buffer, np.ndarray]:
@@ -182,7 +185,7 @@ class Kernels:
         options = [] if quirks.remembers_warning_options(device) else ["-w"]
         if device.cl.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        with contextlib.suppress(BuildError):  # PoCL splits pyopencl's own -I at spaces
+        with contextlib.suppress(BuildError):  # PoCL splits pyopencl's own -I at spaces.
             options += Source((File("", ""),), search=(str(PYOPENCL_HEADERS),)).for_driver()[1]
         return options
 
@@ -211,7 +214,7 @@ class Kernels:
                 return built.kernel, group
 
     def _group(self, kernel: cl.Kernel, wanted: int) -> int:
-        """The largest power of two, up to `wanted`, that the kernel's groups can have."""
+        """Return the largest power of two, up to `wanted`, that the kernel's groups can have."""
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._session.device.cl)
         return min(wanted, 1 << (int(limit).bit_length() - 1))
 
@@ -222,18 +225,13 @@ class Kernels:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)
-                return _keep(self._built, key, *waiting.beside(make))
+                (built,) = waiting.beside(make)
+            self._built[key] = built
+            return built
         except cl.RuntimeError as error:
             mend = mend_for_output(str(error)) or "Run %cl_doctor, or compute this on the host, from `x.get()`."
             label = self._session.device.label
             raise BuildError(f"{label} cannot build a kernel for this arithmetic.\n{error}\n{mend}") from None
-
-
-def _keep(kept: dict[object, Any], key: object, thing: T) -> T:
-    if len(kept) >= _KEPT:
-        del kept[next(iter(kept))]
-    kept[key] = thing
-    return thing
 
 
 def _stored(dtype: np.dtype) -> np.dtype:
@@ -252,7 +250,7 @@ def _neutral(ufunc: np.ufunc, dtype: np.dtype) -> str:
 
 
 def _code(formula: Formula, tiling: _Tiling, macros: str, neutral: str, writes: bool) -> tuple[list[Any], str, str]:
-    """A kernel's parameters, what it does for work-item `i`, and the functions for that."""
+    """Return a kernel's parameters, the call that work-item `i` makes, and the functions that the call needs."""
     from pyopencl.tools import ScalarArg, VectorArg
 
     names = [f"p{index}" for index in range(len(formula.parameters))]

@@ -1,4 +1,4 @@
-"""NumPy's rules for operands, dtypes and shapes, applied to Values. Each function may raise NotOnDevice."""
+"""Applies NumPy's rules for operands, dtypes and shapes to Values. Each function may raise NotOnDevice."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ Terms = tuple[Shape, Formula, Inputs]
 NUMBERS = frozenset({bool, int, float, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 
 _SCALARS_COUNT_BY_VALUE = np.lib.NumpyVersion(np.__version__) < "2.0.0"
-_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}  # which NumPy computes exactly
+_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal, 1: np.positive}  # NumPy computes these exactly.
 
 
 def _shape_of(operands: Sequence[Any]) -> Shape:
@@ -46,7 +46,7 @@ def _spread(value: Value, shape: Shape) -> tuple[Formula, Inputs]:
 
 
 def elementwise(ufunc: np.ufunc, operands: Sequence[Any], shape: Shape = ()) -> Terms:
-    """`operands` are Values and NUMBERS. `shape` is the result's, if it is not theirs."""
+    """Apply a ufunc to Values and NUMBERS. Give `shape` if the result is to be larger than they are."""
     one, other = operands[0], operands[-1]
     shape = shape or _shape_of(operands)
     if _SCALARS_COUNT_BY_VALUE:
@@ -100,7 +100,7 @@ def _as(operand: Any, dtype: np.dtype, shape: Shape) -> tuple[Formula, Inputs]:
 
 
 def converted(value: Value, dtype: np.dtype) -> Value:
-    """A new array, also if the dtype is the same."""
+    """Return a new array, even if the dtype is the same."""
     return values.deferred(value.shape, *_as(value, dtype, value.shape))
 
 
@@ -127,8 +127,8 @@ def clip(value: Value, low: Any, high: Any) -> Value:
 
 
 def update(target: Value, ufunc: np.ufunc, operands: Sequence[Any]) -> None:
-    """A ufunc with `out`."""
-    if target.compute().storage.readers:  # first, so that an operand among them is not computed twice
+    """Do `ufunc(*operands, out=target)`."""
+    if target.compute().storage.readers:  # This comes first, so that an operand among them is computed once.
         target.storage.serve_readers()
     if (shape := _shape_of([target, *operands])) != target.shape:
         raise ValueError(f"An array of shape {target.shape} cannot take a result of shape {shape}.")
@@ -136,13 +136,13 @@ def update(target: Value, ufunc: np.ufunc, operands: Sequence[Any]) -> None:
     if formula.dtype != target.dtype:
         if not np.can_cast(formula.dtype, target.dtype, "same_kind"):
             samples = [np.zeros(0, each.dtype) if type(each) is Value else each for each in operands]
-            ufunc(*samples, out=np.zeros(0, target.dtype))  # raises NumPy's own error
+            ufunc(*samples, out=np.zeros(0, target.dtype))  # This raises NumPy's own error.
         formula = formulas.cast(formula, target.dtype)
     values.assign(target, formula, inputs)
 
 
 def put(target: Value, source: Any) -> None:
-    """`target[...] = source`."""
+    """Do `target[...] = source`."""
     target.compute().storage.serve_readers()
     if type(source) is Value:
         extra = max(len(source.shape) - len(target.shape), 0)
@@ -156,7 +156,7 @@ def put(target: Value, source: Any) -> None:
 
 
 def put_where(target: Value, mask: Value, number: Any) -> None:
-    """`target[mask] = number`."""
+    """Do `target[mask] = number`."""
     target.compute().storage.serve_readers()
     values.assign(target, *where(mask, _fitted(number, target.dtype), target)[1:])
 
@@ -174,7 +174,7 @@ def total_dtype(dtype: np.dtype) -> np.dtype:
 
 
 def reduce(ufunc: np.ufunc, value: Value, dtype: Any = None) -> Any:
-    """The sum, minimum or maximum of all elements."""
+    """Return the sum, minimum or maximum of all elements."""
     formula, inputs = value.terms()
     dtype = np.dtype(dtype) if dtype is not None else total_dtype(value.dtype) if ufunc is np.add else value.dtype
     return values.reduced(ufunc, formulas.cast(formula, dtype), inputs, value.size)
@@ -186,7 +186,7 @@ def mean(value: Value, dtype: Any = None) -> Any:
 
 
 def dot(one: Any, other: Any) -> Any:
-    """Of the elements in order, whatever the shapes."""
+    """Return the dot product of the elements in order, whatever the shapes."""
     if type(one) is not Value or type(other) is not Value:
         raise NotOnDevice("of a number")
     if one.size != other.size:
@@ -212,11 +212,11 @@ def is_basic(index: Any) -> bool:
 
 
 def part(value: Value, index: Any) -> Value | None:
-    """The view that an index gives, if it is contiguous. That of one element has no axes."""
+    """Return the view that an index gives, or None if it is not contiguous. The view of one element has no axes."""
     if not is_basic(index):
         return None
     entries = index if isinstance(index, tuple) else (index,)
-    # An array of bytes that is never read does NumPy's indexing, and raises its errors.
+    # NumPy does the indexing, and raises its errors, on a stand-in array whose bytes are never read.
     strides = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(len(value.shape)))
     whole = np.lib.stride_tricks.as_strided(np.zeros(1, np.uint8), value.shape, strides)
     found = whole[entries if ... in entries else (*entries, ...)]

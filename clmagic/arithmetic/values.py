@@ -1,4 +1,4 @@
-"""The values of a DeviceArray: stored, or still a formula of stored ones.
+"""Holds a DeviceArray's values, which are either stored on the device or still a formula of stored ones.
 
 A result stays a formula until it is needed, or until one of its inputs may change. So a whole expression is one
 kernel, and its intermediate results never take memory.
@@ -25,14 +25,14 @@ from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
 
 T = TypeVar("T")
-Inputs = tuple[Any, ...]  # for each of a formula's parameters: a stored Value, or a number's bytes
+Inputs = tuple[Any, ...]  # For each of a formula's parameters, this has a stored Value or a number's bytes.
 
 _ZERO = long_bytes(0)
-_LONGEST = 400  # characters of a formula, beyond which it is computed at once
+_LONGEST = 400  # A formula of more characters than this is computed at once.
 
 
 class Value:
-    """Elements in C order. Either `storage` holds them from byte `start` on, or `formula` gives them from `inputs`."""
+    """The elements are in C order. `storage` holds them from byte `start` on, or `formula` gives them from `inputs`."""
 
     __slots__ = ("__weakref__", "dtype", "formula", "inputs", "is_used", "is_view", "shape", "size", "start", "storage")
 
@@ -48,8 +48,8 @@ class Value:
         return self.start + self.size * self.dtype.itemsize
 
     def terms(self) -> tuple[Formula, Inputs]:
-        """For use in a larger formula. What is used a second time is worth storing."""
-        inputs, formula = self.inputs, self.formula  # in this order, since another thread may be computing it
+        """Return it as a part of a larger formula. A value that is used a second time is computed and stored."""
+        inputs, formula = self.inputs, self.formula  # The order matters, since another thread may be computing it.
         if formula and not self.is_used:
             self.is_used = True
             return formula, inputs
@@ -66,7 +66,7 @@ class Value:
             self.formula, self.inputs = None, ()
 
     def view(self, shape: tuple[int, ...], first: int = 0) -> Value:
-        """The same memory, from element `first` on."""
+        """Return a view of the same memory, from element `first` on."""
         self.compute()
         view = Value(shape, self.dtype, self.storage, self.start + first * self.dtype.itemsize)
         view.is_view = True
@@ -74,6 +74,7 @@ class Value:
 
 
 def deferred(shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> Value:
+    """Return a result that is computed when it is needed, or at once if an input could change unnoticed."""
     if formula.needs_double and formula is not formulas.element(formula.dtype):
         check_double(resolve(None)[0])
     value = Value(shape, formula.dtype)
@@ -83,8 +84,7 @@ def deferred(shape: tuple[int, ...], formula: Formula, inputs: Inputs) -> Value:
         if type(each) is Value:
             storage = each.storage
             storage.readers.add(weakref.ref(value, storage.readers.discard))
-            if storage.transfers.tasks or not storage.mirror.ready:  # else it is plainly at rest
-                can_wait &= storage.can_be_read_later
+            can_wait &= storage.can_be_read_later
     return value if can_wait else value.compute()
 
 
@@ -110,14 +110,14 @@ def uploaded(array: np.ndarray) -> Value:
 
 
 def copied(storage: Storage) -> Value:
-    """The values of a fast ClArray, without a visit to the host."""
+    """Copy the values of a fast ClArray on the device."""
     shape, dtype = storage.array.shape, storage.array.dtype
     inputs = (Value(shape, dtype, storage),)
     return Value(shape, dtype, _on_device(inputs, _new, shape, formulas.element(dtype), inputs))
 
 
 def assign(target: Value, formula: Formula, inputs: Inputs) -> None:
-    """As in NumPy, every input is read before the stored `target` is written."""
+    """Do `target[...] = formula`. As in NumPy, every input is read before the stored `target` is written."""
     storage = target.storage
     if storage.readers:
         storage.serve_readers()
@@ -132,7 +132,7 @@ def assign(target: Value, formula: Formula, inputs: Inputs) -> None:
 
 
 def _shifted(one: Value, other: Value) -> bool:
-    """They overlap without being the same elements."""
+    """Whether they overlap without being the same elements."""
     return one.start < other.stop and other.start < one.stop and (one.start, one.stop) != (other.start, other.stop)
 
 
@@ -156,15 +156,15 @@ def running_sums(value: Value, dtype: np.dtype) -> Value:
 
 
 def _on_device(touched: Inputs | None, work: Callable[..., T], *arguments: Any) -> T:
-    """Do `work` in its turn. `touched` are the stored Values that it uses, or None if it only makes a new array."""
+    """Call `work` with the session locked. `touched` has the Values that it uses, or is None if it uses none."""
     for each in touched or ():
-        if type(each) is Value and each.storage.transfers.tasks:  # which may need the lock
+        if type(each) is Value and each.storage.transfers.tasks:  # They may need the lock.
             each.storage.transfers.settle()
     session = resolve(None)[0]
     try:
         with session.lock:
             session.check()
-            if touched is not None and session.unverified:  # a fault there must keep this from running
+            if touched is not None and session.unverified:  # If a queued launch faults, this must not run.
                 session.catch_up()
             return work(session, *arguments)
     except cl.Error as error:
@@ -180,7 +180,7 @@ def _new(session: Session, shape: tuple[int, ...], formula: Formula, inputs: Inp
 
 def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -> None:
     storage, arguments = target.storage, _arguments(session, inputs, 0)
-    if buffer := storage.mirror.ready.get((session, True)):
+    if buffer := storage.idle_buffer(session, True):
         _write(session, formula, arguments, buffer, target.start, target.size)
         return
     with stops.only_at_waits():
@@ -188,12 +188,11 @@ def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -
         operand.quiet(session)
         try:
             _write(session, formula, arguments, operand.buffer(session, 1), target.start, target.size)
-        except KeyboardInterrupt:  # in the wait that follows the command
+        except KeyboardInterrupt:  # It came in the wait that follows the command.
             operand.mark_written(session, target.start, target.stop)
             raise
         operand.mark_written(session, target.start, target.stop)
         operand.finish()
-        storage.mark_ready((session, True), session, True)
 
 
 def _reduce(session: Session, ufunc: np.ufunc, formula: Formula, inputs: Inputs, count: int) -> Any:
@@ -214,12 +213,12 @@ def _write(session: Session, formula: Formula, arguments: Any, buffer: cl.Buffer
 
 
 def _arguments(session: Session, inputs: Inputs, index: int) -> tuple[Arguments, Arguments, int]:
-    """The buffers and the numbers for the parameters from `index` on, and the index after them."""
+    """Return the buffers and the numbers for the parameters from `index` on, and the index after them."""
     objects: Arguments = ()
     values: Arguments = ()
     for each in inputs:
         if type(each) is Value:
-            objects += index, each.storage.mirror.ready.get(session) or _bring(session, each)
+            objects += index, each.storage.idle_buffer(session, False) or _bring(session, each)
             index, each = index + 1, long_bytes(each.start) if each.start else _ZERO
         values += index, each
         index += 1
@@ -227,14 +226,12 @@ def _arguments(session: Session, inputs: Inputs, index: int) -> tuple[Arguments,
 
 
 def _bring(session: Session, value: Value) -> cl.Buffer:
-    """Make a stored value current on a device."""
-    storage = value.storage
-    operand = storage.operand(False)
+    """Make a stored value current on a device, and return its buffer."""
+    operand = value.storage.operand(False)
     operand.quiet(session)
-    with storage.mirror.moving() as transfers:
+    with value.storage.mirror.moving() as transfers:
         operand.copy_in(session, value.start, value.stop, transfers)
     operand.finish()
-    storage.mark_ready(session, session, False)
     return operand.buffer(session, 1)
 
 

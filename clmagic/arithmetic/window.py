@@ -1,13 +1,11 @@
-"""The storage of a DeviceArray that is a view: a window on the storage of another."""
+"""Gives a DeviceArray that is a view its storage, which is a window on the storage of another."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 
 from clmagic.arithmetic import values
 from clmagic.arithmetic.values import Value
@@ -18,30 +16,13 @@ from clmagic.memory.storage import Storage
 from clmagic.runtime.session import Session
 
 
-class _Ready:
-    """The entries of a `Mirror.ready` that hold for all of the array, seen in one shape."""
-
-    def __init__(self, base: Storage, shape: tuple[int, ...] | None) -> None:
-        self._base, self._shape = base, shape
-
-    def __getitem__(self, use: object) -> cl.Buffer:
-        return self._base.mirror.ready[use, self._shape]
-
-    def __contains__(self, use: object) -> bool:
-        return (use, self._shape) in self._base.mirror.ready
-
-    def clear(self) -> None:
-        self._base.mirror.ready.clear()
-
-
 class Window:
-    """It stands in for a Storage. Byte positions count from its own start."""
+    """This stands in for a Storage, and passes on to `base` what it does not define. Bytes count from its own start."""
 
     def __init__(self, value: Value) -> None:
         self._value, self.base = value, value.storage
         self._is_whole = value.stop - value.start == value.storage.mirror.size
         self.per_item: int | None = None
-        self.mirror = SimpleNamespace(ready=_Ready(self.base, value.shape if self._is_whole else None))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.base, name)
@@ -52,7 +33,7 @@ class Window:
 
     @open_views.setter
     def open_views(self, count: int) -> None:
-        self.base.read()  # while any part is open, the host's side of it all counts as current
+        self.base.read()  # While any part is open, the host's copy of the whole array counts as current.
         self.base.open_views = count
 
     @property
@@ -92,14 +73,6 @@ class Window:
             operand.after = [*operand.after, lambda: values.assign(self._value, *copy.terms())]
         return operand
 
-    def mark_ready(self, use: object, session: Session, written: bool) -> None:
-        if self._is_whole:
-            self.base.mark_ready((use, self._value.shape), session, written)
-
-    def make_ready(self, use: object, session: Session, written: bool) -> None:
-        if self._is_whole:
-            self.base.make_ready((use, self._value.shape), session, written)
-
     def release(self) -> None:
         if not self._is_whole:
             raise BindingError("A slice shares the memory of its DeviceArray. Release that instead.")
@@ -107,7 +80,7 @@ class Window:
 
 
 class StridedWindow(Window):
-    """A view that the device cannot use as one range, such as `m.T`. Its elements are read and written on the host.
+    """This is for a view that is not one range, such as `m.T`. Its elements are read and written on the host.
 
     `part` is the NumPy view whose layout it takes. Any access counts as one to all the bytes that the view spans.
     """
@@ -118,7 +91,7 @@ class StridedWindow(Window):
         start = first + sum(reach for reach in reaches if reach < 0)
         stop = first + sum(reach for reach in reaches if reach > 0) + part.itemsize
         super().__init__(Value((stop - start,), np.dtype(np.uint8), base, start))
-        self._is_whole, self.mirror.ready = False, _Ready(base, None)
+        self._is_whole = False
         self._layout, self._is_writable = (part.shape, part.dtype, first, part.strides), is_writable
 
     @property
@@ -132,7 +105,7 @@ class StridedWindow(Window):
         return self._value.start, self._value.stop
 
     def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
-        return super().begin_write()  # the bytes between the elements must be fetched even if those are replaced
+        return super().begin_write()  # The bytes between the elements must be fetched even to replace those.
 
     def operand(self, written: bool) -> MirrorOperand:
         self.check_closed("launch a kernel on it")

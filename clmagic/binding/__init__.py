@@ -1,1 +1,1 @@
-"""Python values as the arguments of a launch. Everything is checked here, before any data moves."""
+"""Turns Python values into the arguments of a launch. Everything is validated here, before any data moves."""

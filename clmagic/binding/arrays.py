@@ -1,4 +1,4 @@
-"""The array arguments of a launch, a type for each kind, and which of them are the same array."""
+"""Wraps each kind of array that a launch can take, and finds the arguments that are the same array or overlap."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from clmagic.runtime.session import Session
 
 @dataclass
 class NewArray:
-    """A new zeroed output, which need not be sent to a device."""
+    """This is a new zeroed output, which need not be sent to a device."""
 
     array: np.ndarray
     per_item: int | None = None
@@ -31,7 +31,7 @@ class NewArray:
 
 
 class ArrayArgument:
-    """One array. It is `written` if the device may change it, and `private` if the user must not see that."""
+    """An array is `written` if the device may change it, and `private` if the user must not see that change."""
 
     per_item: int | None = None
     blank = is_pyopencl_image = False
@@ -49,7 +49,7 @@ class ArrayArgument:
         raise NotImplementedError
 
     def slot(self, across: int | None) -> Slot:
-        """`across` is the work-items for one step of the last dimension, if the launch is divided."""
+        """Describe it for the Plan. In a divided launch, `across` work-items make one step of the last dimension."""
         return Slot(self.name, self.nbytes, self.itemsize, self.align, self.written)
 
     def operand(self) -> Operand:
@@ -57,7 +57,7 @@ class ArrayArgument:
 
 
 class PyopenclArgument(ArrayArgument):
-    """A pyopencl Array, Buffer or Image, which is passed as it is."""
+    """This is a pyopencl Array, Buffer or Image, which is passed as it is."""
 
     def __init__(self, value: Any, param: Param, taker: str, written: bool, session: Session) -> None:
         super().__init__(param.name, value, written)
@@ -82,7 +82,7 @@ class PyopenclArgument(ArrayArgument):
 
 
 class NumpyArgument(ArrayArgument):
-    """Host memory, seen as `array`. The device gets it in `layout`, which the binder sets."""
+    """This is host memory, seen as `array`. The device gets it in `layout`, which the binder sets."""
 
     layout: Layout
 
@@ -104,7 +104,7 @@ class NumpyArgument(ArrayArgument):
         return Slot(self.name, nbytes, self.itemsize, self.align, self.written, stride, self.array.shape, self.blank)
 
     def values(self) -> np.ndarray:
-        """What a kernel would see."""
+        """Return the values that a kernel would see."""
         return self.array
 
     def operand(self) -> Operand:
@@ -141,7 +141,7 @@ class ClArrayArgument(NumpyArgument):
 
 
 def argument_for(value: Any, param: Param, taker: str, written: bool, private: bool) -> NumpyArgument:
-    """As yet with no layout."""
+    """Wrap a value, or refuse it if it cannot receive the results. The caller then sets its layout."""
     name, stays = param.name, False
     if isinstance(value, Holder):
         found: NumpyArgument = ClArrayArgument(name, value, written, private)
@@ -233,7 +233,7 @@ def merge(arrays: list[ArrayArgument], new: ArrayArgument) -> int:
             continue
         recipes = [each.layout.recipe for each in (old, new) if isinstance(each, NumpyArgument)]
         if relation == "same" and recipes[:1] == recipes[1:]:
-            # The one that knows most stands for both.
+            # A ClArray, or else the written argument, stands for both.
             kept = max(old, new, key=lambda each: (isinstance(each, ClArrayArgument), each.written))
             kept.name, kept.blank, kept.per_item = old.name, old.blank, old.per_item or new.per_item
             kept.written, kept.align = old.written or new.written, max(old.align, new.align)
@@ -262,7 +262,7 @@ def _overlap(one: ArrayArgument, other: ArrayArgument) -> BindingError:
 
 
 def _relation(one: ArrayArgument, other: ArrayArgument) -> str | None:
-    """ "same", "overlap", or None for arrays that have nothing in common."""
+    """Return "same" or "overlap", or None for arrays that share no memory."""
     if not (isinstance(one, NumpyArgument) and isinstance(other, NumpyArgument)):
         if isinstance(one, NumpyArgument) or isinstance(other, NumpyArgument):
             return None
@@ -285,7 +285,7 @@ def _relation(one: ArrayArgument, other: ArrayArgument) -> str | None:
         ):
             try:
                 return "overlap" if np.shares_memory(a, b, max_work=100_000) else None  # type: ignore[arg-type]
-            except RuntimeError:  # TooHardError, whose module differs between versions of NumPy
+            except RuntimeError:  # This is TooHardError, whose module differs between versions of NumPy.
                 return "overlap"
     # A ClArray that moves on every launch is as good as the array that it wraps.
     return "same" if len(held) < 2 and all(not s.fast and s.copy_in and s.copy_out for s in held) else "overlap"

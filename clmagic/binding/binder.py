@@ -25,10 +25,10 @@ from clmagic.runtime.session import Session
 
 
 class Call(NamedTuple):
-    """One kernel of a launch, with a value for each parameter but the counter."""
+    """This is one kernel of a launch, with a value for each parameter but the counter."""
 
     source: Source
-    signatures: tuple[Signature, ...]  # by device
+    signatures: tuple[Signature, ...]  # There is one for each device.
     geometry: Geometry
     values: Mapping[str, Any]
 
@@ -38,7 +38,7 @@ class Call(NamedTuple):
 
     @property
     def facts(self) -> KernelFacts:
-        """What holds on all devices. A source can read differently on each."""
+        """These are the facts that hold on all devices. Macros can make a source differ between them."""
         first, *others = [signature.facts for signature in self.signatures]
         return first if all([first == other for other in others]) else KernelFacts.unknown(first.name, first.params)
 
@@ -156,7 +156,7 @@ class Binder:
 
 
 class _Taker:
-    """Such as "`add` writes it as `__global float *c`", put into words only if an error needs it."""
+    """This is a phrase such as "`add` writes it as `__global float *c`". It is formatted only for an error."""
 
     __slots__ = ("_parts",)
 
@@ -181,7 +181,7 @@ def _local_bytes(value: object, param: Param, kernel: str) -> int:
 def by_name(
     kernel: str, params: Sequence[Param], args: Sequence[object], named: Mapping[str, object], counter: str | None
 ) -> dict[str, Any]:
-    """A Python call's arguments, by name and in the order of the parameters."""
+    """Return a Python call's arguments by name, in the order of the parameters."""
     names = [param.name for param in params if param.name != counter]
     if len(args) == len(names) and not named:
         return dict(zip(names, args, strict=True))

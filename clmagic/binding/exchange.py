@@ -1,4 +1,4 @@
-"""Other libraries' arrays as NumPy arrays: tensors, xarray, PIL images, and whatever speaks DLPack."""
+"""Converts other libraries' arrays to NumPy's: tensors, xarray, PIL images, and whatever supports DLPack."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-REFUSALS = (ValueError, TypeError, OverflowError, RuntimeError, BufferError)  # that `as_numpy` may raise
+REFUSALS = (ValueError, TypeError, OverflowError, RuntimeError, BufferError)  # `as_numpy` may raise these.
 _PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__")
 
 
@@ -15,6 +15,6 @@ def is_array(value: object) -> bool:
 
 
 def as_numpy(value: Any) -> np.ndarray:
-    """A view where the library gives one, and otherwise a copy."""
+    """Return a view where the library gives one, and otherwise a copy."""
     only_dlpack = [name for name in _PROTOCOLS if hasattr(value, name)] == ["__dlpack__"]
     return np.from_dlpack(value) if only_dlpack else np.asarray(value)

@@ -1,4 +1,4 @@
-"""pyopencl's own objects as arguments: checked, then passed through with no copy."""
+"""Validates pyopencl's own arrays, buffers and images as arguments. They are passed to the kernel with no copy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from clmagic.runtime.session import Session
 
 
 def is_array(value: object) -> bool:
-    module = sys.modules.get("pyopencl.array")  # slow to import, and loaded if there is such a value
+    module = sys.modules.get("pyopencl.array")  # It is slow to import, and is loaded if such a value exists.
     return module is not None and isinstance(value, module.Array)
 
 
@@ -24,7 +24,7 @@ def is_foreign(value: object) -> bool:
 
 
 def memory_of(value: Any, param: Param, taker: str, session: Session) -> cl.MemoryObject | None:
-    """The buffer or image to pass; None for an empty Array."""
+    """Return the buffer or image to pass, or None for an empty Array."""
     name = param.name
     if isinstance(value, cl.Image) != (param.kind == "image"):
         kind = "Image" if param.kind == "image" else "Array or Buffer"
@@ -78,7 +78,7 @@ def memory_of(value: Any, param: Param, taker: str, session: Session) -> cl.Memo
 
 
 def extent(value: Any) -> tuple[int, int, int]:
-    """The buffer that a value lies in, and its first and last byte there."""
+    """Return the handle of the buffer that a value lies in, and the start and end of its bytes there."""
     if is_array(value):
         return (
             (value.base_data.int_ptr if value.size else id(value)),

@@ -1,4 +1,4 @@
-"""Global and local sizes: reading them, and explaining what a device would refuse."""
+"""Reads global and local sizes, and explains those that a device would refuse."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MAX_ITEMS = 2**63 - 1
 
 
 class Geometry(NamedTuple):
-    """`asked` is the global size before any rounding."""
+    """This is the range of a launch. `asked` is the global size before any rounding."""
 
     global_size: Size
     local_size: Size | None
@@ -56,7 +56,7 @@ def read(
     offset: object = None,
     round_up: bool = False,
 ) -> Geometry:
-    """Check what holds on any device."""
+    """Read the sizes, and refuse those that no device would take."""
     asked = size = sizes(global_size, "global size", 0)
     group = None if local is None else sizes(local, "local size", 1)
     start = None if offset is None else sizes(offset, "offset", 0)
@@ -90,7 +90,7 @@ def _rounded(size: Size, group: Size) -> Size:
 
 
 def require_even_groups(geometry: Geometry, signature: Signature, by: str) -> None:
-    """Refuse a last group that is smaller than the others. `by` is what cannot run one."""
+    """Refuse a last group that is smaller than the others. `by` names what cannot run one, for the error."""
     size, group, _, _ = geometry
     if group and _rounded(size, group) != size:
         error = _not_a_multiple(size, group, signature)
@@ -112,7 +112,7 @@ def _not_a_multiple(size: Size, group: Size, signature: Signature) -> LaunchErro
 
 
 def check_on(device: Device, signature: Signature, geometry: Geometry, local_args: dict[str, int]) -> None:
-    """Check the limits of one device. `local_args` are the bytes of each `__local` parameter."""
+    """Refuse a launch beyond the limits of one device. `local_args` are the bytes of each `__local` parameter."""
     group = geometry.local_size
     if signature.required_local and (*(group or (0,)), 1, 1)[:3] != signature.required_local:
         raise LaunchError(

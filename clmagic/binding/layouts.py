@@ -1,4 +1,4 @@
-"""How a NumPy array becomes the bytes that a pointer parameter expects, and how results return."""
+"""Converts a NumPy array to the bytes that a pointer parameter expects, and converts the results back."""
 
 from __future__ import annotations
 
@@ -29,21 +29,21 @@ class Layout:
 
     @property
     def as_is(self) -> bool:
-        """The array's own values, in order, are the right bytes."""
+        """Whether the array's own values, in order, are the right bytes."""
         return self.view.dtype == self.dtype and not self.padding
 
     @property
     def recipe(self) -> object:
-        """Equal for two layouts that make the same bytes of one array."""
+        """This is equal for two layouts that make the same bytes of one array."""
         return None if self.as_is else (self.dtype, self.padding)
 
     def of(self, values: np.ndarray) -> Layout:
-        """The same layout, for a copy of the user's array."""
+        """Return the same layout, for a copy of the user's array."""
         view = components(values) if self.view.ndim > values.ndim else values
         return dataclasses.replace(self, view=view.view(self.view.dtype).reshape(self.view.shape))
 
     def pack(self) -> np.ndarray:
-        """A C-contiguous array for the device: the user's own memory if that will do."""
+        """Return a C-contiguous array for the device, which is the user's own memory if that will do."""
         if self.as_is:
             return np.ascontiguousarray(self.view)
         if self.struct:
@@ -68,13 +68,13 @@ class Layout:
 
 
 def vector_of(dtype: np.dtype) -> tuple[np.dtype, int] | None:
-    """The scalar dtype and length of one of pyopencl's vector dtypes."""
+    """Return the scalar dtype and length of one of pyopencl's vector dtypes."""
     known = cltypes.vec_type_to_scalar_and_count.get(dtype) if dtype.names else None
     return known and (np.dtype(known[0]), known[1])
 
 
 def components(array: np.ndarray) -> np.ndarray:
-    """A view with a last axis in place of a vector or complex dtype."""
+    """Return a view with a last axis in place of a vector or complex dtype."""
     if known := vector_of(array.dtype):
         return array[..., None].view(known[0])[..., : known[1]]
     if array.dtype.kind == "c":
@@ -83,7 +83,7 @@ def components(array: np.ndarray) -> np.ndarray:
 
 
 def as_pair(ctype: CType) -> CType:
-    """A struct that is a complex number, as pyopencl's `cfloat_t` is, as the vector that it is laid out like."""
+    """If a struct is a complex number, as pyopencl's `cfloat_t` is, return the vector type with its layout."""
     parts = {name: (offset, inner.name) for name, offset, inner in ctype.fields}
     for scalar, size in (("float", 4), ("double", 8)):
         if (parts.get("real"), parts.get("imag"), ctype.size) == ((0, scalar), (size, scalar), 2 * size):
@@ -96,12 +96,12 @@ def if_only_read(name: str) -> str:
 
 
 def dtype_code(dtype: np.dtype) -> str:
-    """Python for a dtype."""
+    """Return the Python expression for a dtype."""
     return f"np.{dtype!r}" if dtype.names else f"np.{dtype.name}"
 
 
 def fit(array: np.ndarray, ctype: CType, name: str, taker: str, written: bool) -> Layout:
-    """`taker` is a phrase such as "`add` writes it as `__global float *c`"."""
+    """Return the layout, or refuse the array. `taker` is a phrase such as "`add` writes it as `__global float *c`"."""
     if ctype.kind == "void" and not array.dtype.hasobject:
         return Layout(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
     if array.dtype.kind == "c":
@@ -127,7 +127,7 @@ def fit(array: np.ndarray, ctype: CType, name: str, taker: str, written: bool) -
 
 
 def _shaped(array: np.ndarray, ctype: CType, name: str, taker: str) -> tuple[np.ndarray, tuple[int, ...]]:
-    """The view and padding for vectors, and for pointers to arrays."""
+    """Return the view and padding for vectors, and for pointers to arrays."""
     assert ctype.field_dtype is not None
     shape, view = ctype.field_dtype.shape, components(array)
     if ctype.kind == "vector" and ctype.length == 3:
@@ -177,14 +177,14 @@ def convert(view: np.ndarray, target: np.dtype, name: str, taker: str, written: 
 
 
 def _holds_other_bytes(view: np.ndarray, target: np.dtype, written: bool) -> bool:
-    """An array of bytes is meant as `target` as it lies in memory, and not number by number."""
+    """Whether an array of bytes seems to be the raw memory of `target` values, rather than small numbers."""
     owner = view.base if isinstance(view.base, np.ndarray) else view
     is_raw = owner.base is not None and not isinstance(owner.base, np.ndarray) and not view.size % target.itemsize
     return (owner.dtype == target and target.itemsize > 1) or (written and (target.itemsize == 1 or is_raw))
 
 
 def _refuse_raw(view: np.ndarray, ctype: CType, name: str, taker: str) -> None:
-    """Flat numbers, bytes or unnamed fields that are laid out as the struct is need only a view."""
+    """Refuse flat numbers, bytes or unnamed fields that have the struct's layout, and suggest the view they need."""
     assert ctype.dtype is not None
     have, want = view.dtype, ctype.dtype
     if have.names:
@@ -231,7 +231,7 @@ def _check_range(view: np.ndarray, target: np.dtype, problem: str) -> None:
 
 
 def _field(array: np.ndarray, name: str, ctype: CType) -> np.ndarray:
-    """A struct's field as plain numbers, without the padding of a 3-vector."""
+    """Return a struct's field as plain numbers, without the padding of a 3-vector."""
     values = components(array[name]) if ctype.element else array[name]
     inner = ctype
     while inner.kind == "array" and inner.element:

@@ -59,7 +59,7 @@ def too_large(name: str, nbytes: int, sessions: Sessions) -> BindingError:
 def swapped_slots(
     plan: Plan, arrays: Sequence[ArrayArgument], groups: Sequence[Sequence[str]]
 ) -> list[tuple[int, ...]]:
-    """The slots of each group of parameters, if they can be passed round."""
+    """Return the slots of each group of swapped parameters, or refuse a group that cannot be swapped."""
     found, owners = [], {}  # type: ignore[var-annotated]
     for newest, *others in groups:
         pairs = [_swapped_pair(plan, arrays, newest, other) for other in others]
@@ -76,7 +76,7 @@ def swapped_slots(
 
 
 def _swapped_pair(plan: Plan, arrays: Sequence[ArrayArgument], newest: str, other: str) -> tuple[int, int]:
-    """The slots of two parameters, if they can be swapped."""
+    """Return the slots of two parameters, or refuse them if they cannot be swapped."""
     a, b = (next(arg.slot for step in plan.steps for arg in step.args if arg.name == name) for name in (newest, other))
     if a is None or b is None:
         raise BindingError(f"`{newest if a is None else other}` is None, and a swap needs two arrays. Pass one.")
@@ -125,7 +125,7 @@ def check_division(plan: Plan, arrays: Sequence[ArrayArgument], what: str) -> No
 
 
 def _per_item_advice(plan: Plan, slot: int, array: NumpyArgument, alone: str) -> str:
-    """The line to type is offered only where the front end has seen that it would be true."""
+    """Suggest `per_item` only where the analysis has shown that each work-item keeps to its own element."""
     uses = [(step, arg.name) for step in plan.steps for arg in step.args if arg.slot == slot]
     if all(name in step.known.elementwise and len(step.global_size) == 1 for step, name in uses):
         each = (

@@ -1,4 +1,4 @@
-"""The options of a launch that do not depend on its arguments."""
+"""Reads and validates the options of a launch that do not depend on its arguments."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Options:
 
 
 def positive(value: object, name: str, unit: str) -> float | None:
-    """An optional amount, checked."""
+    """Validate an amount that is either None or a positive number."""
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < value < 1e300:  # type: ignore[operator]
@@ -69,7 +69,7 @@ def read(
     show: Any = None,
     every: object = None,
 ) -> Options:
-    """Check the options against the kernels that they are for."""
+    """Validate the options against the kernels that they are for."""
     params = [param for signature in signatures for param in signature.params]
     memory = [param.name for param in params if param.kind in ("array", "image")]
     kernels = text.names(dict.fromkeys(signature.name for signature in signatures))
@@ -148,7 +148,7 @@ def _check_swaps(swaps: Sequence[Sequence[str]], inputs: frozenset[str]) -> None
 
 
 def _counted(counter: Any) -> tuple[Any, int]:
-    """The parameter and its first number, from "t", "t=5" or ("t", 5)."""
+    """Return the counter's parameter and its first number, from "t", "t=5" or ("t", 5)."""
     start: Any = 0
     if isinstance(counter, str) and "=" in counter:
         counter, start = map(str.strip, counter.split("=", 1))

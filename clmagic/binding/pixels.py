@@ -1,4 +1,4 @@
-"""How a NumPy array becomes an image."""
+"""Chooses the image format for a NumPy array, and refuses one that the kernel or the device cannot use."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _BY_SUFFIX = {"f": "float32", "h": "float16", "ui": "uint32", "i": "int32"}
 
 
 def default_dtype(facts: KernelFacts, param: Param) -> np.dtype:
-    """For a new image: what the kernel writes to it."""
+    """Return the dtype for a new image, which is the one that the kernel writes to it."""
     suffixes = {call.partition("_image")[2] for call in facts.image_calls[param.name]}
     return np.dtype(_BY_SUFFIX.get(min(suffixes, default="f"), "float32"))
 
@@ -46,7 +46,7 @@ def fit(array: np.ndarray, param: Param, taker: str, written: bool, normalized: 
 
 
 def check_access(image: ImageFormat, facts: KernelFacts, name: str) -> None:
-    """The wrong read_image or write_image function gives garbage, and no error."""
+    """Refuse a read_image or write_image function of the wrong type, for which a driver gives garbage and no error."""
     kind = image.channel_type.partition("_")[0]
     right = {"UNSIGNED": ("ui",), "SIGNED": ("i",)}.get(kind, ("f", "h"))
     for call in sorted(facts.image_calls[name]):

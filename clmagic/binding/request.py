@@ -1,4 +1,4 @@
-"""The one request that cells, Python calls, benchmarks and searches all make, and its way to a Plan."""
+"""Turns a Request into a Plan and its arrays. Cells, Python calls, benchmarks and searches all come through here."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from clmagic.runtime.selection import Sessions
 
 
 class Request(NamedTuple):
-    """Kernels to run in order, each with its range and its arguments."""
+    """These are the kernels to run in order, each with its range and its arguments."""
 
     calls: Sequence[Call]
     options: Options
@@ -34,7 +34,7 @@ class Request(NamedTuple):
 
 @dataclass
 class Binding:
-    """A request that has passed every check. `arrays` match the plan's slots, and `calls` its steps."""
+    """This is a request that has been validated. `arrays` match the plan's slots, and `calls` its steps."""
 
     plan: Plan
     arrays: list[ArrayArgument]
@@ -56,7 +56,7 @@ class Binding:
 
 
 def bind(request: Request) -> Binding:
-    """Check everything, and move no data."""
+    """Validate the whole request, without moving any data."""
     calls, options, sessions = request
     binder = Binder(options, sessions)
     steps = tuple([binder.step(call) for call in calls])

@@ -1,4 +1,4 @@
-"""Python values as the bytes of a parameter that is passed by value."""
+"""Packs a Python value into the bytes of a parameter that is passed by value."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ def is_integer(ctype: CType) -> bool:
 
 
 def pack(value: object, ctype: CType, name: str, taker: str) -> bytes:
-    """`taker` is a phrase such as "`add` takes it as `int n`"."""
+    """Return the bytes, or refuse the value. `taker` is a phrase for errors, such as "`add` takes it as `int n`"."""
     if getattr(value, "shape", None) == () and exchange.is_array(value):
-        with contextlib.suppress(*exchange.REFUSALS):  # and then refused by its type
+        with contextlib.suppress(*exchange.REFUSALS):  # The value is then refused below, for its type.
             value = value[()] if isinstance(value, np.ndarray) else exchange.as_numpy(value)[()]
     if ctype.kind == "scalar":
         return _scalar(value, ctype, name, taker)

@@ -1,4 +1,4 @@
-"""OpenGL's buffers and textures as arguments of kernels. Data crosses by copying, through the host."""
+"""Lets kernels take OpenGL's buffers and textures as arguments. Their data is copied through the host."""
 
 from __future__ import annotations
 

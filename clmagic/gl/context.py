@@ -1,6 +1,6 @@
-"""The calling thread's OpenGL context, and its functions.
+"""Finds the calling thread's OpenGL context, and calls its functions.
 
-moderngl cannot ask about an object that it did not make, nor tell which context is current, so these go by ctypes.
+moderngl cannot ask about an object that it did not make, nor tell which context is current, so this uses ctypes.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ from collections.abc import Iterator
 from ctypes import c_char_p, c_int, c_ssize_t, c_uint, c_void_p
 from typing import Any, NamedTuple
 
-# Each way to have a context: its library, what gives the current one, and what finds a function.
+# Each window system has a library, a function that gives the current context, and one that finds other functions.
 _WINDOW_SYSTEMS = (
     ("libEGL.so.1", "eglGetCurrentContext", "eglGetProcAddress"),
     ("libGL.so.1", "glXGetCurrentContext", "glXGetProcAddressARB"),
     ("opengl32.dll", "wglGetCurrentContext", "wglGetProcAddress"),
     ("/System/Library/Frameworks/OpenGL.framework/OpenGL", "CGLGetCurrentContext", None),
 )
-_SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result first
+_SIGNATURES: dict[str, tuple[Any, ...]] = {  # The result's type comes first.
     "eglGetCurrentDisplay": (c_void_p,),
     "eglGetCurrentSurface": (c_void_p, c_int),
     "eglMakeCurrent": (c_uint, *[c_void_p] * 4),
@@ -41,13 +41,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {  # the result first
 }
 _MAJOR_VERSION, _MINOR_VERSION, _ALL_BARRIER_BITS = 0x821B, 0x821C, 0xFFFFFFFF
 _EGL, _EGL_DRAW_AND_READ = 0, (0x3059, 0x305A)
-_ERROR_FLAGS = 8  # at most
+_ERROR_FLAGS = 8  # OpenGL holds at most this many errors at once.
 
 
 class Context(NamedTuple):
     """Call its functions only while it is `current()`."""
 
-    system: int  # an index of _WINDOW_SYSTEMS
+    system: int  # This is an index into _WINDOW_SYSTEMS.
     handle: int
 
     def call(self, name: str, *arguments: object) -> Any:
@@ -60,7 +60,7 @@ class Context(NamedTuple):
         return int(answer.value)
 
     def error(self) -> int:
-        """The first error since the last look, or 0."""
+        """Clear OpenGL's errors, and return the first of them, or 0."""
         codes = [self.call("glGetError")]
         while codes[-1] and len(codes) <= _ERROR_FLAGS:
             codes.append(self.call("glGetError"))
@@ -72,7 +72,7 @@ class Context(NamedTuple):
             self.call("glMemoryBarrier", _ALL_BARRIER_BITS)
 
     def differs_from(self, ctx: Any) -> bool:
-        """A moderngl context is known to be another. Only entering it tells, and only EGL's can be put back here."""
+        """Whether a moderngl context is known to be another one. The test enters it, which only EGL lets us undo."""
         if self.system != _EGL:
             return False
         display = self.call("eglGetCurrentDisplay")
@@ -85,7 +85,7 @@ class Context(NamedTuple):
 
     @contextlib.contextmanager
     def setting(self, name: str, what: int, query: int, value: int) -> Iterator[None]:
-        """`name(what, value)`, for the length of the block. `query` asks for the value to put back."""
+        """Call `name(what, value)`, and after the block restore the value that `query` gave before it."""
         before = self.ask("glGetIntegerv", query)
         self.call(name, what, value)
         try:

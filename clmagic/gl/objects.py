@@ -1,4 +1,4 @@
-"""OpenGL's buffers and textures: what they hold, and copying that. The context's bindings are left as they were."""
+"""Inspects OpenGL's buffers and textures, and copies their data. The context's bindings are left as they were."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _TEXTURE_BINDINGS = {0x0DE1: 0x8069, 0x806F: 0x806A}  # TEXTURE_2D and TEXTURE_3
 _EXTENTS = 0x1000, 0x1001, 0x8071  # TEXTURE_WIDTH, HEIGHT and DEPTH
 _CHANNEL_BITS = 0x805C, 0x805D, 0x805E, 0x805F  # TEXTURE_RED_SIZE, GREEN, BLUE and ALPHA
 _RED_TYPE, _COMPRESSED = 0x8C10, 0x86A1
-# FLOAT, INT, UNSIGNED_INT, SIGNED_NORMALIZED and UNSIGNED_NORMALIZED: NumPy's kind, and whether it reads as 0 to 1
+# For FLOAT, INT, UNSIGNED_INT, SIGNED_NORMALIZED and UNSIGNED_NORMALIZED, this has NumPy's kind and `normalized`.
 _KINDS = {0x1406: ("f", False), 0x1404: ("i", False), 0x1405: ("u", False), 0x8F9C: ("i", True), 0x8C17: ("u", True)}
 _TYPES = {
     "i1": 0x1400,
@@ -49,7 +49,7 @@ class Contents(NamedTuple):
 
 
 class GlObject:
-    """Made from a moderngl object or a GL name, in the thread of its context. `contents` are as they were then."""
+    """This wraps a moderngl object or a GL name, in the thread of its context. `contents` is its layout then."""
 
     kind: str
     _moderngl_classes: tuple[str, ...]
@@ -72,7 +72,7 @@ class GlObject:
         self.context = current
         if self._owner is not None and not self._is_released() and current.differs_from(self._owner.ctx):
             raise BindingError(f"{self} belongs to a context that is not current. Wrap it inside `with ctx:`.")
-        self.contents = self._look()
+        self.contents = self._inspect()
 
     def __str__(self) -> str:
         return f"OpenGL {self.kind} {self.name}"
@@ -97,14 +97,14 @@ class GlObject:
         )
 
     def check_contents(self) -> None:
-        if (now := self._look()) != self.contents:
+        if (now := self._inspect()) != self.contents:
             raise BindingError(
                 f"{self} was resized, from {self._describe(self.contents)} to {self._describe(now)}.\n"
                 f"Wrap it again, with `gl.{self.kind}`."
             )
 
     def copy(self, array: np.ndarray, to_gl: bool) -> None:
-        """`array` is contiguous, and as large as the `contents`, which have been checked."""
+        """Copy to or from a contiguous array of the size of `contents`. Call `check_contents` first."""
         self.context.error()
         if not to_gl:
             self.context.finish_shaders()
@@ -124,7 +124,7 @@ class GlObject:
     def _deleted(self) -> BindingError:
         return BindingError(f"{self} was deleted, or never made. Make a new one, and wrap that with `gl.{self.kind}`.")
 
-    def _look(self) -> Contents:
+    def _inspect(self) -> Contents:
         if self._is_released() or not self.context.call(f"glIs{self.kind.title()}", self.name):
             raise self._deleted()
         with self._bound():
@@ -162,7 +162,7 @@ class Buffer(GlObject):
 
 
 class Texture(GlObject):
-    """Level 0 of a 2-D or 3-D texture. The shape of its contents ends with the channels."""
+    """This is level 0 of a 2-D or 3-D texture. The shape of its contents ends with the channels."""
 
     kind, _moderngl_classes = "texture", ("Texture", "Texture3D")
 

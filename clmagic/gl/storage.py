@@ -1,4 +1,4 @@
-"""The storage of a ClArray that stands for one of OpenGL's objects."""
+"""Holds the values of a ClArray that stands for one of OpenGL's objects."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from clmagic.errors import BindingError
 from clmagic.gl.objects import GlObject
 from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.storage import Storage, new_zeros
-from clmagic.runtime.session import Session
 
 
 class SharedStorage(Storage):
-    """A fast array that can be used only while it `is_acquired`."""
+    """This is a fast array that can be used only while it `is_acquired`."""
 
     def __init__(self, source: GlObject, shape: tuple[int, ...], dtype: np.dtype) -> None:
         super().__init__(new_zeros(shape, dtype, True), True, True, True)
@@ -20,7 +19,7 @@ class SharedStorage(Storage):
         self.is_acquired = self._is_changed = False
 
     def take(self) -> None:
-        """Copy from OpenGL."""
+        """Acquire the array, and copy its values from OpenGL."""
         self.is_acquired = True
         try:
             self.source.copy(self.begin_write(replace=True), to_gl=False)
@@ -31,14 +30,13 @@ class SharedStorage(Storage):
         self._is_changed = False
 
     def results(self) -> np.ndarray | None:
-        """Wait for its kernels, and give the values, if OpenGL lacks them."""
+        """Wait for its kernels. Return the values if they may have changed since OpenGL had them, or else None."""
         self.transfers.settle()
         self.mirror.quiet()
         return self.read() if self._is_changed or self.lent or self._kept_views else None
 
     def let_go(self) -> None:
         self.is_acquired = False
-        self.mirror.ready.clear()
 
     def _check_acquired(self, action: str) -> None:
         if not (self.is_acquired or self.released):
@@ -57,17 +55,11 @@ class SharedStorage(Storage):
 
     def end_write(self, start: int = 0, stop: int | None = None) -> None:
         self._is_changed = True
-        self.mirror.ready.clear()
         super().end_write(start, stop)
 
     def operand(self, written: bool) -> MirrorOperand:
         self._is_changed |= written
         return super().operand(written)
-
-    def make_ready(self, use: object, session: Session, written: bool) -> None:
-        if self.is_acquired:
-            self._is_changed |= written
-            super().make_ready(use, session, written)
 
     def configure(self, fast: bool, copy_in: bool, length: int | None = None) -> None:
         if not (fast and copy_in and length is None):

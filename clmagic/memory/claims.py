@@ -15,7 +15,7 @@ import numpy as np
 from clmagic.runtime import waiting
 
 T = TypeVar("T")
-_claims: dict[int, Sequence[np.ndarray]] = {}  # by thread
+_claims: dict[int, Sequence[np.ndarray]] = {}  # These are the arrays that each thread is writing, by its id.
 
 
 def having(arrays: Sequence[np.ndarray], call: Callable[..., T], *arguments: object) -> T:
@@ -26,7 +26,7 @@ def having(arrays: Sequence[np.ndarray], call: Callable[..., T], *arguments: obj
             waiting.until(lambda _: _try(thread, arrays) or time.sleep(0.001))  # type: ignore[func-returns-value]
         return call(*arguments)
     finally:
-        _claims.pop(thread, None)  # in a function of its own, an interrupt could come first
+        _claims.pop(thread, None)  # If this were in a function of its own, an interrupt could come before it.
 
 
 def _try(thread: int, arrays: Sequence[np.ndarray]) -> bool:

@@ -1,4 +1,4 @@
-"""Host memory: aligned for use in place, or pinned for a discrete device's direct copies."""
+"""Allocates host memory, either aligned for use in place or pinned for a discrete device's direct copies."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from clmagic.runtime.devices import in_place_alignment, loader
 from clmagic.runtime.session import Session
 from clmagic.runtime.settings import settings
 
-PIN_FROM = 1 << 18  # below this, pinning costs more than it saves
+PIN_FROM = 1 << 18  # Below this many bytes, pinning costs more than it saves.
 PINNED_POOL_LIMIT = 1 << 30
 _PIECE = 8 << 20
 _IN_PLACE = [cl.mem_flags.USE_HOST_PTR | access for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)]
 
 
 def copies(session: Session) -> bool:
-    """Arrays must be copied to and from this session's device."""
+    """Whether arrays must be copied to and from this session's device."""
     return not (settings.zero_copy and quirks.shares_host_memory(session.device))
 
 
@@ -33,17 +33,10 @@ def address(array: np.ndarray) -> int:
 
 
 def wrap(array: np.ndarray, session: Session, align: int) -> cl.Buffer | None:
-    """A buffer that is a contiguous array's own memory, if the device can use that at this alignment."""
-    return wrap_at(array, session, needed) if (needed := alignment_to_wrap(session, align)) else None
-
-
-def alignment_to_wrap(session: Session, align: int) -> int | None:
-    """What the device asks of an array that a kernel needs at `align`. None if it wraps no array."""
-    return None if copies(session) else max(align, in_place_alignment(session.device) or 1)
-
-
-def wrap_at(array: np.ndarray, session: Session, needed: int) -> cl.Buffer | None:
-    """`wrap`, for a caller that has kept its `alignment_to_wrap`."""
+    """Return a buffer that is a contiguous array's own memory, if the device can use that at this alignment."""
+    if copies(session):
+        return None
+    needed = max(align, in_place_alignment(session.device) or 1)
     flags = array.flags
     if not array.size or ((needed > array.dtype.alignment or not flags.aligned) and address(array) % needed):
         return None
@@ -51,7 +44,7 @@ def wrap_at(array: np.ndarray, session: Session, needed: int) -> cl.Buffer | Non
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:
-    """The bytes of a C-contiguous array, without a copy."""
+    """Return the bytes of a C-contiguous array, without a copy."""
     return array.ravel().view(np.uint8)
 
 
@@ -61,27 +54,27 @@ def _copiers() -> concurrent.futures.ThreadPoolExecutor:
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
-    """`target[:] = source` for bytes that do not overlap. One core cannot use all of the memory's speed."""
+    """Copy bytes that do not overlap. Large copies use threads, as one core cannot use all of the memory's speed."""
     if source.size < 2 * _PIECE:
         target[:] = source
         return
     pieces = [slice(start, start + _PIECE) for start in range(0, source.size, _PIECE)]
-    with stops.uninterrupted():  # which must not leave an array half copied
+    with stops.uninterrupted():  # Stop must not leave an array half copied.
         jobs = [_copiers().submit(np.copyto, target[piece], source[piece]) for piece in pieces]
         for job in concurrent.futures.wait(jobs).done:
             job.result()
 
 
 def aligned(nbytes: int) -> np.ndarray:
-    """Zeroed bytes, aligned for any OpenCL type. Large ones cost nothing until they are touched."""
+    """Return zeroed bytes, aligned for any OpenCL type. Large ones cost nothing until they are touched."""
     boundary = system.PAGE if nbytes >= 1 << 16 else 128
     raw = np.zeros(nbytes + boundary, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % boundary  # quicker than `address`
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % boundary  # This is quicker than `address`.
     return raw[start : start + nbytes]
 
 
 def zeros(shape: tuple[int, ...], dtype: np.dtype, session: Session | None = None) -> np.ndarray:
-    """An aligned array, pinned if that speeds up copies to the device of `session`."""
+    """Return an aligned array of zeros, pinned if that speeds up copies to the device of `session`."""
     nbytes = math.prod(shape) * dtype.itemsize
     data = None
     if session and PIN_FROM <= nbytes <= session.device.max_allocation and copies(session):
@@ -94,7 +87,7 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype, session: Session | None = Non
 def pin(session: Session, nbytes: int) -> np.ndarray:
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
     access = cl.map_flags.READ | cl.map_flags.WRITE
-    # On a queue of its own, so that mapping does not wait for kernels.
+    # The mapping has a queue of its own, so that it does not wait for kernels.
     queue = session.own(Session.new_queue)
     buffer = cl.Buffer(session.context, flags, nbytes)
     block: np.ndarray = cl.enqueue_map_buffer(queue, buffer, access, 0, nbytes, np.uint8)[0]
@@ -121,7 +114,7 @@ class PinnedPool:
         return sum(block.size for block in self._idle)
 
     def take(self, nbytes: int) -> np.ndarray | None:
-        """Zeroed pinned bytes, or None if the driver has no more."""
+        """Return zeroed pinned bytes, or None if the driver has no more."""
         with self._lock:
             fits = [i for i, block in enumerate(self._idle) if nbytes <= block.size <= nbytes * 1.25]
             block = self._idle.pop(fits[-1]) if fits else None
@@ -149,7 +142,7 @@ class PinnedPool:
 
 
 class _Lease:
-    """The base of every view of a pinned block, so that the block goes back when the last view does."""
+    """This is the base of every view of a pinned block. It gives the block back when the last view is dropped."""
 
     def __init__(self, pool: PinnedPool, block: np.ndarray) -> None:
         self.pool, self._block = pool, block
@@ -157,7 +150,7 @@ class _Lease:
 
     def __del__(self) -> None:
         try:
-            if hasattr(self, "_block"):  # else Stop came before `__init__`
+            if hasattr(self, "_block"):  # It has none if Stop came before `__init__`.
                 self.pool.give(self._block)
         except KeyboardInterrupt:
             stops.press_again()

@@ -1,4 +1,4 @@
-"""Image formats. Pixels live in buffers like any array's, and are copied to an image around a kernel."""
+"""Describes image formats. Pixels live in buffers like any array's, and are copied to an image around a kernel."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ NORMALIZED_TYPES = {
 
 @dataclass(frozen=True)
 class ImageFormat:
-    """`size` is (w, h) or (w, h, d)."""
+    """These are an image's channel order and type, by OpenCL's names, and its `size` as (w, h) or (w, h, d)."""
 
     order: str
     channel_type: str
@@ -65,7 +65,7 @@ def check_normalized(dtype: np.dtype) -> None:
 
 
 def rows_of(shape: tuple[int, ...], itemsize: int, origin: Any, region: Any) -> list[tuple[int, int]]:
-    """The byte ranges of a box of pixels. `origin` and `region` count (x, y[, z]), and either may be None."""
+    """Return the byte ranges of a box of pixels. `origin` and `region` count (x, y[, z]), and either may be None."""
     given = [each for each in (origin, region) if each is not None]
     if not all(
         isinstance(each, tuple | list)

@@ -1,4 +1,4 @@
-"""Bytes with a copy on the host and on any devices, and a record of which parts of each are current."""
+"""Keeps copies of the same bytes on the host and on devices, and records which parts of each copy are current."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from clmagic.memory import host, ranges
 from clmagic.memory.pool import BufferPool
 from clmagic.memory.ranges import Ranges
 from clmagic.memory.transfers import Transfers
-from clmagic.runtime import opencl, quirks
+from clmagic.runtime import quirks
 from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
 
-_READY_LIMIT = 256
 _KEPT_REPLICAS = 3
 
 
 class Replica:
-    """A device's copy. One that is `shared` is the host's own memory, so nothing moves."""
+    """This is one device's copy. If it is `shared`, the buffer is the host's own memory, so nothing is copied."""
 
     __slots__ = ("buffer", "current", "shared")
 
@@ -32,13 +31,12 @@ class Replica:
 
 
 class Mirror:
-    """Every byte is current somewhere. `blank` says that all are zero, which a device can arrange itself.
+    """Every byte is current on the host, in a replica, or both. `current` has the ranges that the host has.
 
-    `ready` is the version of that record: a buffer for each use that needs no copy and changes nothing. Any change
-    empties it, which is how a prepared launch knows that it must look again.
+    `blank` says that all bytes are zero, so a device can clear its buffer and needs no upload.
     """
 
-    __slots__ = ("blank", "current", "data", "ready", "replicas", "size")
+    __slots__ = ("blank", "current", "data", "replicas", "size")
 
     def __init__(self, data: np.ndarray, blank: bool = False) -> None:
         self.data = data
@@ -46,34 +44,6 @@ class Mirror:
         self.blank = blank
         self.current: Ranges = ((0, self.size),) if self.size else ()
         self.replicas: dict[Session, Replica] = {}
-        self.ready: dict[object, cl.Buffer] = {}
-
-    def mark_ready(self, use: object, session: Session, written: bool) -> None:
-        """Enter `use` in `ready`, if a kernel could run on `session` as things stand."""
-        replica = self.replicas.get(session)
-        if replica and replica.current == ((0, self.size),) and not (written and self.current):
-            if len(self.ready) >= _READY_LIMIT:
-                self.ready.clear()
-            if not written or not any([other.current for other in self.replicas.values() if other is not replica]):
-                self.ready[use] = replica.buffer
-
-    def make_ready(self, use: object, session: Session, written: bool) -> None:
-        """Enter `use` in `ready` if that takes no copy, as it does not for a new array of zeros."""
-        whole = ((0, self.size),)
-        if not self.size or len(self.replicas) > (session in self.replicas):
-            return
-        replica = self.replica(session)
-        if replica.current != whole:
-            if self.current != whole or not (replica.shared or self.blank):
-                return
-            if not replica.shared:
-                session.enqueue(opencl.clear_buffer, replica.buffer, 0, self.size)
-            replica.current = whole
-        if written and self.current:
-            self.current, self.blank = (), False
-        if len(self.ready) >= _READY_LIMIT:
-            self.ready.clear()
-        self.ready[use] = replica.buffer
 
     def replica(self, session: Session, align: int = 1) -> Replica:
         if session not in self.replicas:
@@ -101,12 +71,10 @@ class Mirror:
                 else:
                     transfers.upload(session, replica.buffer, a, self.data[a:b])
             replica.current = ranges.add(replica.current, start, stop)
-            self.ready.clear()
 
     def to_host(self, start: int, stop: int, transfers: Transfers) -> None:
         def arrived() -> None:
             self.current = ranges.add(self.current, start, stop)
-            self.ready.clear()
 
         if gaps := ranges.missing(self.current, start, stop):
             for session, replica, a, b in self._holders(gaps):
@@ -140,32 +108,24 @@ class Mirror:
     def mark_written(self, session: Session | None, start: int, stop: int) -> None:
         """From now on only `session`, or the host if that is None, has this range."""
         change = ranges.add if session is None else ranges.remove
-        changed = self._differs(self, change(self.current, start, stop))
+        self.current = change(self.current, start, stop)
         for other, replica in self.replicas.items():
             change = ranges.add if other is session else ranges.remove
-            changed |= self._differs(replica, change(replica.current, start, stop))
+            replica.current = change(replica.current, start, stop)
         self.blank = False
-        if changed:
-            self.ready.clear()
-
-    @staticmethod
-    def _differs(side: Mirror | Replica, current: Ranges) -> bool:
-        before, side.current = side.current, current
-        return before != current
 
     def quiet(self, but: Session | None = None) -> None:
-        """Wait for kernels that may be using the data."""
+        """Wait for the kernels that may be using the data, except those of the session `but`."""
         for session, replica in list(self.replicas.items()):
             if session is not but:
                 session.drain()
-                # Users may bring any number of queues, and each is a session.
+                # Users may bring any number of queues, each of which is a session, so spare replicas are dropped.
                 is_spare = but and session.brought and len(self.replicas) > _KEPT_REPLICAS
                 if is_spare and not any([ranges.missing(self.current, *span) for span in replica.current]):
                     del self.replicas[session]
-                    self.ready.clear()
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The host's bytes, current in the given range."""
+        """Return the host's bytes, after making the given range current."""
         with self.moving() as transfers:
             self.to_host(start, self.size if stop is None else stop, transfers)
         return self.data
@@ -177,18 +137,17 @@ class Mirror:
 
     def retire(self) -> None:
         """Let go of the devices' copies, once no kernel uses them."""
-        self.ready.clear()
         for session in list(self.replicas):
             pooled = not self.replicas[session].shared
             session.keep_while_busy((self.replicas[session].buffer, self.data))
             del self.replicas[session]
-            session.backlog += self.size >> 20  # so a loop that drops arrays waits before they pile up
+            session.backlog += self.size >> 20  # A loop that drops arrays then waits before they pile up.
             if pooled and not loader.forked:
                 session.own(BufferPool).trim()
 
     @contextlib.contextmanager
     def moving(self) -> Iterator[Transfers]:
-        """For copies outside a launch. The block ends when they have."""
+        """Give the Transfers for copies outside a launch. The block ends when the copies have arrived."""
         transfers = Transfers()
         try:
             yield transfers

@@ -1,4 +1,4 @@
-"""An array's part in one launch: the buffer that the kernel gets, and the copies before and after."""
+"""An operand is an array's part in one launch: the buffer that the kernel gets, and the copies before and after."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ from clmagic.runtime.session import Session
 
 
 class Operand:
-    """Ranges are in bytes. `sink` is host memory that receives the results, if any does.
+    """This is the interface through which a launch moves an array. Its ranges are in bytes.
 
-    It is `resident` if the launch may go on after its call has returned. The callbacks in `after` run when
-    the launch has succeeded.
+    `sink` is host memory that receives the results, if any does. The operand is `resident` if the launch may go on
+    after its call has returned. The callbacks in `after` run when the launch has succeeded.
     """
 
     sink: np.ndarray | None = None
@@ -30,7 +30,7 @@ class Operand:
         raise NotImplementedError
 
     def lasts_on(self, session: Session) -> bool:
-        """What a kernel writes to the buffer is a change to the user's array, with no copy-out."""
+        """Whether a write to the buffer changes the user's array at once, without a copy-out."""
         return True
 
     def quiet(self, but: Session | None) -> None:
@@ -44,14 +44,14 @@ class Operand:
     def mark_written(self, session: Session, start: int, stop: int) -> None: ...
 
     def copy_out(self, session: Session, start: int, stop: int, transfers: Transfers, eager: bool = False) -> None:
-        """An `eager` copy also brings home an array that could have stayed on the device."""
+        """Copy results to the host. An `eager` copy also takes an array that could have stayed on the device."""
 
     def peek(self) -> np.ndarray:
-        """The bytes that the kernel would see."""
+        """Return the bytes that the kernel would see."""
         raise NotImplementedError
 
     def commit(self, result: np.ndarray | None) -> None:
-        """Stand in for a launch that ran elsewhere on the bytes of `peek`. None if it did not write them."""
+        """Store the result of a launch that ran elsewhere on the bytes of `peek`. It is None if nothing was written."""
         raise NotImplementedError
 
     def finish(self) -> None:
@@ -60,20 +60,20 @@ class Operand:
 
 
 class HostOperand(Operand):
-    """Contiguous host memory, used in place where the device can, unless it must be kept `apart` from the kernel.
+    """This is contiguous host memory. A device that can use it in place does so, unless it `must_copy`.
 
-    `blank` says that it is all zero, which a device can arrange itself.
+    `blank` says that it is all zero, so a device can clear its buffer and needs no upload.
     """
 
-    def __init__(self, array: np.ndarray, written: bool, blank: bool = False, apart: bool = False) -> None:
-        self._array, self._blank, self._apart = array, blank, apart
-        self._buffers: dict[Session, tuple[cl.Buffer, bool]] = {}  # and whether each is the array itself
+    def __init__(self, array: np.ndarray, written: bool, blank: bool = False, must_copy: bool = False) -> None:
+        self._array, self._blank, self._must_copy = array, blank, must_copy
+        self._buffers: dict[Session, tuple[cl.Buffer, bool]] = {}  # The flag says that a buffer is the array.
         if written:
             self.sink = array
 
     def buffer(self, session: Session, align: int) -> cl.MemoryObject:
         if session not in self._buffers:
-            buffer = None if self._apart else host.wrap(self._array, session, align)
+            buffer = None if self._must_copy else host.wrap(self._array, session, align)
             if buffer is None:
                 self._buffers[session] = session.own(BufferPool).take(self._array.nbytes), False
             else:
@@ -106,7 +106,7 @@ class HostOperand(Operand):
 
 
 class MirrorOperand(Operand):
-    """A ClArray's device copy. `source` is copied into it before the kernel, and `sink` out of it after."""
+    """This is a ClArray's device copy. `source` is copied into it before the kernel, and `sink` out of it after."""
 
     def __init__(self, mirror: Mirror, source: np.ndarray | None, sink: np.ndarray | None) -> None:
         self._mirror, self._source, self.sink = mirror, source, sink
@@ -148,7 +148,7 @@ class MirrorOperand(Operand):
 
 
 class BufferOperand(Operand):
-    """A pyopencl buffer or image, which is passed as it is. None stands for an empty one."""
+    """This is a pyopencl buffer or image, which is passed as it is. None stands for an empty one."""
 
     def __init__(self, memory: cl.MemoryObject | None, nbytes: int, session: Session) -> None:
         self._memory, self._nbytes, self._session = memory, nbytes, session

@@ -1,4 +1,4 @@
-"""Transfers that overlap with kernels: uploads and downloads each have a queue of their own."""
+"""Lets transfers overlap with kernels, by giving uploads and downloads a queue each."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ class Overlapped(Transfers):
         return session.copy_queues[kind == "copy_out"]
 
     def before_kernels(self, session: Session) -> None:
-        """Kernels from now on wait for the uploads so far."""
+        """Make later kernels wait for the uploads so far."""
         uploads = session.copy_queues[0]
         cl.enqueue_barrier(session.work, wait_for=[cl.enqueue_marker(uploads)])
         uploads.flush()
 
     def after_kernels(self, session: Session) -> None:
-        """Downloads from now on wait for the kernels so far."""
+        """Make later downloads wait for the kernels so far."""
         session.work.flush()
         if session.last is not None:
             self._in_turn(session, cl.enqueue_barrier, session.copy_queues[1], [session.last])
@@ -72,7 +72,7 @@ class Overlapped(Transfers):
         super().abandon(*things)
 
     def settle(self) -> None:
-        """After a failure, once the kernels have ended: let no download land later."""
+        """Wait for the downloads, so that none lands later. Call it after a failure, once the kernels have ended."""
         waiting.for_all(self._fetches)
         for session, commands in self._open:
             session.finishes(commands.events[-1])

@@ -1,4 +1,4 @@
-"""Work on arrays that goes on after its call has returned, in the order of the calls.
+"""Runs transfers and launches that go on after their calls have returned, in the order of the calls.
 
 It runs in threads and not on a device's queue: there, a command that waits for a user event would hold up
 every other array, and pyopencl deadlocks when the event of such a copy is dropped.
@@ -54,7 +54,7 @@ class PendingWork:
 
     @property
     def held(self) -> bool:
-        """It cannot start until the user completes an event."""
+        """Whether it cannot start until the user completes an event."""
         for gate in self._gates:
             if not is_done(gate) and gate.command_type == cl.command_type.USER:
                 ours = _by_event.get(gate.int_ptr)
@@ -86,7 +86,7 @@ class PendingWork:
 
 
 class TransferQueue:
-    """The unfinished tasks of one array."""
+    """This holds the unfinished tasks of one array, oldest first."""
 
     def __init__(self) -> None:
         self.tasks: list[PendingWork] = []
@@ -96,7 +96,7 @@ class TransferQueue:
         return bool(self.tasks) and not hasattr(_inside, "task") and self.tasks[-1].held
 
     def settle(self, *, past_held: bool = True) -> None:
-        """Wait for the tasks, and raise what one of them raised. Not `past_held`: only for those that can run."""
+        """Wait for the tasks, and raise what one raised. Without `past_held`, stop at one that awaits a user event."""
         while self.tasks and not hasattr(_inside, "task"):
             task = self.tasks[0]
             if task.held:

@@ -1,4 +1,4 @@
-"""Device buffers, kept for the next launch."""
+"""Keeps device buffers for reuse, since allocating one takes longer than a small launch."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class BufferPool:
         self._session, self._queue = session, session.own(Session.new_queue)
         self._pool = MemoryPool(ImmediateAllocator(self._queue))
         self.limit = min(device.memory // 8, 256 << 20 if device.unified_memory else 4 << 30)
-        self._in_turn: dict[int, list[cl.Buffer]] = {}  # by size
+        self._in_turn: dict[int, list[cl.Buffer]] = {}  # These idle buffers, by size, may still have commands queued.
         self._in_turn_bytes = 0
 
     @property
@@ -30,14 +30,14 @@ class BufferPool:
         if nbytes <= self.limit:
             managed = self._pool.managed_bytes
             buffer = self._pool.allocate(max(nbytes, 1))
-            if self._pool.managed_bytes != managed:  # the allocator has enqueued a command that discards its content
+            if self._pool.managed_bytes != managed:  # The allocator has enqueued a command that discards content.
                 self._queue.finish()
             return buffer
         self._pool.free_held()
         return cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
 
     def take_in_turn(self, nbytes: int) -> cl.Buffer:
-        """For a command of the session's own queue, which comes after any that still uses the buffer."""
+        """Take a buffer for a command on the session's own queue, which runs after any that still uses the buffer."""
         try:
             buffer = self._in_turn[nbytes].pop()
         except (KeyError, IndexError):

@@ -1,4 +1,4 @@
-"""Sets of byte positions, as sorted tuples of disjoint (start, stop) pairs."""
+"""Set operations on byte positions, which are held as sorted tuples of disjoint (start, stop) pairs."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ def within(ranges: Ranges, start: int, stop: int) -> Ranges:
 
 
 def missing(ranges: Ranges, start: int, stop: int) -> Ranges:
-    """The parts of [start, stop) that `ranges` lacks."""
+    """Return the parts of [start, stop) that `ranges` lacks."""
     gaps = []
     for a, b in ranges:
         if a >= stop:

@@ -23,16 +23,15 @@ from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
 
 _MAPPED_FROM = 1 << 16
-_KNOWN_LAYOUTS, _KNOWN_USES = 256, 24
 _NOTHING = np.zeros(0, np.uint8)
 
 
 def _reserve(nbytes: int) -> np.ndarray:
-    """Addresses, whose pages come into being when they are touched. NumPy's allocator may clear them at once."""
+    """Reserve addresses whose pages are allocated when first touched. NumPy's allocator may clear them at once."""
     if nbytes < _MAPPED_FROM:
         return host.aligned(nbytes)
     pages = mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
-    with contextlib.suppress(AttributeError, OSError):  # only Linux has it
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has this advice.
         pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.uint8)
 
@@ -54,15 +53,10 @@ class _ReservedMirror(Mirror):
         return self.data
 
 
-def _known_uses(_: Session) -> dict[tuple[tuple[int, ...], np.dtype], list[object]]:
-    """What arrays of each shape and dtype have been ready for. A loop's next such array is so from the start."""
-    return {}
-
-
 class ResidentStorage(Storage):
-    """A fast array whose values are to be written to `buffer`, on the device of `session`.
+    """This is a DeviceArray's storage. Whoever makes one must then write its values on the device of `session`.
 
-    `readers` are the results that have yet to be computed from it. Each has a method `compute`.
+    `readers` are the deferred results that have yet to be computed from it. Each has a method `compute`.
     """
 
     def __init__(self, session: Session, shape: tuple[int, ...], dtype: np.dtype) -> None:
@@ -73,7 +67,6 @@ class ResidentStorage(Storage):
         del self._array
         replica = self.mirror.replicas[session] = Replica(buffer, False)
         replica.current = ((0, self._nbytes),) if self._nbytes else ()
-        self.mirror.ready.update(dict.fromkeys(session.own(_known_uses).get((shape, dtype), ()), buffer))
 
     def _retire(self) -> None:
         if len(self.mirror.replicas) == 1 and not (self.lent or loader.forked):
@@ -90,7 +83,7 @@ class ResidentStorage(Storage):
         return _ReservedMirror(self._nbytes)
 
     def serve_readers(self) -> None:
-        """Call before the values may change."""
+        """Compute the deferred results that read this array. Call it before the values may change."""
         for reference in list(self.readers):
             if (reader := reference()) is not None:
                 reader.compute()
@@ -111,22 +104,19 @@ class ResidentStorage(Storage):
         self.serve_readers()
         return super().begin_write(start, stop, replace)
 
-    def mark_ready(self, use: object, session: Session, written: bool) -> None:
-        super().mark_ready(use, session, written)
-        known, key = session.own(_known_uses), (self._shape, self._dtype)
-        if use not in (uses := known.get(key, [])):
-            if len(known) > _KNOWN_LAYOUTS:
-                known.clear()
-            known[key] = [use, *uses[:_KNOWN_USES]]
-
-    def make_ready(self, use: object, session: Session, written: bool) -> None:
-        super().make_ready(use, session, written)
-        if use in self.mirror.ready:
-            self.mark_ready(use, session, written)
+    def idle_buffer(self, session: Session, written: bool) -> cl.Buffer | None:
+        """Return the buffer if using it needs no copy, no wait and no change to the mirror's record."""
+        mirror = self.mirror
+        replica = mirror.replicas.get(session)
+        if not (replica and replica.current == ((0, mirror.size),) and len(mirror.replicas) == 1):
+            return None
+        if not self.can_be_read_later or (written and mirror.current):
+            return None
+        return replica.buffer
 
     @property
     def can_be_read_later(self) -> bool:
-        """It has values, and they cannot change without a call of ours."""
+        """Whether it has values, and they cannot change without a call to clmagic."""
         return bool(self.mirror.size) and not (self.lent or self.open_views or self._kept_views or self.transfers.tasks)
 
 

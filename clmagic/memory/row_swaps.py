@@ -12,7 +12,7 @@ from clmagic.errors import BindingError
 
 
 class RowSwaps:
-    """It remembers the last two rows that were taken from one array as views, each after its index."""
+    """It remembers the last two rows that were taken from one array as views, each with its index."""
 
     def __init__(self) -> None:
         self._taken: list[tuple[int, Any]] = []
@@ -25,7 +25,7 @@ class RowSwaps:
         taken, self._taken = self._taken, []
         if len(taken) < 2 or taken[0][1] is not value or not taken[0][0] != index == taken[1][0]:
             return
-        if sys.getrefcount(taken[1][1]) > 2:  # `taken` has one reference, and this call has another
+        if sys.getrefcount(taken[1][1]) > 2:  # `taken` has one reference, and this call has another.
             raise BindingError(
                 f"Row {index} would be overwritten by row {taken[0][0]} while a view of it is in use, as in "
                 "`rng.shuffle(m)` or `m[i], m[j] = m[j], m[i]`. That would lose the row, so nothing was changed.\n"

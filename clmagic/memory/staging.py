@@ -17,17 +17,17 @@ from clmagic.runtime import opencl, stops, system, waiting
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session
 
-CHUNK = 4 << 20  # smaller chunks lose more to the interpreter's lock than they gain in overlap
-LEAST_CHUNK = 2 << 20  # unless threads would be idle
+CHUNK = 4 << 20  # Smaller chunks lose more to the interpreter's lock than they gain in overlap.
+LEAST_CHUNK = 2 << 20  # Chunks shrink to this size where threads would otherwise be idle.
 THREADS = 8
-STAGE_FROM = 12 << 20  # below this, waking the threads costs more than they save
+STAGE_FROM = 12 << 20  # Below this many bytes, waking the threads costs more than they save.
 
-_enqueueing = threading.Lock()  # PoCL crashes when two threads are the first to use a buffer
+_enqueueing = threading.Lock()  # PoCL crashes when two threads are the first to use a buffer.
 _Work = Callable[[np.ndarray, Iterator[int]], None]
 
 
 class Stager:
-    """Two chunks for each thread: the device copies one while the thread copies the other."""
+    """Each thread has two pinned chunks, so that the device copies one while the thread copies the other."""
 
     def __init__(self, session: Session) -> None:
         threads = min(THREADS, system.cores())
@@ -86,7 +86,8 @@ class Stager:
         size = min(max(-(-nbytes // len(self._chunks)), LEAST_CHUNK), CHUNK)
         starts = iter(range(0, nbytes, size))
         pairs = list(self._chunks[: -(-nbytes // size), :, :size])
-        mine = pairs.pop() if nbytes <= THREADS * CHUNK else None  # too brief for a progress bar, so lend a hand
+        # A copy this small needs no progress bar, so the calling thread is free to do a share of it.
+        mine = pairs.pop() if nbytes <= THREADS * CHUNK else None
         with stops.only_at_waits(), self._lock, Progress(label, nbytes) as progress:
             jobs = []
             try:
@@ -98,7 +99,7 @@ class Stager:
                     stops.heed()
                     progress.show(min(len(events) * size, nbytes))
             finally:
-                for _ in starts:  # after an interrupt, leave the threads nothing more to take
+                for _ in starts:  # After an interrupt, this leaves the threads nothing more to take.
                     pass
                 concurrent.futures.wait(jobs)
             for job in jobs:

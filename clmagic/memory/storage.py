@@ -1,11 +1,10 @@
-"""The state behind a ClArray: its host array, its device copy, and the flags that say when they meet."""
+"""Holds a ClArray's host array and its device copy, with the flags that say when one is copied to the other."""
 
 from __future__ import annotations
 
-import operator
 import sys
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,10 @@ from clmagic.runtime.session import Session
 
 
 class Holder:
-    """What launches know of a ClArray."""
+    """This base class of ClArray lets the lower layers recognize one, and reach its storage."""
 
     _storage: Storage
-    _normalized: bool | None = None  # of an Image
+    _normalized: bool | None = None  # Only an Image has this flag.
     _lives_on_device = False
 
     def _view(self, part: np.ndarray, is_writable: bool) -> Any:
@@ -34,7 +33,7 @@ class Holder:
 
 
 def view_of(array: Holder, part: np.ndarray, is_writable: bool) -> Any:
-    """What the user gets for `part`, a NumPy view of the host's memory of a fast array."""
+    """Return what the user gets for `part`, which is a NumPy view of the host's memory of a fast array."""
     return array._view(part, is_writable)
 
 
@@ -43,25 +42,20 @@ def storage_of(array: Holder) -> Storage:
 
 
 def lives_on_device(array: object) -> bool:
-    """It is a DeviceArray."""
+    """Whether it is a DeviceArray."""
     return isinstance(array, Holder) and array._lives_on_device
 
 
 def normalized_of(array: object) -> bool | None:
-    """An Image's flag; None for anything else."""
+    """Return an Image's `normalized` flag, or None for anything else."""
     return array._normalized if isinstance(array, Holder) else None
-
-
-# A ClArray's `Mirror.ready`, at the speed of C. Anything else raises AttributeError.
-ready_buffers: Callable[[Any], dict[object, cl.Buffer]] = operator.attrgetter("_storage.mirror.ready")
-COPIED = object()  # paired with a use, it is a key there too: the buffer needs only the copies that the flags ask for
 
 
 class Storage:
     """A fast array that copies in is `unified`: host and device hold one value, and `mirror` covers `array`.
 
-    In every other case the user decides when the two meet, so they must be able to differ on any device.
-    Then `mirror` is the device's own copy, which means nothing until it is `primed`.
+    In every other case the user decides when data is copied, so the two must be able to differ on any device.
+    Then `mirror` is the device's own copy, which holds no values until its first upload has `primed` it.
     """
 
     def __init__(self, array: np.ndarray, fast: bool, copy_in: bool, copy_out: bool, blank: bool = False) -> None:
@@ -70,9 +64,9 @@ class Storage:
         self.per_item: int | None = None
         self.mirror = self._new_mirror(blank)
         self.primed = False
-        self.behind = False  # a fast array that is not unified has newer values on the device
-        self.lent: Session | None = None  # pyopencl code may change this session's copy at any time
-        self.open_views = 0
+        self.behind = False  # This is set if a fast array that is not unified has newer values on the device.
+        self.lent: Session | None = None  # pyopencl code may change this session's copy at any time.
+        self.open_views = 0  # This counts the `with x.host()` blocks that are under way.
         self._kept_views: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []
         self.transfers = TransferQueue()
         self._lock = waiting.Lock()
@@ -90,14 +84,14 @@ class Storage:
 
     @property
     def array(self) -> np.ndarray:
-        """The host array, current or not."""
+        """This is the host array, whose values may be out of date."""
         if self._array is None:
             raise BindingError("This ClArray was released, and holds no data. Make a new one.")
         return self._array
 
     @property
     def memory(self) -> np.ndarray:
-        """The host's bytes of a fast array, current or not."""
+        """These are the host's bytes of a fast array, which may be out of date."""
         return host.as_bytes(self.array)
 
     @property
@@ -108,6 +102,13 @@ class Storage:
     def unified(self) -> bool:
         return self.fast and self.copy_in
 
+    @property
+    def host_is_current(self) -> bool:
+        """Whether `read` would have nothing to wait for or to copy."""
+        if self.lent or self.behind or self.transfers.tasks:
+            return False
+        return not self.unified or self.mirror.current == ((0, self.mirror.size),)
+
     def _new_mirror(self, blank: bool = False) -> Mirror:
         if self.unified:
             return Mirror(host.as_bytes(self.array), blank)
@@ -117,18 +118,20 @@ class Storage:
         return host.as_bytes(np.ascontiguousarray(self.array))
 
     def _reclaim(self) -> None:
+        """Wait for pyopencl code that was lent the buffer, and assume that it wrote all of it."""
         if self.lent and self.unified:
             self.lent.wait_for_queue()
             with stops.uninterrupted():
                 self.mirror.mark_written(self.lent, 0, self.mirror.size)
 
     def _relend(self) -> None:
+        """Bring a lent buffer up to date, since pyopencl code may read it without telling us."""
         if self.lent and self.unified:
             with self.mirror.moving() as transfers:
                 self.mirror.to_device(self.lent, 0, self.mirror.size, transfers)
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The host array. A fast one is current, at least in the given bytes."""
+        """Return the host array. A fast one is first made current, at least in the given bytes."""
         self.transfers.settle(past_held=False)
         with self._lock:
             array = self.array
@@ -139,11 +142,10 @@ class Storage:
                 with self.mirror.moving() as transfers:
                     self.mirror.fetch(0, host.as_bytes(array), transfers)
                 self.behind = False
-                self.mirror.ready.clear()
             return array
 
     def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
-        """The host array, to change in the given bytes. To `replace` them all needs no download.
+        """Return the host array, for a change to the given bytes. To `replace` them all needs no download.
 
         No interrupt may come between the change and `end_write`, or the device would keep the old values.
         """
@@ -159,7 +161,7 @@ class Storage:
             self._relend()
 
     def operand(self, written: bool) -> MirrorOperand:
-        """This array's part in a launch. Nothing changes unless the launch runs."""
+        """Return this array's part in a launch. Nothing changes unless the launch runs."""
         self.check_closed("launch a kernel on it")
         self.transfers.settle()
         self._reclaim()
@@ -186,37 +188,16 @@ class Storage:
         operand.resident &= not self._kept_views
         return operand
 
-    def mark_ready(self, use: object, session: Session, written: bool) -> None:
-        """After a launch: let the next one of its kind use `ready_buffers`, if it needs nothing else."""
-        if self.unified:
-            stays = True
-        else:
-            stays = (
-                self.primed and not self.copy_in and (not written or (self.behind if self.fast else not self.copy_out))
-            )
-        if self.lent or self.open_views or self._kept_views or self.transfers.tasks:
-            return
-        if stays:
-            self.mirror.mark_ready(use, session, written)
-        elif self.primed and not self.fast:
-            self.mirror.mark_ready((use, COPIED), session, True)
-
-    def make_ready(self, use: object, session: Session, written: bool) -> None:
-        """Before a launch: enter `use` in `ready_buffers`, if nothing must be copied or waited for."""
-        if (
-            self.fast
-            and self.copy_in
-            and not (self.lent or self.open_views or self._kept_views or self.transfers.tasks)
-        ):
-            self.mirror.make_ready(use, session, written)
-            self.primed = True
+    def idle_buffer(self, session: Session, written: bool) -> cl.Buffer | None:
+        """Return the buffer if arithmetic can use it without an `operand`. Only a DeviceArray's storage ever does."""
+        return None
 
     def watch_views(self, root: np.ndarray, view: np.ndarray) -> None:
-        """`view` is read-only by now, but other views of `root` may live on, and be written."""
+        """Call this after `with x.host()`. Its `view` is read-only by then, but slices of it may still be written."""
         self._kept_views.append((root, weakref.ref(view)))
 
     def _see_kept_views(self) -> None:
-        """Take the host's values as new. While such a view lives, every launch also brings its results home."""
+        """Assume that slices kept from `with x.host()` were written, and forget those that no longer exist."""
         if self._kept_views:
             if self.unified:
                 self.mirror.mark_written(None, 0, self.mirror.size)
@@ -226,7 +207,7 @@ class Storage:
             ]
 
     def peek(self) -> np.ndarray:
-        """The values that a kernel would see."""
+        """Return the values that a kernel would see."""
         return self.operand(False).peek().view(self.array.dtype).reshape(self.array.shape)
 
     def check_closed(self, action: str) -> None:
@@ -249,7 +230,6 @@ class Storage:
                 for start, stop in pieces if self.primed else [(0, data.size)]:
                     self.mirror.store(session, start, data[start:stop], transfers)
             self.primed = True
-            self.mirror.ready.clear()
 
     @stops.only_at_waits()
     def download(self, pieces: Iterable[tuple[int, int]]) -> None:
@@ -269,7 +249,7 @@ class Storage:
                     array[...] = data.view(array.dtype).reshape(array.shape)
 
     def device_values(self) -> np.ndarray | None:
-        """The bytes of the device's own copy, if they may differ from the host's and will be used."""
+        """Return the bytes of the device's own copy, if they may differ from the host's and will be used."""
         is_apart = self.primed and not self.fast and not (self.copy_in and self.copy_out)
         if is_apart or (self.primed and self.fast and not self.copy_in):
             self.transfers.settle(past_held=False)
@@ -283,14 +263,13 @@ class Storage:
 
     @stops.only_at_waits()
     def lend(self, session: Session) -> cl.Buffer:
-        """The device's buffer, holding what a launch would see."""
+        """Return the device's buffer for pyopencl code to use. It holds what a launch would see."""
         session.drain()
         operand = self.operand(written=False)
         with self.mirror.moving() as transfers:
             operand.quiet(None)
             operand.copy_in(session, 0, self.mirror.size, transfers)
         self.lent = session
-        self.mirror.ready.clear()
         operand.finish()
         return operand.buffer(session, 1)
 
@@ -319,7 +298,6 @@ class Storage:
                 values = on_device.view(old.dtype)[: array.size]
                 self.mirror.data.view(array.dtype)[: values.size] = values
             old_mirror.retire()
-        self.mirror.ready.clear()
 
     @stops.only_at_waits()
     def release(self) -> None:
@@ -335,7 +313,7 @@ class Storage:
             give_back(session)
 
     def whereabouts(self) -> str:
-        """Where the current data lives, in words."""
+        """Say in words where the current data is."""
         if self._array is None:
             return "released"
         whole = ((0, self.mirror.size),)
@@ -354,7 +332,7 @@ class Storage:
 
 
 def own_copy(values: np.ndarray, shape: tuple[int, ...], fast: bool) -> np.ndarray:
-    """An aligned array that starts with `values`, in the machine's byte order."""
+    """Return an aligned array that starts with `values`, in the machine's byte order."""
     dtype = values.dtype if values.dtype.isnative else values.dtype.newbyteorder("=")
     array = new_zeros(shape, dtype, fast)
     if shape == values.shape:

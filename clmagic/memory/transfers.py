@@ -1,4 +1,4 @@
-"""The copies of one launch or transfer: the quickest way for each, and a record of them."""
+"""Makes the copies of one launch or transfer, each in the quickest way, and keeps their events for timing."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from clmagic.runtime.devices import Device, loader
 from clmagic.runtime.progress import Progress
 from clmagic.runtime.session import Session
 
-PIECE = 256 << 20  # direct copies go in pieces, so that they show progress and can be interrupted
+PIECE = 256 << 20  # Direct copies go in pieces, so that they show progress and can be interrupted.
 _BRIEF = 1 << 24
 
 
 class Commands(NamedTuple):
-    """Commands that belong together. `enqueued` is the host's clock just before the first."""
+    """These are the events of one copy or kernel. `enqueued` is the host's clock just before the first."""
 
-    kind: str  # copy_in, kernel or copy_out
+    kind: str  # This is "copy_in", "kernel" or "copy_out".
     name: str
     device: Device
     enqueued: float
@@ -38,11 +38,11 @@ def _download_stager(session: Session) -> Stager:
 class Transfers:
     """A copy may still be under way when its call returns. `finish` waits for them all."""
 
-    overlaps = False  # with kernels
+    overlaps = False  # This says whether copies run at the same time as kernels.
 
     def __init__(self) -> None:
         self.commands: list[Commands] = []
-        self.name = ""  # of the array that is being moved
+        self.name = ""  # This is the name of the array that is being moved.
         self._open: list[tuple[Session, Commands]] = []
         self._then: list[Callable[[], None]] = []
 
@@ -69,14 +69,14 @@ class Transfers:
         for session, commands in reversed(self._open):
             session.wait(commands.events[-1], brief=session.last is None and commands.nbytes <= _BRIEF)
             for event in commands.events[:-1]:
-                event.wait()  # long done, but only this makes the event let go of its array
+                event.wait()  # It has ended already, but only a wait makes an event let go of its array.
         self._open.clear()
         for callback in self._then:
             callback()
         self._then.clear()
 
     def abandon(self, *things: object) -> None:
-        """After an interrupt or a failure: keep what the driver may still be touching."""
+        """Keep alive whatever the driver may still be touching. Call it after an interrupt or a failure."""
         for session in {session for session, _ in self._open}:
             session.leave((self, things))
 
@@ -89,7 +89,7 @@ class Transfers:
         queue, up = self.queue_for(session, kind), kind == "copy_in"
         in_order, staged = not self.overlaps, self.is_staged(session, data)
         if in_order and (staged or not up):
-            session.drain()  # a copy that waits behind an endless kernel could never be called off
+            session.drain()  # A copy that was queued behind an endless kernel could never be called off.
         if staged:
             copy = session.own(Stager).upload if up else session.own(_download_stager).download
             now = time.perf_counter()

@@ -1,9 +1,9 @@
-"""Host access to a ClArray's values, moving no more of a fast array than the access needs."""
+"""Reads and writes a ClArray's values on the host, moving no more of a fast array than the access needs."""
 
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ from clmagic.runtime import stops
 
 
 class Excerpt(np.ndarray):
-    """A copy of part of a fast array. It is read-only, since a write would be lost, yet `+=` reaches the array."""
+    """This is a copy of a slice of a fast array. It is read-only, as a write would be lost, but `+=` gets through."""
 
-    _origin: tuple[Storage, Any] | None = None  # the array that it was taken from, and the index
+    _origin: tuple[Storage, Any] | None = None  # These are the array that it was taken from, and the index.
 
     def __array_wrap__(self, result: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = np.asarray(result)
@@ -29,7 +29,7 @@ class Excerpt(np.ndarray):
 
 def _in_place(name: str) -> Callable[[Excerpt, Any], Any]:
     def update(self: Excerpt, other: Any) -> Any:
-        if self._origin is None:  # a view of an excerpt, which NumPy refuses to change; or a copy of one
+        if self._origin is None:  # It is a view of an excerpt, which NumPy refuses to change, or a copy of one.
             return getattr(np.ndarray, name)(self, other)
         storage, index = self._origin
         put(storage, index, getattr(np.array(take(storage, index)), name)(other))
@@ -43,7 +43,7 @@ for _operator in "add sub mul matmul truediv floordiv mod pow and or xor lshift 
 
 
 def _reach(array: np.ndarray, index: Any) -> tuple[int, int, bool]:
-    """The bytes of a C-contiguous array that an index stays within, and whether it covers them all."""
+    """Return the bytes of a C-contiguous array that an index stays within, and whether it covers them all."""
     if not array.ndim:
         return 0, array.nbytes, False
     first = index[0] if isinstance(index, tuple) and index else index
@@ -58,7 +58,7 @@ def _reach(array: np.ndarray, index: Any) -> tuple[int, int, bool]:
 
 
 def for_reading(storage: Storage) -> np.ndarray:
-    """A view of the current values. That of a fast array is read-only, and is out of date after the next launch."""
+    """Return a view of the current values. A fast array's is read-only, and is out of date after a launch."""
     view = storage.read().view()
     if storage.fast:
         view.flags.writeable = False
@@ -88,12 +88,23 @@ def take(storage: Storage, index: Any) -> Any:
     return excerpt
 
 
+def elements(storage: Storage) -> Iterator[Any]:
+    """Yield `x[0]`, `x[1]` and so on. Each is read when its turn comes, since the loop may change the array."""
+    are_numbers = storage.read().ndim == 1 and not storage.array.dtype.names
+    for index in range(len(storage.array)):
+        if are_numbers:
+            yield (storage.array if storage.host_is_current else storage.read())[index]
+        else:
+            yield take(storage, index)
+
+
 def _writable(storage: Storage) -> None:
     if not storage.array.flags.writeable:
         raise BindingError("This ClArray is a view of read-only memory. To change the values, make a copy.")
 
 
 def put(storage: Storage, index: Any, value: Any) -> None:
+    """Do `x[index] = value`."""
     _writable(storage)
     start, stop, covers = _reach(storage.array, index)
     if hasattr(value, "__array__"):
@@ -124,6 +135,7 @@ def put_flat(storage: Storage, start: int, stop: int, values: np.ndarray) -> Non
 
 @stops.block
 def opened(storage: Storage) -> Generator[np.ndarray]:
+    """Give a writable view of the values for the length of a `with` block."""
     _writable(storage)
     array = storage.begin_write()
     # Every view of this one has `root` as its base, so the storage can tell whether any outlive the block.
@@ -133,14 +145,13 @@ def opened(storage: Storage) -> Generator[np.ndarray]:
         view = np.ndarray(array.shape, array.dtype, root, host.address(array) - host.address(root), array.strides)
 
     def begin() -> None:
-        storage.mirror.ready.clear()
         storage.open_views += 1
 
     @stops.uninterrupted()
     def end() -> None:
         storage.open_views -= 1
         storage.end_write()
-        if root is not None:  # a later write would not reach the device
+        if root is not None:  # A later write would not reach the device.
             view.flags.writeable = False
             storage.watch_views(root, view)
 

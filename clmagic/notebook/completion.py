@@ -1,4 +1,4 @@
-"""Tab completion: flags, kernels, devices and variables on the line of a magic, and OpenCL C in a cell's body."""
+"""Completes flags, kernels, devices and variables on the line of a magic, and OpenCL C in a cell's body."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def _devices() -> list[str]:
 
 
 def _kernels(magic: str, rest: str, cell: str) -> list[str]:
-    """Read off the text, since the source may not build yet."""
+    """Find the kernels' names in the text, since the source may not build yet."""
     from clmagic.api.flags.grammar import parse
     from clmagic.compiler.source import read_text
     from clmagic.language.lexing import kernel_names
@@ -47,7 +47,7 @@ def _kernels(magic: str, rest: str, cell: str) -> list[str]:
 
 
 def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str, list[str]]:
-    """The fragment that ends `before`, the line up to the cursor, and what it could become."""
+    """Return the fragment that ends `before`, which is the line up to the cursor, and what it could become."""
     magic, space, rest = before.lstrip().partition(" ")
     continues = magic == CONTINUATION and layout_of(cell) is not None
     if not space or not (continues or magic in ("%%cl", "%cl", "%cl_device", "%cl_timings")):
@@ -76,7 +76,7 @@ def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str
 
 
 def _own_names(cell: str, typed_at: int) -> list[str]:
-    """The names in the cell, its header cells, `-D` and `--tune`, less the one being typed."""
+    """Return the names in the cell, its header cells, `-D` and `--tune`, less the one being typed."""
     from clmagic.api.flags.grammar import parse, with_continuations
     from clmagic.compiler.headers import headers
     from clmagic.compiler.tokens import code_tokens
@@ -95,7 +95,7 @@ def _own_names(cell: str, typed_at: int) -> list[str]:
 
 
 def in_body(cell: str, position: int) -> tuple[str, dict[str, str]]:
-    """The fragment of a name before the position, and the names that it starts, each with its kind."""
+    """Return the fragment of a name before the position, and the names that it starts, each with its kind."""
     from clmagic.language import reference
 
     before = cell[:position]
@@ -110,10 +110,10 @@ def in_body(cell: str, position: int) -> tuple[str, dict[str, str]]:
 
 
 def _offered(cell: str, position: int) -> tuple[str, dict[str, str]]:
-    """The fragment before the position, and what it could become, each with its kind. Nothing, if it is Python."""
+    """Return the fragment before the position, and its completions with their kinds. In Python there are none."""
     if is_in_body(cell, position):
         fragment, options = in_body(cell, position)
-        return fragment, options or {fragment: "text"}  # IPython offers Python's names unless something else is offered
+        return fragment, options or {fragment: "text"}  # With no offer, IPython would offer Python's names.
     before = cell[:position].rpartition("\n")[2]
     fragment, found = candidates(before, cell, getattr(get_ipython(), "user_ns", ()))
     return fragment, dict.fromkeys(found, "clmagic")

@@ -1,4 +1,4 @@
-"""The kernel's end of the editor's comm. The other is labextension/comm.js.
+"""Answers the editor's questions over a comm, whose other end is labextension/comm.js.
 
 The editor sends {text}, a cell as it stands, and is answered {kind: "checked", text, findings}. After a run that fails
 on a line, it is told {kind: "failed", id, text, findings, by}: that line's cell, and the id of the cell that ran.
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from clmagic.compiler.diagnostics import Diagnostic
     from clmagic.notebook.proofreader import Proofreader
 
-NAME = "clmagic.editor"  # of the comm's target, and its id
+NAME = "clmagic.editor"  # This is both the name of the comm's target and its id.
 VERSION = 1
 
 
@@ -108,7 +108,7 @@ class Editor:
 
             try:
                 header = grammar.parse(grammar.with_continuations(layout.line, layout.body)).one("header")
-            except ClError:  # `%%cl` is another extension's by now
+            except ClError:  # Another extension has taken over `%%cl`.
                 return
             self._headers |= {header: ran} if header else {}
             self._kernels |= dict.fromkeys(kernel_names(layout.body), ran)
@@ -148,19 +148,19 @@ def _errors_of(error: BuildError | KernelFault) -> list[Diagnostic]:
     if isinstance(error, BuildError):
         return [each for each in found if each.severity == "error"][:SHOWN]
     headline = error.args[0].partition("\n")[0]
-    if len(found) > 1:  # such as both sides of a race
+    if len(found) > 1:  # A race, for example, has two lines.
         return [dataclasses.replace(each, severity="error") for each in found if each.severity != "warning"][:SHOWN]
     only = found[0] if found else Diagnostic("error", error.file, error.line, None, "")
     return [dataclasses.replace(only, message=headline)]
 
 
 def _has_line(cell: str, found: Diagnostic) -> bool:
-    """An earlier kernel of the same name may live on in a variable, and its lines are no longer in the cell."""
+    """Whether the text still has the line. An older kernel of the same name may live on in a variable."""
     rows = cell.split("\n")[(found.line or 1) - 1 :]
     return bool(rows) and found.code.strip() in rows[0]
 
 
 @functools.cache
 def editor_of(shell: Any) -> Editor:
-    """It outlasts `%unload_ext`, as kernels do."""
+    """Return the shell's one Editor, which outlasts `%unload_ext` as kernels do."""
     return Editor(shell)

@@ -15,7 +15,7 @@ from clmagic.runtime.devices import loader
 from clmagic.worker import drafts
 from clmagic.worker.process import Lost, Worker
 
-_TIMEOUT = 10.0  # seconds, for macros that expand without end
+_TIMEOUT = 10.0  # A draft gets this many seconds, since macros can expand without end.
 
 
 class Proofreader:
