@@ -17,9 +17,9 @@ from harness import arguments, choose, race, verdict
 
 from clmagic import text
 from clmagic.compiler import driver, source
-from clmagic.language.checks import report
-from clmagic.language.checks.rewrite import add_checks
 from clmagic.language.parsing import Target, parse
+from clmagic.language.rewrite import report
+from clmagic.language.rewrite.program import add_checks
 from clmagic.runtime.session import Session
 
 HEAD = "__kernel void run(__global const float *a, __global const float *b, __global float *c, int n)"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from clmagic.compiler.source import Source
 from clmagic.language.analysis.builtins import BARRIERS
-from clmagic.language.checks import runtime
+from clmagic.language.rewrite import runtime
 from clmagic.plan.divide import largest_divisor, redefinitions
 from clmagic.plan.plan import Part, Size, Step
 from clmagic.runtime import quirks

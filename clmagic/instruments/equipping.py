@@ -13,8 +13,8 @@ from cachetools import LRUCache, cached
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
 from clmagic.instruments.instrument import Build, HookMaker, Instrument, Needs, StepNeeds
-from clmagic.language.checks.report import CheckedSource
 from clmagic.language.facts import MAX_ALIGNMENT
+from clmagic.language.rewrite.report import CheckedSource
 from clmagic.language.target import Target
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime.devices import Device
@@ -130,8 +130,8 @@ def _rewrite(
     source: Source, target: Target, kernel: str, makers: list[HookMaker]
 ) -> tuple[CheckedSource, list[Any]] | str:
     """This runs in the worker, which alone may load libclang."""
-    from clmagic.language.checks.rewrite import add_hooks
     from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.rewrite.program import add_hooks
 
     try:
         return add_hooks(parse(source, target), kernel, makers)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from clmagic.errors import KernelFault
 from clmagic.instruments.bounds.findings import Finding
 from clmagic.instruments.buffers import Buffer, DeviceBuffer
-from clmagic.language.checks.observer import HookMaker, Hooks, Use
+from clmagic.language.rewrite.hooks import HookMaker, Hooks, Use
 from clmagic.plan.plan import Arg, Plan, Size, Step
 from clmagic.runtime.devices import Device
 

@@ -31,9 +31,9 @@ _EVEN_GROUPS = "-cl-uniform-work-group-size"
 def read(source: Source, target: Target) -> Reading:
     """Parse `source`, and make its facts, its plain build and its checked build from that one parse."""
     from clmagic.language.analysis.program import analyse
-    from clmagic.language.checks.rewrite import add_checks
     from clmagic.language.expansion import with_computed_headers
     from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.rewrite.program import add_checks
     from clmagic.language.workarounds import work_around
 
     try:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from clmagic.compiler.ctype import CType
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.source import Source
-from clmagic.language.checks.report import CheckedSource
 from clmagic.language.facts import KernelFacts, Param, ProgramFacts
+from clmagic.language.rewrite.report import CheckedSource
 
 
 class Reading(NamedTuple):

@@ -12,12 +12,12 @@ from clmagic.compiler.tokens import code_tokens
 from clmagic.language.analysis.calls import callees_first, summary_of
 from clmagic.language.analysis.private_memory import changed_structs, is_private_array, is_word_array
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
-from clmagic.language.checks import runtime
-from clmagic.language.checks.alignment import aligning_edits
-from clmagic.language.checks.frame import unqualified
-from clmagic.language.checks.joins import GATHER, Joins, target_of
-from clmagic.language.checks.syntax import splice, statement_end
 from clmagic.language.parsing import Parsed
+from clmagic.language.rewrite import runtime
+from clmagic.language.rewrite.alignment import aligning_edits
+from clmagic.language.rewrite.frame import unqualified
+from clmagic.language.rewrite.joins import GATHER, Joins, target_of
+from clmagic.language.rewrite.syntax import splice, statement_end
 from clmagic.language.tree import Node
 
 _RESULT = "clmagic_result"
@@ -162,7 +162,7 @@ class _Function:
             self._rewrite_jumps(node)
 
     def _rewrite_jumps(self, node: Node) -> None:
-        """Make the edits that checks/joins.py describes."""
+        """Make the edits that rewrite/joins.py describes."""
         edits, joins = self._edits, self._joins
         if detour := joins.detour(node):
             end = statement_end(edits.text, node)

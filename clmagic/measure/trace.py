@@ -19,9 +19,9 @@ from clmagic.errors import KernelFault, LaunchError, amend
 from clmagic.instruments.trace import wording
 from clmagic.instruments.trace.findings import Access, Branch
 from clmagic.instruments.trace.kernel import KernelTrace
+from clmagic.instruments.trace.layout import COLUMNS
 from clmagic.instruments.trace.log import Log, fitted
 from clmagic.instruments.trace.recorder import MOST_EVENTS, Recorder
-from clmagic.language.tracing.layout import COLUMNS
 from clmagic.measure import copies
 
 

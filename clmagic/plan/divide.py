@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from clmagic.compiler.source import Source
-from clmagic.language.checks import runtime
+from clmagic.language.rewrite import runtime
 from clmagic.plan.plan import Part, Plan, Size, Step
 from clmagic.runtime.session import Session
 

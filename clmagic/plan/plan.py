@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from clmagic.compiler.source import Source
-from clmagic.language.checks.report import CheckedSource
 from clmagic.language.facts import KernelFacts, Param
+from clmagic.language.rewrite.report import CheckedSource
 from clmagic.memory.images import ImageFormat
 
 T = TypeVar("T")

@@ -22,8 +22,8 @@ from clmagic.compiler.source import Source
 from clmagic.errors import BuildError
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.language import describing
-from clmagic.language.checks.report import STOP_OFFSET, blank_report
 from clmagic.language.description import Description, Reading
+from clmagic.language.rewrite.report import STOP_OFFSET, blank_report
 from clmagic.language.target import Target
 from clmagic.plan.plan import Arg, Plan
 from clmagic.runtime import quirks

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clmagic.language.checks.report import NOWHERE, REPORT, Aligned, CheckedSource, Site, array_bits
+from clmagic.language.rewrite.report import NOWHERE, REPORT, Aligned, CheckedSource, Site, array_bits
 
 _ITEMS = 1 << 48  # Work-items are numbered modulo this.
 

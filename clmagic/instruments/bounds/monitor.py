@@ -20,7 +20,7 @@ from clmagic.errors import amend
 from clmagic.execute.prepared import SERIALS
 from clmagic.instruments.bounds import faults, findings
 from clmagic.instruments.bounds.findings import Finding
-from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, blank_report, status
+from clmagic.language.rewrite.report import REPORT_BYTES, STOP_OFFSET, blank_report, status
 from clmagic.memory import host
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime import opencl, quirks, stops, waiting

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from clmagic.language.races.layout import Problem, RaceBuild
+from clmagic.instruments.races.layout import Problem, RaceBuild
 from clmagic.plan.plan import Step
 
 

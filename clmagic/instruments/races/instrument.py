@@ -16,7 +16,7 @@ from clmagic.errors import KernelFault, LaunchError
 from clmagic.instruments.bounds import faults
 from clmagic.instruments.instrument import Build, DeviceBuffer, Failure, HookMaker, Hooks, Instrument, Needs
 from clmagic.instruments.races import reports, shadow
-from clmagic.language.races.layout import Problem, Shadowed
+from clmagic.instruments.races.layout import Problem, Shadowed
 from clmagic.plan.apart import kept_apart
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime.devices import Device
@@ -95,6 +95,6 @@ def _count_written(problems: list[Problem], spans: dict[Shadowed, range], memory
 
 def _hooks(*arguments: Any, **sharing: Any) -> Hooks:
     """This runs in the worker, which alone may load libclang."""
-    from clmagic.language.races.watcher import RaceHooks
+    from clmagic.instruments.races.hooks import RaceHooks
 
     return RaceHooks(*arguments, **sharing)

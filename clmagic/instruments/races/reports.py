@@ -13,8 +13,8 @@ from clmagic.display.markers import varying
 from clmagic.errors import KernelFault
 from clmagic.instruments.bounds import findings
 from clmagic.instruments.races import advice
-from clmagic.language.checks.report import Site
-from clmagic.language.races.layout import Divergence, Findings, Problem, RaceBuild, Side
+from clmagic.instruments.races.layout import Divergence, Findings, Problem, RaceBuild, Side
+from clmagic.language.rewrite.report import Site
 from clmagic.plan import groups
 from clmagic.plan.plan import Step
 from clmagic.runtime.progress import WARNING

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from clmagic.compiler.source import load
 from clmagic.instruments.instrument import Buffer, Build, Needs, StepNeeds
-from clmagic.language.checks.report import Array
-from clmagic.language.races.layout import WORD, RaceBuild, Shadowed
+from clmagic.instruments.races.layout import WORD, RaceBuild, Shadowed
+from clmagic.language.rewrite.report import Array
 from clmagic.plan.divide import largest_divisor
 from clmagic.plan.plan import Arg, Plan, Size, Step
 from clmagic.runtime.devices import Device

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from clmagic.instruments.trace import requests
+from clmagic.instruments.trace.layout import BARRIER, Probe, TracedKernel
 from clmagic.instruments.trace.log import Log
 from clmagic.instruments.trace.requests import Requests
-from clmagic.language.tracing.layout import BARRIER, Probe, TracedKernel
 from clmagic.text import percent
 
 _WASTEFUL = 1.5  # An access gets a verdict from this many times the sectors, or the turns, that it needs.

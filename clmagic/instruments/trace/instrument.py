@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from clmagic.instruments.instrument import Buffer, Build, DeviceBuffer, HookMaker, Hooks, Instrument, Needs
-from clmagic.language.tracing import layout
+from clmagic.instruments.trace import layout
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime.devices import Device
 
@@ -86,6 +86,6 @@ def _start_logging(mode: int, items: int, sample: Sample, data: np.ndarray) -> N
 
 def _hooks(*arguments: Any) -> Hooks:
     """This runs in the worker, which alone may load libclang."""
-    from clmagic.language.tracing.tracer import TraceHooks
+    from clmagic.instruments.trace.hooks import TraceHooks
 
     return TraceHooks(*arguments)

@@ -15,8 +15,8 @@ from clmagic.errors import LaunchError
 from clmagic.instruments.trace import requests
 from clmagic.instruments.trace.findings import findings
 from clmagic.instruments.trace.groups import Groups
+from clmagic.instruments.trace.layout import COLUMNS, MOST, TracedArray, TracedKernel
 from clmagic.instruments.trace.log import Log, fitted
-from clmagic.language.tracing.layout import COLUMNS, MOST, TracedArray, TracedKernel
 from clmagic.plan.plan import Plan, Step
 
 _EVENTS = COLUMNS.index("events")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clmagic.language.tracing.layout import BARRIER
+from clmagic.instruments.trace.layout import BARRIER
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from clmagic.errors import LaunchError
 from clmagic.instruments.trace import requests
 from clmagic.instruments.trace.groups import WARP
 from clmagic.instruments.trace.kernel import KernelTrace, Touches
+from clmagic.instruments.trace.layout import TracedArray
 from clmagic.instruments.trace.wording import counted
-from clmagic.language.tracing.layout import TracedArray
 
 _LISTED = 6  # indices in a sentence
 

@@ -12,7 +12,7 @@ from clmagic.display.annotated import Line, Remark
 from clmagic.display.blocks import Block
 from clmagic.instruments.trace.findings import Access, mean
 from clmagic.instruments.trace.kernel import KernelTrace
-from clmagic.language.tracing.layout import Listing
+from clmagic.instruments.trace.layout import Listing
 
 _WHOLE = 40  # Of a source with more lines than this, only the lines with a remark are shown.
 

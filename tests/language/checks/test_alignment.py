@@ -6,9 +6,9 @@ import pytest
 from rig import Rig, underlined
 
 from clmagic.compiler import source
-from clmagic.language.checks.alignment import aligned_text
-from clmagic.language.checks.rewrite import add_checks
 from clmagic.language.parsing import Target, parse
+from clmagic.language.rewrite.alignment import aligned_text
+from clmagic.language.rewrite.program import add_checks
 
 HEAD = """
 typedef struct { int tag; float2 at; } Cell;

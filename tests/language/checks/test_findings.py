@@ -11,9 +11,9 @@ from rig import Report, Rig, underlined
 
 from clmagic.compiler import source
 from clmagic.instruments.bounds import findings
-from clmagic.language.checks import report
-from clmagic.language.checks.rewrite import add_checks
 from clmagic.language.parsing import Target, parse
+from clmagic.language.rewrite import report
+from clmagic.language.rewrite.program import add_checks
 
 TEXT = """
 __kernel void scattered(__global const int *where, __global const float *x, __global float *y) {

@@ -6,7 +6,7 @@ import pytest
 from rig import Report, Rig
 
 from clmagic.instruments.bounds import findings
-from clmagic.language.checks.observer import Hooks
+from clmagic.language.rewrite.hooks import Hooks
 
 SOURCE = """
 typedef struct { uchar tag; float weights[3]; float4 v; } Cell;

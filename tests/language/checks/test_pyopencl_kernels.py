@@ -9,7 +9,7 @@ from pyopencl.tools import VectorArg
 from rig import Report, Rig, session_of
 
 from clmagic.instruments.bounds import findings
-from clmagic.language.checks import report
+from clmagic.language.rewrite import report
 
 enqueue, Program = cl.enqueue_nd_range_kernel, cl.Program
 

@@ -8,7 +8,7 @@ import pytest
 from rig import Report, Rig, underlined
 
 from clmagic.instruments.bounds import findings
-from clmagic.language.checks import report
+from clmagic.language.rewrite import report
 
 # Each loop runs `n` times, so it ends by itself in the end. It counts in `x[0]`, where the host can see it start.
 TEXT = """

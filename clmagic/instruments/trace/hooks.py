@@ -5,19 +5,19 @@ from __future__ import annotations
 from importlib import resources
 from typing import NamedTuple
 
+from clmagic.instruments.trace import arrays, layout
+from clmagic.instruments.trace.flops import flops
+from clmagic.instruments.trace.layout import Listing, Probe, TracedArray, TracedKernel
+from clmagic.instruments.trace.moments import Moments
 from clmagic.language.analysis.builtins import Kind, builtin, touches
 from clmagic.language.analysis.calls import callees_first
 from clmagic.language.analysis.syntax import LOOPS, callee
-from clmagic.language.checks.catalogue import Catalogue
-from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.observer import Hooks, Use
-from clmagic.language.checks.report import CheckedSource
-from clmagic.language.checks.syntax import sequence
 from clmagic.language.parsing import Parsed, Unreadable
-from clmagic.language.tracing import arrays, layout
-from clmagic.language.tracing.flops import flops
-from clmagic.language.tracing.layout import Listing, Probe, TracedArray, TracedKernel
-from clmagic.language.tracing.moments import Moments
+from clmagic.language.rewrite.catalogue import Catalogue
+from clmagic.language.rewrite.frame import Frame
+from clmagic.language.rewrite.hooks import Hooks, Use
+from clmagic.language.rewrite.report import CheckedSource
+from clmagic.language.rewrite.syntax import sequence
 from clmagic.language.tree import Node
 
 _CONSTANTS = ("COUNTING", "LOGGING", "SKIPPING", "MOST", "STRIPES", "MODE", "HEADER", "BARRIER")

@@ -1,6 +1,6 @@
 """Describes a kernel's build for the checker, and reads the table of findings that it fills.
 
-This is plain data that crosses between processes, so it imports no parser. runtime/shadow.h has the other side.
+This is plain data that crosses between processes, so it imports no parser. shadow.h has the other side.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clmagic.language.checks.report import Array, CheckedSource, Site
+from clmagic.language.rewrite.report import Array, CheckedSource, Site
 
 WORD = 8  # A word of shadow memory has this many bytes.
 MOST_ITEMS = 2**32 - 1

@@ -14,14 +14,14 @@ from clmagic.language.analysis.calls import called_back, callees_first
 from clmagic.language.analysis.samplers import sampler_parameters
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import callee, pointee
-from clmagic.language.checks import functions, runtime
-from clmagic.language.checks.calls import can_be_helper, pointer_parameters
-from clmagic.language.checks.catalogue import Catalogue
-from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.observer import AllHooks, HookMaker, Hooks
-from clmagic.language.checks.report import CheckedSource, array_bits
-from clmagic.language.checks.syntax import splice
 from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
+from clmagic.language.rewrite import functions, runtime
+from clmagic.language.rewrite.calls import can_be_helper, pointer_parameters
+from clmagic.language.rewrite.catalogue import Catalogue
+from clmagic.language.rewrite.frame import Frame
+from clmagic.language.rewrite.hooks import AllHooks, HookMaker, Hooks
+from clmagic.language.rewrite.report import CheckedSource, array_bits
+from clmagic.language.rewrite.syntax import splice
 from clmagic.language.target import Target
 from clmagic.language.tree import Node
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from clmagic.language.analysis.accesses import Access, find_access, is_access
 from clmagic.language.analysis.counters import Counter, is_steady
 from clmagic.language.analysis.syntax import changed_variable, pointee, value_range
-from clmagic.language.checks.frame import Frame, address_of
+from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.tree import Node, Type
 
 _COUNTER = "\0"  # This stands for the counter in a formula. No source has this character.

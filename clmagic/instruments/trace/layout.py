@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clmagic.language.checks.report import REPORT_BYTES, STOP_OFFSET, blank_report
+from clmagic.language.rewrite.report import REPORT_BYTES, STOP_OFFSET, blank_report
 
 COUNTING, LOGGING, SKIPPING = 1, 2, 3  # SKIPPING logs too, and runs only the groups that have room in the log.
 COLUMNS = ("global_reads", "global_writes", "local_reads", "local_writes", "events")

@@ -13,8 +13,8 @@ from collections.abc import Mapping
 
 from clmagic.language.analysis.builtins import is_barrier
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
-from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.statements import GATHER, Statements, without_attributes
+from clmagic.language.rewrite.frame import Frame
+from clmagic.language.rewrite.statements import GATHER, Statements, without_attributes
 from clmagic.language.tree import Node
 
 _HOLD_STATEMENTS = ("block", "attributed", "label", "case", "default")

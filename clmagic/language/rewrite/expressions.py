@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping
 
 from clmagic.language.analysis.accesses import is_selection
 from clmagic.language.analysis.syntax import STEPS, callee, is_pointer, pointee, variable_named
-from clmagic.language.checks.calls import Calls
-from clmagic.language.checks.frame import Frame, Held, can_name
-from clmagic.language.checks.guards import Guards
-from clmagic.language.checks.pointers import Bounded, Pointers
-from clmagic.language.checks.repeats import Repeats
-from clmagic.language.checks.syntax import sequence, splice
-from clmagic.language.checks.uses import is_place, is_watched_variable
+from clmagic.language.rewrite.calls import Calls
+from clmagic.language.rewrite.frame import Frame, Held, can_name
+from clmagic.language.rewrite.guards import Guards
+from clmagic.language.rewrite.pointers import Bounded, Pointers
+from clmagic.language.rewrite.repeats import Repeats
+from clmagic.language.rewrite.syntax import sequence, splice
+from clmagic.language.rewrite.uses import is_place, is_watched_variable
 from clmagic.language.tree import Node
 
 _OPERATIONS = ("unary", "binary", "assign", "conditional", "cast", "call")

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from clmagic.language.tree import Node
 
 if TYPE_CHECKING:  # These load libclang, which only a worker should do.
-    from clmagic.language.checks.catalogue import Catalogue
-    from clmagic.language.checks.frame import Frame
-    from clmagic.language.checks.report import CheckedSource
     from clmagic.language.parsing import Parsed
+    from clmagic.language.rewrite.catalogue import Catalogue
+    from clmagic.language.rewrite.frame import Frame
+    from clmagic.language.rewrite.report import CheckedSource
 
 SHARED_SPACES = ("global", "constant", "local", "generic")
 

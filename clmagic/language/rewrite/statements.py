@@ -16,11 +16,11 @@ from collections.abc import Callable, Mapping, Sequence
 from clmagic.language.analysis.accesses import find_access
 from clmagic.language.analysis.private_memory import is_private_array, is_word_array
 from clmagic.language.analysis.syntax import LOOPS, body_of, pointee
-from clmagic.language.checks.expressions import Expressions
-from clmagic.language.checks.frame import Frame, address_of
-from clmagic.language.checks.hoisting import Hoisting
-from clmagic.language.checks.joins import Joins
-from clmagic.language.checks.syntax import sequence, splice, statement_end
+from clmagic.language.rewrite.expressions import Expressions
+from clmagic.language.rewrite.frame import Frame, address_of
+from clmagic.language.rewrite.hoisting import Hoisting
+from clmagic.language.rewrite.joins import Joins
+from clmagic.language.rewrite.syntax import sequence, splice, statement_end
 from clmagic.language.tree import Node
 
 RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # These label the end of a function that `ends_once`.

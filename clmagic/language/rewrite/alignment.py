@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from clmagic.language.analysis.accesses import Access, find_access, is_selection
 from clmagic.language.analysis.syntax import is_pointer, pointee
-from clmagic.language.checks.syntax import splice
 from clmagic.language.parsing import Parsed
+from clmagic.language.rewrite.syntax import splice
 from clmagic.language.tree import Node, Type
 
 

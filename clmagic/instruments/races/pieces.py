@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from clmagic.language.checks.observer import Use
+from clmagic.instruments.races import idioms
+from clmagic.instruments.races.reach import Reach
 from clmagic.language.facts import MAX_ALIGNMENT
-from clmagic.language.races import idioms
-from clmagic.language.races.reach import Reach
+from clmagic.language.rewrite.hooks import Use
 from clmagic.language.tree import Node
 
 

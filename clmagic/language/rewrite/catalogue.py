@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from clmagic.language.analysis.syntax import ancestors, changed_variable, innermost, pointee, variable_named
-from clmagic.language.checks.alignment import Alignment
-from clmagic.language.checks.report import Aligned, Array, Site
 from clmagic.language.parsing import Parsed
+from clmagic.language.rewrite.alignment import Alignment
+from clmagic.language.rewrite.report import Aligned, Array, Site
 from clmagic.language.tree import Node
 
 

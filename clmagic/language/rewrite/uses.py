@@ -6,9 +6,9 @@ import itertools
 
 from clmagic.language.analysis.accesses import Access, is_selection
 from clmagic.language.analysis.syntax import pointee
-from clmagic.language.checks.frame import Frame, address_of
-from clmagic.language.checks.observer import SHARED_SPACES, Use
-from clmagic.language.checks.report import Array
+from clmagic.language.rewrite.frame import Frame, address_of
+from clmagic.language.rewrite.hooks import SHARED_SPACES, Use
+from clmagic.language.rewrite.report import Array
 from clmagic.language.tree import Node
 
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from clmagic.instruments.trace.layout import TracedArray
 from clmagic.language.analysis.syntax import callee, innermost, is_pointer, pointee, variable_named
-from clmagic.language.checks.calls import pointer_parameters
-from clmagic.language.checks.frame import Frame
-from clmagic.language.checks.observer import SHARED_SPACES, Use
-from clmagic.language.tracing.layout import TracedArray
+from clmagic.language.rewrite.calls import pointer_parameters
+from clmagic.language.rewrite.frame import Frame
+from clmagic.language.rewrite.hooks import SHARED_SPACES, Use
 from clmagic.language.tree import Node, Type
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from clmagic.language.analysis.accesses import Access, Step, find_access
 from clmagic.language.analysis.counters import interval
 from clmagic.language.analysis.syntax import innermost, pointee, value_range
-from clmagic.language.checks import uses
-from clmagic.language.checks.calls import pointer_parameters
-from clmagic.language.checks.frame import Frame, Held, address_of, can_name, pointer_to
-from clmagic.language.checks.observer import Use
-from clmagic.language.checks.pointers import Pointers
-from clmagic.language.checks.report import Aligned, Array
-from clmagic.language.checks.syntax import sequence
+from clmagic.language.rewrite import uses
+from clmagic.language.rewrite.calls import pointer_parameters
+from clmagic.language.rewrite.frame import Frame, Held, address_of, can_name, pointer_to
+from clmagic.language.rewrite.hooks import Use
+from clmagic.language.rewrite.pointers import Pointers
+from clmagic.language.rewrite.report import Aligned, Array
+from clmagic.language.rewrite.syntax import sequence
 from clmagic.language.tree import Node, Type
 
 _INT, _LONG = Type("scalar", "int", 4, 4), Type("scalar", "long", 8, 8)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from clmagic.language.analysis.accesses import is_selection, subscript_operands
 from clmagic.language.analysis.calls import summary_of
 from clmagic.language.analysis.syntax import callee, innermost, is_pointer, pointee, variable_named
-from clmagic.language.checks.observer import Use
+from clmagic.language.rewrite.hooks import Use
 from clmagic.language.tree import Node
 
 

@@ -9,22 +9,22 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from importlib import resources
 
+from clmagic.instruments.races import idioms
+from clmagic.instruments.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
+from clmagic.instruments.races.pieces import Shadow, pieces
+from clmagic.instruments.races.reach import Reach
 from clmagic.language.analysis.builtins import is_barrier
 from clmagic.language.analysis.calls import callees_first
 from clmagic.language.analysis.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import LOOPS, ancestors, innermost
 from clmagic.language.analysis.uniformity import Uniformity
-from clmagic.language.checks.catalogue import Catalogue
-from clmagic.language.checks.frame import Frame, Held
-from clmagic.language.checks.observer import Hooks, Use
-from clmagic.language.checks.report import Array, CheckedSource, Site
-from clmagic.language.checks.rewrite import add_checks
 from clmagic.language.parsing import Parsed, Unreadable
-from clmagic.language.races import idioms
-from clmagic.language.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
-from clmagic.language.races.pieces import Shadow, pieces
-from clmagic.language.races.reach import Reach
+from clmagic.language.rewrite.catalogue import Catalogue
+from clmagic.language.rewrite.frame import Frame, Held
+from clmagic.language.rewrite.hooks import Hooks, Use
+from clmagic.language.rewrite.program import add_checks
+from clmagic.language.rewrite.report import Array, CheckedSource, Site
 from clmagic.language.tree import Node
 
 _KINDS = {"read": 1, "write": 2, "atomic": 4}
@@ -131,7 +131,7 @@ class RaceHooks(Hooks):
             f"typedef struct {{ ulong {', '.join(LAYOUT_FIELDS)}, bases[{count}]; }} clmagic_layout;",
         ]
         for name in ("shadow.h", "meetings.h"):
-            lines += (resources.files(__package__) / "runtime" / name).read_text(encoding="utf-8").splitlines()
+            lines += (resources.files(__package__) / name).read_text(encoding="utf-8").splitlines()
         return lines
 
     def begin(self, frame: Frame) -> list[str]:

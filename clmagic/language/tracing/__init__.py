@@ -1,1 +1,0 @@
-"""Traced builds: checked builds that also count and log each access."""
