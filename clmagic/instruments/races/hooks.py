@@ -13,7 +13,7 @@ from clmagic.instruments.races import idioms
 from clmagic.instruments.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
 from clmagic.instruments.races.pieces import Shadow, pieces
 from clmagic.instruments.races.reach import Reach
-from clmagic.language.analysis.builtins import is_barrier
+from clmagic.language.analysis.builtins import Kind, builtin, is_barrier
 from clmagic.language.analysis.calls import callees_first
 from clmagic.language.analysis.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases
 from clmagic.language.analysis.survey import Survey
@@ -168,7 +168,7 @@ class RaceHooks(Hooks):
         return [f"clmagic_fence({frame.state()}, {flags})"] * self.has_fences
 
     def expression(self, frame: Frame, node: Node, text: str) -> str:
-        if node.kind == "call" and node.name == "wait_group_events":
+        if builtin(node).kind is Kind.WAIT:
             return f"({text}, clmagic_barrier({frame.state()}, {_BOTH_FENCES}), barrier({_BOTH_FENCES}))"
         return text
 
@@ -258,4 +258,4 @@ def _value(frame: Frame, use: Use) -> tuple[list[str], str]:
 def _orders_global_memory(node: Node) -> bool:
     if is_barrier(node):
         return node.children[0].value not in (0, LOCAL_FENCE)
-    return node.kind == "call" and node.name == "wait_group_events"
+    return builtin(node).kind is Kind.WAIT

@@ -97,13 +97,6 @@ def doubts(functions: Sequence[Node]) -> Iterator[str]:
             yield "uninitialised values"
         elif builtin(node).kind is Kind.COPY:
             yield "misused copies"
-        elif node.kind == "cast" and _alignment(node.type) > _alignment(node.children[0].converted) > 0:
-            yield "misaligned pointers"
-
-
-def _alignment(ctype: Type) -> int:
-    """Of what a pointer points to, and 0 for any other type."""
-    return pointee(ctype).align if ctype.kind == "pointer" else 0
 
 
 def _is_set_at_once(variable: Node) -> bool:

@@ -11,13 +11,13 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
+from clmagic.language.analysis.builtins import named
 from clmagic.plan.divide import largest_divisor
 from clmagic.plan.plan import Size, Step
 
 WARP = 32  # This many neighbouring work-items make one request.
 _GROUP = 256
 _MOST_SAMPLED = 1024
-_KNOW_THEIR_GROUP = ("get_local_", "get_enqueued_", "get_group_id", "get_num_groups", "barrier", "work_group_")
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -39,9 +39,7 @@ class Groups:
         if local is None:
             local = _chosen(whole, min(limit, _GROUP))
             facts = step.known
-            can_tell = facts.uses_local or any(
-                name.startswith(_KNOW_THEIR_GROUP) or "sub_group" in name for name in facts.builtins
-            )
+            can_tell = facts.uses_local or any(named(name).tells_group for name in facts.builtins)
             fills_warps = local[0] % WARP == 0 or local == whole
             local = local if can_tell or fills_warps else None
         return Groups(whole, local, step.offset or (0,) * len(whole))

@@ -10,7 +10,7 @@ from clmagic.instruments.trace.flops import flops
 from clmagic.instruments.trace.layout import Listing, Probe, TracedArray, TracedKernel
 from clmagic.instruments.trace.moments import Moments
 from clmagic.language.analysis.builtins import Kind, builtin, touches
-from clmagic.language.analysis.calls import callees_first
+from clmagic.language.analysis.calls import called_back, callees_first, summary_of
 from clmagic.language.analysis.syntax import LOOPS, callee
 from clmagic.language.parsing import Parsed, Unreadable
 from clmagic.language.rewrite.catalogue import Catalogue
@@ -48,7 +48,7 @@ class TraceHooks(Hooks):
     def access(self, frame: Frame, use: Use) -> list[str]:
         node, array = use.node, arrays.known_array(frame, use) if use.elements is None else None
         # An atomic function is a read and a write, unless it only loads or only stores.
-        reads = not use.writes or (use.is_atomic and not node.name.startswith(("atomic_store", "atomic_flag_clear")))
+        reads = not use.writes or (use.is_atomic and builtin(node).reads)
         nbytes = sum([length for _, length in use.parts]) or use.nbytes
         is_placed = use.space != "image" or use.writes or node.children[-1].converted.is_integer
         told = []
@@ -87,13 +87,12 @@ class TraceHooks(Hooks):
         functions = callees_first([frame.survey.function])
         among = arrays.arrays_of(frame, functions)
         self._most_arrays = len(among) or 1
-        reached = dict(enumerate(self._placed))
-        obstacle = _obstacle(functions, [frame, *[placed.frame for placed in reached.values()]])
+        obstacle = _obstacle(functions, [frame, *[placed.frame for placed in self._placed]])
         found, counters = dict(among), {}
         first = ["clmagic_trace_begin(clmagic, clmagic_trace);", "CLMAGIC_CLEAR_CALLS"]
         first += [f"CLMAGIC_CLEAR(arrays, {layout.BARRIER});"]
         first += [f"clmagic->arrays[{which}] = {array};" for which, array in enumerate(among)]
-        for number, (probe, its_frame, array) in reached.items():
+        for number, (probe, its_frame, array) in enumerate(self._placed):
             if probe.kind == "branch":
                 continue
             first.append(f"CLMAGIC_CLEAR(count{number}, 0);")
@@ -108,7 +107,7 @@ class TraceHooks(Hooks):
         if obstacle:
             raise Unreadable(obstacle)
         self._counters = list(counters.values())
-        probes = {number: placed.probe for number, placed in reached.items()}
+        probes = {number: placed.probe for number, placed in enumerate(self._placed)}
         listings = [_listing(frame.parsed, function) for function in sorted(functions, key=lambda each: each.start)]
         self._traced = TracedKernel(probes, found, tuple(counters), tuple(listings))
         return first
@@ -164,14 +163,12 @@ class TraceHooks(Hooks):
 
 def _obstacle(functions: list[Node], frames: list[Frame]) -> str:
     """Return what would let some accesses go uncounted, or nothing."""
-    for position, function in enumerate(functions):
-        for call in [node for node in function.walk() if node.kind == "call"]:
-            if callee(call) in functions[position:]:
-                return f"`{call.name}` calls itself"
-            if callee(call) or builtin(call).kind in (Kind.COPY, Kind.WAIT):
-                continue
-            if touches(call) is None:
-                return f"only the driver knows what `{call.name}` does with its pointer"
+    if recursive := called_back(functions):
+        return f"`{min([function.name for function in recursive])}` calls itself"
+    nodes = [node for function in functions for node in summary_of(function).nodes]
+    for call in [node for node in nodes if node.kind == "call" and not callee(node)]:
+        if builtin(call).kind not in (Kind.COPY, Kind.WAIT) and touches(call) is None:
+            return f"only the driver knows what `{call.name}` does with its pointer"
     return next((gap for frame in frames for gap in frame.gaps if gap.startswith("an access")), "")
 
 

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from clmagic.language.analysis.accesses import Access, find_access, is_selection
+from clmagic.language.analysis.builtins import Kind, builtin, touches
 from clmagic.language.analysis.syntax import is_pointer, pointee
 from clmagic.language.parsing import Parsed
-from clmagic.language.rewrite.syntax import splice
 from clmagic.language.tree import Node, Type
 
 
@@ -25,15 +25,15 @@ class Loosening(NamedTuple):
     assumed: int
 
 
-def loosenings(node: Node) -> Iterator[Loosening]:
+def _loosenings(node: Node) -> Iterator[Loosening]:
     """Yield the ways in which this one expression may make a misaligned pointer."""
     found = []
-    if node.kind == "call" and not node.declaration and node.name.startswith(("vloada_", "vstorea_")):
+    if builtin(node).kind is Kind.TRANSFER:  # vloada_half4 and its kind need more than one element's alignment.
         target = pointee(node.children[-1].converted)
-        found.append(Loosening(target.space, target.align, builtin_alignment(node, target)))
-    if node.converted.kind == "pointer" and node.value != 0:
+        found += [Loosening(target.space, target.align, touch.align) for touch in touches(node) or ()]
+    if node.converted.kind == "pointer" and not _is_null(node):
         found.append(_conversion(node.type, node.converted))
-    if node.type.kind == "pointer" and node.kind == "cast" and node.children[0].value != 0:
+    if node.type.kind == "pointer" and node.kind == "cast" and not _is_null(node.children[0]):
         found.append(_conversion(node.children[0].converted, node.type))
     elif node.type.kind == "pointer" and is_selection(node):  # It was kept in memory, perhaps in a union.
         found.append(Loosening(pointee(node.type).space, 1, pointee(node.type).align))
@@ -42,23 +42,12 @@ def loosenings(node: Node) -> Iterator[Loosening]:
     return (each for each in found if each.known < each.assumed)
 
 
-def builtin_alignment(call: Node, target: Type) -> int:
-    """Return what a built-in function needs of a pointer to `target`.
-
-    Only `vloada` and `vstorea` need a whole vector's.
-    """
-    if not call.name.startswith(("vloada_", "vstorea_")):
-        return target.align
-    lanes = int("".join(filter(str.isdigit, call.name)) or 1)
-    return 2 * (4 if lanes == 3 else lanes)
-
-
 class Alignment:
     """What is known of the alignment of one program's pointers."""
 
     def __init__(self, parsed: Parsed) -> None:
         nodes = list(parsed.tree.walk())
-        self._loosenings = {each for node in nodes for each in loosenings(node)}
+        self._loosenings = {each for node in nodes for each in _loosenings(node)}
         self._lent = {variable for node in nodes if (variable := _lent_variable(node))} if self._loosenings else set()
         # The tree keeps a typedef's `aligned` attribute on values of that type, but not on pointers to them.
         typedefs = sorted([node.type for node in nodes if node.kind == "typedef"], key=lambda each: -each.align)
@@ -116,9 +105,8 @@ def aligning_edits(parsed: Parsed) -> list[tuple[int, int, str]]:
     return Alignment(parsed).edits(list(parsed.tree.walk()))
 
 
-def aligned_text(parsed: Parsed) -> str:
-    """Return `parsed.text` with the `aligning_edits`."""
-    return splice(parsed.text, 0, len(parsed.text), aligning_edits(parsed))
+def _is_null(node: Node) -> bool:
+    return node.value == 0 or (node.bare.kind == "literal" and is_pointer(node.type))
 
 
 def _conversion(source: Type, result: Type) -> Loosening:

@@ -9,7 +9,6 @@ from clmagic.language.analysis.builtins import Kind, Touch, builtin
 from clmagic.language.analysis.syntax import is_pointer, pointee, variable_named
 from clmagic.language.parsing import Unreadable
 from clmagic.language.rewrite import uses
-from clmagic.language.rewrite.alignment import builtin_alignment
 from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.rewrite.pointers import Bounded, Pointers
 from clmagic.language.rewrite.report import Aligned
@@ -97,7 +96,7 @@ class Calls:
             lengths = builtins.image_extent(call.children[0].type.name)
             # A sampler always clamps the layer.
             return self._pixel(call, [each for each in lengths if each != "get_image_array_size"])
-        elif self._frame.hooks.watches and call.name.startswith("read_image"):
+        elif self._frame.hooks.watches and builtin(call).kind is Kind.PIXEL and builtin(call).reads:
             return self._pixel(call, [])
         elif builtin(call).kind in (Kind.BARRIER, Kind.FENCE):
             return f"{call.name}({', '.join([self.flags(call), *map(self._value, call.children[1:])])})"
@@ -173,13 +172,15 @@ class Calls:
             own = bounds.get(touch.pointer, "CLMAGIC_NULL")
             where = f"{own}, {start}, {touch.nbytes}"
             conditions.append(f"clmagic_inside({frame.state('bounds')}, {where}, {touch.writes:d}, {site})")
-            conditions += frame.alignment_check(call, kind, space, f"{own}, {start}", _aligned(call, element))
+            conditions += frame.alignment_check(
+                call, kind, space, f"{own}, {start}", _aligned(call, element, touch.align)
+            )
             if self._is_watched(call, touch.pointer):
                 use = uses.through_pointer(frame, call, call.children[touch.pointer], own, start, touch.nbytes, inside)
                 use = use._replace(
                     writes=touch.writes,
                     is_atomic=touch.pointer == 0 and builtins.is_atomic(call),
-                    value=arguments[0] if call.name.startswith("vstore") else None,
+                    value=arguments[0] if builtin(call).kind is Kind.TRANSFER and touch.writes else None,
                 )
                 told += frame.hooks.access(frame, use)
         return self._guarded(call, arguments, setup, conditions, inside, told)
@@ -214,7 +215,8 @@ class Calls:
             site = frame.catalogue.site(call, kind, space=space)
             size = pointee(call.children[position].converted).size
             setup.append(f"{count} = clmagic_copied({frame.state('bounds')}, {where}, {size}, {1 - position}, {site})")
-            aligned = _aligned(call, pointee(call.children[position].converted))
+            element = pointee(call.children[position].converted)
+            aligned = Aligned(element.name, element.align)
             for test in frame.alignment_check(call, kind, space, f"{own}, {address_of(pointer, space)}", aligned):
                 setup.append(f"{count} = {count} && {test} ? {count} : 0")
             if frame.hooks.watches:
@@ -239,7 +241,7 @@ class Calls:
         sampled = ("int" if coordinates.converted.is_integer else "float") if builtins.is_sampled(call) else None
         setup, arguments, _ = self._arguments(call)
         array = uses.image_array(frame, image)
-        kind = "write" if call.name.startswith("write") else "read"
+        kind = "write" if builtin(call).writes else "read"
         conditions = []
         for axis, length in enumerate(lengths):
             index = f"({arguments[position]}).s{axis}" if coordinates.type.kind == "vector" else arguments[position]
@@ -256,9 +258,8 @@ class Calls:
         return self._guarded(call, arguments, setup, conditions, inside, told)
 
 
-def _aligned(call: Node, target: Type) -> Aligned:
-    """Return what a built-in needs of a pointer to `target`, and whether the function or the type is the reason."""
-    nbytes = builtin_alignment(call, target)
+def _aligned(call: Node, target: Type, nbytes: int) -> Aligned:
+    """Say whether a built-in needs this alignment because of the type that it points to, or for its own reasons."""
     return Aligned(target.name if nbytes == target.align else call.name, nbytes)
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clmagic.language.analysis.syntax import ancestors, changed_variable, innermost, pointee, variable_named
+from clmagic.language.analysis.calls import summary_of
+from clmagic.language.analysis.syntax import ancestors, innermost, pointee, variable_named
 from clmagic.language.parsing import Parsed
 from clmagic.language.rewrite.alignment import Alignment
 from clmagic.language.rewrite.report import Aligned, Array, Site
@@ -102,4 +103,4 @@ def _terms(node: Node, seen: frozenset[Node]) -> Iterator[Node]:
 
 def _never_changes(variable: Node) -> bool:
     function = next((outer for outer in ancestors(variable) if outer.kind == "function"), None)
-    return function is None or variable not in map(changed_variable, function.walk())
+    return function is None or variable not in summary_of(function).changed

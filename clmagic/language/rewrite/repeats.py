@@ -35,8 +35,9 @@ class Repeats:
         """While the condition is rewritten, keep what the branches repeat. Yield what `in_branches` takes."""
         (condition, *branches), text_of = conditional.children, self._frame.parsed.text_of
         kept: dict[str, str] = {}
-        repeated = {text_of(node) for branch in branches for node in branch.walk() if _is_costly(node)}
-        parts = [node for node in _always_evaluated(condition) if _is_costly(node) and text_of(node) in repeated]
+        repeated = " ".join(map(text_of, branches))  # A chance match in this costs only an unused variable.
+        costly = [node for node in _always_evaluated(condition) if _is_costly(node) and not self.known(node)]
+        parts = [node for node in costly if text_of(node) in repeated]
         if not parts or self._frame.hooks.sees_repeats or not _changes_nothing(conditional):
             parts = []
         for node in parts:
@@ -98,4 +99,4 @@ def _has_effect(node: Node) -> bool:
     if touches is None or node.declaration or any([touch.writes for touch in touches]):
         return True
     is_collective = builtin(node).needs_group or builtin(node).kind is Kind.SUB_GROUP
-    return is_collective or node.type.kind == "void" or node.name.startswith(("__", "atom", "printf"))
+    return is_collective or node.type.kind == "void" or builtin(node).kind in (Kind.VENDOR, Kind.ATOMIC, Kind.NO_ACCESS)

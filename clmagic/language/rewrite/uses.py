@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from clmagic.language.analysis.accesses import Access, is_selection
+from clmagic.language.analysis.builtins import builtin
 from clmagic.language.analysis.syntax import pointee
 from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.rewrite.hooks import SHARED_SPACES, Use
@@ -74,7 +75,7 @@ def _moved(use: Use, nbytes: str) -> Use:
 
 def of_pixel(frame: Frame, call: Node, arguments: list[str], lengths: list[str], inside: str) -> Use:
     """Describe a use by `read_image` or `write_image`. `lengths` are the functions that give the image's extent."""
-    writes = call.name.startswith("write")
+    writes = builtin(call).writes
     position = 1 if writes else len(arguments) - 1
     offset = "0"
     for axis, length in reversed(list(enumerate(lengths))):

@@ -7,8 +7,9 @@ from rig import Rig, underlined
 
 from clmagic.compiler import source
 from clmagic.language.parsing import Target, parse
-from clmagic.language.rewrite.alignment import aligned_text
+from clmagic.language.rewrite.alignment import aligning_edits
 from clmagic.language.rewrite.program import add_checks
+from clmagic.language.rewrite.syntax import splice
 
 HEAD = """
 typedef struct { int tag; float2 at; } Cell;
@@ -74,7 +75,7 @@ def arguments(way, k):
 @pytest.fixture(scope="module")
 def rig(chip):
     rig = Rig(chip, TEXT)
-    rig.source = source.load(aligned_text(rig.parsed))
+    rig.source = source.load(splice(rig.parsed.text, 0, len(rig.parsed.text), aligning_edits(rig.parsed)))
     return rig
 
 
@@ -111,6 +112,6 @@ def test_a_misaligned_copy_moves_nothing(chip):
 
 
 def test_a_program_with_no_such_cast_gets_no_test():
-    text = "__kernel void k(__global float4 *v) { float t[4], *p = t; p[1] = ((__global float *)v)[1]; v[0] = *p; }"
-    parsed = parse(source.load(text), Target())
-    assert not any(site.aligned for site in add_checks(parsed).sites) and aligned_text(parsed) == parsed.text
+    body = "float t[4], *p = NULL; p = t; p[1] = ((__global float *)v)[1]; v[0] = *p;"
+    parsed = parse(source.load(f"__kernel void k(__global float4 *v) {{ {body} }}"), Target())
+    assert not any(site.aligned for site in add_checks(parsed).sites) and not aligning_edits(parsed)
