@@ -1,11 +1,14 @@
-"""Every test runs on a real driver: two PoCL devices, and a GPU where there is one."""
+"""Every test runs on a real driver: two PoCL devices, and a GPU where there is one.
+
+Where there is no PoCL, or TESTED_CPU_DRIVER names another platform, one device of another driver stands in.
+"""
 
 import os
 
 import pytest
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
-from support import Notebook, Shell
+from support import Notebook, Shell, device_under_test
 
 import clmagic
 from clmagic.plan.balance import balancer_for
@@ -20,17 +23,17 @@ hypothesis_settings.load_profile("seeded")
 def pytest_configure(config):
     # Only while the driver loads: the lessons must meet a plain environment.
     os.environ["POCL_DEVICES"] = "pthread pthread"
-    found = clmagic.devices("cpu", "pocl")
+    found = clmagic.devices()
     del os.environ["POCL_DEVICES"]
-    if len(found) < 2:
-        raise pytest.UsageError("The tests need PoCL. `python -m clmagic doctor` says how to get it.")
+    if not found:
+        raise pytest.UsageError("The tests need an OpenCL driver. `python -m clmagic doctor` says how to get one.")
 
 
 @pytest.fixture(autouse=True)
 def fresh_state():
-    """Each test starts on PoCL's first device, with the default settings."""
+    """Each test starts on the first tested device, with the default settings."""
     clmagic.settings.guard, clmagic.settings.guard_limit, clmagic.settings.zero_copy = "auto", 1 << 30, True
-    clmagic.use(clmagic.devices("cpu", "pocl")[0])
+    clmagic.use(device_under_test())
     changes.next_cell()
     balancer_for.cache_clear()  # an earlier test may have taught it to leave a device out
 

@@ -23,6 +23,13 @@ SYSTEM = Path("/etc/OpenCL/vendors")
 SETUP = "%load_ext clmagic\nimport numpy as np, clmagic"
 
 
+def device_under_test():
+    """The driver that TESTED_CPU_DRIVER names; or PoCL; or, as on Windows and macOS, whatever there is."""
+    if name := os.environ.get("TESTED_CPU_DRIVER"):
+        return clmagic.devices(platform=name)[0]
+    return (clmagic.devices("cpu", "pocl") or clmagic.devices("cpu") or clmagic.devices())[0]
+
+
 def intel_environment():
     """The variables that make Intel's CPU runtime the device. `make test` installs it."""
     home = Path(sys.prefix, "intel")
@@ -105,7 +112,8 @@ class Notebook:
     """`notebook.run(cell)` returns the Output, with any error in it."""
 
     def __init__(self, **environment):
-        self._environment = {**os.environ, "CLMAGIC_DEVICE": "cpu", **environment}
+        selector = os.environ.get("TESTED_CPU_DRIVER") or device_under_test().kind
+        self._environment = {**os.environ, "CLMAGIC_DEVICE": selector, **environment}
 
     def __enter__(self):
         self.manager, self.client = start_new_kernel(env=self._environment)
