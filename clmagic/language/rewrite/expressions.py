@@ -88,11 +88,11 @@ class Expressions:
             return self._text[node.start : node.end]
         if kind == "assign":
             return self._assignment(node)
-        if kind == "unary" and operator == "&":
-            return self._with(node, self._unchecked(children[0]))
         if kind == "unary" and operator in STEPS and is_place(self._frame, children[0].bare):
             form = f"{{}}{operator.removeprefix('post')}" if operator.startswith("post") else f"{operator}{{}}"
             return self._read(children[0].bare, form)
+        if kind == "unary" and operator in ("&", *STEPS):
+            return self._with(node, self._unchecked(children[0]))
         if is_selection(node):
             return self._unchecked(node) if node.type.kind in ("array", "void") else self._read(node)
         if kind == "binary" and operator in ("/", "%"):

@@ -54,7 +54,7 @@ class Rig:
         self.source = source.load(text, options)
         target = Target.of(device)
         self.parsed = parse(self.source, target._replace(extensions=(*target.extensions, *extensions)))
-        self.hooks = hooks and hooks(self.parsed, *self.parsed.kernels.values())
+        self.hooks = hooks and hooks(self.parsed, list(self.parsed.kernels.values())[-1])
         self.checked = add_checks(self.parsed, [self.hooks] if hooks else [])
 
     @functools.cached_property

@@ -4,6 +4,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from rig import Report, Rig
+from test_stray_accesses import HEAD, TAIL, WAYS, arguments
 
 from clmagic.instruments.bounds import findings
 from clmagic.language.rewrite.hooks import Hooks
@@ -181,3 +182,41 @@ def test_each_operand_is_an_expression_that_is_evaluated_once(chip):
 
 def test_a_build_with_no_instrument_has_none_of_their_support(chip):
     assert "clmagic_whole" not in repr(Rig(chip, SOURCE).checked.source)
+
+
+class Busy(Hooks):
+    """Uses every hook, and evaluates all the C that it is given."""
+
+    watches = watches_private = True
+    fields = ("volatile ulong sum;",)
+
+    def begin(self, frame):
+        return ["clmagic->sum = 0;"]
+
+    def statement(self, frame, node):
+        return [f"{frame.state()}->sum++"]
+
+    def declaration(self, frame, variable):
+        return [f"{frame.state()}->sum += sizeof {variable.name}"]
+
+    def assignment(self, frame, node, value):
+        return [f"{frame.state()}->sum += sizeof {value}"]
+
+    def expression(self, frame, node, text):
+        return f"({frame.state()}->sum++, {text})"
+
+    condition = expression
+
+    def access(self, frame, use):
+        return [f"{frame.state()}->sum += {use.inside} ? {use.array} + {use.offset} : 0"]
+
+
+def test_hooks_fit_every_way_to_touch_memory_and_change_no_result(chip):
+    for start in range(0, len(WAYS), 24):  # A driver takes much longer over one kernel with them all.
+        ways = WAYS[start : start + 24]
+        cases = "".join(f"case {way}: {row[0]} break;\n" for way, row in enumerate(ways))
+        rig = Rig(chip, HEAD + cases + TAIL, hooks=Busy)
+        for way, (_, good, bad, kind, *_) in enumerate(ways):
+            if good is not None:
+                rig.agrees("touch", 1, *arguments(way, good))
+            assert rig.run("touch", 1, *arguments(way, bad)).finding.kind == kind
