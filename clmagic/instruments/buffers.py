@@ -1,4 +1,4 @@
-"""The device memory that an instrument asks for. It lasts for one launch, and only what is read is copied back."""
+"""Makes the device memory that an instrument asks for. It lasts one launch, and only what is read is copied back."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
 
 
-class Buffer(NamedTuple):
+class BufferRequest(NamedTuple):
     """A request for `nbytes` of zeros. If there is a `fill`, it is first called with them, as an array of bytes."""
 
     name: str
@@ -28,9 +28,9 @@ class Buffer(NamedTuple):
 
 
 class DeviceBuffer(Operand):
-    """A Buffer on one device. On a CPU it is host memory, whose pages cost nothing until they are touched."""
+    """A BufferRequest on one device. On a CPU it is host memory, whose pages cost nothing until they are touched."""
 
-    def __init__(self, request: Buffer, session: Session) -> None:
+    def __init__(self, request: BufferRequest, session: Session) -> None:
         self._request, self._session = request, session
         self._nbytes = max(request.nbytes, 1)  # A driver makes no empty buffer.
         self._in_place = quirks.uses_host_pointer(session.device) and not host.copies(session)
@@ -54,7 +54,7 @@ class DeviceBuffer(Operand):
             transfers.clear(session, self._memory, 0, self._nbytes)
 
     def read(self, dtype: npt.DTypeLike, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """The elements from `start` to `stop`, or to the end, of what the kernels have left in it."""
+        """Return the elements from `start` to `stop`, or to the end, of what the kernels have left in it."""
         size = np.dtype(dtype).itemsize
         first, last = start * size, self._request.nbytes if stop is None else stop * size
         if self._in_place or first == last:

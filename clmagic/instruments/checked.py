@@ -26,7 +26,7 @@ from clmagic.runtime.session import Arguments, Session
 SHORT = 0.25  # Kernels that end within these seconds can be run again for their plain time.
 
 
-class Outcome(NamedTuple):
+class CheckedRun(NamedTuple):
     """A checked run, whose kernels took `seconds`. It is `instrumented` unless `commands` are a plain build's."""
 
     commands: list[Commands]
@@ -75,7 +75,7 @@ class CheckedLaunch:
         plain: Callable[[], PreparedLaunch] | None = None,
         on_start: Callable[[], None] = lambda: None,
         on_compile: Callable[[], None] = lambda: None,
-    ) -> Outcome:
+    ) -> CheckedRun:
         """Run the kernels, and wait for them. After a failure, `undo` has put back what it saved.
 
         With `plain`, short kernels run again in that build, for its time. `on_compile` is called when the driver
@@ -124,7 +124,7 @@ class CheckedLaunch:
                     raise
                 raise self._fail(error, execution, undo, timeout or 0) from None
             with stops.uninterrupted():  # All arrays get their results, or none does.
-                return Outcome(execution.finish(), notes, seconds, instrumented)
+                return CheckedRun(execution.finish(), notes, seconds, instrumented)
 
     def _fail(self, error: BaseException, execution: Execution, undo: Undo, timeout: float) -> BaseException:
         """Stop whatever still runs, put the arrays back, and say so in the error."""

@@ -12,7 +12,7 @@ from cachetools import LRUCache, cached
 
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
-from clmagic.instruments.instrument import Build, HookMaker, Instrument, Needs, StepNeeds
+from clmagic.instruments.instrument import HookMaker, Instrument, Needs, StepBuild, StepNeeds
 from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.rewrite.report import CheckedSource
 from clmagic.language.target import Target
@@ -32,7 +32,7 @@ class Fitted(NamedTuple):
     """An instrument in one launch."""
 
     instrument: Instrument
-    builds: Sequence[Build]
+    builds: Sequence[StepBuild]
     needs: Needs
 
 
@@ -64,7 +64,7 @@ def equip(plan: Plan, device: Device, instruments: Sequence[Instrument]) -> Equi
     following: list[list[Step]] = [[] for _ in steps]
     wanted = []
     for instrument, its_tables in zip(instruments, tables, strict=True):
-        wanted.append(needs := instrument.needs(plan, list(map(Build, steps, its_tables)), device))
+        wanted.append(needs := instrument.needs(plan, list(map(StepBuild, steps, its_tables)), device))
         steps = [_supplied(step, each, len(slots)) for step, each in zip(steps, needs.steps, strict=True)]
         for after, each in zip(following, needs.steps, strict=True):
             after += [each.then._replace(args=_placed(each.then.args, len(slots)))] if each.then else []
@@ -73,7 +73,7 @@ def equip(plan: Plan, device: Device, instruments: Sequence[Instrument]) -> Equi
         if step.obstacle:
             raise _refusal(step, step.obstacle)
     in_order = [each for step, after in zip(steps, following, strict=True) for each in (step, *after)]
-    fitted = map(Fitted, instruments, [list(map(Build, steps, each)) for each in tables], wanted)
+    fitted = map(Fitted, instruments, [list(map(StepBuild, steps, each)) for each in tables], wanted)
     return Equipped(plan._replace(slots=tuple(slots), steps=tuple(in_order)), list(fitted))
 
 

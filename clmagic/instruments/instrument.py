@@ -1,4 +1,4 @@
-"""The interface of an instrument: something that learns about a kernel from C that is added to its checked build.
+"""Defines the interface of an instrument, which learns about a kernel from C that it adds to its checked build.
 
 An instrument has two halves. Its `Hooks` write the C, in the worker process that parses the source. Its `Instrument`
 says which buffers that C needs, and reads them afterwards. runner.py does the rest, and several instruments can
@@ -12,26 +12,26 @@ from typing import Any, NamedTuple
 
 from clmagic.errors import KernelFault
 from clmagic.instruments.bounds.findings import Finding
-from clmagic.instruments.buffers import Buffer, DeviceBuffer
+from clmagic.instruments.buffers import BufferRequest, DeviceBuffer
 from clmagic.language.rewrite.hooks import HookMaker, Hooks, Use
 from clmagic.plan.plan import Arg, Plan, Size, Step
 from clmagic.runtime.devices import Device
 
 __all__ = [
-    "Buffer",
-    "Build",
+    "BufferRequest",
     "DeviceBuffer",
-    "Failure",
+    "FailedLaunch",
     "HookMaker",
     "Hooks",
     "Instrument",
     "Needs",
+    "StepBuild",
     "StepNeeds",
     "Use",
 ]
 
 
-class Build(NamedTuple):
+class StepBuild(NamedTuple):
     """One step of a launch, and what `Hooks.table` said of its kernel. `step.checks[0]` is the build itself."""
 
     step: Step
@@ -55,17 +55,17 @@ class StepNeeds(NamedTuple):
 class Needs(NamedTuple):
     """What an instrument adds to a launch. If it `may_crash` the driver, the launch runs in a worker."""
 
-    buffers: Sequence[Buffer]
+    buffers: Sequence[BufferRequest]
     steps: Sequence[StepNeeds]
     may_crash: bool = False
 
     @staticmethod
-    def one_each(buffers: Sequence[Buffer]) -> Needs:
+    def one_each(buffers: Sequence[BufferRequest]) -> Needs:
         """Each step takes a buffer of its own, as the instrument's only parameter."""
         return Needs(buffers, [StepNeeds((Arg("", "array", position),)) for position in range(len(buffers))])
 
 
-class Failure(NamedTuple):
+class FailedLaunch(NamedTuple):
     """A launch ended in `fault`, because of what the bounds checks `found`. `kept` says what became of the arrays."""
 
     fault: KernelFault
@@ -80,17 +80,19 @@ class Instrument:
     """
 
     def hooks(self, step: Step) -> HookMaker:
-        """What makes the hooks for this step's kernel, such as a subclass of Hooks. Equal pickles share a build."""
+        """Return what makes this step's hooks, such as a subclass of Hooks. Equal pickles share a build."""
         raise NotImplementedError
 
-    def needs(self, plan: Plan, builds: Sequence[Build], device: Device) -> Needs:
-        """The buffers and arguments for this launch. Raise LaunchError to refuse one that is too large."""
+    def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
+        """Return the buffers and arguments for this launch. Raise LaunchError to refuse one that is too large."""
         raise NotImplementedError
 
-    def read(self, builds: Sequence[Build], buffers: Sequence[DeviceBuffer]) -> Any:
-        """What was learnt, once the launch has run to its end. It becomes one of `Outcome.readings`."""
+    def read(self, builds: Sequence[StepBuild], buffers: Sequence[DeviceBuffer]) -> Any:
+        """Return what was learnt, once the launch has run to its end. It becomes one of `Outcome.readings`."""
         raise NotImplementedError
 
-    def explain(self, failure: Failure, builds: Sequence[Build], buffers: Sequence[DeviceBuffer]) -> KernelFault:
-        """The error to raise for a launch that failed. By default it is the one that any checked launch raises."""
+    def explain(
+        self, failure: FailedLaunch, builds: Sequence[StepBuild], buffers: Sequence[DeviceBuffer]
+    ) -> KernelFault:
+        """Return the error to raise for a launch that failed. By default it is that of any checked launch."""
         return failure.fault

@@ -1,4 +1,4 @@
-"""The one way to run a launch under instruments, and to run any launch in a worker.
+"""This is the one way to run a launch under instruments, and to run any launch in a worker.
 
     outcome = run(equip(plan, device, [instrument]), operands, [session])
 
@@ -23,7 +23,7 @@ from clmagic.instruments.bounds.limits import add_checks
 from clmagic.instruments.bounds.monitor import verify_queued
 from clmagic.instruments.checked import CheckedLaunch
 from clmagic.instruments.equipping import Equipped
-from clmagic.instruments.instrument import DeviceBuffer, Failure
+from clmagic.instruments.instrument import DeviceBuffer, FailedLaunch
 from clmagic.instruments.undo import Undo, no_memory
 from clmagic.memory import host
 from clmagic.memory.operand import HostOperand, Operand
@@ -78,7 +78,7 @@ def run(
 
 
 def run_shared(shared: SharedLaunch, timeout: float | None, launch: Equipped | None = None) -> Outcome:
-    """The worker's side of `run`. Without a `launch`, it runs the shared plan with whatever checks that has."""
+    """Do the worker's side of `run`. Without a `launch`, it runs the shared plan with whatever checks that has."""
     began, sessions = time.perf_counter() - shared.elapsed, shared.sessions()
     progress = {"on_start": protocol.report_start, "on_compile": protocol.report_compiling}
     launch = launch or Equipped(shared.plan)
@@ -150,7 +150,7 @@ def _run(
             if not pairs or (isinstance(fault, faults.Timeout) and session.is_stuck(0.2)):
                 raise
             halted = checked.monitors[session].halted
-            failure = Failure(fault, halted[1] if halted else None, faults.kept(undo.unsaved))
+            failure = FailedLaunch(fault, halted[1] if halted else None, faults.kept(undo.unsaved))
             for each, own in pairs:
                 failure = failure._replace(fault=each.instrument.explain(failure, each.builds, own))
             raise failure.fault from None

@@ -6,7 +6,7 @@ import numpy as np
 
 from clmagic.instruments import runner
 from clmagic.instruments.equipping import equip
-from clmagic.instruments.instrument import Buffer, Hooks, Instrument, Needs
+from clmagic.instruments.instrument import BufferRequest, Hooks, Instrument, Needs
 
 
 class LineHooks(Hooks):
@@ -36,7 +36,7 @@ class LineCounter(Instrument):
         return LineHooks
 
     def needs(self, plan, builds, device):
-        return Needs.one_each([Buffer("the line counts", 4 * len(build.table)) for build in builds])
+        return Needs.one_each([BufferRequest("the line counts", 4 * len(build.table)) for build in builds])
 
     def read(self, builds, buffers):
         counts = Counter()

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from clmagic.instruments.races.layout import Problem, RaceBuild
+from clmagic.instruments.races.layout import RaceBuild, RaceProblem
 from clmagic.plan.plan import Step
 
 
-def is_one_place(problem: Problem) -> bool:
+def is_one_place(problem: RaceProblem) -> bool:
     """Whether both accesses are the same expression of the source."""
     return len({(site.file, site.line, site.column) for site in (side.access.site for side in problem.sides)}) == 1
 
 
-def on_race(step: Step, build: RaceBuild, problem: Problem, others: Sequence[Problem]) -> str:
+def on_race(step: Step, build: RaceBuild, problem: RaceProblem, others: Sequence[RaceProblem]) -> str:
     """`others` are all the problems of the launch. They tell whether several groups race on this array."""
     accesses = [side.access for side in problem.sides]
     spans_groups = problem.what == "between" or any(
@@ -40,7 +40,7 @@ def on_race(step: Step, build: RaceBuild, problem: Problem, others: Sequence[Pro
     return _on_missing_barrier(build, problem)
 
 
-def on_equal_writes(step: Step, problem: Problem) -> str:
+def on_equal_writes(step: Step, problem: RaceProblem) -> str:
     """Give advice for work-items that write one value to one place."""
     spans_groups = len({_group(step, side.work_item) for side in problem.sides}) > 1
     if not is_one_place(problem):
@@ -48,7 +48,7 @@ def on_equal_writes(step: Step, problem: Problem) -> str:
     return _repeated_loop(step, problem) or _on_one_store(step, problem, spans_groups)
 
 
-def _repeated_loop(step: Step, problem: Problem) -> str:
+def _repeated_loop(step: Step, problem: RaceProblem) -> str:
     """Give the front end's advice, if it found that every work-item runs the same loop over this write."""
     written = {(side.access.site.file, side.access.site.line) for side in problem.sides if side.access.kind == "write"}
     for warning in step.known.repeated_writes if problem.array.space == "global" else ():
@@ -57,7 +57,7 @@ def _repeated_loop(step: Step, problem: Problem) -> str:
     return ""
 
 
-def _on_updates(step: Step, problem: Problem) -> str:
+def _on_updates(step: Step, problem: RaceProblem) -> str:
     types = {param.ctype.leaf.name for param in step.known.params if param.name == problem.array.parameter}
     function = "atomic_add_float from <clmagic/atomic.h>" if types == {"float"} else "atomic_add"
     lost = "Work-items that update one element lose each other's updates."
@@ -66,7 +66,7 @@ def _on_updates(step: Step, problem: Problem) -> str:
     return f"{lost} Use an atomic function, such as {function}."
 
 
-def _on_one_store(step: Step, problem: Problem, spans_groups: bool) -> str:
+def _on_one_store(step: Step, problem: RaceProblem, spans_groups: bool) -> str:
     """Give advice for one plain store by which several work-items write one element."""
     name, elements, written = problem.array.name, problem.elements, problem.written
     if problem.array.space == "local":
@@ -92,7 +92,7 @@ def _on_one_store(step: Step, problem: Problem, spans_groups: bool) -> str:
     return f"{gap}Let each element be written by one work-item."
 
 
-def _on_missing_barrier(build: RaceBuild, problem: Problem) -> str:
+def _on_missing_barrier(build: RaceBuild, problem: RaceProblem) -> str:
     first, last = problem.sides[0].access, problem.sides[-1].access
     space = "local" if problem.array.space == "local" else "global"
     advice = f"Put barrier(CLK_{space.upper()}_MEM_FENCE) between the two accesses."
@@ -105,7 +105,7 @@ def _on_missing_barrier(build: RaceBuild, problem: Problem) -> str:
     return advice
 
 
-def _repeats_ids(step: Step, problem: Problem) -> bool:
+def _repeats_ids(step: Step, problem: RaceProblem) -> bool:
     """Whether the groups all write the same elements, one for each local id."""
     if not step.local_size or "get_local_id" not in step.known.builtins:
         return False

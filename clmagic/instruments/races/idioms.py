@@ -1,4 +1,4 @@
-"""What the code around an access says about it: how finely it cuts its array, and what it is for."""
+"""Reads the code around an access, to tell how finely it cuts its array, and what it is for."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from clmagic.language.tree import Node, Type
 
 
 def piece_bytes(use: Use) -> int:
-    """A power of two that divides both the size of an access and its place in its array."""
+    """Return a power of two that divides both the size of an access and its place in its array."""
     if use.space == "image":
         return 1
     if use.node.kind == "call":
@@ -29,7 +29,7 @@ def piece_bytes(use: Use) -> int:
 
 
 def vector_bytes(use: Use) -> int:
-    """The size of the vector of which this sets only some lanes, or else 0. Compilers write back the others too."""
+    """Return the size of the vector of which this sets only some lanes, or 0. Compilers write back the others too."""
     steps = [step for step in find_access(use.node).steps if step.in_vector] if use.writes else []
     vector = steps[0].operand.type if steps else None
     return 0 if vector is None else (pointee(vector) if vector.kind == "pointer" else vector).size
@@ -40,7 +40,7 @@ def has_padding(ctype: Type) -> bool:
 
 
 def updates(parsed: Parsed, node: Node) -> bool:
-    """Whether this is the place in `x += 1`, `x++` or `x = x + 1`."""
+    """Return whether this is the place in `x += 1`, `x++` or `x = x + 1`."""
     for outer in ancestors(node):
         if assigns(outer):
             target, text = outer.children[0].bare, parsed.text_of(node)
@@ -50,7 +50,7 @@ def updates(parsed: Parsed, node: Node) -> bool:
 
 
 def is_guess_for_exchange(use: Use) -> bool:
-    """Whether this reads through a pointer that its function also gives to atomic_cmpxchg, which tests the value."""
+    """Return whether this reads through a pointer that its function also gives to atomic_cmpxchg, which tests it."""
     pointers = _pointers_in(use.root)
     function = next(outer for outer in ancestors(use.node) if outer.kind == "function")
     exchanges = [node for node in function.walk() if node.kind == "call" and node.name.endswith("_cmpxchg")]
@@ -58,7 +58,7 @@ def is_guess_for_exchange(use: Use) -> bool:
 
 
 def _pointers_in(expression: Node) -> set[Node]:
-    """The pointers, arrays and shared variables that it names, and those that they were initialised from."""
+    """Find the pointers, arrays and shared variables that it names, and those that they were initialised from."""
     found = set()
     for node in expression.walk():
         if (variable := variable_named(node)) and (node.type.kind == "pointer" or node.type.space != "private"):
@@ -79,7 +79,7 @@ def overwrites(atomic: Node) -> bool:
 
 
 def is_used(call: Node) -> bool:
-    """Whether anything is done with a call's result."""
+    """Return whether anything is done with a call's result."""
     parent = call.parent
     assert parent
     if parent.kind in ("if", "while", "for", "do", "switch"):
@@ -91,7 +91,7 @@ def is_used(call: Node) -> bool:
 
 
 def doubts(functions: Sequence[Node]) -> Iterator[str]:
-    """What may be wrong in these functions that only Oclgrind can tell."""
+    """Yield what may be wrong in these functions that only Oclgrind can tell."""
     for node in [node for function in functions for node in function.walk()]:
         if node.kind == "variable" and innermost(node.type).space == "private" and not _is_set_at_once(node):
             yield "uninitialised values"
@@ -100,7 +100,7 @@ def doubts(functions: Sequence[Node]) -> Iterator[str]:
 
 
 def _is_set_at_once(variable: Node) -> bool:
-    """Whether it has an initialiser, or is a scalar whose first mention assigns it, on every way to the others."""
+    """Return whether it has an initialiser, or is a scalar whose first mention assigns it and precedes all others."""
     scope = variable.parent and variable.parent.parent
     if variable.children or scope is None:
         return True

@@ -14,9 +14,9 @@ from clmagic import text
 from clmagic.display.markers import varying
 from clmagic.errors import KernelFault, LaunchError
 from clmagic.instruments.bounds import faults
-from clmagic.instruments.instrument import Build, DeviceBuffer, Failure, HookMaker, Hooks, Instrument, Needs
+from clmagic.instruments.instrument import DeviceBuffer, FailedLaunch, HookMaker, Hooks, Instrument, Needs, StepBuild
 from clmagic.instruments.races import reports, shadow
-from clmagic.instruments.races.layout import Problem, Shadowed
+from clmagic.instruments.races.layout import RaceProblem, Shadowed
 from clmagic.plan.apart import kept_apart
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime.devices import Device
@@ -30,7 +30,7 @@ class RaceChecker(Instrument):
 
     def __init__(self, poison: int | None = None) -> None:
         self._poison = poison
-        self._places: list[shadow.Places] = []
+        self._places: list[shadow.ShadowPlaces] = []
 
     def hooks(self, step: Step) -> HookMaker:
         names = defaultdict(list)
@@ -40,7 +40,7 @@ class RaceChecker(Instrument):
         aliases = [each for each in names.values() if len(each) > 1]
         return functools.partial(_hooks, aliases=aliases, apart=sorted(kept_apart(step).difference(*aliases)))
 
-    def needs(self, plan: Plan, builds: Sequence[Build], device: Device) -> Needs:
+    def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
         for step, table in builds:
             if (items := math.prod(step.global_size)) > table.most_items:
                 raise LaunchError(
@@ -56,10 +56,12 @@ class RaceChecker(Instrument):
             )
         return needs
 
-    def read(self, builds: Sequence[Build], buffers: Sequence[DeviceBuffer]) -> list[str]:
+    def read(self, builds: Sequence[StepBuild], buffers: Sequence[DeviceBuffer]) -> list[str]:
         return self._report(builds, buffers[0], ran_to_end=True).notes
 
-    def explain(self, failure: Failure, builds: Sequence[Build], buffers: Sequence[DeviceBuffer]) -> KernelFault:
+    def explain(
+        self, failure: FailedLaunch, builds: Sequence[StepBuild], buffers: Sequence[DeviceBuffer]
+    ) -> KernelFault:
         fault, is_timeout = failure.fault, isinstance(failure.fault, faults.Timeout)
         errors = self._report(builds, buffers[0], ran_to_end=not fault.diagnostics and not is_timeout).errors
         if fault.diagnostics and failure.found:
@@ -68,7 +70,7 @@ class RaceChecker(Instrument):
             errors.append(reports.timed_out(fault))
         return reports.fault(errors, failure.kept) if errors else fault
 
-    def _report(self, builds: Sequence[Build], memory: DeviceBuffer, ran_to_end: bool) -> reports.Report:
+    def _report(self, builds: Sequence[StepBuild], memory: DeviceBuffer, ran_to_end: bool) -> reports.Report:
         found = []
         for (step, build), (table, spans) in zip(builds, self._places, strict=True):
             findings = build.findings(memory.read(np.uint64, table.start, table.stop), step.global_size, step.offset)
@@ -79,11 +81,11 @@ class RaceChecker(Instrument):
 
 
 def memory_limit(device: Device) -> int:
-    """The most bytes of shadow memory that a launch may take."""
+    """Return the most bytes of shadow memory that a launch may take."""
     return min(device.max_allocation, device.memory // 2)
 
 
-def _count_written(problems: list[Problem], spans: dict[Shadowed, range], memory: DeviceBuffer) -> None:
+def _count_written(problems: list[RaceProblem], spans: dict[Shadowed, range], memory: DeviceBuffer) -> None:
     """Fill in `written` and `elements` for the problems of global arrays."""
     for shadowed, span in spans.items():
         its = [at for at, problem in enumerate(problems) if problem.array == shadowed.array]

@@ -59,7 +59,7 @@ class Side(NamedTuple):
     work_item: tuple[int, ...]
 
 
-class Problem(NamedTuple):
+class RaceProblem(NamedTuple):
     """`what` is a race "between" groups or "within" one, or one whose other side is "unnamed"; a read of "unset"
     local memory; writes of an "equal" value; or accesses that were "trusted" to a fence and an atomic. A race on a
     piece that several groups use is also listed as "spanning", with one side.
@@ -95,7 +95,7 @@ class Findings(NamedTuple):
     It is `incomplete` if a work-item passed more barriers than could be counted.
     """
 
-    problems: list[Problem]
+    problems: list[RaceProblem]
     divergence: Divergence | None
     incomplete: bool
 
@@ -143,7 +143,7 @@ class RaceBuild:
                 ids.append(start + outer * part + inner)
             return tuple(ids)
 
-        def problems() -> Iterator[Problem]:
+        def problems() -> Iterator[RaceProblem]:
             for access, row in zip(self.watched, rows, strict=True):
                 for what, entry in zip(_ROW, row, strict=True):
                     if entry[0]:
@@ -151,7 +151,7 @@ class RaceBuild:
                         sides = [Side(access, work_item(item))]
                         if what not in ("unset", "unnamed", "spanning"):
                             sides.append(Side(self.watched[(detail >> 16) - 1], work_item(other)))
-                        yield Problem(
+                        yield RaceProblem(
                             what, self.checks.arrays[detail & 0xFFFF], place, tuple(sorted(sides, key=_order))
                         )
 

@@ -24,7 +24,7 @@ _OFFSET_BITS = 48  # the rest of an address numbers the buffer
 
 
 @dataclass
-class Report:
+class OclgrindReport:
     """One block of Oclgrind's output."""
 
     headline: str
@@ -54,14 +54,14 @@ def gave_up(output: str) -> str | None:
     return " ".join(output[start : start + 1000].split("\n")[1:2]).strip() or "no reason given"
 
 
-def read(output: str) -> list[Report]:
+def read(output: str) -> list[OclgrindReport]:
     """Parse the reports that name a kernel. Each is a headline, followed by indented lines."""
-    reports: list[Report] = []
+    reports: list[OclgrindReport] = []
     for line in output.split("\n"):
         detail = line.strip()
         if not line.startswith("\t"):
             if detail:
-                reports.append(Report(detail[:1000]))
+                reports.append(OclgrindReport(detail[:1000]))
         elif not reports:
             continue
         elif detail.startswith("Kernel:"):
@@ -109,7 +109,9 @@ def findings(output: str, plan: Plan, addresses: Mapping[int, int]) -> list[Fold
     return causes + [found for found in folded.values() if "uninitialised" in found.diagnostics[0].message]
 
 
-def _finding(report: Report, plan: Plan, slots: Mapping[int, int], places: Mapping[str, Places]) -> FoldedDefect:
+def _finding(
+    report: OclgrindReport, plan: Plan, slots: Mapping[int, int], places: Mapping[str, Places]
+) -> FoldedDefect:
     steps = [step for step in plan.steps if step.kernel == report.kernel] or list(plan.steps)
     mapping = places[steps[0].kernel]
     marks = [mapping.diagnostic("error", file, line, column, "") for file, line, column in report.places[:2]]

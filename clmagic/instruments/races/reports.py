@@ -13,7 +13,7 @@ from clmagic.display.markers import varying
 from clmagic.errors import KernelFault
 from clmagic.instruments.bounds import findings
 from clmagic.instruments.races import advice
-from clmagic.instruments.races.layout import Divergence, Findings, Problem, RaceBuild, Side
+from clmagic.instruments.races.layout import Divergence, Findings, RaceBuild, RaceProblem, Side
 from clmagic.language.rewrite.report import Site
 from clmagic.plan import groups
 from clmagic.plan.plan import Step
@@ -96,14 +96,14 @@ def _errors(step: Step, build: RaceBuild, found: Findings) -> Iterator[Defect]:
         yield _unset(step, problem)
 
 
-def _folded(problems: list[Problem]) -> list[Problem]:
+def _folded(problems: list[RaceProblem]) -> list[RaceProblem]:
     """Keep one problem for each array and pair of lines, in the order of the source."""
 
-    def rank(problem: Problem) -> tuple[object, ...]:
+    def rank(problem: RaceProblem) -> tuple[object, ...]:
         reads = any([side.access.kind == "read" for side in problem.sides])
         return problem.what != "between", not reads, problem.offset, [side.work_item for side in problem.sides]
 
-    by_lines: dict[tuple[object, ...], Problem] = {}
+    by_lines: dict[tuple[object, ...], RaceProblem] = {}
     for problem in sorted(problems, key=rank):
         lines = [(side.access.site.file, side.access.site.line) for side in reversed(problem.sides)]
         by_lines.setdefault((lines[0], lines[-1], problem.array.name), problem)
@@ -114,13 +114,13 @@ def _mark(severity: str, site: Site, message: str, hint: str = "") -> Diagnostic
     return Diagnostic(severity, site.file, site.line, site.column, message, code=site.code, hint=hint)
 
 
-def _index(problem: Problem) -> int | None:
+def _index(problem: RaceProblem) -> int | None:
     """Give the index of the element, or None for a variable that is not an array."""
     array = problem.array
     return None if array.nbytes == array.element_bytes else problem.offset // array.element_bytes
 
 
-def _element(problem: Problem) -> str:
+def _element(problem: RaceProblem) -> str:
     name, index = problem.array.name, _index(problem)
     if problem.array.space == "image":
         return f"pixel {index} of `{name}`"
@@ -143,7 +143,7 @@ def _parties(sides: Sequence[Side]) -> str:
     return "two asynchronous copies" if len(sides) == 2 else "an asynchronous copy and another access"
 
 
-def _race(step: Step, problem: Problem, hint: str) -> Defect:
+def _race(step: Step, problem: RaceProblem, hint: str) -> Defect:
     *others, last = problem.sides
     is_local = problem.array.space == "local"
     reads = any([side.access.kind == "read" for side in problem.sides])
@@ -157,7 +157,7 @@ def _race(step: Step, problem: Problem, hint: str) -> Defect:
     return Defect(marks, step.kernel, problem.array.name, _index(problem), None, last.work_item)
 
 
-def _unset(step: Step, problem: Problem) -> Defect:
+def _unset(step: Step, problem: RaceProblem) -> Defect:
     (side,) = problem.sides
     message = f"uninitialised value: {_did(side)} {_element(problem)}, which no work-item of its group has set"
     hint = "__local memory starts with arbitrary contents in each group: set it, then a barrier, and then read it."
@@ -203,5 +203,5 @@ def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str
         yield f"`{step.kernel}` passed more barriers than the checker can count. It was checked only up to there."
 
 
-def _lines(problem: Problem) -> str:
+def _lines(problem: RaceProblem) -> str:
     return " and ".join(dict.fromkeys([_mark("note", side.access.site, "").place for side in problem.sides]))

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from clmagic.compiler.source import load
-from clmagic.instruments.instrument import Buffer, Build, Needs, StepNeeds
+from clmagic.instruments.instrument import BufferRequest, Needs, StepBuild, StepNeeds
 from clmagic.instruments.races.layout import WORD, RaceBuild, Shadowed
 from clmagic.language.rewrite.report import Array
 from clmagic.plan.divide import largest_divisor
@@ -29,7 +29,7 @@ _CLEAR = """__kernel void clear_shadow(__global ulong *words, ulong2 span, ulong
 }"""
 
 
-class Places(NamedTuple):
+class ShadowPlaces(NamedTuple):
     """Where one step's words lie in the buffer: its table of findings, and the shadow of each of its arrays."""
 
     table: range
@@ -52,8 +52,10 @@ class _Shadow(NamedTuple):
     spans: dict[Shadowed, range]
 
 
-def lay_out(plan: Plan, builds: Sequence[Build], device: Device, poison: int | None) -> tuple[Needs, list[Places]]:
-    """With a `poison`, unset local memory holds that byte, and may be read."""
+def lay_out(
+    plan: Plan, builds: Sequence[StepBuild], device: Device, poison: int | None
+) -> tuple[Needs, list[ShadowPlaces]]:
+    """Lay out one launch. With a `poison`, unset local memory holds that byte, and may be read."""
     tables = [0, *itertools.accumulate([build.table.table_words for build in builds])]
     start, memory = tables[-1], Arg("", "array", 0)
     shadows = [_shadow(plan, step, table, start, device) for step, table in builds]
@@ -74,8 +76,10 @@ def lay_out(plan: Plan, builds: Sequence[Build], device: Device, poison: int | N
             clearing = Step((load(_CLEAR),), "clear_shadow", *ranges, args)
         hidden = memory, layout, Arg("", "local", WORD * (in_local or 1))
         steps.append(StepNeeds(hidden, defines, shadow.local_size, clearing))
-    places = [Places(range(*ends), each.spans) for ends, each in zip(itertools.pairwise(tables), shadows, strict=True)]
-    return Needs([Buffer("shadow memory", WORD * words)], steps), places
+    places = [
+        ShadowPlaces(range(*ends), each.spans) for ends, each in zip(itertools.pairwise(tables), shadows, strict=True)
+    ]
+    return Needs([BufferRequest("shadow memory", WORD * words)], steps), places
 
 
 def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device) -> _Shadow:
@@ -104,7 +108,7 @@ def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device
 
 
 def _identity(plan: Plan, step: Step, array: Array) -> tuple[object, int]:
-    """What tells the memory behind an array from any other, and its size in bytes, or in pixels."""
+    """Return what tells the memory behind an array from any other, and its size in bytes, or in pixels."""
     arg = next((arg for arg in step.args if arg.name == array.parameter), None)
     if arg is None:
         return array, array.nbytes

@@ -1,4 +1,4 @@
-"""How many floating-point operations one node of an expression stands for, as it is written."""
+"""Counts the floating-point operations that one node of an expression stands for, as it is written."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _ARITHMETIC = ("+", "-", "*", "/", "+=", "-=", "*=", "/=", *STEPS)
 
 
 def flops(node: Node) -> int:
-    """Without those of its operands. Signs, comparisons and conversions count for nothing."""
+    """Count the node's own operations, without its operands'. Signs, comparisons and conversions count for nothing."""
     if node.kind == "call":
         if node.declaration or not _lanes(node.type):
             return 0
@@ -23,7 +23,7 @@ def flops(node: Node) -> int:
 
 
 def _lanes(ctype: Type) -> int:
-    """0 for anything but floating-point numbers."""
+    """Return the number of floating-point lanes in a type, which is 0 for any other."""
     if ctype.kind == "vector":
         return ctype.length * _lanes(pointee(ctype))
     return int(ctype.kind == "scalar" and not ctype.is_integer)

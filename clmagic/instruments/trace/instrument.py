@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clmagic.instruments.instrument import Buffer, Build, DeviceBuffer, HookMaker, Hooks, Instrument, Needs
+from clmagic.instruments.instrument import BufferRequest, DeviceBuffer, HookMaker, Hooks, Instrument, Needs, StepBuild
 from clmagic.instruments.trace import layout
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime.devices import Device
@@ -29,7 +29,7 @@ class _Tracer(Instrument):
     def hooks(self, step: Step) -> HookMaker:
         return _hooks
 
-    def _needs(self, builds: Sequence[Build], buffers: Sequence[Buffer]) -> Needs:
+    def _needs(self, builds: Sequence[StepBuild], buffers: Sequence[BufferRequest]) -> Needs:
         counters = [
             len(kernel.probes) * len(kernel.arrays) * math.prod(step.local_size or (_UNKNOWN_GROUP,))
             for step, kernel in builds
@@ -40,11 +40,11 @@ class _Tracer(Instrument):
 class AccessCounter(_Tracer):
     """Its reading has `layout.counts_in` for each step."""
 
-    def needs(self, plan: Plan, builds: Sequence[Build], device: Device) -> Needs:
+    def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
         sizes = [layout.counting_words(kernel, math.prod(step.global_size)) for step, kernel in builds]
-        return self._needs(builds, [Buffer("the trace", 4 * words, _start_counting) for words in sizes])
+        return self._needs(builds, [BufferRequest("the trace", 4 * words, _start_counting) for words in sizes])
 
-    def read(self, builds: Sequence[Build], buffers: Sequence[DeviceBuffer]) -> list[tuple[list[int], np.ndarray]]:
+    def read(self, builds: Sequence[StepBuild], buffers: Sequence[DeviceBuffer]) -> list[tuple[list[int], np.ndarray]]:
         return [layout.counts_in(own.read(np.uint32), build.table) for build, own in zip(builds, buffers, strict=True)]
 
 
@@ -57,15 +57,15 @@ class AccessLogger(_Tracer):
     def __init__(self, samples: Sequence[Sample], skips_others: bool) -> None:
         self._samples, self._mode = samples, layout.SKIPPING if skips_others else layout.LOGGING
 
-    def needs(self, plan: Plan, builds: Sequence[Build], device: Device) -> Needs:
+    def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
         buffers = []
         for build, sample in zip(builds, self._samples, strict=True):
             items = math.prod(build.step.global_size)
             start = functools.partial(_start_logging, self._mode, items, sample)
-            buffers.append(Buffer("the trace", 4 * layout.logging_words(items, int(sample.room.sum())), start))
+            buffers.append(BufferRequest("the trace", 4 * layout.logging_words(items, int(sample.room.sum())), start))
         return self._needs(builds, buffers)
 
-    def read(self, builds: Sequence[Build], buffers: Sequence[DeviceBuffer]) -> list[tuple[np.ndarray, np.ndarray]]:
+    def read(self, builds: Sequence[StepBuild], buffers: Sequence[DeviceBuffer]) -> list[tuple[np.ndarray, np.ndarray]]:
         logs = []
         for build, (members, room), own in zip(builds, self._samples, buffers, strict=True):
             following, ends, events = layout.log_in(own.read(np.uint32), math.prod(build.step.global_size))

@@ -22,7 +22,7 @@ from clmagic.language.tree import Node
 _OPERATIONS = ("unary", "binary", "assign", "conditional", "cast", "call")
 
 
-class Expressions:
+class ExpressionRewriter:
     """Rewrites the expressions of one function.
 
     `statement` rewrites a block inside one, and `rewritten` is as for Calls.

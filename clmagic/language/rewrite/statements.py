@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from clmagic.language.analysis.accesses import find_access
 from clmagic.language.analysis.private_memory import is_private_array, is_word_array
 from clmagic.language.analysis.syntax import LOOPS, body_of, pointee
-from clmagic.language.rewrite.expressions import Expressions
+from clmagic.language.rewrite.expressions import ExpressionRewriter
 from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.rewrite.hoisting import Hoisting
 from clmagic.language.rewrite.joins import Joins
@@ -40,7 +40,7 @@ class Statements:
         self._frame, self._survey, self._text = frame, frame.survey, frame.parsed.text
         self.ends_once = frame.as_kernel or frame.survey.has_barrier
         self._gather = GATHER if frame.survey.has_barrier else ""
-        self.expressions = Expressions(frame, self.statement, rewritten)
+        self.expressions = ExpressionRewriter(frame, self.statement, rewritten)
         self._value = self.expressions.value
         steering = frame.survey.steering
         jumps = any([node.kind in _JUMPS or node.operator in ("&&", "||") for node in steering])

@@ -10,7 +10,7 @@ _ENDS_IN_STATEMENT = ("if", "for", "while", "switch", "case", "default", "label"
 
 
 def splice(text: str, start: int, end: int, edits: Iterable[tuple[int, int, str]]) -> str:
-    """`text[start:end]` with each span replaced. A span that overlaps an earlier one is left out."""
+    """Return `text[start:end]` with each span replaced. A span that overlaps an earlier one is left out."""
     pieces, position = [], start
     for first, last, replacement in edits:
         if position <= first <= last <= end:
@@ -20,12 +20,12 @@ def splice(text: str, start: int, end: int, edits: Iterable[tuple[int, int, str]
 
 
 def sequence(*expressions: str) -> str:
-    """C that evaluates the expressions in order, and has the last one's value."""
+    """Return C that evaluates the expressions in order, and has the last one's value."""
     return f"({', '.join(expressions)})"
 
 
 def statement_end(text: str, statement: Node) -> int:
-    """The offset after a statement's semicolon or brace."""
+    """Return the offset after a statement's semicolon or brace."""
     while statement.kind in _ENDS_IN_STATEMENT:
         statement = statement.children[-1]
     if statement.kind in ("block", "declarations", "empty"):

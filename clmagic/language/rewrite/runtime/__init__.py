@@ -1,4 +1,4 @@
-"""The OpenCL C that goes in front of a checked program."""
+"""Holds the OpenCL C that the rewriter's own code calls, which goes in front of a checked program."""
 
 import functools
 from importlib import resources
@@ -6,5 +6,5 @@ from importlib import resources
 
 @functools.cache
 def piece(name: str) -> list[str]:
-    """The lines of one of the headers here."""
+    """Return the lines of one of the headers here."""
     return (resources.files(__package__) / f"{name}.h").read_text(encoding="utf-8").splitlines()
