@@ -35,15 +35,17 @@ def main() -> int:
         """What the link does in both directions at once, with nothing to wait for."""
         events = [cl.enqueue_copy(other_queue, pinned, other_buffer, is_blocking=False)]
         other_queue.flush()
-        events += [cl.enqueue_copy(queue, buffer, np.asarray(each), is_blocking=False) for each in (x, y)]
+        events += [cl.enqueue_copy(queue, buffer, np.asarray(each, copy=False), is_blocking=False) for each in (x, y)]
         cl.wait_for_events(events)
 
     def launch(chunks: int) -> np.ndarray:
         add.over(N, pipeline=chunks)(x, y, z)
-        return np.asarray(z)
+        return np.asarray(z, copy=False)
 
     contenders = peers(a, b, np.ones_like(a), device)
-    contenders["floor: both uploads"] = lambda: [cl.enqueue_copy(queue, buffer, np.asarray(each)) for each in (x, y)]
+    contenders["floor: both uploads"] = lambda: [
+        cl.enqueue_copy(queue, buffer, np.asarray(each, copy=False)) for each in (x, y)
+    ]
     contenders["both uploads beside a download"] = duplex
     contenders |= {f"pipeline={chunks}": lambda chunks=chunks: launch(chunks) for chunks in CHUNKS}
     times = race(contenders, before=change)

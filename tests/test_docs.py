@@ -8,9 +8,9 @@ from support import Shell
 
 import clmagic
 from clmagic import text
+from clmagic.api.flags.table import FLAGS
 from clmagic.compiler.source import SOURCE_LIMIT
 from clmagic.execute.run import HISTORY_LIMIT
-from clmagic.notebook.flags import FLAGS
 from clmagic.runtime.output import PRINTF_LIMIT
 from clmagic.runtime.settings import Settings
 

@@ -194,7 +194,7 @@ class GuardedLaunch:
         plan, session = self._plan, self._session
         is_new = in_cell or self._mode == "always" or not verdict.seen or plan.slices_need_proof
         fits = sum([plan.slots[slot].nbytes for slot in plan.modified]) <= settings.guard_limit
-        only_once = plan.prints or plan.parts or self._gaps or self._record.plain_may_be_wrong
+        only_once = plan.prints or plan.parts or self._gaps
         times_plain = in_cell and fits and not only_once
         undo = Undo(plan, operands, everything=times_plain, off=not (fits or in_cell or plan.slices_need_proof))
         in_a_row = self._in_a_row if session.drains == self._drains else 0

@@ -12,8 +12,7 @@ from cachetools import LRUCache
 
 from clmagic.instruments import risks
 from clmagic.plan import groups
-from clmagic.plan.plan import Part, Plan, Step
-from clmagic.runtime import quirks
+from clmagic.plan.plan import Part, Plan
 from clmagic.runtime.devices import Device
 from clmagic.runtime.session import BACKLOG
 
@@ -52,9 +51,8 @@ class Record:
 
     def __init__(self, plan: Plan, devices: Sequence[Device]) -> None:
         self.data_steers = any(step.known.data_steers for step in plan.running)
-        self.plain_may_be_wrong = plain_may_be_wrong(plan, devices)
         strains_a_stack = risks.has_cpu(devices) and any(map(groups.strains_the_stack, plan.running))
-        self.is_repeatable = not (self.data_steers or self.plain_may_be_wrong or strains_a_stack)  # in the plain build
+        self.is_repeatable = not (self.data_steers or strains_a_stack)  # in the plain build
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
         self.has_survived = False
@@ -82,20 +80,6 @@ class Record:
         # Stop can come between two rounds, but not between two parts, which would be left at different steps.
         verdict.time(plan.parts, seconds if plan.parts else a_round)
         verdict.passed = passed
-
-
-def plain_may_be_wrong(plan: Plan, devices: Sequence[Device]) -> bool:
-    return any(_is_miscompiled(step, device) for step in plan.running for device in devices)
-
-
-def _is_miscompiled(step: Step, device: Device) -> bool:
-    """The driver may let work-items share what is private to each, or run one twice. A checked build prevents both."""
-    facts, is_narrow = step.known, (step.local_size or step.global_size)[0] == 1
-    return (
-        (facts.word_array_at_barrier and quirks.shares_word_arrays(device))
-        or ((facts.array_at_barrier or is_narrow) and quirks.has_fragile_barriers(device))
-        or (facts.changes_struct and quirks.shares_struct_arguments(device))
-    )
 
 
 def record_of(plan: Plan, devices: Sequence[Device]) -> Record:

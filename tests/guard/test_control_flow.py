@@ -110,7 +110,7 @@ def test_each_work_item_changes_its_own_copy_of_a_struct_argument(chip, use, cha
     for options in ({}, {"check": True}, {}):
         run = program.kernels["k"].over(64, local=16, **options)(y := np.zeros(64, np.int32), given)
         assert np.array_equal(y, 7 + np.arange(64)), options
-    assert run.instrumented == (changes and chip.kind == "cpu")
+    assert not run.instrumented
 
 
 def test_a_cell_keeps_the_right_sums_of_a_small_array(shell):

@@ -10,7 +10,7 @@ from pathlib import Path
 import nbformat
 
 import clmagic
-from clmagic.notebook.flags import FLAGS
+from clmagic.api.flags.table import FLAGS
 from clmagic.notebook.magics import ClMagics
 
 EXAMPLE = re.compile(r"^```python\n(.*?)^```\n(?:\n```output\n(.*?)^```$)?", re.DOTALL | re.MULTILINE)
