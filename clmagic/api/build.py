@@ -1,4 +1,4 @@
-"""A source as it has been built on each device: the state behind a Program."""
+"""Keeps a source as it has been built on each device, which is the state behind a Program."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ Describe = Callable[[Session, Source], Description]
 
 @cached(LRUCache(256), key=lambda source: source.digest, lock=threading.Lock())
 def _shared(source: Source) -> tuple[Source, dict[Device, Description]]:
-    """Equal sources share their builds."""
+    """Return the first source that equalled this one, and the builds that all such sources share."""
     return source, {}
 
 
 class Build:
-    """`described` has the devices that it has been built for so far. `describe` does that for the first.
+    """A Build has a source's Description on each device. `described` has those so far, and `describe` makes the first.
 
     Without `describe`, it is built at its first use. It is built again after an edit to a header cell that it includes.
     """
@@ -42,7 +42,7 @@ class Build:
                 self.description(session, describe)
 
     def _take(self, source: Source) -> None:
-        self._given = source  # an equal one may have come from another folder
+        self._given = source  # The shared one is equal, but may have come from another folder.
         self._source, self._descriptions = _shared(source)
         self.described: dict[Device, Description] = {}
 
@@ -56,13 +56,13 @@ class Build:
 
     @property
     def first(self) -> Description:
-        """On the first device that it was built for."""
+        """Return the Description on the first device that it was built for."""
         if self.source and not self.described:
             self.description(self.sessions()[0])
         return next(iter(self.described.values()))
 
     def sessions(self) -> Sessions:
-        """The devices that it was built for, until the user chooses others."""
+        """Return the devices that it was built for, until the user chooses others."""
         if self._pinned and self._pinned[1] == choices_made():
             return resolve(list(self._pinned[0]))
         return resolve(None)

@@ -1,1 +1,1 @@
-"""Sources and their headers, the driver's builds, and its logs."""
+"""Gathers sources and their headers, has drivers build them, and reads the logs."""

@@ -1,4 +1,4 @@
-"""The calls that make a driver compile, and the built programs that a session keeps."""
+"""Has a driver compile a Source, and keeps each session's built programs."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ _lock = threading.Lock()
 
 @dataclass
 class Binary:
-    """A source as one session's driver built it. `program` is None if that failed."""
+    """A Binary is a source as one session's driver built it. `program` is None if the build failed."""
 
     program: cl.Program | None
     log: str
     diagnostics: list[Diagnostic]
-    names: dict[str, str] = field(default_factory=dict)  # the driver's name for each kernel, by the user's
+    names: dict[str, str] = field(default_factory=dict)  # This maps the user's name for each kernel to the driver's.
     kernels: dict[str, cl.Kernel] = field(default_factory=dict)
 
     def kernel(self, name: str) -> cl.Kernel:
-        """The one kernel object of this name. Hold the session's lock from setting arguments to enqueueing."""
+        """Return the one kernel object of this name. Hold the session's lock from setting arguments to enqueueing."""
         if name not in self.kernels:
             try:
                 self.kernels[name] = cl.Kernel(self.program, self.names[name])
@@ -51,7 +51,7 @@ class Binary:
 
 
 def compile_once(session: Session, source: Source, *extra: str) -> Binary:
-    """One attempt, with no cache of ours."""
+    """Compile `source` with any `extra` options, without using the session's cache."""
     device, is_strict = session.device, False
     source = source.compiled_on(device.platform)
     if quirks.remembers_warning_options(device):
@@ -59,6 +59,8 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     code, options = source.for_driver()
     if quirks.drops_log_on_cache_hit(device) or source.search:
         code += f"// {source.salt}\n"
+    if quirks.keeps_log_of_other_text(device) and NO_WARNINGS not in source.preamble:
+        options.append(f"-DCLMAGIC_TEXT_{source.digest}")
     if device.twin and quirks.miscounts_shared_kernels(device):
         options.append(f"-DCLMAGIC_DEVICE_{device.twin}")
     build = functools.partial(opencl.build, session.context, device.cl, code, " ".join([*options, *extra]))
@@ -70,23 +72,24 @@ def compile_once(session: Session, source: Source, *extra: str) -> Binary:
     if program is None:
         return Binary(None, log or failure, found)
     names: list[str] = []
-    with contextlib.suppress(cl.Error):  # asked for the names of no kernels, Intel's driver fails and NVIDIA's crashes
+    # If asked for the names of no kernels, Intel's driver fails and NVIDIA's crashes.
+    with contextlib.suppress(cl.Error):
         names = program.get_info(cl.program_info.KERNEL_NAMES).split(";") if program.num_kernels else []
     return Binary(program, log, found, {as_written(name, source, device): name for name in names if name})
 
 
 def _without_warning_options(source: Source) -> tuple[Source, bool]:
-    """A source that needs neither -w nor -Werror, and whether a warning must then fail its build."""
+    """Return the source without -w and -Werror, and whether a warning must then fail its build."""
     bare = dataclasses.replace(source, options=tuple(each for each in source.options if each not in ("-w", "-Werror")))
     if "-w" in source.options:
         return bare.changed(before=[NO_WARNINGS, "#line 1"]), False
-    if "-Werror" in source.options:  # the driver will cache what we refuse, and a cache hit has no warnings
+    if "-Werror" in source.options:  # The driver caches a build that we refuse, and its cache drops the warnings.
         return dataclasses.replace(bare, salt=uuid.uuid4().hex), True
     return source, False
 
 
 def as_written(words: str, source: Source, device: Device) -> str:
-    """The driver's text, with the user's names as the user wrote them."""
+    """Return the driver's text with the user's names as the user wrote them."""
     if quirks.RENAMED not in words or not quirks.renames_builtins(device):
         return words
     own = {token.text for file in source.files for token in code_tokens(file.text)}
@@ -98,7 +101,7 @@ def _programs(_: Session) -> LRUCache[str, Binary]:
 
 
 def attempt(session: Session, source: Source) -> Binary:
-    """The built program, which the session keeps, or the failure."""
+    """Build `source`, and return the Binary even if that failed. The session keeps those that succeed."""
     source = source.compiled_on(session.device.platform)
     with _lock:
         known = session.own(_programs).get(source.digest)
@@ -109,7 +112,7 @@ def attempt(session: Session, source: Source) -> Binary:
 
 
 def binary(session: Session, source: Source) -> Binary:
-    """The built program, or a BuildError."""
+    """Return the built program, or raise a BuildError."""
     source = source.compiled_on(session.device.platform)
     if (built := attempt(session, source)).program is None:
         raise build_error(built, source, session.device)
@@ -121,7 +124,7 @@ def build_error(failed: Binary, source: Source, device: Device) -> BuildError:
     if any(diagnostic.severity == "error" for diagnostic in failed.diagnostics):
         counts = varying(diagnostics.summarise(failed.diagnostics))
         lines = [f"{where} with {counts}.", diagnostics.as_text(failed.diagnostics)]
-    else:  # a format that we do not know is shown whole
+    else:  # A log in an unknown format is shown whole.
         lines = [f"{where}.", failed.log]
         if source.options and ("option" in failed.log.lower() or "command line" in failed.log):
             lines.append(f"Check the build options: {' '.join(source.options)}")
@@ -131,5 +134,5 @@ def build_error(failed: Binary, source: Source, device: Device) -> BuildError:
 
 
 def on_device(found: list[Diagnostic], device: Device) -> list[Diagnostic]:
-    """Diagnostics cross between processes without their device; this puts it back."""
+    """Return the diagnostics with their device, which they lose on the way from a worker process."""
     return [dataclasses.replace(diagnostic, device=device) for diagnostic in found]

@@ -1,4 +1,4 @@
-"""The headers that `%%cl --header` defines, which no file holds."""
+"""Keeps the headers that `%%cl --header` defines, which no file holds."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from clmagic.runtime.settings import changes
 
 
 class Headers(dict[str, str]):
-    """Their text by name. `edits` rises whenever one changes."""
+    """Maps each header's name to its text. `edits` rises whenever one changes."""
 
     edits = 0
 

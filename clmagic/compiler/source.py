@@ -1,4 +1,4 @@
-"""A program's text, options and headers as one plain value, which any process can build."""
+"""Holds a program's text, options and headers as one plain value, which any process can build."""
 
 from __future__ import annotations
 
@@ -27,7 +27,8 @@ from clmagic.errors import BuildError
 SOURCE_LIMIT = 8 << 20
 CELL = "<cell>"
 STAGE_VARIABLE = "CLMAGIC_HEADER_STAGE"
-NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'  # as -w, but see quirks.remembers_warning_options
+# This has the effect of -w, which one driver would keep for all later builds: see runtime/quirks.py.
+NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'
 
 _PLAIN_IN_OPTIONS = frozenset(string.ascii_letters + string.digits + "_.+-")
 PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
@@ -38,7 +39,7 @@ _HERE = Path()
 
 @dataclass(frozen=True)
 class File:
-    """The text of a program or of one header, as it was when it was read."""
+    """A File is the text of a program or of one header, as it was when it was read."""
 
     name: str
     text: str
@@ -48,7 +49,7 @@ class File:
 
 
 class Plain(NamedTuple):
-    """What the driver of `platform` compiles, in place of the user's text, to run it without bounds checks."""
+    """The driver of `platform` compiles `source`, in place of the user's text, to run it without bounds checks."""
 
     platform: str
     source: Source
@@ -56,7 +57,7 @@ class Plain(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """`files[0]` is the program, and the rest are the headers that it includes.
+    """A Source is everything that a build depends on. `files[0]` is the program, and the rest are its headers.
 
     Headers are read here and handed to the driver as copies, because drivers split `-I` paths at spaces,
     read only UTF-8, and miss edits. Two sources are equal if they have the same `digest`, so a cache may be keyed
@@ -77,18 +78,18 @@ class Source:
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        """The files on disk that it was read from."""
+        """Return the files on disk that it was read from."""
         return tuple([file.path for file in self.files if file.path])
 
     @functools.cached_property
     def computed_headers(self) -> tuple[File, ...]:
-        """The headers that an #include of a macro reached. The first build adds them, at the end of `files`."""
+        """Return the headers that an #include of a macro reached. The first build adds them, at the end of `files`."""
         last = max([index for file in self.files for _, _, index in file.includes], default=0)
         return self.files[last + 1 :]
 
     @functools.cached_property
     def digest(self) -> str:
-        """A hash of everything that decides what a driver compiles."""
+        """Return a hash of everything that decides what a driver compiles."""
         # Only the preprocessor can tell what an #include of a macro reads, so such a source never equals an older one.
         plain = self.plain and (self.plain.platform, self.plain.source.digest)
         identity = (self.files, self.options, self.preamble, self.search and self.salt, plain)
@@ -101,7 +102,7 @@ class Source:
         return hash(self.digest)
 
     def changed(self, *, before: Sequence[str] = (), after: str = "", options: Sequence[str] = ()) -> Source:
-        """The source with more lines before it, text after it, or options. Its plain build gets them too."""
+        """Return the source with more lines before it, text after it, or options. Its plain build gets them too."""
         main, plain = dataclasses.replace(self.files[0], text=self.text + after), self.plain
         return dataclasses.replace(
             self,
@@ -112,14 +113,17 @@ class Source:
         )
 
     def compiled_on(self, platform: str) -> Source:
-        """What that platform's driver is given. A text that was preprocessed for one driver suits no other."""
+        """Return the source that this platform's driver is given.
+
+        A text that was preprocessed for one suits no other.
+        """
         return self.plain.source if self.plain and self.plain.platform == platform else self
 
     def has_edited_header_cell(self) -> bool:
         return any([file.in_cell and file.text != headers.get(file.name) for file in self.files])
 
     def refreshed(self) -> Source:
-        """The source with its files and header cells read again, or this very object if none has changed."""
+        """Return the source with its files and header cells read again, or this very object if none has changed."""
         if not self.folders:  # It came from a pickle, which carries its headers as text.
             return self
         main, computed = self.files[0], self.computed_headers
@@ -135,17 +139,17 @@ class Source:
         return self.changed(before=preamble, options=options)
 
     def staged_path(self, index: int) -> Path:
-        """Where the copy of a header goes."""
+        """Return the path to which a header is copied for the driver."""
         if self.files[index] in self.computed_headers:
             return self._mirrored(self.files[index].name)
         return Path(stage_folder(), self.digest, f"header{index}.h")
 
     def _mirrored(self, path: str) -> Path:
-        """The place for an absolute path in a copy of the folder tree, which the driver searches first."""
+        """Return the place for an absolute path in a copy of the folder tree, which the driver searches first."""
         return Path(stage_folder(), self.digest, "tree", *Path(os.path.normpath(path)).parts[1:])
 
     def for_driver(self) -> tuple[str, list[str]]:
-        """The text and options to compile, with the headers written where that text expects them."""
+        """Return the text and options to compile, with the headers written where that text expects them."""
         texts = [self._relinked(file) for file in self.files]
         for index, header in enumerate(texts[1:], 1):
             path = self.staged_path(index)
@@ -170,11 +174,14 @@ def _own_stage() -> tempfile.TemporaryDirectory[str]:
 
 
 def stage_folder() -> str:
-    """Where headers are copied. Workers share their parent's, so that the driver's cache serves both."""
+    """Return the folder to which headers are copied.
+
+    Workers share their parent's, so the driver's cache serves both.
+    """
     with _staging(tempfile.tempdir or os.environ.get("TMPDIR") or "the temporary folder"):
         folder = os.environ.get(STAGE_VARIABLE) or _own_stage().name
     with _staging(folder):
-        os.makedirs(folder, mode=0o700, exist_ok=True)  # a notebook can outlive the cleaning of temporary files
+        os.makedirs(folder, mode=0o700, exist_ok=True)  # The system may have cleaned it away while a notebook ran.
     return folder
 
 
@@ -190,7 +197,7 @@ def _staging(folder: str) -> Iterator[None]:
 
 
 def _write_whole(path: Path, body: str) -> None:
-    """Other processes see the whole file or none of it."""
+    """Write a file so that other processes see all of it or none of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{uuid.uuid4().hex}")
     try:
@@ -244,7 +251,7 @@ def load(
 
 
 def define_header(name: str, cell: str) -> None:
-    """From now on, `#include "name"` reads `cell`, whose first line is line 2."""
+    """Make `#include "name"` read the text of `cell`, whose first line is line 2."""
     _check_size(len(cell), "The header")
     headers.define(name, "\n" + _plain_lines(cell, "The header"))
 
@@ -260,7 +267,7 @@ def read_text(path: Path) -> str:
         raise BuildError(f"{str(path)!r} cannot be read: {reason}.{similar}") from None
     if not data.strip(
         b"\xef\xbb\xbf\xfe\xff"
-    ):  # empty but for a byte-order mark, which the library takes for a failure
+    ):  # The library would take a file with only a byte-order mark for a failure.
         return ""
     from bs4 import UnicodeDammit
 
@@ -284,11 +291,11 @@ def _check_size(nbytes: int, what: str) -> None:
 
 
 def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File, ...], tuple[str, ...]]:
-    """`main` with every header that it might include, and the folders to search if some #include names a macro."""
+    """Return `main` with every header that it might include, and the folders to search if some #include names a macro."""
     files, homes, computed = [main], [home], False
     indices: dict[Path | str, int] = {}
     total = len(main.text)
-    for position, file in enumerate(files):  # grows as headers are found
+    for position, file in enumerate(files):  # The list grows as headers are found.
         includes = []
         for start, end in _header_names(file.text):
             computed |= file.text[start] not in '"<'
@@ -299,7 +306,7 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
             is_beside = path == homes[position] / wanted and not file.in_cell and not file.name.startswith("<")
             if file.text[start] == '"' and wanted in headers and not is_beside:
                 path = None
-            elif path is None:  # the compiler complains, if the line counts at all
+            elif path is None:  # The compiler reports it, unless an #if skips the line.
                 continue
             if (key := path.resolve() if path else wanted) not in indices:
                 indices[key] = len(files)
@@ -317,7 +324,7 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
 
 
 def _header_names(body: str) -> Iterator[tuple[int, int]]:
-    """Where each #include names its header: in quotes, in angle brackets, or by a macro."""
+    """Yield the span of each #include's header name, which is in quotes, in angle brackets, or a macro."""
     for line in directives(body) if "include" in body else ():
         if line.name == "include" and line.words:
             first = line.words[0]
@@ -328,7 +335,7 @@ def _header_names(body: str) -> Iterator[tuple[int, int]]:
 
 
 def _split_options(options: str | Sequence[str]) -> tuple[list[str], list[tuple[str, object]], list[Path]]:
-    """Plain options, and the macros and folders among them."""
+    """Split build options into the plain ones, the -D macros and the -I folders."""
     if options and isinstance(options, str):
         lexer = shlex.shlex(options, posix=True)
         lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
@@ -354,7 +361,7 @@ def _split_options(options: str | Sequence[str]) -> tuple[list[str], list[tuple[
 
 
 def _define(macros: Iterable[tuple[str, object]]) -> tuple[list[str], list[str]]:
-    """Options for the macros that survive a driver's command line, and #define lines for the rest."""
+    """Return -D options for the macros that survive a driver's command line, and #define lines for the rest."""
     options, lines = [], []
     for name, value in dict(macros).items():
         body = "1" if value is None else str(int(value) if isinstance(value, bool | np.bool_) else value)
@@ -368,7 +375,7 @@ def _define(macros: Iterable[tuple[str, object]]) -> tuple[list[str], list[str]]
 
 
 def _is_macro_name(name: str) -> bool:
-    """A C name, perhaps with parameters: `N` or `AT(x, y)`."""
+    """Return whether this is a C name, perhaps with parameters, such as `N` or `AT(x, y)`."""
     head, opening, rest = name.partition("(")
     has_parameters = rest.endswith(")") and (_PLAIN_IN_OPTIONS - set("+-") | set(", ")).issuperset(rest[:-1])
     return head.isascii() and head.isidentifier() and (has_parameters or not opening)

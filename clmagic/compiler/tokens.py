@@ -1,4 +1,4 @@
-"""The tokens of C text before preprocessing. Any text has them, whether or not it would compile."""
+"""Splits C text into tokens before preprocessing. It accepts any text, whether or not it would compile."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _CACHED_LENGTH = 1 << 17
 
 
 class Token(NamedTuple):
-    """`kind` is name, number, string (a character constant too), comment, newline, or symbol for the rest."""
+    """A Token's `kind` is name, number, string (a character constant too), comment, newline, or symbol for the rest."""
 
     kind: str
     text: str
@@ -36,7 +36,10 @@ class Token(NamedTuple):
 
 
 class Directive(NamedTuple):
-    """A preprocessor line. `name` is such as "define", and `words` are the tokens after it, less comments."""
+    """A Directive is a preprocessor line.
+
+    `name` is such as "define", and `words` are the tokens after it, without comments.
+    """
 
     name: str
     words: list[Token]
@@ -46,19 +49,22 @@ class Directive(NamedTuple):
 
 @functools.cache
 def _rules() -> re.Pattern[str]:
-    """pcpp's lexical rules. Its own loop over them copies the rest of the text at each unknown character."""
+    """Return pcpp's lexical rules.
+
+    Its own loop is not used, because it copies the rest of the text at each unknown character.
+    """
     from pcpp.parser import default_lexer
 
     return default_lexer().lexre[0][0]
 
 
 def tokens(text: str) -> Iterator[Token]:
-    """Every token, comments and line ends included. A comment that is never closed runs to the end."""
+    """Yield every token, including comments and line ends. A comment that is never closed runs to the end."""
     match, closed, size, position = _rules().match, text + "\n*/", len(text), 0
-    unclosed = {'"': 0, "'": 0}  # up to where a quote is known to have no partner
+    unclosed = {'"': 0, "'": 0}  # Up to these offsets, each kind of quote is known to have no partner.
     while position < size:
         start, first = position, text[position]
-        if first in _ALONE:  # half of all tokens, and the rules are slow to find that out
+        if first in _ALONE:  # These are half of all tokens, and the rules are slow to match them.
             position += 1
             if first != " ":
                 yield Token("symbol", first, start)
@@ -89,25 +95,25 @@ def _is_continued(text: str, line_end: int) -> bool:
 
 
 def _end_of_number(text: str, position: int) -> int:
-    """pcpp stops after the first digits, which would make a name of the `f` in `1.0f`."""
+    """Return where a number ends. pcpp stops after the first digits, which would make a name of the `f` in `1.0f`."""
     while (c := text[position]).isalnum() or c in "._" or (c in "+-" and text[position - 1] in "eEpP"):
         position += 1
     return position
 
 
 def code_tokens(text: str) -> list[Token]:
-    """The tokens that are neither comments nor line ends."""
+    """Return the tokens that are neither comments nor line ends."""
     return [token for token in tokens(text) if token.kind not in ("comment", "newline")]
 
 
 def with_directives(text: str) -> Iterator[Token | Directive]:
-    """Tokens other than line ends, with each preprocessor line gathered into one Directive."""
+    """Yield the tokens other than line ends, with each preprocessor line gathered into one Directive."""
     return iter(_remembered(text)) if len(text) <= _CACHED_LENGTH else _gathered(text)
 
 
 @functools.lru_cache(maxsize=16)
 def _remembered(text: str) -> tuple[Token | Directive, ...]:
-    """A file is read for its headers, for its macros and for their uses, and a header again after every edit."""
+    """Cache a file's tokens, because it is read for its headers, for its macros and for their uses."""
     return tuple(_gathered(text))
 
 

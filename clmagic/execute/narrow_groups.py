@@ -1,4 +1,4 @@
-"""Launches groups that are one work-item wide in another shape, where the driver would get them wrong.
+"""Launches groups that are one work-item wide in another shape, on drivers that would get them wrong.
 
 A group of 1 x N runs as N x 1, and the source is told the ids and sizes that it asked for. A group of one loses
 its barriers. The groups themselves, and their order, stay as they are.
@@ -17,9 +17,9 @@ from clmagic.plan.plan import Part, Size, Step
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
 
-Range = tuple[Size, Size | None, Size | None]  # the global size, the local size and the offset
+Range = tuple[Size, Size | None, Size | None]  # A Range is the global size, the local size and the offset.
 
-_CHOSEN = 64  # the most work-items in a group that the launch left open
+_CHOSEN = 64  # A group has at most this many work-items, if the launch gave no local size.
 _REQUIRED_SIZE = ("reqd_work_group_size", "__reqd_work_group_size__")
 _ALONE = (
     "#define CLMAGIC_ALONE",
@@ -30,7 +30,10 @@ _ALONE = (
 
 
 class Shaped(NamedTuple):
-    """How one step goes to one device. `group` is the local size that the kernel sees, if the driver gets another."""
+    """Says how one step goes to one device.
+
+    `group` is the local size that the kernel sees, if the driver gets another.
+    """
 
     step: Step
     source: Source
@@ -53,14 +56,14 @@ def shaped(step: Step, source: Source, device: Device) -> Shaped:
 
 
 def _narrow_choice(size: Size, device: Device) -> Size | None:
-    """A local size, if the driver has none to choose from that is wider than 1."""
+    """Return the local size to use if the driver could choose none that is wider than 1, and otherwise None."""
     if largest_divisor(size[0], device.max_local_sizes[0]) > 1:
         return None
     return 1, *[largest_divisor(whole, _CHOSEN) for whole in size[1:2]], *[1 for _ in size[2:]]
 
 
 def _long_axis(group: Size) -> int:
-    """The first along which the group has several work-items, or 0."""
+    """Return the first axis along which the group has several work-items, or 0."""
     return next((axis for axis, length in enumerate(group) if length > 1), 0)
 
 
@@ -81,7 +84,7 @@ def _widened(source: Source, axis: int) -> Source:
         " + get_global_offset({at})",
     }
     bodies = {}
-    for name, answer in answers.items():  # a sum, for the reason that ids.h gives
+    for name, answer in answers.items():  # Each is a sum over constant axes, for the reason that ids.h gives.
         terms = [f"(n == {at}) * ({answer.format(at=at, moved=moved)})" for at, moved in enumerate(order)]
         bodies[name] = " + ".join([*terms, *["(n > 2)"] * name.endswith("size")])
     x, y, z = [f"(get_global_id({at}) - get_global_offset({at}))" for at in range(3)]

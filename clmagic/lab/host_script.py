@@ -22,7 +22,7 @@ from clmagic.language.facts import Param
 from clmagic.measure import copies
 from clmagic.plan.plan import Arg, Rotation
 
-SPELLED_OUT = 64  # the most numbers of one array that the script holds
+SPELLED_OUT = 64  # The script holds at most this many numbers of one array.
 _OWN = """
     cl np cltypes rfn tempfile Path SOURCE HEADERS bytes complex print range ValueError
     run rng flags context queue program step folder name text
@@ -30,7 +30,10 @@ _OWN = """
 
 
 def script(binding: Binding) -> str:
-    """A module whose `run` takes the input arrays and returns the written ones. Call it before the binding runs."""
+    """Return a module whose `run` takes the input arrays and returns the written ones.
+
+    Call this before the binding runs.
+    """
     return _Writer(copies.on_copies(binding)).module()
 
 
@@ -227,7 +230,9 @@ def _listed(items: list[str]) -> str:
 
 
 def _sources(source: Source, renamed: list[str]) -> Iterator[str]:
-    """`renamed` are kernels with the name of a built-in function, which the driver changes by a macro."""
+    """Yield the script's SOURCE and HEADERS. The `renamed` kernels have a built-in's name, which the driver would
+    change.
+    """
 
     def relinked(file: File) -> str:
         code = file.text
@@ -244,7 +249,7 @@ def _sources(source: Source, renamed: list[str]) -> Iterator[str]:
 
 
 def _quoted(code: str) -> str:
-    """A literal that reads as the code does, where Python allows that."""
+    """Return a literal that reads as the code does, where Python allows that."""
     code = f"\n{code.strip(chr(10))}\n"
     if all(character.isprintable() or character in "\n\t" for character in code):
         for quotes in ('"""', "'''"):
@@ -299,7 +304,7 @@ def _literal(value: np.ndarray | np.generic) -> str:
 
 
 def _example(name: str, array: np.ndarray) -> Iterator[str]:
-    """Lines that make the array again if it is small or uniform, and otherwise one like it."""
+    """Yield lines that make the array again if it is small or uniform, and otherwise one like it."""
     dtype, shape = _dtype(array.dtype), array.shape
     numbers = array.size * (array.itemsize // 4 if array.dtype.names else 1)
     is_real = array.dtype.kind in "biuf"
@@ -315,6 +320,6 @@ def _example(name: str, array: np.ndarray) -> Iterator[str]:
         made = f"np.zeros({shape}, {dtype})"
         if array.dtype.kind in "fc":
             made = f"rng.random({shape}).astype({dtype})"
-        elif is_real:  # in the same range, in case they are indices
+        elif is_real:  # The range is kept, in case they are indices.
             made = f"rng.integers({int(array.min())}, {int(array.max())}, {shape}, {dtype}, endpoint=True)"
         yield f"{name} = {made}  # a stand-in for the notebook's data"

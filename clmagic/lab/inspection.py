@@ -1,4 +1,4 @@
-"""What a driver tells of a compiled kernel."""
+"""Reports what a driver tells of a compiled kernel."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ from clmagic.runtime.devices import Device
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
 
-_ASSEMBLY_SHOWN = 200_000  # characters
+_ASSEMBLY_SHOWN = 200_000  # This many characters are displayed.
 
 
 @dataclass(frozen=True, repr=False)
 class Inspection(Result):
-    """A kernel on one device. Sizes are in bytes, and what the driver does not tell is None.
+    """An Inspection describes a kernel on one device. Sizes are in bytes, and what the driver does not tell is None.
 
     `local_memory` is for a group, and includes `__local` arguments if there was a launch.
     `private_memory`, `registers` and the spills are for a work-item.
@@ -82,7 +82,7 @@ class Inspection(Result):
 
 
 def inspect(kernel: Kernel, *, device: object = None) -> Inspection:
-    """A kernel's work-group limits, memory, registers and assembly, on its device or on `device`."""
+    """Return a kernel's work-group limits, memory, registers and assembly, on its device or on `device`."""
     if not isinstance(kernel, Kernel):
         raise LaunchError(f"{text.brief(kernel)} is not a Kernel. Give one such as `prog.kernels['add']`.")
     program = kernel.program
@@ -91,7 +91,7 @@ def inspect(kernel: Kernel, *, device: object = None) -> Inspection:
 
 
 def examine(session: Session, signature: Signature, step: Step | None = None) -> Inspection:
-    """`step` is the launch, if there is one."""
+    """Ask the session's driver about a kernel. `step` is the launch, if there is one."""
     device, source, info = session.device, signature.source, cl.kernel_work_group_info
     kernel = driver.binary(session, source).kernel(signature.name)
     private = kernel.get_work_group_info(info.PRIVATE_MEM_SIZE, device.cl)
@@ -120,7 +120,7 @@ def _from_ptxas(session: Session, source: Source, name: str) -> dict[str, Any]:
 
 
 def _read_ptxas(log: str, name: str) -> dict[str, int]:
-    """The registers and spills of one kernel, from a log that may tell of several."""
+    """Return the registers and spills of one kernel, from a log that may tell of several."""
     own = log.partition(f"Compiling entry function '{name}'")[2].partition("Compiling entry function")[0]
     patterns = {
         "registers": r"Used (\d+) registers",

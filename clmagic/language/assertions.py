@@ -1,4 +1,4 @@
-"""OpenCL C that compiles only if the driver reads a source as the front end did."""
+"""Writes OpenCL C that compiles only if the driver reads a source as the front end did."""
 
 from __future__ import annotations
 
@@ -13,19 +13,22 @@ MARK = "clmagic_assert"
 
 
 def assert_conditions(consulted: Consulted) -> list[str]:
-    """Lines that fail if the driver would take another branch of some #if. No macro of the source may precede them."""
+    """Return lines that fail if the driver would take another branch of some #if.
+
+    No macro of the source may precede them.
+    """
     claims = consulted.claims
     return [line for claim in claims for line in (f"#if !({claim})", f"#error {MARK}: expected {claim}", "#endif")]
 
 
 def assert_layouts(params: Iterable[Param], types: Mapping[str, CType], macros: Collection[str] = ()) -> list[str]:
-    """Lines to put after a source, which fail if the driver lays out a parameter's type differently.
+    """Return lines to put after a source, which fail if the driver lays out a parameter's type differently.
 
     `macros` are the names that the source defines. One of them could otherwise replace the name of a field here.
     """
     pending = [name for param in params for name in (param.type.partition("[")[0], param.ctype.leaf.name)]
     held, done = [], set()
-    for name in pending:  # grows by the structs inside structs
+    for name in pending:  # The list grows by the structs inside structs.
         ctype = types.get(name)
         if ctype is None or name in done or not ctype.size or ctype.kind == "void":
             continue
@@ -41,7 +44,9 @@ def assert_layouts(params: Iterable[Param], types: Mapping[str, CType], macros: 
 
 
 def _members(record: CType, types: Mapping[str, CType]) -> Iterator[tuple[str, int, CType]]:
-    """The path, offset and type of each field, and of the fields of nested structs that have no name of their own."""
+    """Yield the path, offset and type of each field, and of the fields of nested structs that have no name of their
+    own.
+    """
     for name, offset, ctype in record.fields:
         yield name, offset, ctype
         while ctype.kind == "array" and ctype.element:

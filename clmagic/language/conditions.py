@@ -1,4 +1,4 @@
-"""What a source's #if lines asked about macros that are not its own, and what the front end answered."""
+"""Records what a source's #if lines asked about the driver's macros, and what the front end answered."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _MOVING = ("__LINE__", "__COUNTER__")
 
 @dataclass(frozen=True)
 class Consulted:
-    """`macros` has each such name with the value that it was taken to have, or None for "not defined".
+    """`macros` has each driver macro that was asked about, with its assumed value, or None for "not defined".
 
     `claims` are expressions for #if. If all are true where none of the source's own macros is defined, the driver
     takes the same branches as the front end.
@@ -28,17 +28,17 @@ class Consulted:
 
 @dataclass(frozen=True)
 class _Question:
-    foreign: dict[str, bool]  # the names that were not the source's, and whether their value mattered
-    claim: str  # the condition or its opposite, if it had no other names
+    foreign: dict[str, bool]  # These names were not the source's own. The value says whether theirs mattered.
+    claim: str  # This is the condition or its opposite, if it used none of the source's macros.
 
 
 class Conditions:
-    """Follows the pieces of a source that count, in their order."""
+    """Follows the pieces of a source that no #if skips, in their order."""
 
     def __init__(self, known: Mapping[str, str], constants: Container[str]) -> None:
         self._known, self._constants = known, constants
-        self._own: dict[str, Directive] = {}  # the latest #define or #undef of each name
-        self._taken: list[Piece] = []  # the #if of each branch that we are in
+        self._own: dict[str, Directive] = {}  # This has the latest #define or #undef of each name.
+        self._taken: list[Piece] = []  # This has the #if of each branch that is open.
         self._questions: list[_Question] = []
 
     def follow(self, piece: Piece) -> None:
@@ -93,7 +93,7 @@ class Conditions:
 
 
 def _names(words: list[str]) -> Iterator[tuple[str, bool]]:
-    """Each name in a condition, and whether its value is asked for."""
+    """Yield each name in a condition, and whether its value is asked for."""
     for index, word in enumerate(words):
         if word.isidentifier() and word not in _NOT_MACROS:
             before = words[max(index - 2, 0) : index]

@@ -91,7 +91,7 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
 
 
 def _agrees(session: Session, reading: Reading, written: driver.Binary) -> bool:
-    """Whether the plain build passes its assertions, and has the same kernels as the text as written."""
+    """Return whether the plain build passes its assertions, and has the same kernels as the text as written."""
     if not (reading.facts and reading.plain):
         return False
     built = driver.attempt(session, reading.plain)
@@ -99,7 +99,7 @@ def _agrees(session: Session, reading: Reading, written: driver.Binary) -> bool:
 
 
 def _quiet(source: Source, written: driver.Binary) -> Source:
-    """The plain build of a source that only the driver can read. Its `__LINE__` does not count the preamble.
+    """Return the plain build of a source that only the driver can read. Its `__LINE__` does not count the preamble.
 
     It has no warnings, because a driver counts those on the stderr of whichever process builds it.
     """
@@ -111,7 +111,7 @@ def _quiet(source: Source, written: driver.Binary) -> Source:
 def _unread(
     session: Session, source: Source, built: driver.Binary, target: Target
 ) -> tuple[dict[str, KernelFacts], Mapping[str, CType]]:
-    """The kernels of a source that the front end cannot read, and those of its types that the driver confirms."""
+    """Return the kernels of a source that the front end cannot read, and those of its types that the driver confirms."""
     from clmagic.language.layouts import Layouts
     from clmagic.language.parsing import Unreadable, parse
 
@@ -163,7 +163,7 @@ def _params(kernel: cl.Kernel, as_written: Callable[[str], str], types: Mapping[
 
 
 def _runs_uneven_groups(source: Source, session: Session) -> bool:
-    """OpenCL C 2.0 has them, and 3.0 where the device says so."""
+    """Return whether the last group may be smaller. OpenCL C 2.0 allows that, and 3.0 does where the device says so."""
     target = Target.of(session.device)
     if target._replace(language=120).language_for(source.options) < 200 or _EVEN_GROUPS in source.options:
         return False
@@ -171,7 +171,7 @@ def _runs_uneven_groups(source: Source, session: Session) -> bool:
 
 
 def _resources(session: Session, kernel: cl.Kernel) -> tuple[int, tuple[int, ...] | None, int]:
-    """Local memory, the required group size, and the largest."""
+    """Return the kernel's bytes of local memory, its required group size if it has one, and its largest group."""
     device, info = session.device, cl.kernel_work_group_info
     local_bytes = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, device.cl)
     if quirks.pads_local_memory(device):

@@ -1,4 +1,4 @@
-"""What the front end and a driver found in a program, as plain data: its kernels, their facts and their needs."""
+"""Holds what the front end and a driver found in a program, as plain data: its kernels, their facts and their needs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from clmagic.language.rewrite.report import CheckedSource
 
 
 class Reading(NamedTuple):
-    """What the front end made of a source.
+    """A Reading is what the front end made of a source.
 
     `source` is what it read, with any headers that an #include of a macro reached. `plain` and `checks` are the two
     builds, which it made from one preprocessed text. If it could not, `obstacle` says why, and `fatal` says whether
@@ -32,14 +32,14 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class Signature:
-    """A kernel on one device. `source` is the user's, and carries that device's plain build."""
+    """A Signature describes a kernel on one device. `source` is the user's, and carries that device's plain build."""
 
     facts: KernelFacts
     source: Source
     checks: CheckedSource | None
-    obstacle: str  # why there are no checks
-    local_bytes: int  # declared in the body
-    required_local: tuple[int, ...] | None  # reqd_work_group_size
+    obstacle: str  # This says why there are no bounds checks, if there are none.
+    local_bytes: int  # This counts the __local variables in the body, and no arguments.
+    required_local: tuple[int, ...] | None  # This comes from the reqd_work_group_size attribute.
     max_group_size: int
     uneven_groups: bool = False  # Whether the local size need not divide the global size.
     printable: Source | None = None  # What a script should build instead, if this driver needs workarounds.
@@ -55,7 +55,7 @@ class Signature:
 
 @dataclass(frozen=True)
 class Description:
-    """A program on one device. `diagnostics` are the driver's, then the front end's."""
+    """A Description covers a program on one device. `diagnostics` are the driver's, and then the front end's."""
 
     log: str
     diagnostics: list[Diagnostic]

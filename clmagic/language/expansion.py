@@ -1,4 +1,4 @@
-"""A source as one text, with its headers inlined and its own macros expanded by clang's preprocessor.
+"""Turns a source into one text, with its headers inlined and its own macros expanded by clang's preprocessor.
 
 libclang does not give out preprocessed text. So each file is turned into a script with the same directives, in which
 every piece of text is a string literal that holds the piece's number, and every use of a macro is made a string
@@ -36,7 +36,7 @@ _MAIN = f"{FOLDER}/script.cl"
 _ARGUMENTS = ("-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-undef", "-w")
 _EXPANDED_LIMIT = 4 * SOURCE_LIMIT
 
-Step = tuple[Lines, Piece, str]  # a piece that counts, and its expansion if it is a use
+Step = tuple[Lines, Piece, str]  # A Step is a piece that no #if skips, with its expansion if it uses a macro.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Expansion:
 
 
 def with_computed_headers(source: Source, target: Target) -> Source:
-    """`source` with the headers that its #include lines name by a macro, so that no later reading sees an edit."""
+    """Return `source` with the headers that its #include lines name by a macro, so that no later reading sees an edit."""
     return _preprocess(source, target)[0] if source.search else source
 
 
@@ -80,7 +80,7 @@ def _path(index: int) -> str:
 
 
 def _text_of(text: str, piece: Piece, expansion: str) -> tuple[str, bool]:
-    """What stands for a piece in the expanded text, and whether it differs from a copy."""
+    """Return what stands for a piece in the expanded text, and whether that differs from what was written."""
     written = text[piece.start : piece.end]
     if piece.kind == "text":
         return written + "\n" * (piece.end == len(text)), False
@@ -92,7 +92,10 @@ def _text_of(text: str, piece: Piece, expansion: str) -> tuple[str, bool]:
 
 
 class _Script:
-    """The scripts for a source's files. `found` gains the headers that only a computed #include names."""
+    """Writes and runs the scripts for a source's files.
+
+    `found` gains the headers that only an #include of a macro names.
+    """
 
     def __init__(self, source: Source, target: Target) -> None:
         self._source, self._target = source, target
@@ -108,7 +111,10 @@ class _Script:
         self.found: list[File] = []
 
     def run(self) -> list[Step] | None:
-        """The pieces that count, in order; None if more headers were found, and must be made scripts too."""
+        """Return the pieces that no #if skips, in order.
+
+        Return None if more headers were found, which need scripts too.
+        """
         if all(piece.kind in ("text", "blank") for _, piece in self._numbered):
             return [(lines, piece, "") for lines, piece in self._numbered]
         if not self._macros.stringifies:
@@ -117,7 +123,7 @@ class _Script:
         exact = self._run(apart=False)
         try:
             apart = exact and self._run(apart=True)
-        except Unreadable:  # a header's name was made with `#`
+        except Unreadable:  # A header's name was made with `#`, and the spaces spoilt it.
             return exact
         if not exact or not apart or len(exact) != len(apart):
             return exact
@@ -145,7 +151,7 @@ class _Script:
         return [(*self._numbered[int(number)], rest) for number, _, rest in (each.partition(" ") for each in records)]
 
     def _script(self, path: str, numbers: Iterator[int], apart: bool) -> Iterator[str]:
-        """The lines that stand for each piece of a file."""
+        """Yield the lines that stand for each piece of a file."""
         lines = self._lines[path]
         text, name = lines.file.text, json.dumps(lines.file.name.replace("\\", "/"), ensure_ascii=False)
         includes = {start: _path(index) for start, _, index in lines.file.includes}
@@ -196,7 +202,7 @@ def _shape(expansion: str) -> list[str]:
 
 
 def _value(unit: int) -> str:
-    """The value of the script's one literal."""
+    """Return the value of the script's one literal."""
     values = []
 
     def read(cursor: Cursor, _: Cursor) -> int:

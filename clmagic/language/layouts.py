@@ -1,4 +1,4 @@
-"""The tree's types and parameters, as the CTypes and Params that binding works with."""
+"""Converts the tree's types and parameters into the CTypes and Params that binding works with."""
 
 from __future__ import annotations
 
@@ -13,14 +13,15 @@ _QUALIFIERS = frozenset({
     "const", "volatile", "restrict", "__restrict", "__private", "__global", "__local", "__constant", "__generic",
     "__read_only", "__write_only", "__read_write",
 })  # fmt: skip
-_MAX_NESTING = 32  # of structs and arrays; NumPy and pickle recurse
+_MAX_NESTING = 32  # Structs and arrays may be nested this deep, since NumPy and pickle recurse.
 
 
 class Layouts:
     """Converts the types of one program, each struct once."""
 
     def __init__(self, program: Node) -> None:
-        self._records: dict[int, tuple[CType, int]] = {}  # by the list of fields, which qualified copies share
+        # The key is the id of the list of fields, which qualified copies of a type share.
+        self._records: dict[int, tuple[CType, int]] = {}
         self.types: dict[str, CType] = {}
         for node in program.children:
             if node.kind in ("typedef", "record", "enum") and node.name:
@@ -48,7 +49,7 @@ class Layouts:
         return dataclasses.replace(found, name=name, align=ctype.align)
 
     def _convert(self, ctype: Type, name: str, room: int) -> tuple[CType, int]:
-        """The CType, and how many levels it has."""
+        """Return the CType, and how many levels it has."""
         if ctype.kind in ("scalar", "vector", "void") and (simple := builtin(ctype.name)):
             return (simple if ctype.align <= simple.align else dataclasses.replace(simple, align=ctype.align)), 0
         if room and ctype.kind == "array" and ctype.element and ctype.size:
@@ -66,7 +67,7 @@ class Layouts:
         unions: list[tuple[frozenset[str], ...]] = []
         members, deepest = [], 0
         for field in record.fields:
-            if field.type.kind == "array" and not field.type.size:  # a flexible array takes no room
+            if field.type.kind == "array" and not field.type.size:  # A flexible array takes no room.
                 continue
             inner, levels = self._convert(field.type, f"{name}.{field.name}".rstrip("."), room - 1)
             if field.name:
@@ -84,7 +85,7 @@ class Layouts:
 
 
 def _declared(parameter: Node) -> str:
-    """The name of a parameter's type, or of what it points to, as drivers give it: "uint", "real", "float[4]"."""
+    """Return the name of a parameter's type, or of what it points to, as drivers give it: "uint", "real", "float[4]"."""
     words = [token.text for token in code_tokens(parameter.written) if token.text not in _QUALIFIERS]
     element = parameter.type.element if parameter.type.kind == "pointer" else None
     if element and "*" in words and ("[" not in words or "(" in words):
@@ -93,7 +94,7 @@ def _declared(parameter: Node) -> str:
         del words[star - in_parentheses : star + 1 + in_parentheses]
     elif element and "[" in words:
         del words[words.index("[") : words.index("]") + 1]
-    elif element:  # a typedef of the pointer itself
+    elif element:  # The type is a typedef of the pointer itself.
         words = [token.text for token in code_tokens(element.declare()) if token.text not in _QUALIFIERS]
     spelled = "".join(f" {word}" if word.isidentifier() else word for word in words).lstrip()
     return "u" + spelled.removeprefix("unsigned ") if words[:1] == ["unsigned"] else spelled.removeprefix("signed ")

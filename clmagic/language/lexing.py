@@ -1,4 +1,4 @@
-"""What the tokens of a source say about its names. The source need not compile, and clang is not loaded."""
+"""Finds names in the tokens of a source. The source need not compile, and clang is not loaded."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _BETWEEN_TYPE_AND_NAME = ("*", "const", "volatile", "restrict", "__restrict")
 
 
 class Names(NamedTuple):
-    """The names in a source and its headers, outside comments and strings, whether or not their lines count.
+    """Holds the names in a source and its headers, outside comments and strings, even on lines that an #if skips.
 
     `used` has all of them, with those in -D options. `defined` have a #define, `tested` an #ifdef, #ifndef or
     `defined`, and `variables` are declared as a variable or parameter. With `pastes`, a name can be used without
@@ -30,7 +30,7 @@ class Names(NamedTuple):
 
 
 def kernel_names(text: str) -> list[str]:
-    """The names that follow `__kernel` and `void`, in order."""
+    """Return the names that follow `__kernel` and `void`, in order."""
     words = _without_attributes(code_tokens(text))
     found, is_kernel = [], False
     for word, after in itertools.pairwise(words):
@@ -44,7 +44,7 @@ def kernel_names(text: str) -> list[str]:
 
 
 def function_text(text: str, name: str) -> str:
-    """The definition of a function as it was written, or nothing if no plain one is there."""
+    """Return the definition of a function as it was written, or an empty string if it is not found."""
     start, depth, is_wanted, previous = None, 0, False, ""
     for word in with_directives(text):
         if isinstance(word, Directive) or word.kind == "comment":
@@ -105,7 +105,7 @@ def _tested(line: Directive) -> Iterator[str]:
 
 
 def _variables(words: Sequence[Token]) -> Iterator[str]:
-    """The names that stand between a built-in type and what may follow a declarator."""
+    """Yield the names that stand between a built-in type and what may follow a declarator."""
     after_type = False
     for word, after in itertools.pairwise(words):
         if word.text in _TYPE_WORDS or (word.kind == "name" and builtin(word.text)):

@@ -1,4 +1,4 @@
-"""The part of libclang's C interface that the front end calls.
+"""Binds the part of libclang's C interface that the front end calls.
 
 The package's own Python classes lack operators and evaluation, and cost several times as much for each node.
 """
@@ -14,9 +14,10 @@ from ctypes import POINTER, Structure, byref, c_char_p, c_int, c_longlong, c_uin
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-SKIP, ENTER = 1, 2  # what a visitor answers: go on to the next sibling, or to the children
-WITHOUT_BODIES = 0x40  # a flag for parsing
-FOLDER = os.path.abspath("/clmagic-in-memory").replace("\\", "/")  # nothing is written there
+SKIP, ENTER = 1, 2  # A visitor returns one of these, to go on to the next sibling or to the children.
+WITHOUT_BODIES = 0x40  # This flag makes the parser skip the bodies of functions.
+# This folder is only a name: nothing is written there.
+FOLDER = os.path.abspath("/clmagic-in-memory").replace("\\", "/")
 
 
 class Cursor(Structure):
@@ -47,7 +48,7 @@ _Visitor = ctypes.CFUNCTYPE(c_int, Cursor, Cursor, c_void_p)
 _FieldVisitor = ctypes.CFUNCTYPE(c_int, Cursor, c_void_p)
 _InclusionVisitor = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_void_p)
 
-_FUNCTIONS: dict[str, tuple[Any, ...]] = {  # the result, then the parameters
+_FUNCTIONS: dict[str, tuple[Any, ...]] = {  # Each has the type of the result, and then those of the parameters.
     "createIndex": (c_void_p, c_int, c_int),
     "parseTranslationUnit": (c_void_p, c_void_p, c_char_p, POINTER(c_char_p), c_int, POINTER(_File), c_uint, c_uint),
     "disposeTranslationUnit": (None, c_void_p),
@@ -123,7 +124,10 @@ clang = _load()
 
 
 class Message(NamedTuple):
-    """A diagnostic of clang's, at a byte of a file. `flag` is a warning's option, such as -Wuninitialized."""
+    """A Message is a diagnostic of clang's, at a byte of a file.
+
+    `flag` is a warning's option, such as -Wuninitialized.
+    """
 
     is_error: bool
     path: str
@@ -143,7 +147,7 @@ def encode(text: str) -> bytes:
 
 @contextlib.contextmanager
 def translation_unit(files: Mapping[str, str], arguments: Sequence[str], flags: int = 0) -> Iterator[int | None]:
-    """Parse the first of `files`, which are texts by their paths. Gives None if clang gave up."""
+    """Parse the first of `files`, which maps paths to texts. The unit is None if clang gave up."""
     contents = [(os.fsencode(path), encode(text)) for path, text in files.items()]
     unsaved = (_File * len(contents))(*[_File(path, data, len(data)) for path, data in contents])
     words = (c_char_p * len(arguments))(*map(os.fsencode, arguments))
@@ -155,7 +159,7 @@ def translation_unit(files: Mapping[str, str], arguments: Sequence[str], flags: 
 
 
 def string(owned: _String) -> str:
-    """The text of a string that clang returned, which is then released."""
+    """Return the text of a string that clang returned, which is then released."""
     data = clang.getCString(owned) or b""
     clang.disposeString(owned)
     return data.decode(errors="replace")
@@ -212,7 +216,7 @@ def fields(record: ClangType) -> list[Cursor]:
 
 
 def evaluate(cursor: Cursor) -> int | str | None:
-    """The value of a constant integer expression or of a string, or None."""
+    """Return the value of a constant integer expression or of a string, or None."""
     result = clang.Cursor_Evaluate(cursor)
     if not result:
         return None

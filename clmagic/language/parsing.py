@@ -40,7 +40,7 @@ _TOLERATED = ("int-conversion", "implicit-int", "incompatible-pointer-types", "r
 
 @dataclass(frozen=True, eq=False)
 class Parsed:
-    """A source as clang read it.
+    """A Parsed is a source as clang read it.
 
     `text` is the whole program, ready to be edited by offset and built with `options`. The user's headers are
     inlined and the user's macros expanded. It has no comments, and no directives but #pragma lines. The driver's
@@ -61,12 +61,12 @@ class Parsed:
 
     @property
     def options(self) -> tuple[str, ...]:
-        """The source's build options, less the -D options, which `text` has already applied."""
+        """Return the source's build options, less the -D options, which `text` has already applied."""
         return tuple(option for option in self.source.options if not option.startswith("-D"))
 
     @functools.cached_property
     def functions(self) -> list[Node]:
-        """The functions that have a body, in the order of the text."""
+        """Return the functions that have a body, in the order of the text."""
         return [node for node in self.tree.children if node.kind == "function" and node.body]
 
     @functools.cached_property
@@ -77,16 +77,19 @@ class Parsed:
         return self.text[node.start : node.end]
 
     def place(self, offset: int) -> Place:
-        """Where the character at `offset` was written. What a macro expanded to is at the start of the macro's use."""
+        """Return where the character at `offset` was written. A macro's expansion is placed at the start of its use."""
         return self.origins.place(offset)
 
     def end_place(self, offset: int) -> Place:
-        """The place just after something that ends at `offset`, or just after the use of the macro that it ends in."""
+        """Return the place just after something that ends at `offset`, or just after the use of the macro that it ends
+        in.
+        """
         return self.origins.place(offset, closing=True)
 
 
 def parse(source: Source, target: Target, *, bodies: bool = True) -> Parsed:
-    """Raises Unreadable if the source has errors, or something that only a driver knows, such as inline assembly.
+    """Parse `source`. Raise Unreadable if it has errors, or something that only a driver knows, such as inline
+    assembly.
 
     Without `bodies`, it reads what it can of the declarations, and passes over errors.
     """
@@ -97,7 +100,7 @@ def parse(source: Source, target: Target, *, bodies: bool = True) -> Parsed:
 
 
 def _with_function_names(parsed: Parsed) -> Expansion:
-    """The text with each `__func__` replaced by a string, because a checked build renames functions."""
+    """Return the text with each `__func__` replaced by a string, because a checked build renames functions."""
     text, origins = parsed.text, parsed.origins
     for function in reversed(parsed.functions):
         for token in reversed(code_tokens(parsed.text_of(function))):
@@ -136,7 +139,7 @@ def _parse(source: Source, target: Target, expansion: Expansion, bodies: bool) -
 
 @contextlib.contextmanager
 def room_to_recurse(frames_per_level: int = 5) -> Iterator[None]:
-    """Lets Python functions that call each other walk the deepest tree that `parse` gives."""
+    """Raise the recursion limit, so that Python functions can walk the deepest tree that `parse` gives."""
     before = sys.getrecursionlimit()
     sys.setrecursionlimit(before + frames_per_level * MAX_DEPTH)
     try:

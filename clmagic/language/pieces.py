@@ -1,4 +1,4 @@
-"""A file cut into plain text, uses of macros, and directives."""
+"""Cuts a file into plain text, uses of macros, and directives."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _EXPANDED_PRAGMAS = ("unroll", "clang", "unroll_and_jam")
 
 @dataclass(eq=False, slots=True)
 class Piece:
-    """`start` to `end` of a file.
+    """A Piece runs from `start` to `end` of a file.
 
     `kind` is "text", "blank" for a comment, "use" for a macro with its arguments, "unclosed" for one whose arguments
     have no end, or "directive". A use has its `tokens`, and any conditional `directives` among them. An #elif,
@@ -37,7 +37,7 @@ def is_function_like(define: Directive) -> bool:
 
 
 class Macros:
-    """The names that some #define gives a meaning, whether or not its line counts."""
+    """Holds the names that some #define gives a meaning, even on a line that an #if skips."""
 
     def __init__(self, directives: Iterable[Directive]) -> None:
         defines = [each for each in directives if each.name == "define" and each.words]
@@ -46,13 +46,13 @@ class Macros:
         self.may_take_arguments = {each.words[0].text for each in defines if self._may_take_arguments(each)}
 
     def _may_take_arguments(self, define: Directive) -> bool:
-        """It does itself, or it may expand to something that ends in the name of a macro that does."""
+        """Return whether the macro takes arguments, or may expand to something that ends in the name of one that does."""
         body = [word.text for word in define.words[1:]]
         return is_function_like(define) or "##" in body or not self.names.isdisjoint(body)
 
 
 def cut(text: str, macros: Macros) -> Iterator[Piece]:
-    """The pieces of `text`, which cover it. A #pragma that the compiler reads is text, with any macros in it."""
+    """Yield pieces that cover `text`. A #pragma that the compiler reads is text, though macros in it are uses."""
     position = 0
     branches: list[Piece] = []
     for piece in _special(with_directives(text), macros):
@@ -69,7 +69,7 @@ def cut(text: str, macros: Macros) -> Iterator[Piece]:
 
 
 def _special(stream: Iterator[Token | Directive], macros: Macros) -> Iterator[Piece]:
-    ahead: list[Token | Directive] = []  # read while looking for a macro's arguments, last first
+    ahead: list[Token | Directive] = []  # These were read while looking for a macro's arguments. The next is last.
     while (item := ahead.pop() if ahead else next(stream, None)) is not None:
         if isinstance(item, Directive):
             first = item.words[0].text if item.words else ""
@@ -78,7 +78,8 @@ def _special(stream: Iterator[Token | Directive], macros: Macros) -> Iterator[Pi
             elif first in _EXPANDED_PRAGMAS:
                 yield from _special(iter(item.words[1:]), macros)
         elif item.kind == "comment":
-            if item.text.startswith("//") or item.text.endswith("*/", 2):  # else it is left for clang to report
+            # An unclosed comment is left for clang to report.
+            if item.text.startswith("//") or item.text.endswith("*/", 2):
                 yield Piece("blank", item.start, item.end)
         elif item.text in macros.names:
             use = Piece("use", item.start, item.end, [item])
@@ -111,7 +112,7 @@ def _take_arguments(use: Piece, ahead: list[Token | Directive], stream: Iterator
             depth += (item.text == "(") - (item.text == ")")
         else:
             break
-    if depth:  # an error, unless the line does not count: then only the directives matter
+    if depth:  # This is an error unless an #if skips the line, and then only the directives matter.
         use.kind = "unclosed"
         taken = [each for each in taken if isinstance(each, Directive)]
     ahead += reversed(taken)
@@ -119,7 +120,9 @@ def _take_arguments(use: Piece, ahead: list[Token | Directive], stream: Iterator
 
 
 def kept_apart(text: str, start: int, end: int, tokens: list[Token], replaced: set[str]) -> str:
-    """`text[start:end]`, with a space wherever replacing a name could join two tokens, as in `-x` with `-1` for x."""
+    """Return `text[start:end]`, with a space wherever replacing a name could join two tokens, as in `-x` with `-1` for
+    x.
+    """
     cuts = [
         right.start
         for left, right in itertools.pairwise(tokens)

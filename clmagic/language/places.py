@@ -1,4 +1,4 @@
-"""From offsets in the expanded text back to the lines that the user wrote."""
+"""Maps offsets in the expanded text back to the lines that the user wrote."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.source import File
 
-OPTIONS = "<options>"  # the name of the file that holds the -D options and the preamble
+OPTIONS = "<options>"  # This names the file that holds the -D options and the preamble.
 
 
 class Unreadable(Exception):
@@ -37,7 +37,10 @@ class Unreadable(Exception):
 
 
 class Place(NamedTuple):
-    """A position in one of the user's files. `line` and `column` count from 1, and `code` is the whole line."""
+    """A Place is a position in one of the user's files.
+
+    `line` and `column` count from 1, and `code` is the whole line.
+    """
 
     file: str
     line: int
@@ -51,7 +54,7 @@ class Place(NamedTuple):
 
 
 class Lines:
-    """The lines of a file, found by offset."""
+    """Finds the lines of a file by offset."""
 
     def __init__(self, file: File) -> None:
         self.file = file
@@ -74,7 +77,7 @@ class Lines:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where the expanded text from `offset` on came from: `start` to `end` of a file, copied or expanded."""
+    """The expanded text from `offset` on came from `start` to `end` of a file, and was copied or `expanded`."""
 
     offset: int
     lines: Lines
@@ -84,14 +87,14 @@ class Origin:
 
 
 class Origins:
-    """The origins of a whole expanded text, in its order."""
+    """Holds the origins of a whole expanded text, in its order."""
 
     def __init__(self, origins: Sequence[Origin]) -> None:
         self._origins = origins
         self._offsets = [origin.offset for origin in origins]
 
     def after_replacing(self, start: int, end: int, length: int) -> Origins:
-        """The origins of the text in which `length` characters have replaced the token from `start` to `end`."""
+        """Return the origins of the text in which `length` characters have replaced the token from `start` to `end`."""
         count = bisect.bisect_right(self._offsets, start)
         earlier, origin = list(self._origins[:count]), self._origins[count - 1]
         if not origin.expanded:
@@ -103,7 +106,7 @@ class Origins:
         return Origins([*earlier, *later])
 
     def place(self, offset: int, *, closing: bool = False) -> Place:
-        """The place of the character at `offset`, or with `closing` the place just after the one before it."""
+        """Return the place of the character at `offset`, or with `closing` the place just after the one before it."""
         origin = self._origins[max(bisect.bisect_right(self._offsets, offset - closing) - 1, 0)]
         if origin.expanded:
             return origin.lines.place(origin.end if closing else origin.start)

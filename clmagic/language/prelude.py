@@ -1,4 +1,4 @@
-"""The types and macros that the OpenCL C specification gives every program. libclang ships no header for them."""
+"""Declares the types and macros that the OpenCL C specification gives every program. libclang ships no header for them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LIMITS = {
     "CL_VERSION_3_0": "300", "__STDC__": "1", "__STDC_VERSION__": "199901L", "__STDC_HOSTED__": "1",
 }  # fmt: skip
 _FLOAT_LIMITS = ("DIG", "MANT_DIG", "MAX_10_EXP", "MAX_EXP", "MIN_10_EXP", "MIN_EXP", "RADIX")
-_FLOATS = {  # the extension, the suffixes of literals and of M_PI, and the values of _FLOAT_LIMITS
+_FLOATS = {  # Each has its extension, the suffixes of literals and of M_PI, and the values of _FLOAT_LIMITS.
     "FLT": ("", "f", "_F", (6, 24, 38, 128, -37, -125, 2)),
     "DBL": ("cl_khr_fp64", "", "", (15, 53, 308, 1024, -307, -1021, 2)),
     "HALF": ("cl_khr_fp16", "f", "_H", (3, 11, 4, 16, -4, -13, 2)),
@@ -69,7 +69,7 @@ typedef enum memory_order {
 
 
 def known_macros(target: Target, options: Sequence[str]) -> dict[str, str]:
-    """The driver's macros whose values we know, and which #if may therefore compute with."""
+    """Return the driver's macros whose values are known, so that #if may compute with them."""
     language = target.language_for(options)
     macros = {**_LIMITS, "__OPENCL_VERSION__": str(target.version), "__OPENCL_C_VERSION__": str(language)}
     for prefix, (extension, _, _, limits) in _FLOATS.items():
@@ -87,7 +87,7 @@ def known_macros(target: Target, options: Sequence[str]) -> dict[str, str]:
 
 
 def constants(target: Target) -> dict[str, str]:
-    """The driver's other macros, each with a value of the right type. Their names stay in the expanded text."""
+    """Return the driver's other macros, each with a value of the right type. Their names stay in the expanded text."""
     macros = {f"CLK_{name}": str(value) for name, value in _FLAGS.items()}
     macros |= {f"CLK_{name}": str(value) for value, name in enumerate(_CHANNEL_ORDERS, 0x10B0)}
     macros |= {f"CLK_{name}": str(value) for value, name in enumerate(_CHANNEL_TYPES, 0x10D0)}
@@ -107,7 +107,7 @@ def constants(target: Target) -> dict[str, str]:
 
 
 def header(text: str, target: Target, options: Sequence[str]) -> str:
-    """The declarations that `text` needs. What it cannot be naming is left out, which halves the time to parse."""
+    """Return the declarations that `text` needs. Leaving out those that it never names halves the time to parse."""
     macros = {name: value for name, value in known_macros(target, options).items() if value != name}
     # Clang declares some built-ins only if its own header has defined these.
     if "__opencl_c_generic_address_space" not in target.features_for(options):

@@ -1,4 +1,4 @@
-"""The errors and warnings of a source that is being typed. It loads libclang, and so is for a worker."""
+"""Finds the errors and warnings of a source that is being typed. It loads libclang, so it runs in a worker."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SYNTAX = ("expected", "extraneous", "unterminated", "invalid preprocessing dire
 
 
 class Proof(NamedTuple):
-    """`unknown` are macros that will be defined, with values that nobody knows yet.
+    """A Proof is a source to proofread. `unknown` are macros that will be defined, with values that nobody knows yet.
 
     A header may use what its includers declare. If the driver `builds` the source, it has no errors.
     """
@@ -27,7 +27,7 @@ class Proof(NamedTuple):
 
 
 def proofread(proof: Proof, target: Target) -> list[Diagnostic]:
-    """What is wrong, less whatever the unknown macros or a header's includers could mend."""
+    """Return the diagnostics, except those that the unknown macros or a header's includers could mend."""
     stand_ins = dict.fromkeys(proof.unknown, _NUMBER)
     found = _read(proof.source.with_defines(stand_ins), target)
     for name in proof.unknown:
@@ -44,7 +44,10 @@ def proofread(proof: Proof, target: Target) -> list[Diagnostic]:
 
 
 def _holds_regardless(found: Diagnostic, unknown: set[str], has_type: bool) -> bool:
-    """A type reaches every use of its variables, and a number only its own lines and those under an #if."""
+    """Return whether a diagnostic holds for any value of the unknown macros.
+
+    A type reaches every use of its variables, and a number only its own lines and those under an #if.
+    """
     if found.message.startswith(_UNDECLARED):
         return True
     words = {word.text for word in code_tokens(found.code)}

@@ -1,4 +1,4 @@
-"""OpenCL C's built-in names: keywords, types, constants, and for each function a signature and a sentence."""
+"""Lists OpenCL C's built-in keywords, types and constants, and gives each function a signature and a sentence."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class Builtin(NamedTuple):
 
     @property
     def legend(self) -> str:
-        """What the letters that stand for types mean."""
+        """Explain the letters that stand for types in the signature."""
         words = self.signature.replace("(", " ").split()
         return " ".join(meaning for letter, meaning in _LETTERS.items() if letter in words)
 
@@ -89,6 +89,6 @@ def _families() -> Iterator[Builtin]:
 
 
 def look_up(name: str) -> Builtin | None:
-    """A conversion's rounding mode is ignored."""
+    """Return the built-in function of this name, if there is one. A conversion's rounding mode is ignored."""
     stem = name[:-4] if name.endswith(("_rte", "_rtz", "_rtp", "_rtn")) else name
     return functions().get(stem)

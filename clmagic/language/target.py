@@ -1,4 +1,4 @@
-"""What the front end must know about a device to read a source as its driver does."""
+"""Holds what the front end must know about a device to read a source as its driver does."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _BY_PROCESSOR = {
 
 
 class Target(NamedTuple):
-    """A device's dialect of OpenCL C. The defaults describe a plain OpenCL 1.2 device with doubles and images.
+    """A Target is a device's dialect of OpenCL C. The defaults describe an OpenCL 1.2 device with doubles and images.
 
     Versions are written as OpenCL's macros write them: 120 for 1.2. `language` is the version of OpenCL C that a
     build gets without -cl-std, and `version` is the device's own. `macros` are those that only this vendor defines, or
@@ -64,12 +64,15 @@ class Target(NamedTuple):
         return _target_of(device)
 
     def language_for(self, options: Sequence[str]) -> int:
-        """The version of OpenCL C that a build with these options gets."""
+        """Return the version of OpenCL C that a build with these options gets."""
         asked = [option.removeprefix("-cl-std=").upper() for option in options if option.startswith("-cl-std=")]
         return _STANDARDS.get(asked[-1], self.language) if asked else self.language
 
     def features_for(self, options: Sequence[str]) -> tuple[str, ...]:
-        """The optional features of OpenCL C that such a build has. Version 2.0 has them all, and 1.2 has none."""
+        """Return the optional features of OpenCL C that such a build has.
+
+        Version 2.0 has them all, and 1.2 has none.
+        """
         language = self.language_for(options)
         return self.features if language >= 300 else _FEATURES_OF_2_0 if language == 200 else ()
 
@@ -100,7 +103,7 @@ def _target_of(device: Device) -> Target:
 
 
 def _vendor_macros(device: Device, features: Sequence[str]) -> dict[str, str]:
-    """The macros that published kernels test to tell drivers apart. A wrong one fails the build's assertions."""
+    """Return the macros that published kernels test to tell drivers apart. A wrong one fails the build's assertions."""
     bits = device.cl.address_bits
     names = ["__clang__", "__llvm__", *["__LP64__", "_LP64"] * (bits == 64)]
     names += ["__LITTLE_ENDIAN__"] * bool(device.cl.endian_little)
@@ -108,7 +111,7 @@ def _vendor_macros(device: Device, features: Sequence[str]) -> dict[str, str]:
     if device.platform == _POCL:
         values["POCL_DEVICE_ADDRESS_BITS"] = str(bits)
         names += ["cl_khr_int64", *features]
-        if device.kind == "cpu":  # it compiles for the host
+        if device.kind == "cpu":  # It compiles for the host, and so has the host's macros.
             names += [*_BY_SYSTEM.get(platform.system(), ()), *_BY_PROCESSOR.get(platform.machine().lower(), ())]
     elif device.platform == "NVIDIA CUDA":
         names += ["__NVPTX__"]

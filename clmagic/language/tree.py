@@ -1,4 +1,4 @@
-"""The typed syntax tree of a program, in plain Python objects.
+"""Defines the typed syntax tree of a program, in plain Python objects.
 
 Every node covers `text[start:end]` of its Parsed. The end of an expression statement, `return`, `break`, `continue`,
 `goto` or `do` is before its semicolon, and so is the end of an `if` or loop whose last part is one of those.
@@ -48,7 +48,7 @@ MAX_DEPTH = 2000  # of any tree. A recursive walk needs `parsing.room_to_recurse
 
 
 class Field(NamedTuple):
-    """A member of a struct or union, `offset` bytes in. An anonymous struct or union has the name ""."""
+    """A Field is a member of a struct or union, `offset` bytes in. An anonymous struct or union has the name ""."""
 
     name: str
     offset: int
@@ -57,7 +57,7 @@ class Field(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Type:
-    """A type with its typedefs resolved.
+    """A Type has its typedefs resolved.
 
     `kind` is void, scalar, vector, pointer, array, struct, union, image, sampler, or opaque. An enum is its integer.
     `name` is such as "uint", "float4", "struct Point" or a typedef's name for a struct with no tag; it is "" for
@@ -80,12 +80,15 @@ class Type:
 
     @property
     def is_integer(self) -> bool:
-        """An integer, or a vector of them."""
+        """Return whether this is an integer, or a vector of them."""
         scalar = self.element if self.kind == "vector" and self.element else self
         return scalar.kind == "scalar" and scalar.name not in ("half", "float", "double")
 
     def declare(self, name: str = "") -> str:
-        """C that declares `name` with this type, such as `__global const float *p`. Without a name, it suits a cast."""
+        """Return C that declares `name` with this type, such as `__global const float *p`.
+
+        Without a name, it suits a cast.
+        """
         if self.kind == "array" and self.element:
             return self.element.declare(f"{name}[{self.length or ''}]")
         space = "" if self.space in ("private", "generic") else f"__{self.space} "
@@ -101,7 +104,7 @@ VOID = Type("void", "void")
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
-    """A declaration, statement or expression. Nodes compare and hash by identity.
+    """A Node is a declaration, statement or expression. Nodes compare and hash by identity.
 
     `type` is an expression's own type, and `converted` its type after the implicit conversions around it: a pointer
     for an array that decays, and the parameter's type for an argument. Statements have the type void. `value` is
@@ -124,7 +127,7 @@ class Node:
     is_kernel: bool = False
 
     def walk(self) -> Iterator[Node]:
-        """This node and all under it, parents first, in the order of the text."""
+        """Yield this node and all under it, parents first, in the order of the text."""
         pending = [self]
         while pending:
             node = pending.pop()
@@ -133,7 +136,7 @@ class Node:
 
     @property
     def bare(self) -> Node:
-        """The expression inside any parentheses."""
+        """Return the expression inside any parentheses."""
         node = self
         while node.kind == "paren":
             node = node.children[0]
@@ -145,7 +148,7 @@ class Node:
 
     @property
     def body(self) -> Node | None:
-        """A function's block; None for a prototype."""
+        """Return a function's block, or None for a prototype."""
         return self.children[-1] if self.children and self.children[-1].kind == "block" else None
 
     def __repr__(self) -> str:

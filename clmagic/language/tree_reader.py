@@ -1,4 +1,4 @@
-"""Clang's syntax tree, copied into Nodes in one pass."""
+"""Copies clang's syntax tree into Nodes, in one pass."""
 
 from __future__ import annotations
 
@@ -26,22 +26,22 @@ _STATEMENTS = {
 _REFUSED = {105: "a block", 211: "a computed goto", 215: "inline assembly", 229: "inline assembly"}
 _FIRST_EXPRESSION, _FIRST_STATEMENT, _FIRST_OTHER, _FIRST_ATTRIBUTE = 100, 200, 300, 400
 _ENUMERATOR, _LABEL_REFERENCE = 7, 48
-_IN_MACRO = 1 << 31  # in a source location
+_IN_MACRO = 1 << 31  # This bit of a source location says that it lies in a macro.
 _FOLDED = ("paren", "unary", "binary", "cast", "conditional")
 _MAY_BE_ARRAYS = ("name", "member", "subscript", "string", "compound", "list", "paren", "unary")
 
 
 class Refused(Exception):
-    """The program has something that the tree cannot stand for. The arguments are what, and its offset."""
+    """The program has something that the tree cannot stand for. The arguments are a description and its offset."""
 
 
 def read_tree(unit: int, text: str, pointer_size: int, constants: Container[str]) -> Node:
-    """The tree of `text`, which is the main file of `unit`. `constants` are the names of the driver's macros."""
+    """Return the tree of `text`, which is the main file of `unit`. `constants` are the names of the driver's macros."""
     return _Reader(text, pointer_size, constants).read(unit)
 
 
 def character_offsets(text: str) -> Callable[[int], int]:
-    """Turns an offset into the UTF-8 of `text` into an offset into `text`."""
+    """Return a function that turns an offset into the UTF-8 of `text` into an offset into `text`."""
     if text.isascii():
         return int
     followers = [offset for offset, byte in enumerate(libclang.encode(text)) if byte & 0xC0 == 0x80]
@@ -64,9 +64,9 @@ class _Reader:
         self._characters = character_offsets(text)
         self._types = TypeReader(pointer_size)
         self._program = Node("program", 0, len(text))
-        self._open: dict[int | None, tuple[Node, int]] = {}  # with its depth, by clang's pointer
+        self._open: dict[int | None, tuple[Node, int]] = {}  # This maps clang's pointers to each node and its depth.
         self._order: list[tuple[Node, Cursor]] = []
-        self._base: int | None = None  # the source location of the text's first byte
+        self._base: int | None = None  # This is the source location of the text's first byte.
 
     def read(self, unit: int) -> Node:
         root = clang.getTranslationUnitCursor(unit)
@@ -75,7 +75,7 @@ class _Reader:
         self._types.finish()
         for node, cursor in self._order:
             self._link(node, cursor)
-        for node, cursor in reversed(self._order):  # children before their parents
+        for node, cursor in reversed(self._order):  # Children are finished before their parents.
             self._finish(node, cursor)
         functions = [node for node in self._program.children if node.kind == "function"]
         definitions = {self._identity(node): node for node in functions if node.body}
@@ -86,14 +86,14 @@ class _Reader:
 
     @staticmethod
     def _identity(function: Node) -> tuple[object, ...]:
-        """What a prototype shares with its definition, and not with an overload."""
+        """Return a key that a prototype shares with its definition, and not with an overload."""
         types = [parameter.type for parameter in function.parameters]
         return function.name, *((each.element.declare() if each.element else "", each.name) for each in types)
 
     def _span(self, cursor: Cursor) -> tuple[int, int]:
         extent = clang.getCursorExtent(cursor)
         start, end, base = extent.start, extent.end, self._base
-        if base is not None and base <= start <= end < _IN_MACRO:  # locations in a file count its bytes
+        if base is not None and base <= start <= end < _IN_MACRO:  # Locations in a file count its bytes.
             return self._characters(start - base), self._characters(end - base)
         first = clang.getRangeStart(extent)
         offsets = libclang.byte_offset(first), libclang.byte_offset(clang.getRangeEnd(extent))
@@ -115,7 +115,7 @@ class _Reader:
         if parent.kind in ("record", "parameter", "typedef") or (
             parent.kind == "function" and number < _FIRST_STATEMENT
         ):
-            return SKIP  # an array's size, or the like
+            return SKIP  # It is an array's size, or another part of a type.
         start, end = self._span(cursor)
         if number in _REFUSED:
             raise Refused(_REFUSED[number], start)
@@ -154,7 +154,7 @@ class _Reader:
         while parent.kind == "record" and parent.parent:
             parent = parent.parent  # C gives a nested struct the scope around it
         if kind in ("record", "enum") and parent.kind not in ("program", "declarations"):
-            return SKIP  # it is defined inside an expression or a list of parameters
+            return SKIP  # It is defined inside an expression or a list of parameters.
         self._add(node, cursor, cursor.declaration, parent, depth)
         return ENTER if kind in ("function", "variable", "record") else SKIP
 
@@ -214,7 +214,7 @@ class _Reader:
             node.name, node.declaration = callee.name, callee.declaration
         elif kind in ("cast", "compound"):
             last = children[-1]
-            if last.kind == "compound" and last.start == node.start:  # clang casts a vector literal to its own type
+            if last.kind == "compound" and last.start == node.start:  # Clang casts a vector literal to its own type.
                 node.kind, last.kind = "compound", "list"
             node.children = last.children if node.kind == "compound" and last.kind == "list" else [last]
             for child in node.children:
@@ -225,7 +225,7 @@ class _Reader:
             self._evaluate(node, cursor)
 
     def _extend(self, node: Node, last: Node) -> None:
-        """Clang ends `(float4)(x)`, and whatever ends in it, before the last parenthesis."""
+        """Correct a node's end, since clang ends `(float4)(x)`, and whatever ends in it, before the last parenthesis."""
         if node.kind == "cast" and self._text[node.start : last.start].rstrip().endswith("("):
             node.end = self._text.index(")", last.end) + 1
         node.end = max(node.end, last.end)
@@ -253,7 +253,7 @@ class _Reader:
             node.kind = "implicit"
 
     def _fill_for(self, loop: Node) -> None:
-        """Clang leaves out the missing parts of a `for`: the semicolons say which they are."""
+        """Add the missing parts of a `for`, which clang leaves out. The semicolons say which they are."""
         *given, body = loop.children
         position, parts = self._text.index("(", loop.start) + 1, []
         for closer in ";;)":

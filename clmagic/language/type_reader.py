@@ -1,4 +1,4 @@
-"""Clang's types, as the tree's."""
+"""Converts clang's types into the tree's."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ _SCALARS = {
 _VOID, _POINTER, _RECORD, _ENUM, _SAMPLER, _ATOMIC = 2, 101, 105, 106, 157, 177
 _ARRAYS, _VECTORS, _IMAGES = (112, 114), (113, 176), range(121, 157)
 _UNION_DECLARATION = 3
-_MAX_NESTING = 64  # of pointers and arrays
+_MAX_NESTING = 64  # Pointers and arrays may be nested this deep.
 _SPACES = {1: "global", 2: "local", 3: "constant", 5: "generic"}
-_ACCESSES = ("read_only", "write_only", "read_write")  # twelve kinds of image each
+_ACCESSES = ("read_only", "write_only", "read_write")  # Clang numbers twelve kinds of image for each of these.
 
 
 class TypeReader:
@@ -43,18 +43,18 @@ class TypeReader:
             self._known[canonical.identity] = known
             # libclang crashes if it is asked to align what has no size, such as the type of __builtin_expect.
             if known.size and (align := clang.Type_getAlignOf(written)) > 0 and align != known.align:
-                known = dataclasses.replace(known, align=align)  # a typedef with an `aligned` attribute
+                known = dataclasses.replace(known, align=align)  # A typedef has an `aligned` attribute.
             self._known[written.identity] = known
         return known
 
     def decayed(self, array: Type) -> Type:
-        """The pointer that an array stands for. libclang shows an array parameter's type as it was written."""
+        """Return the pointer that an array stands for. libclang shows an array parameter's type as it was written."""
         if array not in self._decayed:
             self._decayed[array] = Type("pointer", "", self._pointer_size, self._pointer_size, element=array.element)
         return self._decayed[array]
 
     def finish(self) -> None:
-        while self._unfilled:  # not by recursion, since structs may point to each other in a long chain
+        while self._unfilled:  # Recursion could overflow, since structs may point to each other in a long chain.
             record, fields = self._unfilled.pop()
             for cursor in libclang.fields(record):
                 ctype = clang.getCursorType(cursor)

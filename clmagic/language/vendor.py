@@ -20,7 +20,7 @@ _ANSWER = re.compile(r"clmagic_macro (\w+) (.*?) ?clmagic_end")
 
 
 def as_the_driver_has_it(session: Session, source: Source, target: Target) -> Target:
-    """`target`, with the driver's own word on each macro that `source` tests."""
+    """Return `target` with the driver's own definition of each macro that `source` tests."""
     tests = [each for file in source.files for each in directives(file.text) if each.name in BRANCHES]
     names = {word.text for test in tests for word in test.words if word.kind == "name"}
     names -= {"defined", *prelude.constants(target)}
@@ -29,7 +29,7 @@ def as_the_driver_has_it(session: Session, source: Source, target: Target) -> Ta
     text = _START + "".join(map(_QUESTION.format, ["CLMAGIC_QUOTE", *sorted(names)]))
     options = tuple(option for option in source.options if option.startswith("-cl-"))
     defined = dict(_ANSWER.findall(driver.compile_once(session, Source((File("macros", text),), options)).log))
-    if "CLMAGIC_QUOTE" not in defined:  # this driver does not answer
+    if "CLMAGIC_QUOTE" not in defined:  # This driver does not log messages.
         return target
     # A macro that only renames a built-in function counts as defined, and its name stays in the text.
     defined |= {name: name for name, value in defined.items() if value == quirks.RENAMED + name}

@@ -45,7 +45,7 @@ _MACROS = {
 
 
 def work_around(parsed: Parsed) -> tuple[list[str], str]:
-    """The lines to put in front, and `parsed.text` with its edits. Most programs and drivers need neither."""
+    """Return the lines to put in front, and `parsed.text` with its edits. Most programs and drivers need neither."""
     target, edits = parsed.target, _Edits(parsed.text)
     variables = [node for function in parsed.functions for node in summary_of(function).variables]
     if target.shares_lent_locals and any(node.type.space == "local" for node in variables):
@@ -64,7 +64,7 @@ def work_around(parsed: Parsed) -> tuple[list[str], str]:
 
 
 class _Edits:
-    """Edits to a text. Of two that wrap the same statement, the one that was made first is on the outside."""
+    """Collects edits to a text. Of two that wrap the same statement, the one that was made first is on the outside."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -182,7 +182,7 @@ class _Function:
             edits.append(statement_end(edits.text, node), after)
 
     def _may_gain_barriers(self, loop: Node) -> bool:
-        """Whether this is the outermost of some loops with no barrier, in which PoCL could misplace its own.
+        """Return whether this is the outermost of some loops with no barrier, in which PoCL could misplace its own.
 
         Before version 7 that takes a loop within a loop. A single one is left alone, as those barriers make it quicker.
         """
@@ -227,7 +227,7 @@ class _Function:
 
 
 def _with_pragmas(statement: Node) -> Node:
-    """The statement with any `#pragma unroll` or attribute in front of it."""
+    """Return the statement with any `#pragma unroll` or attribute in front of it."""
     while statement.parent and statement.parent.kind == "attributed":
         statement = statement.parent
     return statement

@@ -1,4 +1,4 @@
-"""Times a launch properly."""
+"""Times a launch's plain build over many runs, each from the same starting state."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ from clmagic.runtime.devices import Device
 from clmagic.text import percent, rate
 
 BUDGET = 0.5
-_WARM_UP, _KERNELS, _CALLS = 0.2, 0.55, 0.25  # shares of the budget
-_UNSTEADY = 0.3  # the spread, as a share of the median
+_WARM_UP, _KERNELS, _CALLS = 0.2, 0.55, 0.25  # These are shares of the time budget.
+_UNSTEADY = 0.3  # Times are unsteady if their spread is more than this share of the median.
 
 
 class Aims(NamedTuple):
-    """The work of one launch, as the user counts it, and the seconds to spend on timing it."""
+    """Holds the work of one launch, as the user counts it, and the seconds to spend on timing it."""
 
     flops: float | None
     bytes: float | None
@@ -48,7 +48,7 @@ def aims(flops: object, nbytes: object, budget: object, dashes: str = "") -> Aim
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Benchmark(Result, Times):
-    """The times of a launch's kernels, in seconds: `samples`, `median`, `quartiles` and `spread`.
+    """Holds the times of a launch's kernels, in seconds: `samples`, `median`, `quartiles` and `spread`.
 
     clock: "events", or "wall" if the device's own times proved wrong.
     with_transfers: the times of whole calls, from NumPy arrays to NumPy arrays; None for other arguments.
@@ -81,7 +81,7 @@ class Benchmark(Result, Times):
         return self.bytes and self.bytes / self.median
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each sample."""
+        """Return a record for each sample."""
         shared = {"kernel": self.name, "label": self.label, "device": self.device.label, "clock": self.clock}
         return [{**shared, "seconds": sample} for sample in self.samples]
 
@@ -139,7 +139,7 @@ def measure(
     plan, sessions, arrays = timed.plan, timed.sessions, copies.contents(timed)
     run = launch(first)
     with Stopwatch(plan, arrays, sessions).timing(plan) as lap:
-        cold = lap()  # a driver may compile here
+        cold = lap()  # A driver may compile here.
         repeat(lap, _WARM_UP * wanted.budget - min(cold.events, cold.wall), 0)
         samples, doubt = read_clocks(repeat(lap, _KERNELS * wanted.budget, FEW), plan)
     calls = top = None
@@ -166,5 +166,5 @@ def _whole_calls(copied: Binding, arrays: Sequence[np.ndarray], seconds: float, 
         return launch.first(copied, time.perf_counter()).wall
 
     if not is_slow:
-        call()  # fills the pools
+        call()  # This first call fills the pools of buffers.
     return Times(tuple(repeat(call, seconds, 1 if is_slow else FEW)))

@@ -25,11 +25,11 @@ from clmagic.runtime.session import Session
 T = TypeVar("T")
 MOST_SAMPLES = 2000
 _TOLERANCE = 1.1
-_LONG = 0.005  # seconds, beside which the cost of enqueueing and waiting is small
+_LONG = 0.005  # Beside this many seconds, the cost of enqueueing and waiting is small.
 
 
 class Lap(NamedTuple):
-    """One launch, in seconds: how long it took by each clock, and when it began by each."""
+    """A Lap says how long one launch took by each clock, and when it began by each, in seconds."""
 
     events: float
     wall: float
@@ -60,7 +60,7 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def timing(self, plan: Plan) -> Iterator[Callable[[], Lap]]:
-        """A function that launches `plan` once. What the kernels print is dropped."""
+        """Give a function that launches `plan` once. What the kernels print is dropped."""
         work, devices = plan.work_on(self._sessions), [session.device for session in self._sessions]
         written = [index for index, slot in enumerate(plan.slots) if slot.written and slot.nbytes]
         read_back = [index for index in written if is_read(plan, index)]
@@ -103,12 +103,12 @@ class Stopwatch:
 
 
 def is_read(plan: Plan, slot: int) -> bool:
-    """What one launch leaves in the slot might change what the next one does."""
+    """Return whether what one launch leaves in the slot might change what the next one does."""
     return slot in (plan.swap or ()) or slot in plan.touched("reads_input")
 
 
 def repeat(once: Callable[[], T], seconds: float, least: int) -> list[T]:
-    """The results of calling `once` for about `seconds`, and at least `least` times."""
+    """Return the results of calling `once` for about `seconds`, and at least `least` times."""
     results: list[T] = []
     deadline = time.perf_counter() + seconds
     while len(results) < least or (len(results) < MOST_SAMPLES and time.perf_counter() < deadline):
@@ -117,14 +117,17 @@ def repeat(once: Callable[[], T], seconds: float, least: int) -> list[T]:
 
 
 def read_clocks(laps: Sequence[Lap], plan: Plan) -> tuple[tuple[float, ...], str]:
-    """The laps' times by the device's events. If those cannot be right: by the wall clock, and why."""
+    """Return the laps' times by the device's events.
+
+    If those cannot be right, return wall-clock times and the reason.
+    """
     events, walls = tuple(lap.events for lap in laps), tuple(lap.wall for lap in laps)
     by_events, by_wall = statistics.median(events), statistics.median(walls)
     first, last = laps[0], laps[-1]
     # A kernel starts some time during its lap, which bounds how far the device's clock can have moved.
     moved, passed = last.device_start - first.device_start, last.host_start - first.host_start
     keeps_time = (passed - first.wall) / _TOLERANCE <= moved <= (passed + last.wall) * _TOLERANCE
-    copies_images = bool(plan.images)  # between the events
+    copies_images = bool(plan.images)  # Images are copied between the events.
     too_short = min(walls) > _LONG and max(events) < min(walls) / 10 and not copies_images
     if keeps_time and not too_short and 0 < by_events <= by_wall * _TOLERANCE:
         return events, ""

@@ -1,4 +1,4 @@
-"""The pass that cuts a launch into parts along its last dimension: for several devices, or for a pipeline."""
+"""Cuts a launch into parts along its last dimension, for several devices or for a pipeline."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def largest_divisor(number: int, limit: int) -> int:
 
 
 def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chunks: int, limit: int) -> Plan:
-    """The plan in parts: one for each device by its share, each in `chunks`. `limit` bounds a group's size."""
+    """Return the plan with a share for each device, cut into `chunks` parts. `limit` bounds a group's size."""
     first = plan.steps[0]
     *across, along = first.global_size
     uses_groups = any(step.known.builtins & _ASK_THE_GROUP or step.known.uses_local for step in plan.steps)
@@ -40,7 +40,7 @@ def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chu
     units = -(-along // unit)
     weights = [(device, share / chunks) for device, share in enumerate(shares) for _ in range(chunks) if share]
     cuts = [round(units * reached) for reached in itertools.accumulate(weight for _, weight in weights)]
-    for index in range(len(cuts) - 1):  # leave no part empty while there are units for all
+    for index in range(len(cuts) - 1):  # No part is left empty while there are units for all.
         if units >= len(cuts):
             cuts[index] = min(max(cuts[index], (cuts[index - 1] if index else 0) + 1), units - (len(cuts) - 1 - index))
     edges = [0, *(min(cut * unit, along) for cut in cuts[:-1]), along]
@@ -50,7 +50,7 @@ def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chu
 
 
 def _group_for(size: Size, sessions: Sequence[Session], limit: int, parts: int) -> Size:
-    """One local size for every part, so that groups are the same on all devices and nothing is compiled twice."""
+    """Return one local size for every part, so that groups are the same on all devices and nothing is compiled twice."""
     room, group = min(limit, _GROUP), []
     for axis, whole in enumerate(size):
         most = min(room, *(session.device.max_local_sizes[axis] for session in sessions))
@@ -60,7 +60,7 @@ def _group_for(size: Size, sessions: Sequence[Session], limit: int, parts: int) 
 
 
 def whole_range(step: Step) -> Step:
-    """The step, with the functions that a part would answer for itself answering for the whole launch."""
+    """Return the step with get_global_size and the like redefined, so that a part answers for the whole launch."""
     if not step.known.builtins & _ASK_THE_RANGE:
         return step
     return step._replace(sources=tuple([_answering_for(source, step.global_size) for source in step.sources]))
@@ -80,7 +80,7 @@ def _answering_for(source: Source, size: Size) -> Source:
 
 
 def redefinitions(prefix: str, bodies: Mapping[str, str], linear_id: str) -> list[str]:
-    """Lines that make work-item functions give these expressions of their axis `n`.
+    """Return lines that make work-item functions give these expressions of their axis `n`.
 
     A body calls the functions as they were before these lines, and `linear_id` as they are after.
     """

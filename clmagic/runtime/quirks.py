@@ -1,4 +1,4 @@
-"""What real drivers do beyond the specification: one named predicate each."""
+"""Names what real drivers do beyond the specification. Each predicate is true of the devices that do what it says."""
 
 from __future__ import annotations
 
@@ -26,6 +26,11 @@ def renames_builtins(device: Device) -> bool:
 def drops_log_on_cache_hit(device: Device) -> bool:
     """The build log is empty when the driver has seen the very same text before."""
     return _nvidia(device)
+
+
+def keeps_log_of_other_text(device: Device) -> bool:
+    """The cache ignores comments and blank lines, so a build can get the log, and the line numbers, of an older text."""
+    return device.platform == "Portable Computing Language"
 
 
 def remembers_warning_options(device: Device) -> bool:
@@ -84,7 +89,7 @@ def shares_lent_locals(device: Device) -> bool:
 
 
 def shares_word_arrays(device: Device) -> bool:
-    """A private array of 2, 4 or 8 bytes that is set as a whole can be one for all of a group, across a barrier."""
+    """A private array of 2, 4 or 8 bytes that is set as a whole can be shared by a whole group, across a barrier."""
     return _pocl_cpu(device) and device.driver.startswith(("1.", "3."))
 
 

@@ -25,13 +25,13 @@ from clmagic.tuning.search import Search, finalists, in_order
 from clmagic.tuning.space import Values
 
 _BATCH = 16
-_KEEP_SECONDS = 60.0  # how long a worker holds the arrays after a batch
+_KEEP_SECONDS = 60.0  # A worker holds the arrays for this long after a batch.
 _UNKNOWN_SIZE = 2
 
 
 @dataclass
 class SharedData:
-    """Something large, which a worker is sent once. Dask would take a tuple or a dict apart."""
+    """Wraps something large that a worker is sent once. Dask would take a tuple or a dict apart."""
 
     name: str
     contents: Any
@@ -39,7 +39,8 @@ class SharedData:
 
 @dataclass
 class Order:
-    """A batch. `needs` names the payloads that it relies on, and `rivals` has the best time on each kind of device.
+    """An Order is a batch of candidates. `needs` names its payloads, and `rivals` has the best time on each kind of
+    device.
 
     A `final` one is for that kind of device alone.
     """
@@ -61,7 +62,7 @@ class Reply(NamedTuple):
 
 @dataclass
 class _Lane:
-    """Room for one batch at a time. Under Dask it is one particular worker."""
+    """A _Lane runs one batch at a time. Under Dask it is one particular worker."""
 
     executor: Executor
     post: Callable[[SharedData], Any] = lambda payload: payload
@@ -112,7 +113,7 @@ class _Dispatcher:
             self._receive()
         for device in sorted({each.device for each in self.candidates}):
             closest = finalists(each for each in self.candidates if each.device == device)
-            if len(closest) > 1:  # one batch at a time, in case workers share a device
+            if len(closest) > 1:  # These batches go one at a time, in case workers share a device.
                 lane = next((lane for lane in self._lanes if lane.device == device), self._lanes[0])
                 self._send(lane, self._order([each.values for each in closest], final=device))
                 while self.running:
@@ -139,7 +140,7 @@ class _Dispatcher:
         done, _ = concurrent.futures.wait(self.running, 0.5, concurrent.futures.FIRST_COMPLETED)
         for future in done:
             lane, order = self.running.pop(future)
-            if (reply := future.result()) is None:  # it went to a worker without the payloads
+            if (reply := future.result()) is None:  # It went to a worker that lacks the payloads.
                 lane.sent.clear()
                 self._send(lane, order)
                 continue
@@ -160,7 +161,7 @@ def share(
     executor: object,
     workers: int | None,
 ) -> Tuning:
-    """A whole search on the executor's workers. This machine needs no device."""
+    """Run a whole search on the executor's workers. This machine needs no device."""
     dispatcher, interrupted = _Dispatcher(job, variant_of, _lanes(executor, workers), record), False
     try:
         with record.progress:
@@ -175,11 +176,11 @@ def share(
 
 # The rest runs on the executor's workers.
 _held: dict[str, tuple[dict[str, Any], threading.Timer]] = {}
-_one_at_a_time = threading.Lock()  # the threads of a worker share its device
+_one_at_a_time = threading.Lock()  # The threads of a worker share its device.
 
 
 def serve(order: Order, *payloads: SharedData) -> Reply | None:
-    """Run a batch. None asks for it again, with the payloads."""
+    """Run a batch. Return None to ask for it again, with the payloads."""
     with _one_at_a_time:
         contents, timer = _held.pop(order.search, ({}, None))
         if timer:
@@ -210,7 +211,7 @@ def _run(order: Order, contents: dict[str, Any]) -> Reply:
 
 
 def _writable(args: dict[Any, Any]) -> dict[Any, Any]:
-    """Arrays may arrive read-only. One that is passed twice stays one."""
+    """Copy the arrays that arrived read-only. One that is passed twice stays one array."""
     frozen = {
         id(value): value for value in args.values() if isinstance(value, np.ndarray) and not value.flags.writeable
     }

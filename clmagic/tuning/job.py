@@ -1,4 +1,4 @@
-"""A search as `clmagic.tune` states it, in plain values that can go to another machine."""
+"""States a search of `clmagic.tune` in plain values, which can go to another machine."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ from clmagic.tuning.judge import Judge, outputs_of
 from clmagic.tuning.search import Problem
 from clmagic.tuning.space import Values
 
-Arguments = dict[int | str, Any]  # by position or by name
+Arguments = dict[int | str, Any]  # A key is a position or a name.
 
 
 class Variant(NamedTuple):
-    """What depends on a candidate's values: options of `Kernel.over`, and arguments."""
+    """A Variant has what depends on a candidate's values: options of `Kernel.over`, and arguments."""
 
     over: dict[str, Any]
     args: Arguments
@@ -32,7 +32,7 @@ class Variant(NamedTuple):
 
 @dataclass
 class TuningJob:
-    """What all candidates share. `args` has a place, None, for each one that varies."""
+    """A TuningJob has what all candidates share. In `args`, each argument that varies is None."""
 
     source: Source
     kernel: str | None

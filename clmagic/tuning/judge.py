@@ -31,8 +31,10 @@ class Evidence(NamedTuple):
 
 
 class Judge:
-    """`verify` raises a MismatchError if the results in a Binding's arrays are wrong, and `varies` if it depends on
-    the values too. Without it, results are held against `reference`, the first right candidate's.
+    """Judges each candidate's results.
+
+    `verify` raises a MismatchError if the results in a Binding's arrays are wrong, and `varies` says whether it depends
+    on the tuned values too. Without it, results are compared with `reference`, the first right candidate's.
     """
 
     def __init__(
@@ -43,7 +45,7 @@ class Judge:
         self._one_at_a_time = threading.Lock()  # `verify` runs the user's code
 
     def try_out(self, binding: Binding, run: Callable[[Binding], None]) -> Evidence:
-        """Have `run` run copies of `binding`."""
+        """Call `run` on copies of `binding`, and return what they then hold."""
         first = trial = copies.on_copies(binding)
         run(trial)
         # An output that holds the answer already, from an earlier run, would let through a kernel that skips work.
@@ -64,12 +66,13 @@ class Judge:
             self._check(values, evidence.trial)
         except MismatchError as error:
             if evidence.zeroed:
-                self._check(values, evidence.first)  # which says so if the result was never there
+                # This raises instead if the result was wrong before the zeroing too.
+                self._check(values, evidence.first)
                 amend(error, before=f"With {text.names(evidence.zeroed)} zeroed, as it held the result already: ")
             raise
 
     def _unchanged(self, binding: Binding, trial: Binding) -> list[int]:
-        """The outputs that held more than zeros, and that running left much as they were."""
+        """Return the outputs that held more than zeros, and that running left much as they were."""
         return [
             slot
             for slot in _output_slots(binding)
@@ -80,7 +83,7 @@ class Judge:
 
     def _alike(self, one: np.ndarray, other: np.ndarray) -> bool:
         try:
-            for stride in (one.size // _SAMPLE | 1, 1):  # a sample settles it quickly, as a rule
+            for stride in (one.size // _SAMPLE | 1, 1):  # A sample usually finds a difference quickly.
                 expect(one[::stride], other[::stride], **self._tolerances)
         except MismatchError:
             return False
@@ -103,7 +106,10 @@ class Judge:
 
 
 def _output_slots(binding: Binding) -> list[int]:
-    """Of arrays that are swapped, the last ends with only an older state."""
+    """Return the slots of the results.
+
+    The last of the arrays that are swapped holds only an older state, and is left out.
+    """
     spare = [rotation.slots[-1] for rotation in binding.plan.rotations]
     return [slot for slot, entry in enumerate(binding.arrays) if entry.returns and slot not in spare]
 

@@ -1,4 +1,4 @@
-"""What a search found."""
+"""Holds and displays what a search found."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _RANKS_SHOWN, _FAILURES_SHOWN, _FOLDED = 8, 12, 2000
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One combination of `values`, as it fared on `device`. Only one that was right has `times`.
+    """A Candidate is one combination of `values`, as it fared on `device`. Only one that was right has `times`.
 
     `status` is "ok", "dropped as slow", "failed to build", "could not launch", "crashed", "timed out" or
     "wrong", and `reason` says more. A `finalist` was timed again at the end, in turns with its closest rivals.
@@ -55,14 +55,19 @@ class Candidate:
 
 
 def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
-    """By device, and on each the best first. Finalists lead: only their times were taken side by side."""
+    """Sort by device, and on each put the best first.
+
+    Finalists lead, since only their times were taken side by side.
+    """
     return sorted(candidates, key=lambda c: (c.device, not c.finalist, c.status != OK, not c.times, c.median or 0))
 
 
 @dataclass(eq=False, repr=False)
 class Tuning(Result):
-    """`candidates` are those that were tried, by device and then best first. `untried` are the values of the
-    rest, if the search was `stopped`: by "budget" or "interrupt". `seconds` is how long it took.
+    """A Tuning is the result of a search.
+
+    `candidates` are those that were tried, by device and then best first. `untried` are the values of the rest, if the
+    search was `stopped`: by "budget" or "interrupt". `seconds` is how long it took.
     """
 
     name: str
@@ -76,7 +81,7 @@ class Tuning(Result):
 
     @property
     def winners(self) -> dict[str, Candidate]:
-        """The best candidate on each kind of device."""
+        """Return the best candidate on each kind of device."""
         return {each.device: each for each in reversed(self.candidates) if each.times}
 
     @property
@@ -93,13 +98,13 @@ class Tuning(Result):
 
     @property
     def launch(self) -> Launch:
-        """The best candidate, built here and ready to be called."""
+        """Return the best candidate, built here and ready to be called."""
         if self.make_launch is None:
             raise LaunchError("A cell keeps its winner under the kernel's own name. Use that, with `.over(...)`.")
         return self.make_launch(self.best.values)
 
     def records(self) -> list[dict[str, Any]]:
-        """One for each candidate, with a column for each tuned name."""
+        """Return a record for each candidate, with a column for each tuned name."""
         records = []
         for each in self.candidates:
             fate = {"device": each.device, "status": each.status, **time_fields(each.times), "reason": each.reason}

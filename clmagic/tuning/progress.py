@@ -1,4 +1,4 @@
-"""A search as its user sees it: a progress bar, and then a Tuning."""
+"""Shows a search to its user, as a progress bar and then as a Tuning."""
 
 from __future__ import annotations
 

@@ -32,19 +32,20 @@ from clmagic.tuning.space import Values
 from clmagic.tuning.worker import Effort, TuningWorker
 
 TIMEOUT = 10.0
-_HOPELESS, _LEAST_LIMIT = 20, 2.0  # a kernel is stopped after so many times the best, and so many seconds
-_ROUND = 3.0  # seconds of building between timings
-_BRIEF = 0.05  # seconds of samples
-_SPOILT = 1.0  # seconds for a launch, below which workers that are starting can make a difference
+# A kernel is stopped once it has taken this many times the best time, and this many seconds.
+_HOPELESS, _LEAST_LIMIT = 20, 2.0
+_ROUND = 3.0  # Workers build for this many seconds between timings.
+_BRIEF = 0.05  # Samples that sum to fewer seconds than this may have been spoilt by other work.
+_SPOILT = 1.0  # Workers that are starting can spoil the time of a launch that takes fewer seconds than this.
 _MOST_WORKERS = 16
 _PATIENCE = 5
-_HOST_MEMORY = 8 << 30  # for all workers
-_WORKER_MEMORY = 256 << 20  # allowed for a process and its context, beside its copies of the arrays
+_HOST_MEMORY = 8 << 30  # All workers together may use this much.
+_WORKER_MEMORY = 256 << 20  # A process and its context are allowed this much, beside their copies of the arrays.
 _FINALISTS, _CLOSE, _TURNS = 4, 1.15, 3
 
 
 class Problem(NamedTuple):
-    """`bind` makes a candidate's Binding. `timeout` is for one launch."""
+    """A Problem says what to search. `bind` makes a candidate's Binding, and `timeout` is for one launch."""
 
     source_for: Callable[[Values], Source]
     sessions: Sessions
@@ -54,7 +55,7 @@ class Problem(NamedTuple):
 
 
 class _Ready(NamedTuple):
-    """A candidate that was right, and the worker that has it compiled."""
+    """Holds a candidate that was right, and the worker that has it compiled."""
 
     values: Values
     binding: Binding
@@ -63,7 +64,10 @@ class _Ready(NamedTuple):
 
 
 class Search:
-    """`rival` is the best time so far. It may be set beforehand, from another part of the same search."""
+    """Runs a search on one device.
+
+    `rival` is the best time so far, and may be set from another part of the same search.
+    """
 
     def __init__(self, problem: Problem, workers: int | None = None) -> None:
         if len(problem.sessions) > 1:
@@ -75,7 +79,7 @@ class Search:
         self.candidates: list[Candidate] = []
         self.judge = problem.judge
         self.rival: float | None = None
-        self.common_error: ClError | None = None  # the one refusal that all candidates so far have met
+        self.common_error: ClError | None = None  # This is the one refusal that all candidates so far have met.
         self._workers = workers
         self._workers_in_use = [TuningWorker(problem.sessions[0])]
         self._contenders: dict[Candidate, _Ready] = {}
@@ -120,7 +124,7 @@ class Search:
     def _work(
         self, worker: TuningWorker, opened: Future[None] | None, queue: deque[Values], ready: list[_Ready], end: float
     ) -> None:
-        """One worker's share of a round: it adds to `ready` until the time is nearly at `end`."""
+        """Do one worker's share of a round: add candidates to `ready` until the time is nearly at `end`."""
         if opened:
             opened.result()
         while not self._stopping:
@@ -158,7 +162,7 @@ class Search:
 
     @property
     def _room(self) -> int:
-        """The workers that memory allows, as far as the arrays' size is known."""
+        """Return how many workers memory allows, as far as the arrays' size is known."""
         memory = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY)
         fitting = max(memory // (4 * self._nbytes + _WORKER_MEMORY), 1)
         return self._workers or min(system.cores(), _MOST_WORKERS, fitting)
@@ -175,7 +179,7 @@ class Search:
         return workers
 
     def _limit(self) -> float:
-        """The seconds that one launch may take. Copies count, at a rate that any link exceeds."""
+        """Return the seconds that one launch may take. That includes its copies, at a rate that any link exceeds."""
         if self.problem.timeout is not None:
             return self.problem.timeout
         kernels = TIMEOUT if self.rival is None else max(_HOPELESS * self.rival, _LEAST_LIMIT)
@@ -209,7 +213,7 @@ class Search:
         return _Ready(values, binding, worker, evidence.doubt)
 
     def _fail(self, values: Values, error: ClError) -> None:
-        if self._stopping:  # it is our own doing
+        if self._stopping:  # The error comes from stopping the workers.
             return
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), outcome.NO_LAUNCH)
         self._record(Candidate(values, self.device, status, reason=_reason(error)))
@@ -218,26 +222,32 @@ class Search:
             self.common_error = (self.common_error or error) if is_alike else None
             is_hopeless = isinstance(error, BindingError) or isinstance(error.__context__, NameError | SyntaxError)
             if is_alike and is_hopeless and len(self.candidates) == _PATIENCE:
-                raise error  # such as a missing variable, which no value will mend
+                raise error  # No tuned value will mend it, as with a missing variable.
         else:
             self.common_error = None
 
     def _record(self, candidate: Candidate) -> None:
-        """The first right one may be recorded twice, and the later record stands."""
+        """Record a candidate.
+
+        The first right one may be timed twice, and the later record then replaces the earlier.
+        """
         if self._first and candidate.values is self._first.values:
             self.candidates[:] = [each for each in self.candidates if each.values is not candidate.values]
             self._contenders = {each: it for each, it in self._contenders.items() if it is not self._first}
         self.candidates.append(candidate)
 
     def _time(self, ready: _Ready, last_chance: bool) -> bool:
-        """False if it deserves a second look: on a CPU, other work can spoil a brief one."""
+        """Time a candidate.
+
+        Return False if it should be timed again, since on a CPU other work can spoil a brief timing.
+        """
         laps = 5 if (self.rival or math.inf) < 0.05 else 3
         try:
             timed = ready.worker.time(ready.binding, Effort(laps, 0.02, self.rival), self._limit())
         except (BuildError, LaunchError, KernelFault) as error:
             self._fail(ready.values, error)
             return True
-        if timed.dropped and ready is self._first:  # it did better the first time
+        if timed.dropped and ready is self._first:  # Its first timing was better, and stands.
             return True
         on_cpu = self.problem.sessions[0].device.kind == "cpu"
         if timed.dropped and on_cpu and sum(timed.samples) < _BRIEF and not last_chance:
@@ -250,7 +260,7 @@ class Search:
         return True
 
     def _settle(self) -> None:
-        """The machine's speed drifts over a search, so the closest rivals take turns."""
+        """Time the closest rivals again in turns, because the machine's speed drifts over a search."""
         samples: dict[Candidate, list[float]] = {each: [] for each in self._contenders}
         for _ in range(_TURNS if len(samples) > 1 else 0):
             for each in list(samples):
@@ -275,7 +285,7 @@ _STATUSES = (
 
 
 def finalists(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """Of candidates on one device, those that might be the best."""
+    """Return those of one device's candidates that might be the best."""
     timed = sorted(((each.times, each) for each in candidates if each.times), key=lambda pair: pair[0].median)
     return [each for times, each in timed if min(times.samples) <= _CLOSE * timed[0][0].median][:_FINALISTS]
 
@@ -289,8 +299,9 @@ def _reason(error: ClError) -> str:
 
 
 def in_order(combinations: Sequence[Values]) -> list[Values]:
-    """The first, and then the rest at random: a good one turns up early, and a search cut short has seen a
-    fair sample. The order is the same every time.
+    """Return the first combination and then the rest, shuffled in the same way every time.
+
+    A good one then turns up early, and a search that is cut short has seen a fair sample.
     """
     return [combinations[0], *random.Random(0).sample(combinations[1:], len(combinations) - 1)]
 
@@ -302,7 +313,7 @@ def search(
     budget: float | None,
     workers: int | None = None,
 ) -> Tuning:
-    """A whole search on this machine. An interrupt ends it with the results so far, if there are any."""
+    """Run a whole search on this machine. An interrupt ends it with the results so far, if there are any."""
     running, record, interrupted = Search(problem, workers), SearchProgress(axes, combinations, budget), False
     try:
         with record.progress:

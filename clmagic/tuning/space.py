@@ -1,4 +1,4 @@
-"""The combinations of values that a search tries, and the source for each."""
+"""Lists the combinations of values that a search tries, and makes the source for each."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
 from clmagic.language.lexing import names_in
 
-Values = dict[str, Any]  # one for each tuned name
+Values = dict[str, Any]  # There is a value for each tuned name.
 LIMIT = 100_000
 
 
 def read(space: object) -> dict[str, list[Any]]:
-    """Each name's values, as plain Python numbers and strings, without repeats."""
+    """Return each name's values, as plain Python numbers and strings, without repeats."""
     if not isinstance(space, Mapping) or not space:
         raise LaunchError(f'There is nothing to tune in {text.brief(space)}. Give values by name:  {{"T": [8, 16]}}')
     axes = {name: _axis(name, values) for name, values in space.items()}
@@ -79,7 +79,7 @@ def check_effect(names: Iterable[str], source: Source, elsewhere: Collection[str
 
 
 def source_for(source: Source, values: Values) -> Source:
-    """The source with `values` as macros, in place of any `-D` of those names.
+    """Return the source with `values` as macros, in place of any `-D` of those names.
 
     A name that the source never mentions is left out, so that local sizes share one build.
     """
@@ -91,7 +91,7 @@ def source_for(source: Source, values: Values) -> Source:
 
 
 def names_asked(function: Callable[..., Any], known: Collection[str], what: str) -> list[str]:
-    """The tuned names that a function such as `lambda T, W: T * W` takes."""
+    """Return the tuned names that a function such as `lambda T, W: T * W` takes."""
     try:
         params = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

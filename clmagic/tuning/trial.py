@@ -1,4 +1,4 @@
-"""A candidate's first launch, in its worker: plain if it is proved to need no checks, and otherwise checked.
+"""Runs a candidate's first launch in its worker: plain if it is proved safe, and otherwise with bounds checks.
 
 A checked build takes longer to compile than the plain one, which timing needs anyway.
 """
@@ -43,7 +43,7 @@ def run(shared: SharedLaunch, timeout: float | None) -> runner.Outcome:
 
 
 def _await_compiler(session: Session) -> None:
-    """Until the latest kernel has started, since a timeout must not count the compiling."""
+    """Wait until the latest kernel has started, since a timeout must not count the compiling."""
     if quirks.compiles_at_launch(session.device) and (event := session.last):
         session.flush()
         while event.command_execution_status > cl.command_execution_status.RUNNING:
@@ -51,7 +51,7 @@ def _await_compiler(session: Session) -> None:
 
 
 def is_proved(plan: Plan, device: Device) -> bool:
-    """It is one launch of one kernel, which cannot stray and ends soon enough."""
+    """Return whether the plan is one launch of one kernel that provably stays in bounds and ends soon enough."""
     from clmagic.language.parsing import Unreadable, parse
 
     step, *others = plan.steps

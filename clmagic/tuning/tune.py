@@ -1,4 +1,4 @@
-"""`clmagic.tune`."""
+"""Defines `clmagic.tune`, which validates its arguments and starts a search here or on a cluster."""
 
 from __future__ import annotations
 
@@ -95,7 +95,7 @@ def tune(
 
 
 class _Formulas:
-    """Values, some of which are functions of tuned names. Those are None in `fixed`."""
+    """Holds values, some of which are functions of tuned names. Those are None in `fixed`."""
 
     def __init__(self, given: Mapping[Any, Any], known: Mapping[str, object]) -> None:
         self.fixed = {key: None if callable(value) else value for key, value in given.items()}

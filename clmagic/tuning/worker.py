@@ -1,4 +1,4 @@
-"""A worker process in which candidates are built, tried and timed. Losing it costs only the candidate."""
+"""Builds, tries and times candidates in a worker process. If the process dies, only that candidate is lost."""
 
 from __future__ import annotations
 
@@ -28,13 +28,13 @@ from clmagic.worker.process import Lost, Worker, lease
 from clmagic.worker.sharing import SharedLaunch
 
 _BUILD_SECONDS = 300.0
-_COMPILE_SECONDS = 10.0  # for what a driver leaves until the plain build's first launch
-_GLANCE = 0.003  # seconds of laps before any verdict: the first few of a short kernel are slow
+_COMPILE_SECONDS = 10.0  # A driver may compile for this long at the plain build's first launch.
+_GLANCE = 0.003  # Laps run for this many seconds before any verdict, since a short kernel's first few are slow.
 _MOST_LAPS = 200
 
 
 class Effort(NamedTuple):
-    """Time for at least `laps` launches and `seconds`, unless it is clear that `rival`'s time is out of reach."""
+    """Asks for at least `laps` launches and `seconds` of timing, unless `rival`'s time is clearly out of reach."""
 
     laps: int
     seconds: float
@@ -48,13 +48,14 @@ class Timed(NamedTuple):
 
 
 class TuningWorker:
-    """For one thread at a time, except for `abort`."""
+    """Controls one worker process of a search. Only one thread may use it at a time, except to call `abort`."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._lease = contextlib.ExitStack()
         self._leased: Worker | None = None
-        self._loaded: tuple[object, Binding] | None = None  # the binding keeps alive what its key has the ids of
+        # The key has the ids of arrays, so the binding is kept to keep them alive.
+        self._loaded: tuple[object, Binding] | None = None
         self._aborted = self.has_worked = False
 
     @property
@@ -67,13 +68,13 @@ class TuningWorker:
         return self._leased
 
     def start(self) -> None:
-        """Have the process starting, while the caller does something else. It opens no device yet."""
-        with contextlib.suppress(DeviceError):  # which its first use raises again
+        """Start the process without waiting for it. It opens no device yet."""
+        with contextlib.suppress(DeviceError):  # Its first use will raise the error again.
             _ = self._worker
 
     def open(self) -> None:
-        """Open its device, which on a GPU takes as long as a build, and one process at a time."""
-        with contextlib.suppress(DeviceError, Lost):  # which its first use meets again
+        """Open the worker's device. On a GPU that takes as long as a build, and processes do it one at a time."""
+        with contextlib.suppress(DeviceError, Lost):  # Its first use will meet the error again.
             if not self.has_worked:
                 self._worker.call(_open, self._session.device.key)
 
@@ -91,14 +92,14 @@ class TuningWorker:
             raise faults.Timeout(f"It was still running after {limit:.3g} s.") from None
 
     def warm_up(self, binding: Binding, limit: float) -> None:
-        """Do now, beside the other workers, the copying and compiling that would otherwise hold up the timing."""
+        """Do the copying and compiling now, beside the other workers, so that they do not hold up the timing."""
         if quirks.compiles_at_launch(self._session.device):
             self.time(binding, Effort(1, 0), limit)
         elif self._loaded is None:
             self._holding(binding)
 
     def _holding(self, binding: Binding) -> Worker:
-        """The worker, with these arrays. They stay there for the next binding that has the same."""
+        """Return the worker once it has these arrays. They stay there for the next binding that has the same."""
         worker, plan = self._worker, binding.plan
         recipes = [each.layout.recipe for each in binding.arrays if isinstance(each, NumpyArgument)]
         key = plan.slots, [each.blank or id(each.value) for each in binding.arrays], recipes
@@ -109,7 +110,7 @@ class TuningWorker:
         return worker
 
     def time(self, binding: Binding, effort: Effort, limit: float) -> Timed:
-        """`limit` is for one launch."""
+        """Time the binding's plain build in the worker. `limit` is the seconds that one launch may take."""
         worker, plan = self._holding(binding), binding.plan
         try:
             timed: Timed = worker.call(
@@ -148,7 +149,7 @@ def _open(key: DeviceKey) -> None:
 def _load(shared: SharedLaunch, _timeout: float | None) -> None:
     _unload()
     arrays = []
-    for operand in shared.operands():  # which the next candidate's trial will write over
+    for operand in shared.operands():  # They are copied, because the next candidate's trial will write over them.
         arrays.append(host.aligned(operand.peek().size))
         arrays[-1][:] = operand.peek()
     _watches.append(Stopwatch(shared.plan, arrays, shared.sessions()))
@@ -161,7 +162,7 @@ def _unload() -> None:
 def _time(plan: Plan, effort: Effort) -> Timed:
     with _watches[0].timing(plan) as lap:
         protocol.report_start()
-        first = lap()  # in which a driver may compile
+        first = lap()  # A driver may compile during this lap.
         laps = [first if first.events > first.wall / 2 else lap()]
         while True:
             spent = sum(each.wall for each in laps)

@@ -96,6 +96,12 @@ def test_warnings_are_the_drivers_on_the_text_as_written():
     assert found == [(2, 2), (4, 9)]
 
 
+def test_a_warning_moves_with_its_line():
+    source = "__kernel void k(__global int *x) { *x == 1; }"
+    for lines in (0, 3, 30):
+        assert clmagic.build("// a comment\n" * lines + source).diagnostics[0].line == lines + 1
+
+
 def test_a_source_that_only_the_driver_reads_runs_in_a_worker_with_its_own_line_numbers():
     source = '__kernel void k(__global int *x) {\n__asm__(""); *x = __LINE__; }'
     run = clmagic.build(source, defines={"F(a)": "a + 1"}).kernels["k"].over(1)(x := np.zeros(1, np.int32))

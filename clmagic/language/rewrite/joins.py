@@ -25,7 +25,7 @@ _CASES = ("case", "default")
 
 
 def target_of(node: Node) -> Node | None:
-    """The loop, switch or function that this node jumps within or out of. It is None if the node is no jump."""
+    """Return the loop, switch or function that this node jumps within or out of. It is None if the node is no jump."""
     return _enclosing(node, _TARGETS[node.kind]) if node.kind in _TARGETS else None
 
 
@@ -47,7 +47,10 @@ class Joins:
         self.declarations = [f"volatile bool {_flag(jump)} = false;" for jump in self._routes]
 
     def _joins_on_the_way(self, jump: Node) -> Iterator[Node]:
-        """A branch stands for the join at the end of its `if`. A jump that the whole group takes needs none."""
+        """Yield the joins that a jump would leap over, in order. A branch stands for the join at the end of its `if`.
+
+        A jump that no barrier-free condition decides is taken by the whole group, and may leap.
+        """
         target, may_differ = target_of(jump), False
         for inner, outer in itertools.pairwise([jump, *ancestors(jump)]):
             if outer not in self._with_barrier:
@@ -62,17 +65,20 @@ class Joins:
                 return
 
     def detour(self, jump: Node) -> str:
-        """What takes the place of a jump, or nothing if it can stay. A `return` must store its result first."""
+        """Return what takes the place of a jump, or an empty string if it can stay.
+
+        A `return` must store its result first.
+        """
         if jump not in self._routes:
             return ""
         return f"{{ {_flag(jump)} = true; goto {_arrival(jump, self._routes[jump][0])}; }}"
 
     def arrivals(self, join: Node) -> str:
-        """The labels that go just before a join. For a branch of an `if`, they go at its end."""
+        """Return the labels that go just before a join. For a branch of an `if`, they go at its end."""
         return "".join([f"{_arrival(jump, join)}: {GATHER} " for jump in self._passing[join]])
 
     def departures(self, *joins: Node) -> str:
-        """The statements that go just after a join, and send each jump on. For an `if`, give its branches."""
+        """Return the statements that go just after a join, and send each jump on. For an `if`, give its branches."""
         onward = []
         for join in joins:
             for jump in self._passing[join]:
@@ -85,12 +91,12 @@ class Joins:
         return "".join(onward)
 
     def is_rewritten(self, node: Node) -> bool:
-        """Whether this is a switch that has a barrier, or one of its labels."""
+        """Return whether this is a switch that has a barrier, or one of its labels."""
         switch = _enclosing(node, ("switch",)) if node.kind in _CASES else node
         return switch.kind == "switch" and switch in self._with_barrier
 
     def around_switch(self, switch: Node) -> tuple[str, str, str]:
-        """The C that goes before the switch's value, between that and its body, and after the body."""
+        """Return the C that goes before the switch's value, between that and its body, and after the body."""
         value, ctype = f"clmagic_switch_{switch.start}", switch.children[0].converted.name
         tests, otherwise = [], "break;"
         for case in _cases(switch):
@@ -106,7 +112,7 @@ class Joins:
         )
 
     def around_case(self, case: Node) -> tuple[str, str]:
-        """The C that goes before and after the statement of a `case` or `default`, in place of its label."""
+        """Return the C that goes before and after the statement of a `case` or `default`, in place of its label."""
         return f"{{ {self.arrivals(case)}{GATHER} {_label(case)}: {GATHER}{self.departures(case)}\n", " }"
 
 
