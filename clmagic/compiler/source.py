@@ -230,7 +230,7 @@ def load(
     elif isinstance(source, str):
         if source.endswith(".cl") and len(source) < 300 and not any(mark in source for mark in (*"\n;{}#", "//")):
             raise BuildError(f"{source!r} is taken as source text. For a file, pass Path({source!r}).")
-        _check_size(len(source), "The source")
+        _validate_size(len(source), "The source")
         home, main = _HERE, File(name, _plain_lines(source, "The source"))
     else:
         raise BuildError(f"The source must be a str or a Path, not {type(source).__name__}.")
@@ -252,14 +252,14 @@ def load(
 
 def define_header(name: str, cell: str) -> None:
     """Make `#include "name"` read the text of `cell`, whose first line is line 2."""
-    _check_size(len(cell), "The header")
+    _validate_size(len(cell), "The header")
     headers.define(name, "\n" + _plain_lines(cell, "The header"))
 
 
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size, str(path))
+            _validate_size(os.fstat(file.fileno()).st_size, str(path))
             data = file.read(SOURCE_LIMIT)
     except (OSError, ValueError) as error:
         similar = text.near(path.name, os.listdir(path.parent)) if os.path.isdir(path.parent) else ""
@@ -282,7 +282,7 @@ def _plain_lines(body: str, what: str) -> str:
     return body.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _check_size(nbytes: int, what: str) -> None:
+def _validate_size(nbytes: int, what: str) -> None:
     if nbytes > SOURCE_LIMIT:
         raise BuildError(
             f"{what} is {nbytes:,} bytes long; the limit is {text.size(SOURCE_LIMIT)}. "
@@ -291,7 +291,7 @@ def _check_size(nbytes: int, what: str) -> None:
 
 
 def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File, ...], tuple[str, ...]]:
-    """Return `main` with every header that it might include, and the folders to search if some #include names a macro."""
+    """Return `main` with every header that it might include, and the folders to search if an #include has a macro."""
     files, homes, computed = [main], [home], False
     indices: dict[Path | str, int] = {}
     total = len(main.text)
@@ -316,7 +316,7 @@ def _gather(main: File, home: Path, folders: Sequence[Path]) -> tuple[tuple[File
                     files.append(File(wanted, headers[wanted], in_cell=True))
                 homes.append(path.parent if path else home)
                 total += len(files[-1].text)
-                _check_size(total, "The source with its headers")
+                _validate_size(total, "The source with its headers")
             includes.append((start, end, indices[key]))
         files[position] = dataclasses.replace(file, includes=tuple(includes))
     search = dict.fromkeys(str(folder.absolute()) for folder in (home, *folders)) if computed else ()

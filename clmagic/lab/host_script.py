@@ -75,7 +75,7 @@ class _Writer:
         results = [name for name, entry in entries if entry.returns]
         call = f"run({', '.join(name for name, _ in inputs)})"
         body = [
-            *self._check_shapes(inputs),
+            *self._validate_shapes(inputs),
             *self._build(),
             "",
             *self._copy_in(),
@@ -104,7 +104,7 @@ class _Writer:
             yield f"{name} = {_quoted(chr(10).join(lines))}"
 
     @staticmethod
-    def _check_shapes(inputs: list[tuple[str, NumpyArgument]]) -> Iterator[str]:
+    def _validate_shapes(inputs: list[tuple[str, NumpyArgument]]) -> Iterator[str]:
         if inputs:
             yield "# The ranges, scalars and outputs below suit only arrays of the cell's shapes."
             names, shapes = (

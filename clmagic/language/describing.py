@@ -111,7 +111,7 @@ def _quiet(source: Source, written: driver.Binary) -> Source:
 def _unread(
     session: Session, source: Source, built: driver.Binary, target: Target
 ) -> tuple[dict[str, KernelFacts], Mapping[str, CType]]:
-    """Return the kernels of a source that the front end cannot read, and those of its types that the driver confirms."""
+    """Return the kernels of a source that the front end cannot read, and the types that the driver confirms."""
     from clmagic.language.layouts import Layouts
     from clmagic.language.parsing import Unreadable, parse
 

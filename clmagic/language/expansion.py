@@ -23,7 +23,7 @@ from clmagic.errors import BuildError
 from clmagic.language import libclang, prelude
 from clmagic.language.conditions import Conditions, Consulted
 from clmagic.language.libclang import FOLDER, Cursor, clang
-from clmagic.language.pieces import BRANCHES, Macros, Piece, cut, is_function_like, kept_apart
+from clmagic.language.pieces import BRANCHES, Macros, Piece, cut, is_function_like, with_token_spaces
 from clmagic.language.places import OPTIONS, Lines, Origin, Origins, Unreadable
 from clmagic.language.target import Target
 
@@ -36,7 +36,9 @@ _MAIN = f"{FOLDER}/script.cl"
 _ARGUMENTS = ("-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-undef", "-w")
 _EXPANDED_LIMIT = 4 * SOURCE_LIMIT
 
-Step = tuple[Lines, Piece, str]  # A Step is a piece that no #if skips, with its expansion if it uses a macro.
+_KeptPiece = tuple[
+    Lines, Piece, str
+]  # A _KeptPiece is a piece that no #if skips, with its expansion if it uses a macro.
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,11 @@ class Expansion:
 
 
 def with_computed_headers(source: Source, target: Target) -> Source:
-    """Return `source` with the headers that its #include lines name by a macro, so that no later reading sees an edit."""
+    """Return `source` with the headers that it names by macros, so that no later reading sees an edit to them."""
     return _preprocess(source, target)[0] if source.search else source
 
 
-def _preprocess(source: Source, target: Target) -> tuple[Source, list[Step]]:
+def _preprocess(source: Source, target: Target) -> tuple[Source, list[_KeptPiece]]:
     while (steps := (script := _Script(source, target)).run()) is None:
         source = dataclasses.replace(source, files=(*source.files, *script.found))
     return source, steps
@@ -110,7 +112,7 @@ class _Script:
         self._numbered = [(self._lines[path], piece) for path, pieces in self._pieces.items() for piece in pieces]
         self.found: list[File] = []
 
-    def run(self) -> list[Step] | None:
+    def run(self) -> list[_KeptPiece] | None:
         """Return the pieces that no #if skips, in order.
 
         Return None if more headers were found, which need scripts too.
@@ -118,20 +120,20 @@ class _Script:
         if all(piece.kind in ("text", "blank") for _, piece in self._numbered):
             return [(lines, piece, "") for lines, piece in self._numbered]
         if not self._macros.stringifies:
-            return self._run(apart=True)
+            return self._run(spaced=True)
         # The spaces that keep tokens apart would show in the user's own strings, so they are used only where needed.
-        exact = self._run(apart=False)
+        exact = self._run(spaced=False)
         try:
-            apart = exact and self._run(apart=True)
+            spaced = exact and self._run(spaced=True)
         except Unreadable:  # A header's name was made with `#`, and the spaces spoilt it.
             return exact
-        if not exact or not apart or len(exact) != len(apart):
+        if not exact or not spaced or len(exact) != len(spaced):
             return exact
-        return [a if a[2] == b[2] or _shape(a[2]) == _shape(b[2]) else b for a, b in zip(exact, apart, strict=True)]
+        return [a if a[2] == b[2] or _shape(a[2]) == _shape(b[2]) else b for a, b in zip(exact, spaced, strict=True)]
 
-    def _run(self, *, apart: bool) -> list[Step] | None:
+    def _run(self, *, spaced: bool) -> list[_KeptPiece] | None:
         numbers = itertools.count()
-        scripts = {path: list(self._script(path, numbers, apart)) for path in self._pieces}
+        scripts = {path: list(self._script(path, numbers, spaced)) for path in self._pieces}
         macros = {name: name for name in prelude.constants(self._target)}
         macros |= prelude.known_macros(self._target, self._source.options)
         main = "".join(f"#undef {name}\n" for name in prelude.CLANG_MACROS)
@@ -150,7 +152,7 @@ class _Script:
             records = _value(unit).split("\n")[1:]
         return [(*self._numbered[int(number)], rest) for number, _, rest in (each.partition(" ") for each in records)]
 
-    def _script(self, path: str, numbers: Iterator[int], apart: bool) -> Iterator[str]:
+    def _script(self, path: str, numbers: Iterator[int], spaced: bool) -> Iterator[str]:
         """Yield the lines that stand for each piece of a file."""
         lines = self._lines[path]
         text, name = lines.file.text, json.dumps(lines.file.name.replace("\\", "/"), ensure_ascii=False)
@@ -159,8 +161,8 @@ class _Script:
         for piece in self._pieces[path]:
             mark, written = f'"\\n{next(numbers)} "\n', text[piece.start : piece.end]
             if piece.kind == "use":
-                if apart:
-                    written = kept_apart(text, piece.start, piece.end, piece.tokens, self._macros.names)
+                if spaced:
+                    written = with_token_spaces(text, piece.start, piece.end, piece.tokens, self._macros.names)
                 yield f"{mark}#line {lines.number(piece.start) + shift} {name}\n__clmagic_expand({written})\n"
             elif piece.kind != "directive":
                 yield mark
@@ -169,8 +171,10 @@ class _Script:
                 first = directive.words[0] if directive.words else None
                 if directive.name == "include" and first and first.start in includes:
                     written = f'#include "{includes[first.start]}"'
-                elif directive.name == "define" and apart:
-                    written = kept_apart(text, piece.start, piece.end, directive.words, self._replaced_in(directive))
+                elif directive.name == "define" and spaced:
+                    written = with_token_spaces(
+                        text, piece.start, piece.end, directive.words, self._replaced_in(directive)
+                    )
                 elif directive.name == "line" and first and first.text.isdecimal():
                     shift = int(first.text) - lines.number(piece.end) - 1
                 # The mark of a branch shows that it was taken, and the mark of #endif closes what was opened.

@@ -85,7 +85,7 @@ class Layouts:
 
 
 def _declared(parameter: Node) -> str:
-    """Return the name of a parameter's type, or of what it points to, as drivers give it: "uint", "real", "float[4]"."""
+    """Return the name of a parameter's type, or of what it points to, as drivers give it: "uint" or "float[4]"."""
     words = [token.text for token in code_tokens(parameter.written) if token.text not in _QUALIFIERS]
     element = parameter.type.element if parameter.type.kind == "pointer" else None
     if element and "*" in words and ("[" not in words or "(" in words):

@@ -46,7 +46,7 @@ class Macros:
         self.may_take_arguments = {each.words[0].text for each in defines if self._may_take_arguments(each)}
 
     def _may_take_arguments(self, define: Directive) -> bool:
-        """Return whether the macro takes arguments, or may expand to something that ends in the name of one that does."""
+        """Return whether the macro takes arguments, or its expansion may end in the name of one that does."""
         body = [word.text for word in define.words[1:]]
         return is_function_like(define) or "##" in body or not self.names.isdisjoint(body)
 
@@ -119,7 +119,7 @@ def _take_arguments(use: Piece, ahead: list[Token | Directive], stream: Iterator
     return False
 
 
-def kept_apart(text: str, start: int, end: int, tokens: list[Token], replaced: set[str]) -> str:
+def with_token_spaces(text: str, start: int, end: int, tokens: list[Token], replaced: set[str]) -> str:
     """Return `text[start:end]`, with a space wherever replacing a name could join two tokens, as in `-x` with `-1` for
     x.
     """

@@ -1,4 +1,4 @@
-"""Declares the types and macros that the OpenCL C specification gives every program. libclang ships no header for them."""
+"""Declares the types and macros that OpenCL C gives every program, since libclang ships no header for them."""
 
 from __future__ import annotations
 

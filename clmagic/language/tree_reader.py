@@ -225,7 +225,7 @@ class _Reader:
             self._evaluate(node, cursor)
 
     def _extend(self, node: Node, last: Node) -> None:
-        """Correct a node's end, since clang ends `(float4)(x)`, and whatever ends in it, before the last parenthesis."""
+        """Correct a node's end: clang ends `(float4)(x)`, and whatever ends in it, before the last parenthesis."""
         if node.kind == "cast" and self._text[node.start : last.start].rstrip().endswith("("):
             node.end = self._text.index(")", last.end) + 1
         node.end = max(node.end, last.end)

@@ -49,7 +49,7 @@ def work_around(parsed: Parsed) -> tuple[list[str], str]:
     target, edits = parsed.target, _Edits(parsed.text)
     variables = [node for function in parsed.functions for node in summary_of(function).variables]
     if target.shares_lent_locals and any(node.type.space == "local" for node in variables):
-        _export_borrowers(parsed, edits)
+        _drop_static(parsed, edits)
     if target.shares_struct_arguments:
         for kernel in parsed.kernels.values():
             _copy_structs(kernel, edits)
@@ -90,7 +90,7 @@ class _Edits:
         return splice(self.text, 0, len(self.text), [(start, end, text) for start, _, end, text in sorted(self._edits)])
 
 
-def _export_borrowers(parsed: Parsed, edits: _Edits) -> None:
+def _drop_static(parsed: Parsed, edits: _Edits) -> None:
     """Take `static` from each function that could be passed a __local variable, so that it may have other callers."""
     functions = [node for node in parsed.tree.children if node.kind == "function"]
     specifiers = {node: code_tokens(parsed.text[node.start : node.name_start]) for node in functions}

@@ -50,7 +50,7 @@ def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chu
 
 
 def _group_for(size: Size, sessions: Sequence[Session], limit: int, parts: int) -> Size:
-    """Return one local size for every part, so that groups are the same on all devices and nothing is compiled twice."""
+    """Return one local size for every part, so that all devices have the same groups and nothing compiles twice."""
     room, group = min(limit, _GROUP), []
     for axis, whole in enumerate(size):
         most = min(room, *(session.device.max_local_sizes[axis] for session in sessions))

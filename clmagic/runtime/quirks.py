@@ -29,7 +29,7 @@ def drops_log_on_cache_hit(device: Device) -> bool:
 
 
 def keeps_log_of_other_text(device: Device) -> bool:
-    """The cache ignores comments and blank lines, so a build can get the log, and the line numbers, of an older text."""
+    """The cache ignores comments and blank lines, so a build can get the log and line numbers of an older text."""
     return device.platform == "Portable Computing Language"
 
 

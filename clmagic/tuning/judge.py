@@ -60,14 +60,14 @@ class Judge:
         doubt = f"It left {text.names(doubtful)} unchanged, as one that skips its work would." if doubtful else ""
         return Evidence(first, trial, [binding.arrays[slot].name for slot in stale], doubt)
 
-    def check(self, values: Values, evidence: Evidence) -> None:
+    def accept(self, values: Values, evidence: Evidence) -> None:
         """Raise a MismatchError if the results are wrong."""
         try:
-            self._check(values, evidence.trial)
+            self._compare(values, evidence.trial)
         except MismatchError as error:
             if evidence.zeroed:
                 # This raises instead if the result was wrong before the zeroing too.
-                self._check(values, evidence.first)
+                self._compare(values, evidence.first)
                 amend(error, before=f"With {text.names(evidence.zeroed)} zeroed, as it held the result already: ")
             raise
 
@@ -89,7 +89,7 @@ class Judge:
             return False
         return True
 
-    def _check(self, values: Values, trial: Binding) -> None:
+    def _compare(self, values: Values, trial: Binding) -> None:
         outputs, reference = outputs_of(trial), self.reference
         if reference is not None and not self._varies and _identical(outputs, reference):
             return

@@ -201,7 +201,7 @@ class Search:
             self._fail(values, error)
             return None
         try:
-            self.judge.check(values, evidence)
+            self.judge.accept(values, evidence)
         except MismatchError as error:  # Any other error is a mistake in `expect`, and ends the search.
             self._fail(values, error)
             return None

@@ -86,7 +86,7 @@ def tune(
     if executor is None:
         tuning = search(job.problem(variant_of), axes, combinations, budget, workers)
     else:
-        _check_portable(job)
+        _validate_portable(job)
         tuning = cluster.share(
             job, variant_of, combinations, SearchProgress(axes, combinations, budget), executor, workers
         )
@@ -137,7 +137,7 @@ def _expected(expect: Any) -> Any:
     return {name: snapshot(value) for name, value in expect.items()}
 
 
-def _check_portable(job: TuningJob) -> None:
+def _validate_portable(job: TuningJob) -> None:
     for key, value in job.args.items():
         if isinstance(value, Holder) or foreign.is_foreign(value):
             raise BindingError(
