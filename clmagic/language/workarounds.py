@@ -27,7 +27,7 @@ _GROUP_FUNCTIONS = ("barrier", "wait_group_events", "work_group_", "sub_group_")
 _MACROS = {
     "CLMAGIC_GATHER": (
         "Makes paths join here. Otherwise PoCL can send a whole group along the path of its first work-item.",
-        " (void)*(volatile uchar[]){0}",
+        " (void)(volatile uint){0}",
     ),
     "CLMAGIC_ALWAYS": (
         "Is true, but keeps PoCL from adding barriers of its own to the loop that follows.",

@@ -85,6 +85,13 @@ CASES = {
         f"for (int r = 0; r < n; r++) {{ if (r == 0) {{ {SYNC} if (l & 1) continue; }} y[i] += 1; }}",
         2 - (OWN & 1),
     ),
+    "a helper with barriers is called in a loop": (
+        f"int next(__local int *t, int v) {{ int l = get_local_id(0); t[l] = v; {SYNC} v += t[(l + 1) % 8]; {SYNC}"
+        "return v; }",
+        f"__local int t[8]; int v = 1000; {SYNC} for (int r = 0; r < 2; r++) v = next(t, v);"
+        "if (n == 1) { if (l == 3) { y[i] = v; return; } } y[i] = v;",
+        np.full(SIZE, 4000),
+    ),
     "a goto repeats a barrier": (
         "",
         f"int r = 0; again: {SYNC} y[i] += ({{ int own[2] = {{l, 1}}; own[r]; }}); if (++r < n) goto again;",

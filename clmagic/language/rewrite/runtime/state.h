@@ -31,9 +31,9 @@
 /* PoCL runs a group as loops over its work-items, from one barrier to the next. Where a path that skipped a barrier
  * joins one that did not, it copies the rest of the kernel for each edge into the join, and sends the whole group
  * along the first work-item's edge. CLMAGIC_GATHER keeps branches from reaching such a join separately. It is
- * no empty `asm`, on which PoCL 5 crashes. */
+ * no empty `asm`, on which PoCL 5 crashes, and no array of bytes, which PoCL 7 can place over other variables. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
-#define CLMAGIC_GATHER (void)*(volatile uchar[]){0}
+#define CLMAGIC_GATHER (void)(volatile uint){0}
 #else
 #define CLMAGIC_GATHER
 #endif
