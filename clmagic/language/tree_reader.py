@@ -126,7 +126,8 @@ class _Reader:
         else:
             ctype = self._types.read(clang.getCursorType(cursor))
             node = Node(_EXPRESSIONS.get(number, "other"), start, end, ctype, ctype)
-            if end - start < 32 and self._text[start:end] in self._constants:
+            # The conversion of a constant to a sampler has the same span, but only the constant has a value.
+            if end - start < 32 and self._text[start:end] in self._constants and ctype.kind != "sampler":
                 node.kind = "literal"
         self._add(node, cursor, cursor.statement, parent, depth)
         is_table = node.kind == "list" and depth == 1

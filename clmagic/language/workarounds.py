@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from clmagic.compiler.tokens import code_tokens
+from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.calls import callees_first, summary_of
 from clmagic.language.analysis.private_memory import changed_structs, is_private_array, is_word_array
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
@@ -23,7 +24,7 @@ from clmagic.language.tree import Node
 _RESULT = "clmagic_result"
 _GIVEN = "clmagic_given_"
 _LINKAGE = ("static", "inline", "__inline", "__inline__")
-_GROUP_FUNCTIONS = ("barrier", "wait_group_events", "work_group_", "sub_group_")  # PoCL puts barriers in all of these.
+_WITH_BARRIERS = (Kind.BARRIER, Kind.WAIT, Kind.COLLECTIVE, Kind.SUB_GROUP)  # PoCL puts barriers in all of these.
 _MACROS = {
     "CLMAGIC_GATHER": (
         "Makes paths join here. Otherwise PoCL can send a whole group along the path of its first work-item.",
@@ -55,7 +56,8 @@ def work_around(parsed: Parsed) -> tuple[list[str], str]:
             _copy_structs(kernel, edits)
     if target.miscompiles_barriers:
         _protect_barriers(parsed, edits)
-    head = [*runtime.piece("ids")] if target.fragile_barriers else []
+    needs_ids = target.fragile_barriers and (edits.mention("CLMAGIC_") or _may_get_wrong_ids(parsed))
+    head = [*runtime.piece("ids")] if needs_ids else []
     for name, (why, body) in _MACROS.items():
         head += [f"/* {why} */", f"#define {name}{body}"] if edits.mention(name) else []
     for start, end, text in aligning_edits(parsed):
@@ -111,19 +113,28 @@ def _copy_structs(kernel: Node, edits: _Edits) -> None:
         edits.replace(start, start, f"__typeof__({given}) {parameter.name} = {given};\n")
 
 
+def _may_get_wrong_ids(parsed: Parsed) -> bool:
+    """Return whether there is a barrier, a variable axis, or two axes of one function that the compiler could merge."""
+    if any(map(_is_barrier, parsed.tree.walk())):
+        return True
+    calls = [node for node in parsed.tree.walk() if builtin(node).kind is Kind.WORK_ITEM and node.children]
+    asked = {(call.name, call.children[0].value) for call in calls}
+    return any(axis is None for _, axis in asked) or len(asked) > len(dict(asked))
+
+
 def _protect_barriers(parsed: Parsed, edits: _Edits) -> None:
     """Edit the functions that PoCL will cut at barriers: the user's, or those that it adds to loops."""
-    direct = {node for node in parsed.functions if any(map(_is_group_function, summary_of(node).builtins))}
+    direct = {node for node in parsed.functions if any(map(_is_barrier, node.walk()))}
     with_barrier = {node for node in parsed.functions if not direct.isdisjoint(callees_first([node]))}
     is_fragile = parsed.target.fragile_barriers
     for function in callees_first([each for each in parsed.kernels.values() if is_fragile or each in with_barrier]):
         calls = [node for node in function.walk() if node.kind == "call"]
-        barriers = [call for call in calls if call.declaration in with_barrier or _is_group_function(call.name)]
+        barriers = [call for call in calls if call.declaration in with_barrier or _is_barrier(call)]
         _Function(function, _with_ancestors(barriers), edits, is_fragile).edit()
 
 
-def _is_group_function(name: str) -> bool:
-    return name.startswith(_GROUP_FUNCTIONS)
+def _is_barrier(node: Node) -> bool:
+    return builtin(node).kind in _WITH_BARRIERS
 
 
 def _with_ancestors(nodes: Iterable[Node]) -> set[Node]:

@@ -8,17 +8,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from clmagic.compiler.source import Source
+from clmagic.language.analysis.builtins import named
 from clmagic.language.rewrite import runtime
 from clmagic.plan.plan import Part, Plan, Size, Step
 from clmagic.runtime.session import Session
 
 _ASK_THE_RANGE = {"get_group_id", "get_num_groups", "get_global_size", "get_global_offset", "get_global_linear_id"}
-_ASK_THE_GROUP = _ASK_THE_RANGE - {"get_global_size"} | {
-    "get_local_id",
-    "get_local_size",
-    "barrier",
-    "work_group_barrier",
-}
 _GROUP = 256
 
 
@@ -30,7 +25,7 @@ def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chu
     """Return the plan with a share for each device, cut into `chunks` parts. `limit` bounds a group's size."""
     first = plan.steps[0]
     *across, along = first.global_size
-    uses_groups = any(step.known.builtins & _ASK_THE_GROUP or step.known.uses_local for step in plan.steps)
+    uses_groups = any(step.known.uses_local or any(map(_depends_on_group, step.known.builtins)) for step in plan.steps)
     local = first.local_size or _group_for(first.global_size, sessions, limit, len([s for s in shares if s]) * chunks)
     if not first.local_size and not uses_groups and math.prod(local) < 32:
         # An awkward size: better that each driver chooses for itself, for parts that are round numbers.
@@ -47,6 +42,10 @@ def divide(plan: Plan, sessions: Sequence[Session], shares: Sequence[float], chu
     parts = tuple(Part(device, a, b) for (device, _), a, b in zip(weights, edges, edges[1:], strict=False) if a < b)
     steps = tuple(whole_range(step._replace(local_size=local)) for step in plan.steps)
     return plan._replace(steps=steps, parts=parts)
+
+
+def _depends_on_group(builtin: str) -> bool:
+    return named(builtin).tells_group or builtin in _ASK_THE_RANGE - {"get_global_size"}
 
 
 def _group_for(size: Size, sessions: Sequence[Session], limit: int, parts: int) -> Size:

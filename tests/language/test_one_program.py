@@ -152,3 +152,12 @@ def test_a_source_is_read_again_from_its_own_folder(tmp_path, monkeypatch):
     assert source.refreshed() is source and source.paths == (tmp_path / "k.cl", tmp_path / "v.h")
     (tmp_path / "v.h").write_text("#define V 2")
     assert source.refreshed() != source and source.refreshed().files[1].text == "#define V 2"
+
+
+def test_a_sampler_of_one_constant_keeps_its_addressing():
+    source = """__kernel void k(read_only image2d_t im, __global float *y) {
+        const sampler_t s = CLK_ADDRESS_CLAMP;
+        *y = read_imagef(im, s, (int2)(9, 0)).x + 1; }"""
+    image = clmagic.Image(np.ones((4, 4), np.float32))
+    clmagic.build(source).kernels["k"].over(1)(image, y := np.zeros(1, np.float32))
+    assert y[0] == 1

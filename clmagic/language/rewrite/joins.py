@@ -38,9 +38,11 @@ class Joins:
 
     def __init__(self, text: str, function: Node, with_barrier: Collection[Node], leave: str) -> None:
         self._text, self._with_barrier, self._leave = text, with_barrier, leave
-        jumps = [node for node in function.walk() if node.kind in ("break", "continue", "return")]
-        self._routes = {jump: route for jump in jumps if (route := list(self._joins_on_the_way(jump)))}
-        self._passing: dict[Node, list[Node]] = defaultdict(list)  # The jumps that go through each join.
+        self._routes: dict[Node, list[Node]] = {}  # This has the joins that each jump goes through, in order.
+        for jump in function.walk():
+            if jump.kind in ("break", "continue", "return") and (route := list(self._joins_on_the_way(jump))):
+                self._routes[jump] = route
+        self._passing: dict[Node, list[Node]] = defaultdict(list)  # This has the jumps that go through each join.
         for jump, route in self._routes.items():
             for join in route:
                 self._passing[join].append(jump)
@@ -49,9 +51,10 @@ class Joins:
     def _joins_on_the_way(self, jump: Node) -> Iterator[Node]:
         """Yield the joins that a jump would leap over, in order. A branch stands for the join at the end of its `if`.
 
-        A jump that no barrier-free condition decides is taken by the whole group, and may leap.
+        A jump that the whole group takes may leap, and has none.
         """
-        target, may_differ = target_of(jump), False
+        target = target_of(jump)
+        may_differ = any(jump.start < route[-1].end for route in self._routes.values())  # Some may be on their way.
         for inner, outer in itertools.pairwise([jump, *ancestors(jump)]):
             if outer not in self._with_barrier:
                 may_differ |= outer.kind in ("if", "switch", *LOOPS)
