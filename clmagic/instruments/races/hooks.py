@@ -72,7 +72,7 @@ class RaceHooks(Hooks):
         for function in callees_first([kernel]):
             surveys[function] = Survey(function, surveys)
         self.nodes = [node for function in surveys for node in function.walk()]
-        self._parsed, self._reach = parsed, Reach(kernel, list(surveys))
+        self._parsed, self._reach = parsed, Reach(kernel)
         self._phases, self._uniformity = Phases(kernel, surveys), Uniformity(surveys)
         self._writes = [(use.node, set(self._reach.arrays(use))) for use in found.uses if use.writes]
         self._pieces = pieces(kernel, self._reach, found.uses, aliases, apart)

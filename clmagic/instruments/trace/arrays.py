@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from clmagic.instruments.trace.layout import TracedArray
-from clmagic.language.analysis.syntax import callee, innermost, is_pointer, pointee, variable_named
+from clmagic.language.analysis.calls import summary_of
+from clmagic.language.analysis.pointers import Targets
+from clmagic.language.analysis.syntax import innermost, is_pointer, pointee, variable_named
 from clmagic.language.rewrite.calls import pointer_parameters
 from clmagic.language.rewrite.frame import Frame
 from clmagic.language.rewrite.hooks import SHARED_SPACES, Use
@@ -19,7 +21,7 @@ def arrays_of(frame: Frame, functions: Sequence[Node]) -> dict[int, TracedArray]
         element = innermost(pointee(parameter.type))
         row = _shape(pointee(parameter.type))
         found[catalogue.parameter(parameter)] = TracedArray(parameter.name, element.space, element.size or 1, True, row)
-    for variable in [variable_named(node) for function in functions for node in function.walk()]:
+    for variable in [variable_named(node) for function in functions for node in summary_of(function).nodes]:
         if variable and variable.type.space in SHARED_SPACES and variable.type.kind != "sampler":
             element, shape = innermost(variable.type), _shape(variable.type) or (1,)
             array = TracedArray(variable.name, element.space, element.size or 1, False, shape)
@@ -49,11 +51,10 @@ def images_behind(function: Node, name: str, functions: Sequence[Node]) -> set[s
     """The kernel's images that a function's parameter can stand for. The kernel is the last of its `functions`."""
     if function is functions[-1]:
         return {name}
+    targets = Targets(functions[-1])
     position = [parameter.name for parameter in function.parameters].index(name)
-    calls = [(caller, node) for caller in functions for node in caller.walk() if callee(node) is function]
-    return {
-        image for caller, call in calls for image in images_behind(caller, call.children[position].bare.name, functions)
-    }
+    calls = [call for caller in functions for call in summary_of(caller).calls if call.declaration is function]
+    return {image.name for call in calls for image in targets.of(call.children[position], "image")}
 
 
 def _shape(ctype: Type) -> tuple[int, ...]:

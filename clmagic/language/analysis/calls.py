@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable
 
 from clmagic.language.analysis.accesses import is_part
-from clmagic.language.analysis.syntax import assigns, callee, changed_variable, variable_named
+from clmagic.language.analysis.syntax import assigns, callee, changed_variable, innermost, variable_named
 from clmagic.language.tree import Node
 
 
@@ -70,6 +70,14 @@ def recursive_functions(kernel: Node) -> list[Node]:
     suspects = callees_first(called_back(callees_first([kernel])))
     found = [function for function in suspects if function in callees_first(summary_of(function).callees)]
     return sorted(found, key=lambda function: function.start)
+
+
+def shared_variables(kernel: Node) -> list[Node]:
+    """The variables outside private memory that the kernel, or a function that it calls, declares or names."""
+    nodes = [node for function in callees_first([kernel]) for node in summary_of(function).nodes]
+    mentioned = dict.fromkeys(node.declaration if node.kind == "name" else node for node in nodes)
+    variables = [node for node in mentioned if node and node.kind == "variable" and node.type.kind != "sampler"]
+    return [node for node in variables if innermost(node.type).space in ("global", "local", "constant")]
 
 
 def _owner(node: Node) -> Node | None:

@@ -40,6 +40,8 @@ class Expressions:
             value = self._by_kind[node.kind](node)
         else:  # a statement inside an expression
             raise TooHard
+        if node.type.kind in ("pointer", "array", "image"):
+            self._machine.targets[node] = self._machine.targets.get(node, 0) | value.targets
         return (
             value if node.converted is node.type else operators.convert(self._machine, value, node.type, node.converted)
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Set
 from dataclasses import dataclass, field
 
-from clmagic.language.analysis.flow.memory import Location, Memory
+from clmagic.language.analysis.flow.memory import Location, Memory, Region
 from clmagic.language.analysis.flow.values import (
     BOUNDED,
     COMPARED,
@@ -63,11 +63,16 @@ class Machine:
         self.dimensions: set[int] = set()
         self.barriers: dict[Node, Node] = {}  # the divergent ones, each with the condition that makes it so
         self.stores: dict[Node, Store] = {}
+        self.targets: dict[Node, int] = {}  # For each pointer expression, the regions that it may point into.
         self.data_accesses: set[Node] = set()  # those whose address depends on an array's contents
         self.divergent_accesses: set[Node] = set()  # those that only some of a group make, or after such a barrier
         self.has_diverged = False  # whether this run has passed a divergent barrier
         self.tests: dict[Node, set[int | None]] = {}  # see `tested`
         self.counted: dict[Node, int | None] = {}  # For the test of a loop that counts, the symbol of its trip count.
+
+    def regions_behind(self, pointer: Node) -> list[Region]:
+        """The regions that an expression may point into. There are none if that is unknown, or if it never runs."""
+        return list(self.memory.targets(Value(targets=self.targets.get(pointer, 0))))
 
     def spend(self, steps: int) -> None:
         self.budget -= steps
@@ -140,7 +145,7 @@ class Machine:
         may_point = ctype.kind == "pointer" or any([each.type.kind == "pointer" for each in ctype.fields])
         if may_point and not all([region.is_private for region in self.memory.targets(location.address)]):
             return Value(value.sources, self.memory.anywhere())
-        return value
+        return Value(value.sources, value.targets | self.memory.escaped) if may_point else value
 
     def store(self, location: Location, value: Value, node: Node, *, updates: bool = False) -> None:
         """A plain store by `node`, which races with those of other work-items to the same place."""

@@ -66,6 +66,7 @@ class Memory:
     def __init__(self, symbols: Symbols) -> None:
         self.regions: dict[Node, Region] = {}
         self.stale = False
+        self.escaped = 0  # The regions whose address was lost track of, so that any stored pointer may lead there.
         self._symbols = symbols
         self._by_bit: list[Region] = []
         self._loaded = 0
@@ -137,6 +138,8 @@ class Memory:
 
     def escape(self, pointer: Value) -> None:
         """The pointer goes where it cannot be followed, so anything may be done through it."""
+        self.stale |= bool(pointer.targets & ~self.escaped)
+        self.escaped |= pointer.targets
         for region in self.targets(pointer):
             region.read = region.input_read = True
             region.addresses.add(None)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from clmagic.language.analysis.calls import callees_first, summary_of
+from clmagic.language.analysis.calls import callees_first, shared_variables, summary_of
 from clmagic.language.analysis.counters import find_counter
 from clmagic.language.analysis.flow.expressions import Expressions
 from clmagic.language.analysis.flow.machine import EXITS, Machine, TooHard
@@ -66,12 +66,16 @@ def _run_until_stable(machine: Machine, kernel: Node) -> None:
         ctype = parameter.type
         if ctype.kind in ("pointer", "image"):
             # A node of its own, since the parameter itself is a variable, and may have an address too.
-            region = machine.memory.region(Node("argument", 0, 0, name=parameter.name), ctype.element or ctype)
+            region = machine.memory.region(
+                Node("argument", 0, 0, name=parameter.name, declaration=parameter), ctype.element or ctype
+            )
             region.is_argument = True
             region.own_element = machine.moved(region.start, global_id, region.type.size).symbol
             arguments.append(region.start)
         else:
             arguments.append(Value(FIRST_PARAMETER << number, 0, machine.symbols.of("parameter", parameter.name)))
+    for variable in shared_variables(kernel):  # A pointer of unknown origin may lead into any of these.
+        machine.memory.region(variable, variable.type)
     while True:
         machine.memory.start_again()
         machine.has_diverged = False
