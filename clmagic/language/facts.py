@@ -67,8 +67,8 @@ class Formula(NamedTuple):
     """An integer that depends only on a launch's range and scalars, and on the work-item's ids.
 
     `operation` is "constant", "parameter" or a work-item function, and then `detail` is the number, the name or the
-    dimension. Or it is an operator, a built-in such as "min", "to" for a conversion, or "trips" for the iterations of
-    a loop with a first value, an end and a step. Then `detail` is the type that it works in.
+    dimension. Otherwise `detail` is the type that it works in, and `operation` is an operator, a built-in such as
+    "min", or "to" for a conversion. "trips<" counts the iterations of a loop from its first value, end and step.
     """
 
     operation: str

@@ -40,6 +40,8 @@ def scalars(n, m):
         ("if (i < n && y < m) BARRIER;", lambda i, y, lid, n, m: (i < n, y < m)),
         ("wait(i, n); wait(y, m);", lambda i, y, lid, n, m: (i < n, y < m)),
         ("if (get_group_id(0) * get_local_size(0) + lid < n) BARRIER;", lambda i, y, lid, n, m: i < n),
+        ("for (int j = i; j <= n; j += 5) BARRIER;", lambda i, y, lid, n, m: len(range(i, n + 1, 5))),
+        ("for (int j = i + 20; j > n + 4; j -= 4) BARRIER;", lambda i, y, lid, n, m: len(range(i + 16, n, -4))),
         ("for (int j = i; j < n; j += get_global_size(0)) BARRIER;", lambda i, y, lid, n, m: len(range(i, n, 12))),
     ],
 )

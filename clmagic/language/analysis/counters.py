@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
+from clmagic.language.analysis import intervals
 from clmagic.language.analysis.builtins import Kind, builtin
+from clmagic.language.analysis.intervals import MIRRORED, Counting, Interval, exactly
 from clmagic.language.analysis.syntax import ancestors, body_of, changed_variable, value_range, variable_named
 from clmagic.language.tree import Node
 
-MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _UNIT_STEPS = {"++": "+=", "post++": "+=", "--": "-=", "post--": "-="}
 
 
@@ -35,26 +36,26 @@ class Counter(NamedTuple):
         toward = self.operator == ("+=" if self.comparison in ("<", "<=") else "-=")
         return toward and all([is_steady(part, self.unsteady) for part in (self.end, self.step) if part])
 
+    def counting(self, first: Interval, end: Interval, step: Interval) -> Counting | None:
+        """How a linear loop counts, given the values of its parts. None if it might not end as it should."""
+        own, compared = intervals.any_of(self.variable.type), intervals.any_of(self.use.converted)
+        allowed = intervals.satisfying(own, "==", compared) if own and compared else None
+        return intervals.counting(first, self.comparison, end, step, allowed) if allowed else None
+
     @property
-    def values(self) -> range | None:
-        """The counter's values in the body, if they are constants."""
+    def constant_counting(self) -> Counting | None:
+        """How it counts, if it is linear and all its parts are constants."""
         step, end = self.step.value if self.step else 1, self.end.value
-        if self.first is None or end is None or step is None or step <= 0 or not self.is_linear:
+        if self.first is None or end is None or step is None or not self.is_linear:
             return None
-        end += {"<=": 1, ">=": -1}.get(self.comparison, 0)
-        step = step if self.operator == "+=" else -step
-        trips = max(-((self.first - end) // step), 0)
-        extremes = (self.first, self.first + trips * step)
-        types = (self.variable.type, self.use.converted)
-        if trips >> 31 or not all([value in value_range(ctype) for value in extremes for ctype in types]):
-            return None
-        return range(self.first, end, step) if self.end.value in value_range(self.use.converted) else None
+        fits = end in value_range(self.use.converted)
+        return self.counting(exactly(self.first), exactly(end), exactly(step)) if fits else None
 
     @property
     def most_trips(self) -> int | None:
         """A constant that the number of iterations cannot exceed."""
-        if (values := self.values) is not None:
-            return len(values)
+        if counting := self.constant_counting:
+            return counting.trips.high
         bits, step, end = 8 * self.variable.type.size, self.step and self.step.value, self.end.bare
         if (self.operator == ">>=" and step in range(1, 8)) or (self.operator == "/=" and step in range(2, 128)):
             ends_at_zero = end.value is not None and end.value >= {">": 0, ">=": 1}.get(self.comparison, 1 << 64)
@@ -111,35 +112,30 @@ def is_steady(node: Node, unsteady: Set[Node]) -> bool:
     return harmless and all([is_steady(child, unsteady) for child in node.children])
 
 
-def interval(node: Node, counters: Mapping[Node, Counter]) -> tuple[int, int] | None:
-    """The least and greatest value of an integer expression, from constants, masks and the loops around it."""
+def interval(node: Node, counters: Mapping[Node, Counter]) -> Interval | None:
+    """The values of an integer expression in any launch, where constants, masks and the loops around it bound them."""
     found = None
     if node.value is not None:
-        found = node.value, node.value
+        found = exactly(node.value)
     elif node.kind == "paren":
         found = interval(node.children[0], counters)
     elif node.kind == "name":
         found = _counted_interval(node, counters)
-    elif node.kind == "binary" and node.operator == "&":
-        mask = node.children[1].value
-        found = (0, mask) if mask is not None and mask >= 0 else None
-    elif node.kind == "binary" and node.operator in ("+", "-", "*"):
+    elif node.kind == "binary" and node.operator in ("+", "-", "*", "&"):
         left, right = (interval(child, counters) for child in node.children)
-        if left and right:
-            results = [{"+": a + b, "-": a - b, "*": a * b}[node.operator] for a in left for b in right]
-            found = min(results), max(results)
-    if found is None or not _is_integer(node) or node.converted.kind != "scalar" or not node.converted.is_integer:
-        return None
-    fits = all([value in value_range(ctype) for value in found for ctype in (node.type, node.converted)])
-    return found if fits else None
+        left = left or (intervals.any_of(node.type) if node.operator == "&" else None)
+        found = intervals.calculate(node.operator, left, right, 0) if left and right else None
+    types = [intervals.any_of(node.type), intervals.any_of(node.converted)]
+    return found if found and all([whole and found.within(whole) for whole in types]) else None
 
 
-def _counted_interval(name: Node, counters: Mapping[Node, Counter]) -> tuple[int, int] | None:
+def _counted_interval(name: Node, counters: Mapping[Node, Counter]) -> Interval | None:
     inner = name
     for outer in ancestors(name):
         counter = counters.get(outer)
-        if counter and counter.variable is name.declaration and inner is body_of(outer) and (values := counter.values):
-            return min(values[0], values[-1]), max(values[0], values[-1])
+        if counter and counter.variable is name.declaration and inner is body_of(outer):
+            counting = counter.constant_counting
+            return counting.values if counting and counting.trips.high else None
         inner = outer
     return None
 

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from clmagic.language.analysis.syntax import value_range
 from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.tree import Type
 
@@ -19,6 +18,7 @@ _BY_CORNERS: dict[str, Callable[[int, int], int]] = {
     "max": max,
 }
 OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 class Interval(NamedTuple):
@@ -88,10 +88,7 @@ def exactly(number: int) -> Interval:
 
 def any_of(ctype: Type) -> Interval | None:
     """All the values of an integer type."""
-    if ctype.kind != "scalar" or not ctype.is_integer:
-        return None
-    values = value_range(ctype)
-    return Interval(values.start, values.stop - 1)
+    return INTEGERS.get(ctype.name) if ctype.kind == "scalar" else None
 
 
 def convert(value: Value, ctype: Type) -> Value:
@@ -135,6 +132,34 @@ def calculate(operation: str, left: Interval, right: Interval, bits: int) -> Int
     if operation == ">>" and right.high < bits:
         return Interval(left.low >> right.high, left.high >> right.low)
     return None
+
+
+class Counting(NamedTuple):
+    """The values that a loop's counter takes in the body, and how often the body runs for one work-item."""
+
+    values: Interval
+    trips: Interval
+
+
+def counting(first: Interval, comparison: str, end: Interval, step: Interval, allowed: Interval) -> Counting | None:
+    """Describes `for (j = first; j comparison end; ...)`, where each `step` is toward the end.
+
+    Gives None if the counter might leave the `allowed` values, and so wrap round, or might never get to the end.
+    """
+    if step.low <= 0 or not first.within(allowed):
+        return None
+    sign, beyond = 1 if comparison[0] == "<" else -1, comparison in ("<", ">")
+    distances = [sign * (last - start) - beyond for start in first for last in end]
+    longest, trips = max(distances), Interval(max(min(distances) // step.high + 1, 0), max(distances) // step.low + 1)
+    if longest < 0:
+        return Counting(first, exactly(0))
+    if first.low == first.high and step.low == step.high:
+        longest -= longest % step.low
+    nearest = first.low if sign > 0 else first.high
+    farthest = nearest + sign * longest
+    if not exactly(farthest + sign * step.high).within(allowed):
+        return None
+    return Counting(Interval(*sorted([nearest, farthest])), trips)
 
 
 def truth(left: Interval, comparison: str, right: Interval) -> Interval:

@@ -65,17 +65,11 @@ def _evaluate(formula: Formula, box: Range, scalars: Mapping[str, int]) -> Inter
         return None
     if operation in intervals.OPPOSITE:
         return intervals.truth(operands[0], operation, operands[1])
-    if operation == "trips":
-        return _trips(*operands, whole=whole)
+    if operation.startswith("trips"):
+        first, end, step = operands
+        counting = intervals.counting(first, operation.removeprefix("trips"), end, step, Interval(0, whole.high))
+        return counting.trips if counting else None
     result = operands[0] if operation == "to" else None
     if len(operands) == 2:
         result = intervals.calculate(operation, operands[0], operands[1], (whole.high - whole.low).bit_length())
     return result if result and result.within(whole) else whole
-
-
-def _trips(*operands: Interval, whole: Interval) -> Interval | None:
-    """How often `for (j = first; j < end; j += step)` runs, where `j` has the values of `whole`."""
-    first, end, step = operands
-    if step.low <= 0 or not Interval(first.low, max(first.high, end.high + step.high)).within(Interval(0, whole.high)):
-        return None
-    return Interval(max(-((first.high - end.low) // step.high), 0), max(-((first.low - end.high) // step.low), 0))

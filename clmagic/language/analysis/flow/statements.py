@@ -268,11 +268,13 @@ class _Statements:
         """The symbol of the number of iterations of a loop such as `for (j = first; j < end; j += step)`."""
         machine = self._machine
         counter = find_counter(loop, machine.in_memory) if machine.state.live else None
-        if not counter or not counter.is_linear or counter.comparison != "<":
+        if not counter or not counter.is_linear:
             return None
         first, end = self._evaluate(counter.use), self._evaluate(counter.end)
         step = self._evaluate(counter.step) if counter.step else Value(0, 0, 0, 1)
-        return machine.symbols.of("trips", counter.variable.type.name, *first[2:], *end[2:], *step[2:])
+        return machine.symbols.of(
+            f"trips{counter.comparison}", counter.variable.type.name, *first[2:], *end[2:], *step[2:]
+        )
 
     def _iterate(self, node: Node) -> None:
         machine, frame = self._machine, self._frame

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 
 from clmagic.language.analysis import builtins, intervals, samplers
 from clmagic.language.analysis.accesses import is_selection, subscript_operands
-from clmagic.language.analysis.counters import MIRRORED
-from clmagic.language.analysis.intervals import Interval, Pointer, Range, Value, exactly
+from clmagic.language.analysis.intervals import MIRRORED, Interval, Pointer, Range, Value, exactly
 from clmagic.language.analysis.syntax import STEPS, is_pointer, pointee, variable_named
 from clmagic.language.tree import Node
 

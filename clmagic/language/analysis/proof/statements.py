@@ -105,27 +105,13 @@ class _Walk:
 
     def _counted(self, counter: Counter, first: Interval, known: Known) -> tuple[Interval, int]:
         """An interval with the counter's values in the body, and the most of them that one work-item goes through."""
-        own, compared = intervals.any_of(counter.variable.type), intervals.any_of(counter.use.converted)
-        if not own or not compared or not first.within(compared):
-            raise Unproved
-        if not counter.is_linear:
-            if (trips := counter.most_trips) is None:
+        if counter.is_linear:
+            step = self._expressions.integer(counter.step, known) if counter.step else exactly(1)
+            if not (counting := counter.counting(first, self._expressions.integer(counter.end, known), step)):
                 raise Unproved
-            doubles = counter.operator in ("<<=", "*=")
-            return Interval(first.low, own.high) if doubles else Interval(min(first.low, 0), first.high), trips
-        end = self._expressions.integer(counter.end, known)
-        step = self._expressions.integer(counter.step, known) if counter.step else exactly(1)
-        if step.low <= 0:
+            return counting.values, counting.trips.high
+        own, compared = intervals.any_of(counter.variable.type), intervals.any_of(counter.use.converted)
+        if not own or not compared or not first.within(compared) or (trips := counter.most_trips) is None:
             raise Unproved
-        sign, beyond = 1 if counter.operator == "+=" else -1, counter.comparison in ("<", ">")
-        nearest, farthest = (first.low, end.high) if sign > 0 else (first.high, end.low)
-        distance = sign * (farthest - nearest) - beyond
-        if distance < 0:
-            return first, 0
-        trips = distance // step.low + 1
-        if first.low == first.high and step.low == step.high:
-            distance -= distance % step.low
-        last = nearest + sign * distance
-        if not all([exactly(last + sign * step.high).within(each) for each in (own, compared)]):  # it could wrap round
-            raise Unproved
-        return Interval(min(nearest, last), max(nearest, last)), trips
+        doubles = counter.operator in ("<<=", "*=")
+        return Interval(first.low, own.high) if doubles else Interval(min(first.low, 0), first.high), trips
