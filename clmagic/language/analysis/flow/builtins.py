@@ -17,6 +17,7 @@ from clmagic.language.analysis.flow.values import (
     PER_ITEM,
     POSITION,
     ROUNDED,
+    VARYING,
     Value,
     blurred,
     doubted,
@@ -24,18 +25,19 @@ from clmagic.language.analysis.flow.values import (
 from clmagic.language.facts import ALL_DIMENSIONS
 from clmagic.language.tree import VOID, Node
 
+_UNKNOWN = DATA | MAYBE_ITEM | VARYING
 _MORE_SOURCES = {
     "get_global_size": ROUNDED,
     "get_local_size": GROUP_SIZE,
     "get_enqueued_local_size": GROUP_SIZE,
-    "get_sub_group_id": MAYBE_ITEM,
+    "get_sub_group_id": MAYBE_ITEM | VARYING,
 }
 
 
 def call_builtin(machine: Machine, call: Node, arguments: Sequence[Value]) -> Value:
     """The result of a call to a function that the program does not define."""
     name, row, sources, targets = call.name, builtin(call), 0, 0
-    kind, own = row.kind, ITEM * row.by_item | GROUP * row.by_group
+    kind, own = row.kind, (ITEM | VARYING) * row.by_item | GROUP * row.by_group
     for argument in arguments:
         sources, targets = sources | blurred(argument.sources), targets | argument.targets
     if call.declaration:  # It is only declared, and so perhaps a vendor's.
@@ -56,16 +58,16 @@ def call_builtin(machine: Machine, call: Node, arguments: Sequence[Value]) -> Va
         return Value(own | (sources if row.by_item else sources & ~(PER_ITEM | BOUNDED | POSITION)))
     if kind in (Kind.SUB_GROUP, Kind.SUB_GROUP_QUERY) and not targets:
         machine.effects += 1
-        return Value(doubted(sources) | MAYBE_ITEM | DATA)  # It may come from a work-item that does not exist.
+        return Value(doubted(sources) | _UNKNOWN)  # It may come from a work-item that does not exist.
     if kind in (Kind.NO_ACCESS, Kind.WAIT, Kind.IMAGE_SIZE):
-        return Value(sources | (0 if kind is Kind.IMAGE_SIZE else DATA))
+        return Value(sources | (0 if kind is Kind.IMAGE_SIZE else DATA | VARYING))
     if any([child.type.kind == "image" for child in call.children]):
         _use_image(machine, call, row, arguments)
-        return Value(sources & ~POSITION | DATA)
+        return Value(sources & ~POSITION | DATA | VARYING * (kind is not Kind.IMAGE_FORMAT))
     if any([child.converted.kind == "pointer" for child in call.children]):
         return _on_memory(machine, call, row, arguments, Value(sources, targets))
-    if kind is Kind.VENDOR and not arguments:  # It may be a clock.
-        return Value(DATA | MAYBE_ITEM)
+    if kind is Kind.VENDOR:  # One with no arguments may be a clock.
+        return Value(sources | VARYING if arguments else _UNKNOWN)
     identities = [part for argument in arguments for part in argument[2:]]
     is_repeatable = kind is Kind.INDEXING and arguments
     return Value(sources, 0, machine.symbols.of(name, call.type.name, *identities) if is_repeatable else None)
@@ -74,7 +76,7 @@ def call_builtin(machine: Machine, call: Node, arguments: Sequence[Value]) -> Va
 def _unknown(machine: Machine, everything: Value) -> Value:
     machine.steer(everything)
     machine.memory.escape(everything)
-    return Value(everything.sources | DATA | MAYBE_ITEM, everything.targets)
+    return Value(everything.sources | _UNKNOWN, everything.targets)
 
 
 def _use_image(machine: Machine, call: Node, row: Builtin, arguments: Sequence[Value]) -> None:
@@ -113,7 +115,7 @@ def _on_memory(machine: Machine, call: Node, row: Builtin, arguments: Sequence[V
         memory.store(location(0, sized=False), memory.load(location(1, sized=False), machine.state), machine.state)
         return Value()
     if row.kind is Kind.ATOMIC:
-        result = Value(everything.sources | DATA | (ITEM | GROUP) * row.writes)
+        result = Value(everything.sources | DATA | VARYING | (ITEM | GROUP) * row.writes)
         for touch in touched:  # A second pointer is to the value that atomic_compare_exchange expects.
             if row.reads:
                 memory.load(location(touch.pointer), machine.state)

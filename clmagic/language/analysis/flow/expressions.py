@@ -9,7 +9,7 @@ from clmagic.language.analysis.flow import operators
 from clmagic.language.analysis.flow.builtins import call_builtin
 from clmagic.language.analysis.flow.machine import Machine, TooHard
 from clmagic.language.analysis.flow.memory import Location, used_bytes
-from clmagic.language.analysis.flow.values import COMPARED, DATA, DIVERGENT, NOTHING, Value, blurred, control
+from clmagic.language.analysis.flow.values import COMPARED, DATA, DIVERGENT, NOTHING, VARYING, Value, blurred, control
 from clmagic.language.analysis.intervals import OPPOSITE
 from clmagic.language.analysis.syntax import callee
 from clmagic.language.tree import VOID, Node, Type
@@ -20,10 +20,12 @@ _ONE = Value(0, 0, 0, 1)
 
 
 class Expressions:
-    """Evaluates expressions on a machine. `call` runs a function of the program's own."""
+    """Evaluates expressions on a machine. `call` runs a function of the program's own, and `block` a `({ ... })`."""
 
-    def __init__(self, machine: Machine, call: Callable[[Node, Sequence[Value]], Value]) -> None:
-        self._machine, self._call_function = machine, call
+    def __init__(
+        self, machine: Machine, call: Callable[[Node, Sequence[Value]], Value], block: Callable[[Node], Value]
+    ) -> None:
+        self._machine, self._call_function, self._run_block = machine, call, block
         self._by_kind: dict[str, Callable[[Node], Value]] = {
             "name": self._name, "subscript": self._read, "member": self._read, "swizzle": self._read,
             "paren": lambda node: self.evaluate(node.children[0]), "cast": self._cast, "unary": self._unary,
@@ -55,7 +57,11 @@ class Expressions:
         value = machine.state.variables.get(variable)
         if value is None:  # a sampler at file scope, or a variable whose declaration was jumped over
             is_fixed = variable.type.kind == "sampler"
-            return NOTHING if is_fixed else Value(DATA, machine.memory.anywhere() * (variable.type.kind == "pointer"))
+            return (
+                NOTHING
+                if is_fixed
+                else Value(DATA | VARYING, machine.memory.anywhere() * (variable.type.kind == "pointer"))
+            )
         if value.symbol is None:
             value = machine.state.variables[variable] = Value(value.sources, value.targets, machine.symbols.fresh())
         return value
@@ -174,6 +180,7 @@ class Expressions:
     def _either(self, test: Node, condition: Value, then: Node | None, otherwise: Node | None) -> Value:
         """One of two expressions. It is a branch only if it matters which is evaluated."""
         machine = self._machine
+        machine.note_test(test, condition)
         effects, outer, cause = machine.effects, machine.control, machine.cause
         machine.spend(len(machine.state.variables) // 8)
         other, values = machine.state.copy(), []
@@ -216,6 +223,8 @@ class Expressions:
         """A designated initialiser only passes values on. Of anything else, such as `a ?: b`, little is known."""
         if node.parent and node.parent.kind in ("list", "compound") and node.type.kind == "void":
             return self._parts(node)
+        if [child.kind for child in node.children] == ["block"]:
+            return self._run_block(node.children[0])
         if node.children:
             raise TooHard
         return NOTHING

@@ -15,6 +15,7 @@ from clmagic.language.analysis.flow.values import (
     ITEM,
     MAYBE_ITEM,
     PER_ITEM,
+    VARYING,
     State,
     Symbols,
     Value,
@@ -54,12 +55,15 @@ class Machine:
         self.control = 0
         self.cause: Node | None = None
         self.exit_causes: dict[str, Node] = {}
+        self.parted: frozenset[str] = frozenset()  # The kinds of jump that only a part of a group may have taken.
+        self.depth = 0  # of calls, where the kernel's own body is 1
         self.effects = 0
         self.budget = budget
         self.in_memory, self._uniform = in_memory, uniform
 
         self.steering = 0
         self.bounds_tests = False
+        self.splitting: set[Node | None] = set()  # The statements and operators whose test is VARYING.
         self.dimensions: set[int] = set()
         self.barriers: dict[Node, Node] = {}  # the divergent ones, each with the condition that makes it so
         self.stores: dict[Node, Store] = {}
@@ -87,7 +91,8 @@ class Machine:
     def running(self) -> int:
         """Who runs the current statement."""
         variables = self.state.variables
-        return self.control | variables["return"].sources | variables["break"].sources | variables["continue"].sources
+        left = variables["return"].sources | variables["break"].sources | variables["continue"].sources
+        return self.control | left | (VARYING if self.parted else 0)
 
     def divergence(self) -> Node | None:
         """The condition by which only some of a group run the current statement, if there is one."""
@@ -101,6 +106,10 @@ class Machine:
     def steer(self, value: Value) -> None:
         self.steering |= value.sources
         self.effects += 1
+
+    def note_test(self, test: Node, condition: Value) -> None:
+        if condition.sources & VARYING:
+            self.splitting.add(test.parent)
 
     def branch_on(self, condition: Value) -> None:
         self.steer(condition)
@@ -149,7 +158,7 @@ class Machine:
 
     def store(self, location: Location, value: Value, node: Node, *, updates: bool = False) -> None:
         """A plain store by `node`, which races with those of other work-items to the same place."""
-        running = self.running
+        running = self.running | (VARYING if self.depth > 1 else 0)  # Perhaps only some work-items made the call.
         self.memory.store(location, value.depending_on(running), self.state)
         self.effects += 1
         if shared := [region.node for region in self.memory.targets(location.address) if not region.is_private]:

@@ -13,6 +13,7 @@ from clmagic.language.analysis.flow.values import (
     NOTHING,
     PER_ITEM,
     POSITION,
+    VARYING,
     State,
     Symbols,
     Value,
@@ -117,17 +118,18 @@ class Memory:
             if region.is_private:
                 is_set = region.is_set or was_stored or _covers(state, region.start, used_bytes(region.type))
                 sources |= region.contents.sources | (0 if is_set else DATA)
-            else:  # all who read one address get one value
+            else:  # All who read one address get one value, unless they race with a write.
+                sources |= 0 if region.type.space == "constant" else VARYING
                 is_fixed = region.type.space == "constant" and not region.is_argument
                 sources |= region.contents.sources & ~(PER_ITEM | BOUNDED) | (0 if is_fixed else DATA)
-        return Value(sources & ~(POSITION | COMPARED) | (0 if address.targets else DATA), targets)
+        return Value(sources & ~(POSITION | COMPARED) | (0 if address.targets else DATA | VARYING), targets)
 
     def store(self, location: Location, value: Value, state: State) -> None:
         address = location.address
         for region in self.targets(address):
             self._touch(region, location)
             region.written = True
-            self._put(region, value.depending_on(address.sources & PER_ITEM))
+            self._put(region, value.depending_on(address.sources & (PER_ITEM | VARYING)))
             if not region.is_private:
                 self.escape(value)
         if location.whole and address.symbol and 0 <= address.offset <= _TRACKED_BYTES - location.size:
@@ -145,7 +147,7 @@ class Memory:
             region.addresses.add(None)
             region.written |= region.type.space != "constant"
             region.alignment = MAX_ALIGNMENT
-            self._put(region, Value(DATA))
+            self._put(region, Value(DATA | VARYING))
 
     def _put(self, region: Region, value: Value) -> None:
         contents = region.contents.join(Value(doubted(value.sources), value.targets))

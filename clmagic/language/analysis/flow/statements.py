@@ -17,6 +17,7 @@ from clmagic.language.analysis.flow.values import (
     FIRST_PARAMETER,
     NOTHING,
     ROUNDED,
+    VARYING,
     State,
     Value,
     blurred,
@@ -88,7 +89,7 @@ def _run_until_stable(machine: Machine, kernel: Node) -> None:
 class _Statements:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._evaluate = Expressions(machine, self.call).evaluate
+        self._evaluate = Expressions(machine, self.call, self._block_value).evaluate
         self._frame = _Frame()
         self._active: set[Node] = set()
         self._calls: Counter[Node] = Counter()
@@ -116,26 +117,29 @@ class _Statements:
 
     def _enter(self, function: Node, arguments: Sequence[Value]) -> Value:
         machine, caller = self._machine, self._frame
-        outer = machine.control, machine.cause, machine.exit_causes, machine.state
+        outer = machine.control, machine.cause, machine.exit_causes, machine.state, machine.parted
         self._fold_exits()
-        machine.exit_causes = {}
+        machine.control &= ~VARYING  # Within a function, uniform means equal for all who made the call.
+        machine.exit_causes, machine.parted = {}, frozenset()
+        machine.depth += 1
         self._frame = frame = _Frame()
         self._active.add(function)
         again = True
         while again:  # more than once only for a `goto` that leads back
-            frame.labels_changed = False
+            frame.labels_changed, parted = False, machine.parted
             machine.state = State(dict.fromkeys(EXITS, NOTHING), outer[3].stored.copy(), live=True)
             for parameter, argument in zip(function.parameters, arguments, strict=False):
                 self._declare(parameter, argument)
             self._run(function.children[-1])
-            again = frame.labels_changed
+            again = frame.labels_changed or "goto" in machine.parted - parted
         if machine.state.live and function.type.kind != "void":  # it can end without a `return`
             frame.result = (frame.result or NOTHING).join(Value(DATA))
         machine.state.absorb(frame.jumps["return"])
         if machine.state.live:
             outer[3].stored = machine.state.stored
         self._active.remove(function)
-        machine.control, machine.cause, machine.exit_causes, machine.state = outer
+        machine.depth -= 1
+        machine.control, machine.cause, machine.exit_causes, machine.state, machine.parted = outer
         self._frame = caller
         return frame.result or NOTHING
 
@@ -167,16 +171,32 @@ class _Statements:
             is_string = variable.type.kind == "array" and variable.children and variable.children[0].kind == "string"
             machine.memory.declare(variable, NOTHING if is_string else initial)
         else:
-            machine.assign(variable, Value(DATA) if initial is None else initial)
+            machine.assign(variable, Value(DATA | VARYING) if initial is None else initial)
 
     def _each(self, node: Node) -> None:
         for child in node.children:
             self._run(child)
 
     def _block(self, node: Node) -> None:
-        for child in node.children:
+        self._each(node)
+        self._forget_variables(node)
+
+    def _block_value(self, block: Node) -> Value:
+        """Run a statement expression. One with a jump in it is too hard, since an expression cannot be left."""
+        if any(node.kind in (*EXITS, "goto", "label", "case", "default") for node in block.walk()):
+            raise TooHard
+        self._machine.effects += 1
+        has_value = block.parent is not None and block.parent.type.kind != "void"
+        for child in block.children[: -1 if has_value else None]:
             self._run(child)
-        for child in node.children:
+        if not self._machine.state.live:
+            raise TooHard
+        value = self._evaluate(block.children[-1]) if has_value else NOTHING
+        self._forget_variables(block)
+        return value
+
+    def _forget_variables(self, block: Node) -> None:
+        for child in block.children:
             if child.kind == "declarations":
                 for variable in child.children:
                     self._machine.state.variables.pop(variable, None)
@@ -186,6 +206,8 @@ class _Statements:
         if node.children:
             value = self._evaluate(node.children[0]).depending_on(machine.running)
             frame.result = value if frame.result is None else value.join(frame.result)
+        if machine.running & VARYING:
+            machine.parted |= {node.kind}
         target = f"{node.name}:" if node.kind == "goto" else node.kind
         changed = self._merge(frame.jumps.setdefault(target, State()), machine.state)
         frame.labels_changed |= changed and node.kind == "goto"
@@ -205,6 +227,7 @@ class _Statements:
         if not self._machine.state.live or node.kind == "empty":
             return 0
         condition = self._evaluate(node)
+        self._machine.note_test(node, condition)
         self._machine.branch_on(condition)
         return condition.sources
 
@@ -242,7 +265,7 @@ class _Statements:
     def _breakable(self, kinds: Sequence[str], run: Callable[[], None]) -> None:
         """Run a loop or a `switch`, which is where these exits lead."""
         machine, frame = self._machine, self._frame
-        outer = machine.control, machine.cause
+        outer, parted = (machine.control, machine.cause), machine.parted
         saved = [
             (frame.jumps.get(kind, State()), frame.taken[kind], machine.state.variables.get(kind)) for kind in kinds
         ]
@@ -253,6 +276,7 @@ class _Statements:
         self._merge(machine.state, frame.jumps["break"])
         for kind, (jumps, count, left) in zip(kinds, saved, strict=True):
             frame.jumps[kind], frame.taken[kind], machine.state.variables[kind] = jumps, count, left or NOTHING
+        machine.parted = parted | machine.parted - {*kinds}
         machine.control, machine.cause = outer
 
     def _loop(self, node: Node) -> None:
@@ -286,7 +310,7 @@ class _Statements:
                 head.variables[variable] = value.join(entry[variable])
         returns = frame.taken["return"]
         while True:
-            machine.state = head.copy()
+            machine.state, parted = head.copy(), machine.parted
             if node.kind != "do":
                 after, staying = self._leave_unless(test)
             self._run(body)
@@ -296,7 +320,7 @@ class _Statements:
                 self._run(node.children[2])
             elif node.kind == "do":
                 after, staying = self._leave_unless(test)
-            if not self._merge(head, machine.state):
+            if not self._merge(head, machine.state) and machine.parted == parted:
                 break
         frame.loop_heads[node] = {name: value for name, value in head.variables.items() if entry.get(name) != value}
         machine.state = after

@@ -20,7 +20,8 @@ ABOVE = 128  # it is false for those
 BOUNDED = 256  # it was set by all work-items up to some bound, and only by those
 GROUP_SIZE = 512  # it is computed from the size of a group
 ROUNDED = 1024  # it may be a multiple of that size
-FIRST_PARAMETER = 2048
+VARYING = 2048  # nothing shows that it is the same for a whole group, in a kernel that may have races
+FIRST_PARAMETER = 4096
 
 PER_ITEM = ITEM | MAYBE_ITEM | BELOW | ABOVE
 DIVERGENT = ITEM | BOUNDED  # of a condition under which code runs: some of a group skip that code
@@ -70,7 +71,7 @@ def blurred(sources: int) -> int:
 def control(condition: int, outcome: bool) -> int:
     """Who runs the code that a condition with these sources guards."""
     many, few = (BELOW, ABOVE) if outcome else (ABOVE, BELOW)
-    kept = condition & (ITEM | MAYBE_ITEM | GROUP | BOUNDED)
+    kept = condition & (ITEM | MAYBE_ITEM | GROUP | BOUNDED | VARYING)
     return kept | (BOUNDED if condition & many else 0) | (ITEM if condition & few else 0)
 
 
