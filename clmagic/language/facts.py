@@ -12,9 +12,9 @@ import numpy as np
 from clmagic.compiler.ctype import CType
 from clmagic.compiler.diagnostics import Diagnostic
 
-Position = tuple[str, int, int]  # a file, a line and a column
+Position = tuple[str, int, int]  # This is a file, a line and a column.
 
-MAX_ALIGNMENT = 128  # of the widest type, long16
+MAX_ALIGNMENT = 128  # This is that of the widest type, long16.
 ALL_DIMENSIONS = frozenset({0, 1, 2})
 _WATCHED_BUILTINS = frozenset({
     "printf", "barrier", "get_global_id", "get_global_size", "get_global_offset", "get_local_id", "get_local_size",
@@ -63,7 +63,7 @@ class Width:
     parameter: str | None = None
 
 
-class Formula(NamedTuple):
+class IdFormula(NamedTuple):
     """An integer that depends only on a launch's range and scalars, and on the work-item's ids.
 
     `operation` is "constant", "parameter" or a work-item function, and then `detail` is the number, the name or the
@@ -73,47 +73,48 @@ class Formula(NamedTuple):
 
     operation: str
     detail: int | str
-    operands: tuple[Formula, ...] = ()
+    operands: tuple[IdFormula, ...] = ()
 
 
 @dataclass(frozen=True)
 class KernelFacts:
-    """What a kernel may do, with the functions that it calls. Where that is in doubt, a fact takes the safe side.
+    """What a kernel may do, with the functions that it calls. Where that is unknown, a fact takes the safe side.
 
-    A value *steers* if it reaches an index, a pointer, a branch, a loop's bound or an integer divisor. Two launches
-    of the same sizes touch the same addresses if their `steering` parameters are equal and `data_steers` is false.
+    An address depends on a value that reaches an index, a pointer, a branch, a loop's bound or an integer divisor.
+    Two launches of the same sizes touch the same addresses if the by-value parameters in `steering` are equal, and
+    `data_steers` is false. That is true if addresses depend on memory's contents, or on an atomic's result.
     """
 
     name: str
     params: tuple[Param, ...]
-    reads: frozenset[str]  # pointers and images
+    reads: frozenset[str]  # It may read through these pointers and images.
     writes: frozenset[str]
-    reads_input: frozenset[str]  # those of `reads` whose contents from before the launch may be read
-    steering: frozenset[str]  # by-value parameters
-    data_steers: bool  # an array's or image's contents, an atomic's result, or memory that may be unset
-    elementwise: frozenset[str]  # pointers that are touched, and only at get_global_id(0), while that fits an int
-    grids: Mapping[str, Width]  # the same, at get_global_id(1) * width + get_global_id(0)
-    data_accesses: frozenset[Position]  # the accesses whose index depends on an array's contents
+    reads_input: frozenset[str]  # It may read what these held before the launch.
+    steering: frozenset[str]
+    data_steers: bool
+    elementwise: frozenset[str]  # These pointers are touched, and only at get_global_id(0), while that fits an int.
+    grids: Mapping[str, Width]  # These are touched only at get_global_id(1) * width + get_global_id(0).
+    data_accesses: frozenset[Position]  # The indices of these accesses depend on an array's contents.
     builtins: frozenset[str]
-    dimensions: frozenset[int]  # that a work-item function is asked about
+    dimensions: frozenset[int]  # A work-item function is asked about these.
     uses_local: bool
-    local_arrays: frozenset[str]  # __local parameters and variables
-    image_calls: Mapping[str, frozenset[str]]  # the read_image and write_image functions called on each image
-    alignment: Mapping[str, int]  # the widest that each pointer is accessed with
-    recursive: tuple[str, ...]  # functions that call themselves, perhaps through others
-    private_bytes: int  # the most that a work-item needs, where a compiler inlines every call
-    largest_private: str | None  # the name of the largest private array
-    divergent_barriers: tuple[Diagnostic, ...]  # for some launch. `plan/groups.py` says which apply to a given one.
-    shared_writes: tuple[Diagnostic, ...]  # of all work-items to one global element: harmless if there is only one
-    bounds_tests: bool  # some branch compares a global id with something, by <, <=, > or >=
+    local_arrays: frozenset[str]  # These are its __local parameters and variables.
+    image_calls: Mapping[str, frozenset[str]]  # These read_image and write_image functions are called on each image.
+    alignment: Mapping[str, int]  # This is the widest alignment that an access through each pointer needs.
+    recursive: tuple[str, ...]  # These functions call themselves, perhaps through others.
+    private_bytes: int  # A work-item needs at most this much private memory, where a compiler inlines every call.
+    largest_private: str | None  # This names the largest private array.
+    divergent_barriers: tuple[Diagnostic, ...]  # These diverge in some launch. plan/groups.py says in which.
+    shared_writes: tuple[Diagnostic, ...]  # All work-items write one global element here, which is fine for just one.
+    bounds_tests: bool  # Some branch compares a global id with something, by <, <=, > or >=.
     # All work-items of a group reach such a barrier in a launch where each of its formulas has one value in the group.
-    barrier_tests: Mapping[Diagnostic, tuple[Formula, ...]] = dataclasses.field(default_factory=dict)
-    divergent_accesses: frozenset[Position] = frozenset()  # made by only some of a group, or after such a barrier
-    repeated_writes: tuple[Diagnostic, ...] = ()  # those of `shared_writes` in a loop that all work-items run alike
-    changes_struct: bool = False  # one that it was given by value
-    array_at_barrier: bool = False  # a private array may live across one
-    word_array_at_barrier: bool = False  # and has at most 8 bytes
-    place: Diagnostic | None = None  # of its name, with no message
+    barrier_tests: Mapping[Diagnostic, tuple[IdFormula, ...]] = dataclasses.field(default_factory=dict)
+    divergent_accesses: frozenset[Position] = frozenset()  # Only some of a group make these, or they follow divergence.
+    repeated_writes: tuple[Diagnostic, ...] = ()  # These `shared_writes` are in a loop that all work-items run alike.
+    changes_struct: bool = False  # It changes a struct that it was given by value.
+    array_at_barrier: bool = False  # A private array may live across a barrier.
+    word_array_at_barrier: bool = False  # Such an array has at most 8 bytes.
+    place: Diagnostic | None = None  # This is where its name is, and has no message.
 
     @staticmethod
     def unknown(name: str, params: Iterable[Param]) -> KernelFacts:

@@ -15,7 +15,7 @@ from clmagic.plan.plan import Step
 from clmagic.runtime.devices import Device
 
 _STACK = 1 << 20  # A group may take this many bytes. The rest of the stack is for the driver and for bounds checks.
-_LARGEST_GROUP = 4096  # that a driver picks by itself
+_LARGEST_GROUP = 4096  # A driver that is left to choose picks no larger group.
 _CHOSEN_GROUP = 256  # A group that is picked here is at most this large, so that a GPU can share the launch.
 
 

@@ -1,4 +1,4 @@
-"""Finds what an expression such as `cells[i].weights[j].x` touches. Nothing here knows what a check looks like."""
+"""Finds what an expression such as `cells[i].weights[j].x` touches. It writes no C."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ class Kind(enum.Enum):
     OTHER = "any other. It has no effects, unless it is given a pointer or an image."
 
 
-class Builtin(NamedTuple):
+class Behaviour(NamedTuple):
     kind: Kind
     reads: bool = False  # through its pointer, or from its image
     writes: bool = False
@@ -60,60 +60,60 @@ class Builtin(NamedTuple):
 BARRIERS = ("barrier", "work_group_barrier")
 _MOVE = (0, 0)
 _TABLE = {  # The first pattern that matches the whole name counts.
-    "get_global_id": Builtin(Kind.WORK_ITEM, by_item=True, by_group=True),
-    "get_local_id": Builtin(Kind.WORK_ITEM, by_item=True, local=True),
-    "get_group_id": Builtin(Kind.WORK_ITEM, by_group=True, local=True),
-    "get_(local_size|enqueued_local_size|num_groups)": Builtin(Kind.WORK_ITEM, local=True),
-    "get_global_(size|offset)": Builtin(Kind.WORK_ITEM),
-    "get_global_linear_id": Builtin(Kind.LINEAR_ID, by_item=True, by_group=True),
-    "get_(local_linear|sub_group_local)_id": Builtin(Kind.LINEAR_ID, by_item=True, local=True),
-    "get_sub_group_id": Builtin(Kind.LINEAR_ID, local=True),
-    "get_work_dim|min|max|clamp|abs|mad24|mul24": Builtin(Kind.INDEXING),
-    "|".join(BARRIERS): Builtin(Kind.BARRIER),
-    "(read_|write_)?mem_fence|atomic_work_item_fence": Builtin(Kind.FENCE),
-    "async_work_group_(strided_)?copy": Builtin(Kind.COPY, reads=True, writes=True),
-    "wait_group_events": Builtin(Kind.WAIT),
-    "work_group_scan_.*": Builtin(Kind.COLLECTIVE, by_item=True, by_group=True),
-    "work_group_broadcast": Builtin(Kind.COLLECTIVE, by_group=True, flops=_MOVE),
-    "work_group_.*": Builtin(Kind.COLLECTIVE, by_group=True),
-    "sub_group_broadcast.*": Builtin(Kind.SUB_GROUP, flops=_MOVE),
-    "(intel_)?sub_group_.*": Builtin(Kind.SUB_GROUP),
-    "get_.*sub_group.*": Builtin(Kind.SUB_GROUP_QUERY),
-    r"vload(a?_half)?\d*": Builtin(Kind.TRANSFER, reads=True, flops=_MOVE),
-    r"vstore(a?_half)?\d*(_rt[ezpn])?": Builtin(Kind.TRANSFER, writes=True),
-    "fract|frexp|lgamma_r|modf|remquo|sincos": Builtin(Kind.SECOND_RESULT, writes=True),
-    "atomic_init": Builtin(Kind.ATOMIC, writes=True),
-    "atomic_load.*": Builtin(Kind.ATOMIC, reads=True, ordered=True, flops=_MOVE),
-    "atomic_(store|flag_clear).*": Builtin(Kind.ATOMIC, writes=True, overwrites=True, ordered=True),
-    "atomic_exchange.*": Builtin(Kind.ATOMIC, reads=True, writes=True, overwrites=True, ordered=True, flops=_MOVE),
-    "atomic_(compare|fetch|flag)_.*": Builtin(Kind.ATOMIC, reads=True, writes=True, ordered=True),
-    "atom(ic)?_xchg": Builtin(Kind.ATOMIC, reads=True, writes=True, overwrites=True, flops=_MOVE),
-    "atom(ic)?_.*": Builtin(Kind.ATOMIC, reads=True, writes=True),
-    "to_(global|local|private)": Builtin(Kind.POINTER_CAST),
-    "printf|prefetch|get_fence": Builtin(Kind.NO_ACCESS),
-    "read_image.*": Builtin(Kind.PIXEL, reads=True, flops=_MOVE),
-    "write_image.*": Builtin(Kind.PIXEL, writes=True),
-    "get_image_(width|height|depth|dim|array_size)": Builtin(Kind.IMAGE_SIZE),
-    "get_image_.*": Builtin(Kind.IMAGE_FORMAT),
-    "__.*|intel_.*": Builtin(Kind.VENDOR, flops=_MOVE),
-    "convert_.*|as_.*|shuffle2?|(bit)?select|nan": Builtin(Kind.OTHER, flops=_MOVE),
-    "fma|mad": Builtin(Kind.OTHER, flops=(2, 0)),
-    "(fast_)?length": Builtin(Kind.OTHER, flops=(2, 0)),
-    "mix|(fast_)?(distance|normalize)": Builtin(Kind.OTHER, flops=(3, 0)),
-    "dot": Builtin(Kind.OTHER, flops=(2, -1)),
-    "cross": Builtin(Kind.OTHER, flops=(0, 9)),
-    ".*": Builtin(Kind.OTHER),
+    "get_global_id": Behaviour(Kind.WORK_ITEM, by_item=True, by_group=True),
+    "get_local_id": Behaviour(Kind.WORK_ITEM, by_item=True, local=True),
+    "get_group_id": Behaviour(Kind.WORK_ITEM, by_group=True, local=True),
+    "get_(local_size|enqueued_local_size|num_groups)": Behaviour(Kind.WORK_ITEM, local=True),
+    "get_global_(size|offset)": Behaviour(Kind.WORK_ITEM),
+    "get_global_linear_id": Behaviour(Kind.LINEAR_ID, by_item=True, by_group=True),
+    "get_(local_linear|sub_group_local)_id": Behaviour(Kind.LINEAR_ID, by_item=True, local=True),
+    "get_sub_group_id": Behaviour(Kind.LINEAR_ID, local=True),
+    "get_work_dim|min|max|clamp|abs|mad24|mul24": Behaviour(Kind.INDEXING),
+    "|".join(BARRIERS): Behaviour(Kind.BARRIER),
+    "(read_|write_)?mem_fence|atomic_work_item_fence": Behaviour(Kind.FENCE),
+    "async_work_group_(strided_)?copy": Behaviour(Kind.COPY, reads=True, writes=True),
+    "wait_group_events": Behaviour(Kind.WAIT),
+    "work_group_scan_.*": Behaviour(Kind.COLLECTIVE, by_item=True, by_group=True),
+    "work_group_broadcast": Behaviour(Kind.COLLECTIVE, by_group=True, flops=_MOVE),
+    "work_group_.*": Behaviour(Kind.COLLECTIVE, by_group=True),
+    "sub_group_broadcast.*": Behaviour(Kind.SUB_GROUP, flops=_MOVE),
+    "(intel_)?sub_group_.*": Behaviour(Kind.SUB_GROUP),
+    "get_.*sub_group.*": Behaviour(Kind.SUB_GROUP_QUERY),
+    r"vload(a?_half)?\d*": Behaviour(Kind.TRANSFER, reads=True, flops=_MOVE),
+    r"vstore(a?_half)?\d*(_rt[ezpn])?": Behaviour(Kind.TRANSFER, writes=True),
+    "fract|frexp|lgamma_r|modf|remquo|sincos": Behaviour(Kind.SECOND_RESULT, writes=True),
+    "atomic_init": Behaviour(Kind.ATOMIC, writes=True),
+    "atomic_load.*": Behaviour(Kind.ATOMIC, reads=True, ordered=True, flops=_MOVE),
+    "atomic_(store|flag_clear).*": Behaviour(Kind.ATOMIC, writes=True, overwrites=True, ordered=True),
+    "atomic_exchange.*": Behaviour(Kind.ATOMIC, reads=True, writes=True, overwrites=True, ordered=True, flops=_MOVE),
+    "atomic_(compare|fetch|flag)_.*": Behaviour(Kind.ATOMIC, reads=True, writes=True, ordered=True),
+    "atom(ic)?_xchg": Behaviour(Kind.ATOMIC, reads=True, writes=True, overwrites=True, flops=_MOVE),
+    "atom(ic)?_.*": Behaviour(Kind.ATOMIC, reads=True, writes=True),
+    "to_(global|local|private)": Behaviour(Kind.POINTER_CAST),
+    "printf|prefetch|get_fence": Behaviour(Kind.NO_ACCESS),
+    "read_image.*": Behaviour(Kind.PIXEL, reads=True, flops=_MOVE),
+    "write_image.*": Behaviour(Kind.PIXEL, writes=True),
+    "get_image_(width|height|depth|dim|array_size)": Behaviour(Kind.IMAGE_SIZE),
+    "get_image_.*": Behaviour(Kind.IMAGE_FORMAT),
+    "__.*|intel_.*": Behaviour(Kind.VENDOR, flops=_MOVE),
+    "convert_.*|as_.*|shuffle2?|(bit)?select|nan": Behaviour(Kind.OTHER, flops=_MOVE),
+    "fma|mad": Behaviour(Kind.OTHER, flops=(2, 0)),
+    "(fast_)?length": Behaviour(Kind.OTHER, flops=(2, 0)),
+    "mix|(fast_)?(distance|normalize)": Behaviour(Kind.OTHER, flops=(3, 0)),
+    "dot": Behaviour(Kind.OTHER, flops=(2, -1)),
+    "cross": Behaviour(Kind.OTHER, flops=(0, 9)),
+    ".*": Behaviour(Kind.OTHER),
 }
 
 
 @functools.cache
-def named(name: str) -> Builtin:
+def named(name: str) -> Behaviour:
     return next(row for pattern, row in _TABLE.items() if re.fullmatch(pattern, name))
 
 
-def builtin(node: Node) -> Builtin:
+def builtin(node: Node) -> Behaviour:
     """The row for any node. Its kind is NONE unless the node calls a function that the source does not define."""
-    return named(node.name) if node.kind == "call" and not callee(node) else Builtin(Kind.NONE, flops=_MOVE)
+    return named(node.name) if node.kind == "call" and not callee(node) else Behaviour(Kind.NONE, flops=_MOVE)
 
 
 def is_barrier(node: Node) -> bool:

@@ -1,4 +1,4 @@
-"""Loops that count: how often they can run, and which values their counters take."""
+"""Recognises loops that count, and says how often they can run, and which values their counters take."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _UNIT_STEPS = {"++": "+=", "post++": "+=", "--": "-=", "post--": "-="}
 
 
 class Counter(NamedTuple):
-    """A loop of the form `for (...; counter comparison end; counter operator step)`, whose body leaves the counter be.
+    """A loop of the form `for (...; counter comparison end; counter operator step)`, whose body never sets it.
 
     `use` is the counter in the comparison. `step` is None for `++` and `--`. `first` is its first value, if that is
     a constant. `unsteady` has every variable that may differ from one iteration to the next.

@@ -1,4 +1,4 @@
-"""What is known of a value: the interval that an integer lies in, or the bytes that a pointer may point to."""
+"""Interval arithmetic: the values that an integer may have, and the bytes that a pointer may point to."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Interval(NamedTuple):
 
 
 class Pointer(NamedTuple):
-    """It is `offset` bytes into an object of at least `size`, at an address that is a multiple of `align`."""
+    """A pointer `offset` bytes into an object of at least `size`, at an address that is a multiple of `align`."""
 
     size: int
     writable: bool
@@ -45,10 +45,10 @@ class Pointer(NamedTuple):
         return self._replace(offset=Interval(self.offset.low + steps[0], self.offset.high + steps[1]), align=align)
 
 
-Value = Interval | Pointer | None  # None is any float, vector or struct, or a pointer to anywhere
+Value = Interval | Pointer | None  # None stands for any float, vector or struct, or a pointer to anywhere.
 
 
-INTEGERS = {"bool": Interval(0, 1)}  # the values of each type
+INTEGERS = {"bool": Interval(0, 1)}  # Each integer type has these values.
 for _name, _bits in (("char", 8), ("short", 16), ("int", 32), ("long", 64)):
     INTEGERS[_name] = Interval(-(1 << _bits - 1), (1 << _bits - 1) - 1)
     INTEGERS[f"u{_name}"] = Interval(0, (1 << _bits) - 1)
@@ -92,7 +92,7 @@ def any_of(ctype: Type) -> Interval | None:
 
 
 def convert(value: Value, ctype: Type) -> Value:
-    """An integer that might not fit could wrap round to anything."""
+    """The value as another type. An integer that might not fit could wrap round to anything."""
     if ctype.kind in ("pointer", "array"):
         return value if isinstance(value, Pointer) else None
     whole = any_of(ctype)

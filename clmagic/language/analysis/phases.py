@@ -1,4 +1,4 @@
-"""Which accesses can happen between the same two barriers.
+"""Finds which accesses can happen between the same two barriers.
 
 A read of local memory that shares no phase with a write cannot race, and need not be recorded. In a tiled product,
 that is nearly every access.
@@ -14,7 +14,7 @@ from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import LOOPS, callee
 from clmagic.language.tree import Node
 
-LOCAL_FENCE, GLOBAL_FENCE = 1, 2  # the front end's values of the flags
+LOCAL_FENCE, GLOBAL_FENCE = 1, 2  # These are the front end's values of the flags.
 Starts = frozenset[Node]
 
 
@@ -24,8 +24,8 @@ class Phases:
     def __init__(self, kernel: Node, surveys: Mapping[Node, Survey]) -> None:
         self._starts: defaultdict[Node, set[Node]] = defaultdict(set)
         self._grouped = {node for survey in surveys.values() for node in survey.with_barrier}
-        self._jumps: list[Starts] = []  # the phases in which some statement was left early
-        self._cases: list[Starts] = []  # those of each `switch` around this place
+        self._jumps: list[Starts] = []  # Some statement was left early in these phases.
+        self._cases: list[Starts] = []  # Each `switch` around this place began in these phases.
         self._results: dict[tuple[Node, Starts], Starts] = {}
         self._is_known = not any([survey.labels for survey in surveys.values()])
         self._call(kernel, frozenset([kernel]))
@@ -35,7 +35,7 @@ class Phases:
 
     def _call(self, function: Node, now: Starts) -> Starts:
         if (function, now) not in self._results:
-            self._results[function, now] = frozenset()  # in case it calls itself
+            self._results[function, now] = frozenset()  # A recursive call finds this.
             outer, self._jumps = self._jumps, []
             self._results[function, now] = self._run(function.children[-1], now).union(*self._jumps)
             self._jumps = outer

@@ -12,7 +12,7 @@ from clmagic.language.analysis.flow.formulas import formula_of, width_of
 from clmagic.language.analysis.flow.machine import Machine
 from clmagic.language.analysis.flow.statements import run_kernel
 from clmagic.language.analysis.flow.values import DATA, FIRST_PARAMETER
-from clmagic.language.facts import Formula, KernelFacts, Position, ProgramFacts
+from clmagic.language.facts import IdFormula, KernelFacts, Position, ProgramFacts
 from clmagic.language.layouts import Layouts
 from clmagic.language.parsing import Parsed
 from clmagic.language.tree import Node
@@ -57,14 +57,14 @@ def _from_declarations(parsed: Parsed, kernel: Node, layouts: Layouts) -> Kernel
 def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFacts:
     regions = {region.node.name: region for region in machine.memory.regions.values() if region.is_argument}
     pointers = {name: region for name, region in regions.items() if region.type.kind != "image"}
-    steering = {param.name for n, param in enumerate(facts.params) if machine.steering & FIRST_PARAMETER << n}
+    steering = {param.name for n, param in enumerate(facts.params) if machine.dependence & FIRST_PARAMETER << n}
     return dataclasses.replace(
         facts,
         reads=facts.reads & {name for name, region in regions.items() if region.read},
         writes=facts.writes & {name for name, region in regions.items() if region.written},
         reads_input=facts.reads & {name for name, region in regions.items() if region.input_read},
         steering=facts.steering & steering,
-        data_steers=bool(machine.steering & DATA),
+        data_steers=bool(machine.dependence & DATA),
         elementwise=frozenset(name for name, each in pointers.items() if each.addresses == {each.own_element}),
         grids={name: width for name, each in pointers.items() if (width := width_of(each, machine.symbols))},
         data_accesses=_positions(parsed, machine.data_accesses),
@@ -81,7 +81,7 @@ def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFa
 def _with_barriers(facts: KernelFacts, kernel: Node, machine: Machine, parsed: Parsed) -> KernelFacts:
     """Adds the barriers that may diverge. A macro can put several at one place, and they then share a warning."""
     found, tests = warnings.divergent_barriers(parsed, machine), _barrier_tests(kernel, machine)
-    by_warning: dict[Diagnostic, tuple[Formula, ...]] = {}
+    by_warning: dict[Diagnostic, tuple[IdFormula, ...]] = {}
     for barrier, formulas in tests.items():
         by_warning[found[barrier]] = (*by_warning.get(found[barrier], ()), *formulas)
     for barrier in found.keys() - tests.keys():
@@ -90,7 +90,7 @@ def _with_barriers(facts: KernelFacts, kernel: Node, machine: Machine, parsed: P
     return dataclasses.replace(facts, divergent_barriers=divergent, barrier_tests=by_warning)
 
 
-def _barrier_tests(kernel: Node, machine: Machine) -> dict[Node, list[Formula]]:
+def _barrier_tests(kernel: Node, machine: Machine) -> dict[Node, list[IdFormula]]:
     """For each barrier that diverges only in some launches, the formulas that must be uniform for it not to.
 
     The kernel is followed again, with some tests taken as uniform. A barrier needs a test if it diverges without it.
@@ -101,7 +101,7 @@ def _barrier_tests(kernel: Node, machine: Machine) -> dict[Node, list[Formula]]:
     known = {test: list(filter(None, found)) for test, found in formulas.items() if all(found)}
     if not known or not (best := run_kernel(kernel, frozenset(known))):
         return {}
-    needed: dict[Node, list[Formula]] = {barrier: [] for barrier in machine.barriers if barrier not in best.barriers}
+    needed: dict[Node, list[IdFormula]] = {barrier: [] for barrier in machine.barriers if barrier not in best.barriers}
     for number, test in enumerate(known if needed else ()):
         without = run_kernel(kernel, frozenset(known) - {test}) if number < _MOST_RERUNS else None
         for barrier, found in needed.items():

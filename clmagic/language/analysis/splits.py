@@ -9,12 +9,12 @@ from collections.abc import Mapping
 
 from clmagic.language.analysis import intervals
 from clmagic.language.analysis.intervals import Interval, Range, exactly
-from clmagic.language.facts import Formula
+from clmagic.language.facts import IdFormula
 
 _MOST_BOXES = 500  # After this many evaluations, the answer is that it may split a group.
 
 
-def splits_a_group(formula: Formula, launched: Range, scalars: Mapping[str, int]) -> bool:
+def splits_a_group(formula: IdFormula, launched: Range, scalars: Mapping[str, int]) -> bool:
     """Whether the formula may have two values within one group.
 
     It is evaluated over a box of groups, which is halved until the formula has one value all over it.
@@ -49,11 +49,11 @@ def _halves(box: Range, axes: list[int]) -> list[Range]:
     return [box._replace(groups=(*groups[:axis], part, *groups[axis + 1 :])) for part in parts]
 
 
-def _ids_in(formula: Formula) -> set[tuple[str, int | str]]:
+def _ids_in(formula: IdFormula) -> set[tuple[str, int | str]]:
     return {(formula.operation, formula.detail)}.union(*map(_ids_in, formula.operands))
 
 
-def _evaluate(formula: Formula, box: Range, scalars: Mapping[str, int]) -> Interval | None:
+def _evaluate(formula: IdFormula, box: Range, scalars: Mapping[str, int]) -> Interval | None:
     operation, detail = formula.operation, formula.detail
     if isinstance(detail, int):
         return exactly(detail) if operation == "constant" else box.answer(operation, detail)

@@ -1,4 +1,4 @@
-"""What must be known before a function is rewritten: whom it calls, and where its barriers and long loops are."""
+"""Finds where a function's barriers and long loops are, which must be known before it is rewritten."""
 
 from __future__ import annotations
 
@@ -10,15 +10,18 @@ from clmagic.language.analysis.counters import Counter, find_counter
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of, callee
 from clmagic.language.tree import Node
 
-_MOST_UNWATCHED = 4096  # iterations of loops with constant bounds, which need not look at the stop flag
+_MOST_UNWATCHED = 4096  # Loops with constant bounds need not look at the stop flag for this many iterations.
 
 
 class Survey:
-    """One function. `earlier` has the surveys of its callees, except those that call it back.
+    """The survey of one function. `earlier` has the surveys of its callees, except those that call it back.
 
-    `watched` are the loops and backward gotos that must look at the stop flag. The other sets hold nodes with all
-    their ancestors. `with_barrier`: the whole group must get there. `with_sub_group`: a sub-group must.
-    `steering`: a barrier, or a jump that may pass one by. `breakable`: one work-item may cut it short by itself.
+    `watched` has the loops and backward gotos that must look at the stop flag. Each of the other sets holds some nodes
+    and all their ancestors:
+
+    - `with_barrier` has the calls that the whole group must make, and `with_sub_group` those that a sub-group must.
+    - `steering` has the barriers, and the jumps that may skip one.
+    - `breakable` has the places that one work-item may leave by itself when the launch is stopped.
     """
 
     def __init__(self, function: Node, earlier: Mapping[Node, Survey]) -> None:
@@ -31,7 +34,7 @@ class Survey:
         self.with_sub_group: set[Node] = set()
         self.breakable: set[Node] = set()
         self.watched: set[Node] = set()
-        self.costs: dict[Node, int] = {}  # iterations of unwatched loops, for the nodes that have any
+        self.costs: dict[Node, int] = {}  # These nodes run this many iterations of unwatched loops.
         for node in nodes:
             if node.kind == "call":
                 self._mark_call(node)
@@ -71,7 +74,7 @@ class Survey:
             _mark(self.breakable, call)
 
     def _weigh(self, node: Node) -> None:
-        """Children come first."""
+        """Work out a node's cost, and whether it must be watched. Its children must have been weighed already."""
         cost = sum([self.costs.get(child, 0) for child in node.children])
         is_watched = node.kind == "goto" and self.labels[node.name].start < node.start
         if (called := callee(node)) and called in self._earlier:

@@ -16,6 +16,7 @@ from clmagic.language.tree import Node
 
 
 def divergent_barriers(parsed: Parsed, machine: Machine) -> dict[Node, Diagnostic]:
+    """A warning of barrier divergence for each barrier that only some work-items reach in some launch."""
     found = {}
     for barrier, test in machine.barriers.items():
         line, statement = parsed.place(test.start).line, test.parent.kind if test.parent else ""
@@ -42,7 +43,7 @@ def _has_exit(statement: Node | None) -> bool:
 
 
 def shared_writes(parsed: Parsed, machine: Machine, space: str) -> Iterator[Diagnostic]:
-    """Plain stores by which every work-item, or for local memory every one of a group, writes the same element."""
+    """Warns of plain stores by which every work-item, or in local memory a whole group, writes one element."""
     writers = Counter(region for store in machine.stores.values() for region in store.regions)
     has_own_output = any(store.spread & (ITEM | MAYBE_ITEM) for store in machine.stores.values())
     for node, store in machine.stores.items():
@@ -92,7 +93,7 @@ def _repeated_write(parsed: Parsed, node: Node, store: Store) -> Diagnostic | No
 
 
 def _conflicts(store: Store) -> bool:
-    """The result depends on the order of the work-items."""
+    """Whether the result depends on the order of the work-items."""
     return store.updates or bool(store.value & ITEM)
 
 

@@ -1,1 +1,1 @@
-"""Runs a kernel on abstract values, to find what its accesses and branches may depend on."""
+"""Runs a kernel on abstract values, to find what each pointer leads into, and what accesses and branches depend on."""

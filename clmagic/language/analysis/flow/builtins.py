@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clmagic.language.analysis.builtins import Builtin, Kind, builtin, is_sampled, touches
+from clmagic.language.analysis.builtins import Behaviour, Kind, builtin, is_sampled, touches
 from clmagic.language.analysis.flow.machine import Machine
 from clmagic.language.analysis.flow.memory import Location, used_bytes
 from clmagic.language.analysis.flow.values import (
@@ -18,9 +18,9 @@ from clmagic.language.analysis.flow.values import (
     POSITION,
     ROUNDED,
     VARYING,
-    Value,
-    blurred,
-    doubted,
+    FlowValue,
+    maybe_uniform,
+    widened,
 )
 from clmagic.language.facts import ALL_DIMENSIONS
 from clmagic.language.tree import VOID, Node
@@ -34,55 +34,55 @@ _MORE_SOURCES = {
 }
 
 
-def call_builtin(machine: Machine, call: Node, arguments: Sequence[Value]) -> Value:
+def call_builtin(machine: Machine, call: Node, arguments: Sequence[FlowValue]) -> FlowValue:
     """The result of a call to a function that the program does not define."""
     name, row, sources, targets = call.name, builtin(call), 0, 0
     kind, own = row.kind, (ITEM | VARYING) * row.by_item | GROUP * row.by_group
     for argument in arguments:
-        sources, targets = sources | blurred(argument.sources), targets | argument.targets
+        sources, targets = sources | widened(argument.sources), targets | argument.targets
     if call.declaration:  # It is only declared, and so perhaps a vendor's.
-        return _unknown(machine, Value(sources, targets))
+        return _unknown(machine, FlowValue(sources, targets))
     if kind in (Kind.WORK_ITEM, Kind.LINEAR_ID):
         dimension = arguments[0].offset if arguments and arguments[0].symbol == 0 else None
         machine.dimensions |= ALL_DIMENSIONS if dimension is None else ALL_DIMENSIONS & {dimension}
         symbol = machine.symbols.of(name, dimension) if arguments else machine.symbols.of(name)
-        return Value(sources | own | POSITION * row.by_group | _MORE_SOURCES.get(name, 0), 0, symbol)
+        return FlowValue(sources | own | POSITION * row.by_group | _MORE_SOURCES.get(name, 0), 0, symbol)
     if kind is Kind.BARRIER:
         machine.effects += 1
         if cause := machine.divergence():
             machine.barriers.setdefault(call, cause)
             machine.has_diverged = True
-        return Value()
+        return FlowValue()
     if kind is Kind.COLLECTIVE:
         machine.effects += 1
-        return Value(own | (sources if row.by_item else sources & ~(PER_ITEM | BOUNDED | POSITION)))
+        return FlowValue(own | (sources if row.by_item else sources & ~(PER_ITEM | BOUNDED | POSITION)))
     if kind in (Kind.SUB_GROUP, Kind.SUB_GROUP_QUERY) and not targets:
         machine.effects += 1
-        return Value(doubted(sources) | _UNKNOWN)  # It may come from a work-item that does not exist.
+        return FlowValue(maybe_uniform(sources) | _UNKNOWN)  # It may come from a work-item that does not exist.
     if kind in (Kind.NO_ACCESS, Kind.WAIT, Kind.IMAGE_SIZE):
-        return Value(sources | (0 if kind is Kind.IMAGE_SIZE else DATA | VARYING))
+        return FlowValue(sources | (0 if kind is Kind.IMAGE_SIZE else DATA | VARYING))
     if any([child.type.kind == "image" for child in call.children]):
         _use_image(machine, call, row, arguments)
-        return Value(sources & ~POSITION | DATA | VARYING * (kind is not Kind.IMAGE_FORMAT))
+        return FlowValue(sources & ~POSITION | DATA | VARYING * (kind is not Kind.IMAGE_FORMAT))
     if any([child.converted.kind == "pointer" for child in call.children]):
-        return _on_memory(machine, call, row, arguments, Value(sources, targets))
+        return _on_memory(machine, call, row, arguments, FlowValue(sources, targets))
     if kind is Kind.VENDOR:  # One with no arguments may be a clock.
-        return Value(sources | VARYING if arguments else _UNKNOWN)
+        return FlowValue(sources | VARYING if arguments else _UNKNOWN)
     identities = [part for argument in arguments for part in argument[2:]]
     is_repeatable = kind is Kind.INDEXING and arguments
-    return Value(sources, 0, machine.symbols.of(name, call.type.name, *identities) if is_repeatable else None)
+    return FlowValue(sources, 0, machine.symbols.of(name, call.type.name, *identities) if is_repeatable else None)
 
 
-def _unknown(machine: Machine, everything: Value) -> Value:
-    machine.steer(everything)
+def _unknown(machine: Machine, everything: FlowValue) -> FlowValue:
+    machine.depend_on(everything)
     machine.memory.escape(everything)
-    return Value(everything.sources | _UNKNOWN, everything.targets)
+    return FlowValue(everything.sources | _UNKNOWN, everything.targets)
 
 
-def _use_image(machine: Machine, call: Node, row: Builtin, arguments: Sequence[Value]) -> None:
+def _use_image(machine: Machine, call: Node, row: Behaviour, arguments: Sequence[FlowValue]) -> None:
     if row.kind is Kind.PIXEL:
         for sampler_or_coordinates in arguments[1 : 2 + is_sampled(call)]:
-            machine.steer(sampler_or_coordinates)
+            machine.depend_on(sampler_or_coordinates)
     for region in machine.memory.targets(arguments[0]):
         if row.kind is Kind.PIXEL:
             region.image_calls.add(call.name)
@@ -91,7 +91,9 @@ def _use_image(machine: Machine, call: Node, row: Builtin, arguments: Sequence[V
             region.written |= not row.reads and region.type.space != "read_only"
 
 
-def _on_memory(machine: Machine, call: Node, row: Builtin, arguments: Sequence[Value], everything: Value) -> Value:
+def _on_memory(
+    machine: Machine, call: Node, row: Behaviour, arguments: Sequence[FlowValue], everything: FlowValue
+) -> FlowValue:
     memory, touched = machine.memory, touches(call) or []
     types = [child.converted.element or VOID for child in call.children]
 
@@ -105,17 +107,17 @@ def _on_memory(machine: Machine, call: Node, row: Builtin, arguments: Sequence[V
         if row.reads:
             return machine.load(place, call.type)
         machine.store(place, arguments[0], call)
-        return Value()
+        return FlowValue()
     if row.kind is Kind.SECOND_RESULT:
-        machine.store(location(-1), Value(everything.sources), call)
-        return Value(everything.sources)
+        machine.store(location(-1), FlowValue(everything.sources), call)
+        return FlowValue(everything.sources)
     if row.kind is Kind.COPY:
         for size in arguments[2:-1]:
-            machine.steer(size)
+            machine.depend_on(size)
         memory.store(location(0, sized=False), memory.load(location(1, sized=False), machine.state), machine.state)
-        return Value()
+        return FlowValue()
     if row.kind is Kind.ATOMIC:
-        result = Value(everything.sources | DATA | VARYING | (ITEM | GROUP) * row.writes)
+        result = FlowValue(everything.sources | DATA | VARYING | (ITEM | GROUP) * row.writes)
         for touch in touched:  # A second pointer is to the value that atomic_compare_exchange expects.
             if row.reads:
                 memory.load(location(touch.pointer), machine.state)
@@ -123,5 +125,5 @@ def _on_memory(machine: Machine, call: Node, row: Builtin, arguments: Sequence[V
                 memory.store(location(touch.pointer)._replace(whole=False), result, machine.state)
         for region in memory.targets(arguments[0]):
             region.updated_atomically = True
-        return Value(result.sources & ~POSITION)
+        return FlowValue(result.sources & ~POSITION)
     return everything if row.kind is Kind.POINTER_CAST else _unknown(machine, everything)

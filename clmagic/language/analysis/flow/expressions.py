@@ -9,24 +9,36 @@ from clmagic.language.analysis.flow import operators
 from clmagic.language.analysis.flow.builtins import call_builtin
 from clmagic.language.analysis.flow.machine import Machine, TooHard
 from clmagic.language.analysis.flow.memory import Location, used_bytes
-from clmagic.language.analysis.flow.values import COMPARED, DATA, DIVERGENT, NOTHING, VARYING, Value, blurred, control
+from clmagic.language.analysis.flow.values import (
+    COMPARED,
+    DATA,
+    DIVERGENT,
+    NOTHING,
+    VARYING,
+    FlowValue,
+    control,
+    widened,
+)
 from clmagic.language.analysis.intervals import OPPOSITE
 from clmagic.language.analysis.syntax import callee
 from clmagic.language.tree import VOID, Node, Type
 
 _LANES = {name: lane for names in ("xyzw", "rgba") for lane, name in enumerate(names)}
 _LANES |= {f"s{lane:x}": lane for lane in range(16)}
-_ONE = Value(0, 0, 0, 1)
+_ONE = FlowValue(0, 0, 0, 1)
 
 
-class Expressions:
+class Evaluator:
     """Evaluates expressions on a machine. `call` runs a function of the program's own, and `block` a `({ ... })`."""
 
     def __init__(
-        self, machine: Machine, call: Callable[[Node, Sequence[Value]], Value], block: Callable[[Node], Value]
+        self,
+        machine: Machine,
+        call: Callable[[Node, Sequence[FlowValue]], FlowValue],
+        block: Callable[[Node], FlowValue],
     ) -> None:
         self._machine, self._call_function, self._run_block = machine, call, block
-        self._by_kind: dict[str, Callable[[Node], Value]] = {
+        self._by_kind: dict[str, Callable[[Node], FlowValue]] = {
             "name": self._name, "subscript": self._read, "member": self._read, "swizzle": self._read,
             "paren": lambda node: self.evaluate(node.children[0]), "cast": self._cast, "unary": self._unary,
             "binary": self._binary, "assign": self._assign, "conditional": self._conditional, "call": self._call,
@@ -34,13 +46,13 @@ class Expressions:
             "list": self._parts, "literal": self._parts, "sizeof": self._parts, "other": self._other,
         }  # fmt: skip
 
-    def evaluate(self, node: Node) -> Value:
+    def evaluate(self, node: Node) -> FlowValue:
         self._machine.budget -= 1
         if node.value is not None:
-            value = Value(0, 0, 0, node.value)
+            value = FlowValue(0, 0, 0, node.value)
         elif node.kind in self._by_kind:
             value = self._by_kind[node.kind](node)
-        else:  # a statement inside an expression
+        else:  # This is a statement inside an expression.
             raise TooHard
         if node.type.kind in ("pointer", "array", "image"):
             self._machine.targets[node] = self._machine.targets.get(node, 0) | value.targets
@@ -48,22 +60,22 @@ class Expressions:
             value if node.converted is node.type else operators.convert(self._machine, value, node.type, node.converted)
         )
 
-    def _name(self, node: Node) -> Value:
+    def _name(self, node: Node) -> FlowValue:
         machine, variable = self._machine, node.declaration
         if variable is None or variable.kind == "function":
             return NOTHING
         if machine.has_address(variable):
             return self._read(node)
         value = machine.state.variables.get(variable)
-        if value is None:  # a sampler at file scope, or a variable whose declaration was jumped over
+        if value is None:  # It is a sampler at file scope, or a variable whose declaration was jumped over.
             is_fixed = variable.type.kind == "sampler"
             return (
                 NOTHING
                 if is_fixed
-                else Value(DATA | VARYING, machine.memory.anywhere() * (variable.type.kind == "pointer"))
+                else FlowValue(DATA | VARYING, machine.memory.anywhere() * (variable.type.kind == "pointer"))
             )
         if value.symbol is None:
-            value = machine.state.variables[variable] = Value(value.sources, value.targets, machine.symbols.fresh())
+            value = machine.state.variables[variable] = FlowValue(value.sources, value.targets, machine.symbols.fresh())
         return value
 
     def _is_in_memory(self, node: Node) -> bool:
@@ -73,18 +85,18 @@ class Expressions:
             return node.declaration is not None and self._machine.has_address(node.declaration)
         return node.kind == "subscript" or node.operator == "->" or (node.kind == "unary" and node.operator == "*")
 
-    def _read(self, node: Node) -> Value:
+    def _read(self, node: Node) -> FlowValue:
         if self._is_in_memory(node):
             location = self._locate(node)
             return location.address if node.type.kind == "array" else self._machine.load(location, node.type)
-        whole = self.evaluate(node.children[0]).vague
+        whole = self.evaluate(node.children[0]).without_symbol
         if node.kind == "subscript":
-            self._machine.steer(lane := self.evaluate(node.children[1]))
+            self._machine.depend_on(lane := self.evaluate(node.children[1]))
             whole = whole.depending_on(lane.sources)
         return self._spill(node, whole).address if node.type.kind == "array" else whole
 
-    def _spill(self, node: Node, value: Value) -> Location:
-        """Give an address to a value that is no variable's."""
+    def _spill(self, node: Node, value: FlowValue) -> Location:
+        """Give an address to a temporary value."""
         return Location(self._machine.memory.declare(node, value).start, used_bytes(node.type))
 
     def _locate(self, node: Node) -> Location:
@@ -109,7 +121,7 @@ class Expressions:
             owner, outer = first.type, self._locate(first)
         if node.kind == "subscript":
             index = self.evaluate(node.children[1])
-            machine.steer(index)
+            machine.depend_on(index)
             lane = machine.moved(outer.address, index, size)
             return (
                 Location(lane, size)
@@ -121,7 +133,7 @@ class Expressions:
             return outer._replace(whole=False)
         return Location(outer.address._replace(offset=outer.address.offset + offset), size)
 
-    def _update(self, node: Node, operator: str, operand: Value, operand_type: Type) -> tuple[Value, Value]:
+    def _update(self, node: Node, operator: str, operand: FlowValue, operand_type: Type) -> tuple[FlowValue, FlowValue]:
         """Carry out an assignment, `++` or `--`. Gives the values before and after."""
         machine, target = self._machine, node.children[0].bare
         location = None if target.kind == "name" and not self._is_in_memory(target) else self._locate(target)
@@ -129,7 +141,7 @@ class Expressions:
         if operator:
             old = machine.load(location, target.type) if location else self._name(target)
             new = operators.binary(machine, operator, old, operand, target.type, operand_type)
-            new = new if target.type.kind == "pointer" else new.vague
+            new = new if target.type.kind == "pointer" else new.without_symbol
         if location:
             machine.store(location, new, node, updates=bool(operator))
         elif target.declaration:
@@ -137,11 +149,11 @@ class Expressions:
             machine.assign(target.declaration, new)
         return old, new
 
-    def _assign(self, node: Node) -> Value:
+    def _assign(self, node: Node) -> FlowValue:
         right = node.children[1]
         return self._update(node, node.operator[:-1], self.evaluate(right), right.converted)[1]
 
-    def _unary(self, node: Node) -> Value:
+    def _unary(self, node: Node) -> FlowValue:
         operator, operand = node.operator, node.children[0]
         if operator == "*":
             return self._read(node)
@@ -152,12 +164,12 @@ class Expressions:
             return old if operator.startswith("post") else new
         return operators.unary(self._machine, operator, self.evaluate(operand), node.type)
 
-    def _binary(self, node: Node) -> Value:
+    def _binary(self, node: Node) -> FlowValue:
         first, second = node.children
         left = self.evaluate(first)
         if node.operator in ("&&", "||"):
             arms = (second, None) if node.operator == "&&" else (None, second)
-            return Value(left.sources | self._either(first, left, *arms).sources)
+            return FlowValue(left.sources | self._either(first, left, *arms).sources)
         right = self.evaluate(second)
         if node.operator == ",":
             return right
@@ -170,15 +182,15 @@ class Expressions:
         )
         return value._replace(sources=machine.tested(node, value.sources, symbol))
 
-    def _conditional(self, node: Node) -> Value:
+    def _conditional(self, node: Node) -> FlowValue:
         first, then, otherwise = node.children
         if first.value is not None:
             return self.evaluate(then if first.value else otherwise)
         condition = self.evaluate(first)
-        return self._either(first, condition, then, otherwise).depending_on(blurred(condition.sources) & ~COMPARED)
+        return self._either(first, condition, then, otherwise).depending_on(widened(condition.sources) & ~COMPARED)
 
-    def _either(self, test: Node, condition: Value, then: Node | None, otherwise: Node | None) -> Value:
-        """One of two expressions. It is a branch only if it matters which is evaluated."""
+    def _either(self, test: Node, condition: FlowValue, then: Node | None, otherwise: Node | None) -> FlowValue:
+        """The value of one of two expressions. The choice counts as a branch only if one of them has an effect."""
         machine = self._machine
         machine.note_test(test, condition)
         effects, outer, cause = machine.effects, machine.control, machine.cause
@@ -196,11 +208,11 @@ class Expressions:
             machine.branch_on(condition)
         return values[0].join(values[-1])
 
-    def _cast(self, node: Node) -> Value:
+    def _cast(self, node: Node) -> FlowValue:
         operand = node.children[0]
         return operators.convert(self._machine, self.evaluate(operand), operand.converted, node.type)
 
-    def _call(self, node: Node) -> Value:
+    def _call(self, node: Node) -> FlowValue:
         machine = self._machine
         arguments = [self.evaluate(child) for child in node.children]
         if function := callee(node):
@@ -208,18 +220,18 @@ class Expressions:
             return self._call_function(function, arguments)
         return call_builtin(machine, node, arguments)
 
-    def _parts(self, node: Node) -> Value:
+    def _parts(self, node: Node) -> FlowValue:
         sources = targets = 0
         for child in node.children:
             part = self.evaluate(child)
-            sources, targets = sources | blurred(part.sources), targets | part.targets
-        return Value(sources, targets)
+            sources, targets = sources | widened(part.sources), targets | part.targets
+        return FlowValue(sources, targets)
 
-    def _compound(self, node: Node) -> Value:
+    def _compound(self, node: Node) -> FlowValue:
         value = self._parts(node)
         return self._spill(node, value).address if node.type.kind == "array" else value
 
-    def _other(self, node: Node) -> Value:
+    def _other(self, node: Node) -> FlowValue:
         """A designated initialiser only passes values on. Of anything else, such as `a ?: b`, little is known."""
         if node.parent and node.parent.kind in ("list", "compound") and node.type.kind == "void":
             return self._parts(node)
@@ -231,7 +243,7 @@ class Expressions:
 
 
 def _offset(owner: Type, part: Node) -> int | None:
-    """Where a field or a single lane starts; None for several lanes."""
+    """The offset of a field or a single lane. It is None for several lanes."""
     if part.kind == "swizzle":
         lane = _LANES.get(part.name.lower())
         return None if lane is None else lane * part.type.size

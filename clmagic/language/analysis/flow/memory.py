@@ -14,22 +14,22 @@ from clmagic.language.analysis.flow.values import (
     PER_ITEM,
     POSITION,
     VARYING,
+    FlowValue,
     State,
     Symbols,
-    Value,
-    blurred,
-    doubted,
+    maybe_uniform,
+    widened,
 )
 from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.tree import Node, Type
 
-_TRACKED_BYTES, _TRACKED_ADDRESSES = 4096, 64  # how much of what was surely stored is remembered
+_TRACKED_BYTES, _TRACKED_ADDRESSES = 4096, 64  # Only this much of what was surely stored is remembered.
 
 
 class Location(NamedTuple):
     """`size` bytes at an address, or with a size of 0 an unknown number. A store that is not `whole` skips some."""
 
-    address: Value
+    address: FlowValue
     size: int = 0
     whole: bool = True
 
@@ -39,17 +39,17 @@ class Region:
     """What a kernel's pointer or image parameter refers to, or a variable that has an address."""
 
     node: Node
-    type: Type  # of the variable, or of one element of the parameter
-    start: Value
+    type: Type  # This is the variable's type, or that of one element of the parameter.
+    start: FlowValue
     is_argument: bool = False
-    is_set: bool = False  # from the start, by an initialiser
-    contents: Value = NOTHING
-    own_element: int | None = None  # the symbol of the address of an argument's element get_global_id(0)
+    is_set: bool = False  # It has an initialiser.
+    contents: FlowValue = NOTHING
+    own_element: int | None = None  # This is the symbol of the address of an argument's element get_global_id(0).
     read: bool = False
     written: bool = False
     input_read: bool = False
     updated_atomically: bool = False
-    addresses: set[int | None] = field(default_factory=set)  # symbols of the elements touched; None for any
+    addresses: set[int | None] = field(default_factory=set)  # The elements touched have these symbols. None is any.
     alignment: int = 1
     image_calls: set[str] = field(default_factory=set)
 
@@ -59,7 +59,7 @@ class Region:
 
 
 class Memory:
-    """Contents are not followed through time: a region holds whatever is stored in it anywhere.
+    """All the regions. Contents are not followed through time: a region holds whatever is stored in it anywhere.
 
     `stale` says that something was stored in a region after it had been read, so that the kernel must run again.
     """
@@ -77,12 +77,12 @@ class Memory:
 
     def region(self, node: Node, ctype: Type) -> Region:
         if node not in self.regions:
-            start = Value(0, 1 << len(self._by_bit), self._symbols.fresh())
+            start = FlowValue(0, 1 << len(self._by_bit), self._symbols.fresh())
             self.regions[node] = Region(node, ctype, start, alignment=ctype.align)
             self._by_bit.append(self.regions[node])
         return self.regions[node]
 
-    def declare(self, node: Node, initial: Value | None) -> Region:
+    def declare(self, node: Node, initial: FlowValue | None) -> Region:
         """A variable comes into being, so that what was stored in an earlier one of it no longer counts."""
         region = self.region(node, node.type)
         region.start = region.start._replace(symbol=self._symbols.fresh())
@@ -95,19 +95,19 @@ class Memory:
         """The targets of a pointer of which only the address space is known."""
         return sum(each.start.targets for each in self._by_bit if space in ("generic", each.type.space))
 
-    def targets(self, pointer: Value) -> Iterator[Region]:
+    def targets(self, pointer: FlowValue) -> Iterator[Region]:
         bits = pointer.targets
         while bits:
             yield self._by_bit[(bits & -bits).bit_length() - 1]
             bits &= bits - 1
 
-    def align(self, pointer: Value, alignment: int) -> None:
+    def align(self, pointer: FlowValue, alignment: int) -> None:
         for region in self.targets(pointer):
             region.alignment = max(region.alignment, alignment)
 
-    def load(self, location: Location, state: State) -> Value:
+    def load(self, location: Location, state: State) -> FlowValue:
         address = location.address
-        sources, targets = blurred(address.sources), 0
+        sources, targets = widened(address.sources), 0
         self._loaded |= address.targets
         was_stored = _covers(state, address, location.size)
         for region in self.targets(address):
@@ -122,9 +122,9 @@ class Memory:
                 sources |= 0 if region.type.space == "constant" else VARYING
                 is_fixed = region.type.space == "constant" and not region.is_argument
                 sources |= region.contents.sources & ~(PER_ITEM | BOUNDED) | (0 if is_fixed else DATA)
-        return Value(sources & ~(POSITION | COMPARED) | (0 if address.targets else DATA | VARYING), targets)
+        return FlowValue(sources & ~(POSITION | COMPARED) | (0 if address.targets else DATA | VARYING), targets)
 
-    def store(self, location: Location, value: Value, state: State) -> None:
+    def store(self, location: Location, value: FlowValue, state: State) -> None:
         address = location.address
         for region in self.targets(address):
             self._touch(region, location)
@@ -138,7 +138,7 @@ class Memory:
             if len(state.stored) > _TRACKED_ADDRESSES:
                 del state.stored[next(iter(state.stored))]
 
-    def escape(self, pointer: Value) -> None:
+    def escape(self, pointer: FlowValue) -> None:
         """The pointer goes where it cannot be followed, so anything may be done through it."""
         self.stale |= bool(pointer.targets & ~self.escaped)
         self.escaped |= pointer.targets
@@ -147,10 +147,10 @@ class Memory:
             region.addresses.add(None)
             region.written |= region.type.space != "constant"
             region.alignment = MAX_ALIGNMENT
-            self._put(region, Value(DATA | VARYING))
+            self._put(region, FlowValue(DATA | VARYING))
 
-    def _put(self, region: Region, value: Value) -> None:
-        contents = region.contents.join(Value(doubted(value.sources), value.targets))
+    def _put(self, region: Region, value: FlowValue) -> None:
+        contents = region.contents.join(FlowValue(maybe_uniform(value.sources), value.targets))
         if contents != region.contents:
             region.contents = contents
             self.stale |= bool(self._loaded & region.start.targets)
@@ -167,7 +167,7 @@ def used_bytes(ctype: Type) -> int:
     return ctype.element.size * ctype.length if ctype.kind == "vector" and ctype.element else ctype.size
 
 
-def _covers(state: State, address: Value, size: int) -> bool:
+def _covers(state: State, address: FlowValue, size: int) -> bool:
     if not address.symbol or address.offset < 0 or not 0 < size <= _TRACKED_BYTES:
         return False
     mask = (1 << size) - 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from clmagic.language.analysis.calls import callees_first, shared_variables, summary_of
 from clmagic.language.analysis.counters import find_counter
-from clmagic.language.analysis.flow.expressions import Expressions
+from clmagic.language.analysis.flow.expressions import Evaluator
 from clmagic.language.analysis.flow.machine import EXITS, Machine, TooHard
 from clmagic.language.analysis.flow.values import (
     DATA,
@@ -18,29 +18,29 @@ from clmagic.language.analysis.flow.values import (
     NOTHING,
     ROUNDED,
     VARYING,
+    FlowValue,
     State,
-    Value,
-    blurred,
     control,
-    doubted,
+    maybe_uniform,
+    widened,
 )
 from clmagic.language.parsing import room_to_recurse
 from clmagic.language.tree import Node
 
 _STEPS, _STEPS_PER_NODE = 50_000, 100  # A kernel that needs more steps than this is not followed.
-_EXACT_CALLS = 16  # of one function. Later calls forget their arguments' symbols, so that results can be reused.
+_EXACT_CALLS = 16  # Later calls of one function forget their arguments' symbols, so that results can be reused.
 
 
 @dataclass
-class _Frame:
+class _Call:
     """One call of a function. `jumps` has the states that left by each exit, or for each label by name."""
 
-    result: Value | None = None
+    result: FlowValue | None = None
     jumps: dict[str, State] = field(default_factory=lambda: {"return": State()})
-    taken: Counter[str] = field(default_factory=Counter)  # how often each exit has been run
+    taken: Counter[str] = field(default_factory=Counter)  # This counts how often each exit has been run.
     labels_changed: bool = False
-    switch: tuple[State, list[Node]] | None = None  # the state at the current `switch`, and its `default` once seen
-    loop_heads: dict[Node, dict[Node | str, Value]] = field(default_factory=dict)  # what each loop was seen to change
+    switch: tuple[State, list[Node]] | None = None  # The current `switch` began in this state, and has this `default`.
+    loop_heads: dict[Node, dict[Node | str, FlowValue]] = field(default_factory=dict)  # Each loop changed these.
 
 
 @functools.lru_cache(maxsize=2)
@@ -61,12 +61,13 @@ def run_kernel(kernel: Node, uniform: frozenset[Node] = frozenset()) -> Machine 
 
 
 def _run_until_stable(machine: Machine, kernel: Node) -> None:
-    global_id = Value(symbol=machine.symbols.of("get_global_id", 0))
+    """Run the kernel until memory holds nothing new. Parameter number n is the source FIRST_PARAMETER << n."""
+    global_id = FlowValue(symbol=machine.symbols.of("get_global_id", 0))
     arguments = []
     for number, parameter in enumerate(kernel.parameters):
         ctype = parameter.type
         if ctype.kind in ("pointer", "image"):
-            # A node of its own, since the parameter itself is a variable, and may have an address too.
+            # The region gets a node of its own, since the parameter itself is a variable, and may have an address.
             region = machine.memory.region(
                 Node("argument", 0, 0, name=parameter.name, declaration=parameter), ctype.element or ctype
             )
@@ -74,7 +75,7 @@ def _run_until_stable(machine: Machine, kernel: Node) -> None:
             region.own_element = machine.moved(region.start, global_id, region.type.size).symbol
             arguments.append(region.start)
         else:
-            arguments.append(Value(FIRST_PARAMETER << number, 0, machine.symbols.of("parameter", parameter.name)))
+            arguments.append(FlowValue(FIRST_PARAMETER << number, 0, machine.symbols.of("parameter", parameter.name)))
     for variable in shared_variables(kernel):  # A pointer of unknown origin may lead into any of these.
         machine.memory.region(variable, variable.type)
     while True:
@@ -89,51 +90,51 @@ def _run_until_stable(machine: Machine, kernel: Node) -> None:
 class _Statements:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
-        self._evaluate = Expressions(machine, self.call, self._block_value).evaluate
-        self._frame = _Frame()
+        self._evaluate = Evaluator(machine, self.call, self._block_value).evaluate
+        self._frame = _Call()
         self._active: set[Node] = set()
         self._calls: Counter[Node] = Counter()
-        self._results: dict[tuple[object, ...], Value] = {}
+        self._results: dict[tuple[object, ...], FlowValue] = {}
         self._compound: dict[str, Callable[[Node], None]] = {
             "block": self._block, "declarations": self._each, "attributed": self._each, "if": self._if,
             "for": self._loop, "while": self._loop, "do": self._loop, "switch": self._switch, "case": self._case,
             "default": self._case, "label": self._label,
         }  # fmt: skip
 
-    def call(self, function: Node, arguments: Sequence[Value]) -> Value:
+    def call(self, function: Node, arguments: Sequence[FlowValue]) -> FlowValue:
         if function in self._active:
             raise TooHard
         self._calls[function] += 1
         if self._calls[function] <= _EXACT_CALLS:
             return self._enter(function, arguments)
-        arguments = [argument.vague for argument in arguments]
+        arguments = [argument.without_symbol for argument in arguments]
         key = (function, self._machine.running, *arguments)
         if key not in self._results:
             state = self._machine.state
             stored, state.stored = state.stored, {}
-            self._results[key] = self._enter(function, arguments).vague
+            self._results[key] = self._enter(function, arguments).without_symbol
             state.stored = stored
         return self._results[key]
 
-    def _enter(self, function: Node, arguments: Sequence[Value]) -> Value:
+    def _enter(self, function: Node, arguments: Sequence[FlowValue]) -> FlowValue:
         machine, caller = self._machine, self._frame
         outer = machine.control, machine.cause, machine.exit_causes, machine.state, machine.parted
         self._fold_exits()
         machine.control &= ~VARYING  # Within a function, uniform means equal for all who made the call.
         machine.exit_causes, machine.parted = {}, frozenset()
         machine.depth += 1
-        self._frame = frame = _Frame()
+        self._frame = frame = _Call()
         self._active.add(function)
         again = True
-        while again:  # more than once only for a `goto` that leads back
+        while again:  # Only a `goto` makes this run more than once.
             frame.labels_changed, parted = False, machine.parted
             machine.state = State(dict.fromkeys(EXITS, NOTHING), outer[3].stored.copy(), live=True)
             for parameter, argument in zip(function.parameters, arguments, strict=False):
                 self._declare(parameter, argument)
             self._run(function.children[-1])
             again = frame.labels_changed or "goto" in machine.parted - parted
-        if machine.state.live and function.type.kind != "void":  # it can end without a `return`
-            frame.result = (frame.result or NOTHING).join(Value(DATA))
+        if machine.state.live and function.type.kind != "void":  # It can end without a `return`.
+            frame.result = (frame.result or NOTHING).join(FlowValue(DATA))
         machine.state.absorb(frame.jumps["return"])
         if machine.state.live:
             outer[3].stored = machine.state.stored
@@ -144,7 +145,7 @@ class _Statements:
         return frame.result or NOTHING
 
     def _fold_exits(self) -> None:
-        """Count those who have left as excluded by a condition, for a function or loop that has exits of its own."""
+        """Move the control dependence of earlier exits into `control`, before a function or loop with its own exits."""
         machine = self._machine
         if machine.state.live:
             machine.control, machine.cause = machine.running, machine.divergence()
@@ -152,7 +153,7 @@ class _Statements:
     def _run(self, node: Node) -> None:
         machine, kind = self._machine, node.kind
         machine.spend(1)
-        if kind in self._compound:  # also where it cannot be reached, since a label inside it may be
+        if kind in self._compound:  # It runs even where it cannot be reached, since a label inside it may be.
             self._compound[kind](node)
         elif not machine.state.live or kind in ("empty", "typedef", "record", "enum", "function"):
             pass
@@ -165,13 +166,13 @@ class _Statements:
         else:
             self._evaluate(node)
 
-    def _declare(self, variable: Node, initial: Value | None) -> None:
+    def _declare(self, variable: Node, initial: FlowValue | None) -> None:
         machine = self._machine
         if machine.has_address(variable):
             is_string = variable.type.kind == "array" and variable.children and variable.children[0].kind == "string"
             machine.memory.declare(variable, NOTHING if is_string else initial)
         else:
-            machine.assign(variable, Value(DATA | VARYING) if initial is None else initial)
+            machine.assign(variable, FlowValue(DATA | VARYING) if initial is None else initial)
 
     def _each(self, node: Node) -> None:
         for child in node.children:
@@ -181,7 +182,7 @@ class _Statements:
         self._each(node)
         self._forget_variables(node)
 
-    def _block_value(self, block: Node) -> Value:
+    def _block_value(self, block: Node) -> FlowValue:
         """Run a statement expression. One with a jump in it is too hard, since an expression cannot be left."""
         if any(node.kind in (*EXITS, "goto", "label", "case", "default") for node in block.walk()):
             raise TooHard
@@ -240,11 +241,11 @@ class _Statements:
         machine.control, machine.cause = outer, cause
         return [kind for kind, count in taken.items() if count != before[kind]]
 
-    def _thin(self, kinds: Sequence[str], test: Node, remaining: int) -> None:
+    def _note_exits(self, kinds: Sequence[str], test: Node, remaining: int) -> None:
         """Note that only the `remaining` work-items go on, as the others may have left by these exits."""
         machine = self._machine
         for kind in kinds if machine.state.live and remaining else ():
-            kind, sources = ("return", doubted(remaining)) if kind == "goto" else (kind, remaining)
+            kind, sources = ("return", maybe_uniform(remaining)) if kind == "goto" else (kind, remaining)
             if sources & DIVERGENT and not machine.state.variables[kind].sources & DIVERGENT:
                 machine.exit_causes[kind] = test
             machine.state.variables[kind] = machine.state.variables[kind].depending_on(sources)
@@ -259,8 +260,8 @@ class _Statements:
             exits.append(self._guarded(arm, test, control(condition, outcome)) if arm else [])
             machine.state, other = other, machine.state
         self._merge(machine.state, other)
-        self._thin(exits[0], test, control(condition, False))
-        self._thin(exits[1], test, control(condition, True))
+        self._note_exits(exits[0], test, control(condition, False))
+        self._note_exits(exits[1], test, control(condition, True))
 
     def _breakable(self, kinds: Sequence[str], run: Callable[[], None]) -> None:
         """Run a loop or a `switch`, which is where these exits lead."""
@@ -295,7 +296,7 @@ class _Statements:
         if not counter or not counter.is_linear:
             return None
         first, end = self._evaluate(counter.use), self._evaluate(counter.end)
-        step = self._evaluate(counter.step) if counter.step else Value(0, 0, 0, 1)
+        step = self._evaluate(counter.step) if counter.step else FlowValue(0, 0, 0, 1)
         return machine.symbols.of(
             f"trips{counter.comparison}", counter.variable.type.name, *first[2:], *end[2:], *step[2:]
         )
@@ -305,7 +306,7 @@ class _Statements:
         test = node.children[0 if node.kind == "while" else 1]
         body = node.children[0 if node.kind == "do" else -1]
         entry, head = machine.state.variables, machine.state.copy()
-        for variable, value in frame.loop_heads.get(node, {}).items():  # spares nested loops from starting over
+        for variable, value in frame.loop_heads.get(node, {}).items():  # This spares inner loops a fresh start.
             if variable in entry:
                 head.variables[variable] = value.join(entry[variable])
         returns = frame.taken["return"]
@@ -325,22 +326,22 @@ class _Statements:
         frame.loop_heads[node] = {name: value for name, value in head.variables.items() if entry.get(name) != value}
         machine.state = after
         if frame.taken["return"] != returns:
-            self._thin(["return"], test, staying)
+            self._note_exits(["return"], test, staying)
 
     def _leave_unless(self, test: Node) -> tuple[State, int]:
-        """A loop's test. Gives the state of those who leave, and who stays."""
+        """Run a loop's test. Gives the state of the work-items that leave, and the control dependence of the rest."""
         machine = self._machine
         condition = self._test(test)
-        staying = control(doubted(condition) if condition & ROUNDED or _strides_evenly(test) else condition, True)
+        staying = control(maybe_uniform(condition) if condition & ROUNDED or _strides_evenly(test) else condition, True)
         after = State() if test.kind == "empty" or test.value else machine.state.copy()
-        self._thin(["break"], test, staying)
+        self._note_exits(["break"], test, staying)
         if test.value == 0:
             machine.state = State()
         return after, staying
 
     def _switch(self, node: Node) -> None:
         machine, frame, (test, body) = self._machine, self._frame, node.children
-        guard, exits = control(blurred(self._test(test)), True), []
+        guard, exits = control(widened(self._test(test)), True), []
 
         def run() -> None:
             outer, entry, defaults = frame.switch, machine.state, list[Node]()
@@ -351,7 +352,7 @@ class _Statements:
             frame.switch = outer
 
         self._breakable(("break",), run)
-        self._thin([kind for kind in exits if kind != "break"], test, guard)
+        self._note_exits([kind for kind in exits if kind != "break"], test, guard)
 
     def _case(self, node: Node) -> None:
         if self._frame.switch:
@@ -362,7 +363,7 @@ class _Statements:
 
 
 def _strides_evenly(test: Node) -> bool:
-    """A loop like `for (i = lid; i < 256; i += 64)`, which may well run as often for every work-item."""
+    """Whether the loop is like `for (i = lid; i < 256; i += 64)`, which may run as often for every work-item."""
     if not test.parent or test.parent.kind != "for" or test.operator != "<":
         return False
     bound, step = test.children[1].value, test.parent.children[2]

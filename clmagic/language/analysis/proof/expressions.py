@@ -1,4 +1,4 @@
-"""The values of expressions, as intervals and pointers. Each access on the way must be inside its object.
+"""Gives expressions their intervals and pointers. Each access on the way must be aligned, and inside its object.
 
 An expression changes no variable that is followed: one that would is left unproved, unless it is a whole statement.
 """
@@ -14,23 +14,23 @@ from clmagic.language.analysis.intervals import MIRRORED, Interval, Pointer, Ran
 from clmagic.language.analysis.syntax import STEPS, is_pointer, pointee, variable_named
 from clmagic.language.tree import Node
 
-Known = dict[Node, Value]  # the private integers and pointers whose address is never taken, by declaration
-_MOST_VISITS = 50_000  # of nodes: nested conditions and calls are each read more than once
+Known = dict[Node, Value]  # This has the private integers and pointers whose address is never taken.
+_MOST_VISITS = 50_000  # Nested conditions and calls are each read more than once, so the work needs a limit.
 
 
 class Unproved(Exception):
-    """The launch may be fine, but only its checks can tell."""
+    """The launch may be fine, but only its bounds checks can tell."""
 
 
-class Expressions:
-    """`enter` gives the result of one of the user's functions, from the values of its arguments."""
+class IntervalEvaluator:
+    """Evaluates expressions on intervals. `enter` gives the result of one of the user's functions."""
 
     def __init__(self, launched: Range, enter: Callable[[Node, Sequence[Value]], Value]) -> None:
         self._range, self._enter = launched, enter
         self._visits = 0
 
     def value(self, node: Node, known: Known) -> Value:
-        """After the implicit conversions around the node."""
+        """The node's value, after the implicit conversions around it."""
         self._visits += 1
         if self._visits > _MOST_VISITS:
             raise Unproved
@@ -44,7 +44,7 @@ class Expressions:
     def assuming(self, condition: Node, holds: bool, known: Known) -> Known | None:
         """What is known where the condition `holds`, or where it fails. None if that never happens."""
         node = condition.bare
-        if node.type.kind == "vector":  # every operand is evaluated, whatever its lanes hold
+        if node.type.kind == "vector":  # Every operand is evaluated, whatever its lanes hold.
             self.value(node, known)
             return known
         if (node.kind, node.operator) == ("unary", "!"):
@@ -69,7 +69,7 @@ class Expressions:
         for side, (own, relation, other) in zip(node.children, sides, strict=True):
             if (part := intervals.satisfying(own, relation, other)) is None:
                 return None
-            if (variable := variable_named(side)) and known.get(variable) == own:  # no conversion has changed it
+            if (variable := variable_named(side)) and known.get(variable) == own:  # No conversion has changed it.
                 narrowed[variable] = part
         return narrowed
 

@@ -12,7 +12,7 @@ from clmagic.language.analysis import intervals
 from clmagic.language.analysis.calls import summary_of
 from clmagic.language.analysis.counters import Counter, find_counter
 from clmagic.language.analysis.intervals import Interval, Pointer, Range, Value, exactly
-from clmagic.language.analysis.proof.expressions import Expressions, Known, Unproved, merged
+from clmagic.language.analysis.proof.expressions import IntervalEvaluator, Known, Unproved, merged
 from clmagic.language.analysis.syntax import changed_variable, innermost
 from clmagic.language.tree import Node
 
@@ -37,9 +37,9 @@ def _as_aligned(parameter: Node, value: Value) -> Value:
 class _Walk:
     def __init__(self, launched: Range) -> None:
         self.iterations = 0
-        self._expressions = Expressions(launched, self.call)
-        self._repeats = 1  # of the statement in hand, by the loops around it
-        self._calls: list[tuple[Node, list[Value]]] = []  # those under way, each with what it may return
+        self._expressions = IntervalEvaluator(launched, self.call)
+        self._repeats = 1  # The loops around the current statement repeat it this often.
+        self._calls: list[tuple[Node, list[Value]]] = []  # These calls are under way, and may return these values.
 
     def call(self, function: Node, arguments: Sequence[Value]) -> Value:
         is_recursive = any([function is other for other, _ in self._calls])
@@ -65,9 +65,9 @@ class _Walk:
         return summary_of(self._calls[-1][0]).addressed
 
     def _statement(self, node: Node, known: Known | None) -> Known | None:
-        """What is known after it. None where no work-item gets."""
+        """What is known after a statement. It is None if no work-item gets there."""
         kind, children = node.kind, node.children
-        if known is None or kind in ("break", "continue"):  # what a loop changes is forgotten after it anyway
+        if known is None or kind in ("break", "continue"):  # What a loop changes is forgotten after it anyway.
             return None
         if kind in ("block", "declarations", "attributed") or (kind, node.operator) == ("binary", ","):
             for child in children if kind != "attributed" else children[-1:]:
