@@ -75,6 +75,11 @@ CASES = {
         f"if (n == 2) {{ {SYNC} if (l & 1) return; y[i] += 2; }} y[i] += 1;",
         3 - 3 * (OWN & 1),
     ),
+    "all may return before a barrier, and some after it": (
+        "",
+        f"if (n == 1) return; {SYNC} if (l & 1) return; y[i] += 1;",
+        1 - (OWN & 1),
+    ),
     "some return a value from a branch with a barrier": (
         f"int f(int l, int n) {{ if (n == 2) {{ {SYNC} int own = 7; if (l & 1) return own; n++; }} return n; }}",
         "y[i] = f(l, n);",

@@ -24,6 +24,7 @@ from clmagic.language.rewrite.syntax import sequence, splice, statement_end
 from clmagic.language.tree import Node
 
 RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # These label the end of a function that `ends_once`.
+_TAIL = "clmagic_tail"  # Returns after the last barrier join here first, apart from those that skip a barrier.
 RESULT, RESULT_BOUNDS = "clmagic_result", "clmagic_result_bounds"
 GATHER = "CLMAGIC_GATHER;"
 _JUMPS = ("switch", "conditional", "goto")
@@ -92,7 +93,7 @@ class Statements:
 
     def ending(self) -> str:
         """Return what follows the last statement of a function that `ends_once`."""
-        return f"{self._gather} {RETURN}: {self._gather} {LEAVE}:;"
+        return f"{self._gather} {_TAIL}: {self._gather} {RETURN}: {self._gather} {LEAVE}:;"
 
     def leave(self) -> str:
         if self.ends_once:
@@ -218,7 +219,14 @@ class Statements:
         if not self.ends_once:
             return f"return {text};"
         text = f"{RESULT} = ({text})" if text and result.kind != "void" else text
-        return f"{{ {text}; {self._joins.detour(node) or f'{self._gather} goto {RETURN};'} }}"
+        label = _TAIL if self._follows_all_barriers(node) else RETURN
+        return f"{{ {text}; {self._joins.detour(node) or f'{self._gather} goto {label};'} }}"
+
+    def _follows_all_barriers(self, node: Node) -> bool:
+        body = self._survey.function.body
+        assert body
+        ends = [child.end for child in body.children if child in self._survey.with_barrier]
+        return bool(ends) and node.start >= ends[-1]
 
     def _is_barrier(self, node: Node) -> bool:
         return node.kind == "call" and node.name == "barrier" and not node.declaration
