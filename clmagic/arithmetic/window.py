@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
 from clmagic.arithmetic import values
 from clmagic.arithmetic.values import Value
@@ -72,6 +73,9 @@ class Window:
         if written:
             operand.after = [*operand.after, lambda: values.assign(self._value, *copy.terms())]
         return operand
+
+    def idle_buffer(self, session: Session, written: bool) -> cl.Buffer | None:
+        return self.base.idle_buffer(session, written) if self._is_whole else None
 
     def release(self) -> None:
         if not self._is_whole:

@@ -11,8 +11,9 @@ import numpy as np
 from clmagic.binding import values
 from clmagic.binding.arrays import ClArrayArgument, NewArray, NumpyArgument
 from clmagic.binding.request import Binding
-from clmagic.memory.operand import HostOperand, Operand
+from clmagic.memory.operand import HostOperand, IdleOperand, Operand
 from clmagic.memory.storage import Holder, storage_of
+from clmagic.runtime.session import Session
 
 _NUMBERS = frozenset({int, float, bool, *(np.dtype(code).type for code in "bBhHiIlLqQefd")})
 
@@ -87,6 +88,22 @@ class Pattern:
             if type(args[index]) is not type(value) or args[index] != value:
                 return None
         return found
+
+    def idle_operands(self, args: Sequence[Any], session: Session) -> list[Operand] | None:
+        """The operands, if all the arrays are distinct ClArrays like the first, and already in place on the device.
+
+        Unlike `match`, it does not look at their host memory, which a DeviceArray would first have to reserve.
+        """
+        operands: dict[object, Operand] = {}
+        for index, dtype, shape, written in self._arrays:
+            if not isinstance(array := args[index], Holder):
+                return None
+            storage = storage_of(array)
+            buffer = storage.idle_buffer(session, written)
+            if buffer is None or storage.mirror in operands or array.shape != shape or array.dtype != dtype:
+                return None
+            operands[storage.mirror] = IdleOperand(storage.mirror, buffer)
+        return list(operands.values())
 
     def match(self, args: Sequence[Any]) -> list[np.ndarray] | None:
         """The host memory that the launch writes; None if the arrays are not like the first, or overlap."""

@@ -31,7 +31,8 @@ class Execution:
 
     def __init__(self, launch: PreparedLaunch, operands: Sequence[Operand]) -> None:
         self._launch, self._plan, self._work = launch, launch.plan, launch.work
-        self._pairs = list(zip(launch.plan.slots, operands, strict=True))
+        self._all = list(zip(launch.plan.slots, operands, strict=True))
+        self._pairs = [pair for pair in self._all if not pair[1].is_idle]  # those that may need a copy or a record
         self._buffers: dict[Session, list[Any]] = {}
         self.kernels: list[Commands] = []
         self.transfers = Overlapped() if launch.plan.parts and launch.plan.pipelined else Transfers()
@@ -58,7 +59,7 @@ class Execution:
         plan, pairs, transfers = self._plan, self._pairs, self.transfers
         for session in self._launch.kernels:
             session.check()
-            self._buffers[session] = [operand.buffer(session, slot.align) for slot, operand in pairs]
+            self._buffers[session] = [operand.buffer(session, slot.align) for slot, operand in self._all]
         for _, operand in pairs:
             operand.quiet(None if plan.parts else self._work[0][0])
         if plan.parts:

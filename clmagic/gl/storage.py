@@ -8,6 +8,7 @@ from clmagic.errors import BindingError
 from clmagic.gl.objects import GlObject
 from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.storage import Storage, new_zeros
+from clmagic.runtime.session import Session
 
 
 class SharedStorage(Storage):
@@ -60,6 +61,9 @@ class SharedStorage(Storage):
     def operand(self, written: bool) -> MirrorOperand:
         self._is_changed |= written
         return super().operand(written)
+
+    def idle_buffer(self, session: Session, written: bool) -> None:
+        """Every use must go through `operand`, which refuses an array that OpenGL holds."""
 
     def configure(self, fast: bool, copy_in: bool, length: int | None = None) -> None:
         if not (fast and copy_in and length is None):

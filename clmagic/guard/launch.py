@@ -30,13 +30,13 @@ from clmagic.memory.operand import Operand
 from clmagic.plan.plan import Plan
 from clmagic.runtime import stops
 from clmagic.runtime.progress import notice_once
-from clmagic.runtime.session import BACKLOG, Arguments
+from clmagic.runtime.session import BACKLOG, Arguments, Session
 from clmagic.runtime.settings import changes, settings
 from clmagic.worker import builds
 
 LOOP = 8  # checked launches in a row, with no read of their results, after which the next are only queued
 
-Caller = Literal["cell", "python", "repeat"]
+Route = Literal["plain", "checked", "checked, queued", "worker"]
 
 
 class GuardedLaunch:
@@ -80,8 +80,7 @@ class GuardedLaunch:
         if not self._plan.running:
             return Run(self._info, began, self._plan.values).conclude(spans=[])
         try:
-            caller: Caller = "cell" if in_cell else "python"
-            return self._run(binding.operands, binding.written_memory(), self._plan.values, began, caller)
+            return self._run(binding.operands, binding.written_memory(), self._plan.values, began, is_repeat=False)
         except KernelFault as fault:
             if fault.kernel in self._info.kernels:
                 amend(fault, *binding.notes_on_fault(fault.argument))
@@ -92,9 +91,14 @@ class GuardedLaunch:
         began, pattern = perf_counter(), self.pattern
         if pattern is None or not self.is_fresh:
             return None
-        if (values := pattern.scalars(args)) is None or (written := pattern.match(args)) is None:
+        if (values := pattern.scalars(args)) is None:
             return None
-        run = self._run(lambda: pattern.operands(args), written, values, began, "repeat")
+        if idle := pattern.idle_operands(args, self._session):
+            run = self._run(idle.copy, [], values, began, is_repeat=True)
+        elif (written := pattern.match(args)) is not None:
+            run = self._run(lambda: pattern.operands(args), written, values, began, is_repeat=True)
+        else:
+            return None
         self._give_notes(run)
         return run
 
@@ -108,42 +112,59 @@ class GuardedLaunch:
         written: list[np.ndarray],
         values: Arguments,
         began: float,
-        caller: Caller,
+        is_repeat: bool,
     ) -> Run:
         with stops.only_at_waits():
-            return claims.having(written, lambda: self._route(operands(), values, began, caller))
+            return claims.having(written, lambda: self._route(operands(), values, began, is_repeat))
 
-    def _route(self, operands: list[Operand], values: Arguments, began: float, caller: Caller) -> Run:
-        run = Run(self._info, began, values)
+    def _route(self, operands: list[Operand], values: Arguments, began: float, is_repeat: bool) -> Run:
+        plan, run = self._plan, Run(self._info, began, values)
         if self._options.check:
             return self._under_checker(run, operands, began)
         verdict = self._record.verdict(self._record.key(values))
-        if self._needs_worker(verdict, values):
+        can_return = not (self._in_cell or plan.parts or plan.prints) and all([each.resident for each in operands])
+        route = self._choose(verdict, values, may_queue=can_return and is_repeat and self._mode == "auto")
+        if route == "worker":
             self._in_worker(run, operands, values, began, verdict)
-        elif self._plan.prints:
-            with runner.printing(self._plan) as printed:
-                self._here(run, operands, values, verdict, caller)
+        elif plan.prints:
+            with runner.printing(plan) as printed:
+                self._here(route, run, operands, values, verdict, can_return)
             run.printed = str(printed)
         else:
-            self._here(run, operands, values, verdict, caller)
+            self._here(route, run, operands, values, verdict, can_return)
         # In a worker, the parts of a device that the user has partitioned all run on the whole of it.
         if self._balancer and (not run.isolated or all(device.is_whole for device in self._devices)):
             times = [busy(span for span in run.spans if span.device == n) for n in range(len(self._sessions))]
             self._balancer.learn(self._info.shares, times, busy(run.spans) if run.guarded else run.wall)
         return run
 
-    def _here(self, run: Run, operands: list[Operand], values: Arguments, verdict: Verdict, caller: Caller) -> None:
+    def _choose(self, verdict: Verdict, values: Arguments, may_queue: bool) -> Route:
+        """Pick the route. A checked launch may be queued, and not waited for, only if `may_queue`."""
+        if self._mode != "never" and any(map(Session.is_stuck, self._sessions)) and self._can_travel:
+            return "worker"
+        is_plain = self._is_plain(verdict)
+        # Behind a checked launch that may yet fault, even one that has passed runs checked, so that it can be skipped.
+        if is_plain and not (may_queue and self._session.unverified):
+            return "plain"
+        if not self._checks_suffice(verdict, values):
+            return "plain" if is_plain else "worker" if self._can_travel else "checked"
+        is_in_a_loop = self._in_a_row >= LOOP and self._session.drains == self._drains
+        return "checked, queued" if may_queue and (verdict.seen or is_in_a_loop) else "checked"
+
+    def _here(
+        self, route: Route, run: Run, operands: list[Operand], values: Arguments, verdict: Verdict, can_return: bool
+    ) -> None:
+        """Run it in this process. If it `can_return`, no array comes back to the host."""
         plan, session = self._plan, self._session
-        values = values if len(plan.steps) == 1 else ()  # a chain is never repeated, so its plan has its scalars
-        can_return = not (caller == "cell" or plan.parts or plan.prints) and all([each.resident for each in operands])
-        if can_return and caller == "repeat" and self._queues_checked(verdict, values):
+        values = values if len(plan.steps) == 1 else ()  # A chain is never repeated, so its plan has its scalars.
+        if route == "checked":
+            self._wait_for_checked(run, operands, values, verdict)
+        elif route == "checked, queued":
             commands = self._checked.queue(operands, values, lambda seconds: self._learn(verdict, seconds, True))
             run.conclude(commands, instrumented=True)
             session.backlog += 1
             if session.backlog >= BACKLOG:
                 session.catch_up()
-        elif not self._is_plain(verdict):
-            self._wait_for_checked(run, operands, values, verdict, caller == "cell")
         elif can_return:
             run.conclude(plain.queue(self._plain, operands, values))
             session.pace(self._record.weight * len(plan.steps))
@@ -151,27 +172,17 @@ class GuardedLaunch:
             is_brief = self._mode != "never" and (plan.repeat == 1 or bool(plan.parts))
             run.conclude(plain.run(self._plain, operands, values, is_brief))
 
+    @property
+    def _can_travel(self) -> bool:
+        """Its arguments can be sent to a worker."""
+        return not self._plan.takes_pyopencl_images
+
     def _is_plain(self, verdict: Verdict) -> bool:
         """The plain build has no bounds checks and cannot be stopped, so a launch like this must have passed."""
         if self._mode == "never":  # split launches are still bounds-checked, because each part sees only its slice
             return not self._plan.slices_need_proof or (verdict.passed and not self._record.data_steers)
         has_passed = verdict.passed and verdict.is_brief(self._plan.parts)
         return self._mode == "auto" and self._record.is_repeatable and has_passed
-
-    def _queues_checked(self, verdict: Verdict, values: Arguments) -> bool:
-        """A repeat on arrays that stay on the device may run its checked build without being waited for."""
-        if self._mode != "auto":
-            return False
-        if self._is_plain(verdict):  # behind a checked launch, it must not run if that one faults
-            return bool(self._session.unverified) and self._checks_suffice(verdict, values)
-        return verdict.seen or (self._in_a_row >= LOOP and self._session.drains == self._drains)
-
-    def _needs_worker(self, verdict: Verdict, values: Arguments) -> bool:
-        if self._mode != "never" and any([session.is_stuck() for session in self._sessions]):
-            return not self._plan.takes_pyopencl_images
-        return not (
-            self._is_plain(verdict) or self._checks_suffice(verdict, values) or self._plan.takes_pyopencl_images
-        )
 
     def _checks_suffice(self, verdict: Verdict, values: Arguments) -> bool:
         """The checked build covers the whole kernel, and nothing else could crash this process."""
@@ -188,10 +199,8 @@ class GuardedLaunch:
             return False
         return True
 
-    def _wait_for_checked(
-        self, run: Run, operands: list[Operand], values: Arguments, verdict: Verdict, in_cell: bool
-    ) -> None:
-        plan, session = self._plan, self._session
+    def _wait_for_checked(self, run: Run, operands: list[Operand], values: Arguments, verdict: Verdict) -> None:
+        plan, session, in_cell = self._plan, self._session, self._in_cell
         is_new = in_cell or self._mode == "always" or not verdict.seen or plan.slices_need_proof
         fits = sum([plan.slots[slot].nbytes for slot in plan.modified]) <= settings.guard_limit
         only_once = plan.prints or plan.parts or self._gaps

@@ -23,7 +23,7 @@ class Operand:
     """
 
     sink: np.ndarray | None = None
-    resident = False
+    resident = is_idle = False
     after: Sequence[Callable[[], None]] = ()
 
     def buffer(self, session: Session, align: int) -> cl.MemoryObject:
@@ -145,6 +145,18 @@ class MirrorOperand(Operand):
             self._mirror.overwrite(newest)
         if result is not None and self.sink is not None:
             host.copy(self.sink, result)
+
+
+class IdleOperand(MirrorOperand):
+    """A ClArray's device copy that is current and can stay as it is recorded, so a launch has nothing to move."""
+
+    resident = is_idle = True
+
+    def __init__(self, mirror: Mirror, buffer: cl.Buffer) -> None:
+        self._mirror, self._source, self._buffer = mirror, None, buffer
+
+    def buffer(self, session: Session, align: int) -> cl.MemoryObject:
+        return self._buffer
 
 
 class BufferOperand(Operand):

@@ -104,16 +104,6 @@ class ResidentStorage(Storage):
         self.serve_readers()
         return super().begin_write(start, stop, replace)
 
-    def idle_buffer(self, session: Session, written: bool) -> cl.Buffer | None:
-        """Return the buffer if using it needs no copy, no wait and no change to the mirror's record."""
-        mirror = self.mirror
-        replica = mirror.replicas.get(session)
-        if not (replica and replica.current == ((0, mirror.size),) and len(mirror.replicas) == 1):
-            return None
-        if not self.can_be_read_later or (written and mirror.current):
-            return None
-        return replica.buffer
-
     @property
     def can_be_read_later(self) -> bool:
         """Whether it has values, and they cannot change without a call to clmagic."""

@@ -25,6 +25,8 @@ class Holder:
     """This base class of ClArray lets the lower layers recognize one, and reach its storage."""
 
     _storage: Storage
+    shape: Any
+    dtype: Any
     _normalized: bool | None = None  # Only an Image has this flag.
     _lives_on_device = False
 
@@ -189,8 +191,14 @@ class Storage:
         return operand
 
     def idle_buffer(self, session: Session, written: bool) -> cl.Buffer | None:
-        """Return the buffer if arithmetic can use it without an `operand`. Only a DeviceArray's storage ever does."""
-        return None
+        """Return the buffer if using it needs no copy, no wait and no change to the mirror's record."""
+        mirror = self.mirror
+        replica = mirror.replicas.get(session)
+        if not (replica and replica.current == ((0, mirror.size),) and self.fast and self.copy_in):
+            return None
+        if len(mirror.replicas) > 1 or (written and mirror.current):
+            return None
+        return None if self.lent or self.open_views or self._kept_views or self.transfers.tasks else replica.buffer
 
     def watch_views(self, root: np.ndarray, view: np.ndarray) -> None:
         """Call this after `with x.host()`. Its `view` is read-only by then, but slices of it may still be written."""

@@ -135,7 +135,7 @@ class Session:
         A call may leave out the arguments that its kernel already has.
         """
         with self.lock:
-            queue = self._switch_to(timed)
+            queue = self._timed if timed and self._is_timing else self._switch_to(timed)
             try:
                 for kernel, objects, values, (size, local, offset) in calls:
                     set_objects(kernel, objects)
