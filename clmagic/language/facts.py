@@ -111,9 +111,6 @@ class KernelFacts:
     barrier_tests: Mapping[Diagnostic, tuple[IdFormula, ...]] = dataclasses.field(default_factory=dict)
     divergent_accesses: frozenset[Position] = frozenset()  # Only some of a group make these, or they follow divergence.
     repeated_writes: tuple[Diagnostic, ...] = ()  # These `shared_writes` are in a loop that all work-items run alike.
-    changes_struct: bool = False  # It changes a struct that it was given by value.
-    array_at_barrier: bool = False  # A private array may live across a barrier.
-    word_array_at_barrier: bool = False  # Such an array has at most 8 bytes.
     place: Diagnostic | None = None  # This is where its name is, and has no message.
 
     @staticmethod

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from clmagic.language.analysis.accesses import is_part
-from clmagic.language.analysis.builtins import Kind, named
+from clmagic.language.analysis.builtins import is_barrier
 from clmagic.language.analysis.calls import callees_first, summary_of
 from clmagic.language.analysis.syntax import assigns
 from clmagic.language.tree import Node, Type
@@ -21,9 +19,12 @@ def private_bytes(kernel: Node, *, optimised: bool) -> int:
     The calls of an unrolled loop share one copy. Once optimised, scalars and vectors need memory only across a barrier.
     """
     totals: dict[Node, int] = {}
-    with_barrier = _reaching_a_barrier(kernel)
+    with_barrier: set[Node] = set()
     for function in callees_first([kernel]):
-        summary, keeps_all = summary_of(function), not optimised or function in with_barrier
+        summary = summary_of(function)
+        if any(map(is_barrier, summary.nodes)) or not with_barrier.isdisjoint(summary.callees):
+            with_barrier.add(function)
+        keeps_all = not optimised or function in with_barrier
         temporaries = [node for node in summary.nodes if node.kind in ("call", "compound", "conditional")]
         variables = [node for node in summary.variables if node.type.space == "private"]
         own = [node for node in variables if keeps_all or node in summary.in_memory or node.type.kind in _AGGREGATES]
@@ -37,11 +38,6 @@ def largest_private_array(kernel: Node) -> Node | None:
     variables = [node for function in callees_first([kernel])[::-1] for node in summary_of(function).variables]
     arrays = [node for node in variables if node.kind == "variable" and is_private_array(node)]
     return max(arrays, key=lambda array: array.type.size, default=None)
-
-
-def holds_at_barrier(kernel: Node, is_wanted: Callable[[Node], bool]) -> bool:
-    """Whether the kernel, or a function that it calls, has such a variable and can reach a barrier."""
-    return any(is_wanted(node) for function in _reaching_a_barrier(kernel) for node in summary_of(function).variables)
 
 
 def is_private_array(node: Node) -> bool:
@@ -60,15 +56,6 @@ def changed_structs(function: Node) -> list[Node]:
     uses = [node for node in summary_of(function).nodes if node.kind == "name" and node.declaration in structs]
     changed = {node.declaration for node in uses if _may_change(node)}
     return [each for each in structs if each in changed]
-
-
-def _reaching_a_barrier(kernel: Node) -> set[Node]:
-    found: set[Node] = set()
-    for function in callees_first([kernel]):
-        summary = summary_of(function)
-        if any(named(name).kind is Kind.BARRIER for name in summary.builtins) or found.intersection(summary.callees):
-            found.add(function)
-    return found
 
 
 def _may_change(node: Node) -> bool:

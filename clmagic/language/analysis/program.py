@@ -47,9 +47,6 @@ def _from_declarations(parsed: Parsed, kernel: Node, layouts: Layouts) -> Kernel
         recursive=tuple(function.name for function in recursive_functions(kernel)),
         private_bytes=private_memory.private_bytes(kernel, optimised="-cl-opt-disable" not in parsed.options),
         largest_private=largest.name if largest else None,
-        array_at_barrier=private_memory.holds_at_barrier(kernel, private_memory.is_private_array),
-        word_array_at_barrier=private_memory.holds_at_barrier(kernel, private_memory.is_word_array),
-        changes_struct=bool(private_memory.changed_structs(kernel)),
         place=parsed.place(kernel.name_start).diagnostic("warning", ""),
     )
 
