@@ -31,7 +31,9 @@ __kernel void look(read_only image2d_t flat, read_only image3d_t cube, sampler_t
 def look(chip):
     context = clmagic.use(chip).context
     clmagic.settings.guard = "always"
-    kernel = clmagic.build(SOURCE).kernels["look"]
+    # NVIDIA's compiler crashes on a sampler that is copied into a variable, with or without clmagic.
+    source = SOURCE.replace("const sampler_t same = s;", "").replace("same", "s") if chip.kind == "gpu" else SOURCE
+    kernel = clmagic.build(source).kernels["look"]
     flat = np.tile(np.arange(1, 9, dtype=np.float32), (4, 1))
     cube = np.ones((2, 3, 4), np.float32)
 
