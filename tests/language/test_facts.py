@@ -180,6 +180,13 @@ def test_private_memory_counts_every_call(body, nbytes):
     assert facts("", body, before).private_bytes == nbytes
 
 
+def test_a_statement_expression_is_followed_unless_it_jumps():
+    found = facts(ARRAYS, "y[({ int j = ids[i]; x[n] = 0; j; })] = 1;")
+    assert (found.reads, found.writes, found.steering, found.data_steers) == ({"ids"}, names("x y"), {"n"}, True)
+    assert not facts(ARRAYS, "y[({ int j = i; j + 1; })] = 1;").data_steers
+    assert facts(ARRAYS, "y[({ if (n) return; i; })] = 1;").writes == names("x y ids")
+
+
 def test_the_largest_private_array_is_named():
     before = "void deep(void) { int big[100]; } void a(void) { char s[8]; deep(); } void b(void) { int other[90]; }"
     found = facts("", "float own[2]; a(); b();", before)
