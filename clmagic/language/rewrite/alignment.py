@@ -35,10 +35,8 @@ def _loosenings(node: Node) -> Iterator[Loosening]:
         found.append(_conversion(node.type, node.converted))
     if node.type.kind == "pointer" and node.kind == "cast" and not _is_null(node.children[0]):
         found.append(_conversion(node.children[0].converted, node.type))
-    elif node.type.kind == "pointer" and is_selection(node):  # It was kept in memory, perhaps in a union.
+    elif is_packed(node) or (node.type.kind == "pointer" and is_selection(node)):  # A union may hold any pointer.
         found.append(Loosening(pointee(node.type).space, 1, pointee(node.type).align))
-    elif is_pointer(node.type) and (packed := _packing(node)):
-        found.append(Loosening(pointee(node.type).space, packed, pointee(node.type).align))
     return (each for each in found if each.known < each.assumed)
 
 
@@ -61,6 +59,10 @@ class Alignment:
         """Return whether a typedef gives this type less than its own alignment."""
         return self._least.get(ctype.name, ctype.align) < ctype.align
 
+    def may_be_under_aligned(self, access: Access, ctype: Type) -> bool:
+        """Return whether the object of this type that an access touches may rightly lack the type's own alignment."""
+        return self.has_loose_typedef(ctype) or _in_packed_struct(access) or is_packed(access.root)
+
     def assumed(self, access: Access) -> int:
         """Return the alignment that the compiler assumes of the pointer through which an access goes."""
         user = access.root.parent
@@ -70,15 +72,14 @@ class Alignment:
         is_arrow = user.operator == "->"
         target = pointee(access.root.type) if is_arrow else user.type
         alignment = self._least[target.name] if is_arrow and self.has_loose_typedef(target) else target.align
-        return math.gcd(alignment, target.size, _packing(access.root))
+        return 1 if is_packed(access.root) else math.gcd(alignment, target.size)
 
     def widest(self, space: str) -> int:
         """Return the most that is assumed of any doubtful pointer into `space`."""
         return max([each.assumed for each in self._in(space)], default=1)
 
     def attribute(self, variable: Node) -> str:
-        """Return C to put before a declaration, so that a cast of its arrays to a wider type is as aligned as its
-        offset.
+        """Return C to put before a declaration, which aligns its arrays for any wider type that they are cast to.
 
         It applies to each variable of the declaration, so only the first gets it.
         """
@@ -121,16 +122,24 @@ def _place_of(pointer: Node) -> Node | None:
     return pointer if pointer.type.kind == "array" else None
 
 
-def _packing(pointer: Node) -> int:
-    """Return the alignment of the packed struct, or the like, of which this is a part's address.
-
-    It is 0 for any other.
-    """
+def is_packed(pointer: Node) -> bool:
+    """Return whether this is `&object`, or an array, where the compiler knows that the object may be under-aligned."""
     if (place := _place_of(pointer)) is None:
-        return 0
-    owners = [step.operand.type for step in find_access(place).steps]
-    least = min([place.type.align, *[(pointee(each) if each.kind == "pointer" else each).align for each in owners]])
-    return least if least < pointee(pointer.type).align else 0
+        return False
+    return place.type.align < pointee(pointer.type).align or _in_packed_struct(find_access(place))
+
+
+def _in_packed_struct(access: Access) -> bool:
+    owners = [step.operand.type for step in access.steps]
+    return any([_has_packed_field(pointee(each) if each.kind == "pointer" else each) for each in owners])
+
+
+def _has_packed_field(record: Type) -> bool:
+    """Return whether a field of this struct, or of an anonymous one in it, may lack its type's alignment."""
+    return any(
+        math.gcd(record.align, field.offset) < field.type.align or (not field.name and _has_packed_field(field.type))
+        for field in record.fields
+    )
 
 
 def _lent_variable(node: Node) -> Node | None:

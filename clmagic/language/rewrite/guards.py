@@ -9,8 +9,9 @@ from clmagic.language.analysis.accesses import Access, Step, find_access
 from clmagic.language.analysis.counters import interval
 from clmagic.language.analysis.syntax import innermost, pointee, value_range
 from clmagic.language.rewrite import uses
+from clmagic.language.rewrite.alignment import is_packed
 from clmagic.language.rewrite.calls import pointer_parameters
-from clmagic.language.rewrite.frame import Frame, Held, address_of, can_name, pointer_to
+from clmagic.language.rewrite.frame import Frame, Held, address_of, can_name, pointer_to, unqualified
 from clmagic.language.rewrite.hooks import Use
 from clmagic.language.rewrite.pointers import Pointers
 from clmagic.language.rewrite.report import Aligned, Array
@@ -34,6 +35,7 @@ class Guarded(NamedTuple):
     lanes: str
     stand_in: str = ""
     use: Use | None = None
+    is_under_aligned: bool = False  # If so, a plain pointer to it would promise too much.
 
     @property
     def place(self) -> str:
@@ -75,6 +77,8 @@ class Guards:
             setup += held.setup
             element = self._index(access.index, setup) if access.index else "0"
             whole, ctype = f"{held.text}[{element}]", pointee(access.root.type)
+            if is_packed(access.root) and can_name(ctype):
+                whole = f"(({_packed_pointer_to(ctype)}){held.text})[{element}].value"
         else:
             whole, ctype = f"({access.root.name if is_name else self._value(access.root)})", access.root.type
         conditions, indices, lanes, stand_in = [], [], "", whole
@@ -102,7 +106,8 @@ class Guards:
             inside, bounds = self._frame.declare("bool {};"), pointer.bounds if access.through_pointer else ""
             setup.append(f"{inside} = {condition}")
             condition, use = inside, uses.of_access(self._frame, access, bounds, whole, indices, inside)
-        return Guarded(setup, condition, whole, ctype, lanes, stand_in, use)
+        is_under_aligned = self._frame.catalogue.alignment.may_be_under_aligned(access, ctype)
+        return Guarded(setup, condition, whole, ctype, lanes, stand_in, use, is_under_aligned)
 
     def alignment_in_doubt(self, access: Access) -> Aligned | None:
         """Return what the access needs of its pointer, unless that is sure to hold.
@@ -135,7 +140,7 @@ class Guards:
         """Return C that chooses, with no branch, between the place and a spare part of the report."""
         ctype = guarded.ctype
         is_plain = ctype.kind in ("scalar", "vector") and ctype.align == ctype.size and "[" not in guarded.lanes
-        if not self._avoids_branches or not is_plain or ctype.space != "global":
+        if not self._avoids_branches or not is_plain or ctype.space != "global" or guarded.is_under_aligned:
             return None
         instead = f"({pointer_to(ctype)}){self._frame.state()}->report->{spare}"
         return f"(*({guarded.condition} ? &{guarded.whole} : {instead})){guarded.lanes}"
@@ -193,6 +198,12 @@ class Guards:
         site = self._frame.catalogue.site(access.node, access.kind, space=access.space, index=access.index)
         where = f"{bounds}, {address_of(f'&{whole}', access.space)}, sizeof {whole}"
         return f"clmagic_inside({self._frame.state('bounds')}, {where}, {access.writes:d}, {site})"
+
+
+def _packed_pointer_to(element: Type) -> str:
+    """Return C for a pointer to a packed struct that holds one `value`, of which a compiler assumes no alignment."""
+    wrapper = f"struct __attribute__((packed)) {{ {unqualified(element).declare('value')}; }}"
+    return pointer_to(Type("struct", wrapper, space=element.space, volatile=element.volatile))
 
 
 def _fits_int(index: Node) -> bool:

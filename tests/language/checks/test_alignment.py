@@ -12,7 +12,7 @@ from clmagic.language.rewrite.program import add_checks
 from clmagic.language.rewrite.syntax import splice
 
 HEAD = """
-typedef struct { int tag; float2 at; } Cell;
+typedef struct { int tag, spare; float2 at; } Cell;
 typedef struct __attribute__((packed)) { char tag; int count; int v[2]; } Packed;
 typedef int4 Loose __attribute__((aligned(4)));
 __constant float table[12] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
@@ -40,7 +40,7 @@ WAYS = [
     ("r = *(__global ushort *)(c + k);", 2, 3, "read", "c", 3, "ushort", 2),
     ("r = *(__global int *)((size_t)n + k);", 4, 2, "read", "n", 2, "int", 4),
     ("r = ((__global Cell *)(n + k))->tag;", 2, 1, "read", "n", 4, "Cell", 8),
-    ("{ Cell cell = {1, (float2)2}; *(__global Cell *)(n + k) = cell; }", 2, 3, "write", "n", 12, "Cell", 8),
+    ("{ Cell cell = {1, 0, (float2)2}; *(__global Cell *)(n + k) = cell; }", 2, 3, "write", "n", 12, "Cell", 8),
     ("{ __global int *p = &((__global Packed *)(c + k))->count; r = *p; }", 3, 0, "read", "c", 1, "int", 4),
     ("*(float8 *)(own + k) = 2;", 8, 4, "write", "own", 16, "float8", 32),
     ("*(__local float8 *)(tile + k) = 2;", 8, 4, "write", "tile", 16, "float8", 32),
@@ -109,6 +109,35 @@ def test_a_misaligned_copy_moves_nothing(chip):
     assert rig.agrees("copy", 1, np.zeros(12, np.float32), 4)[0].tolist() == [0] * 4 + [7] * 8
     (f,), found = rig.run("copy", 1, np.zeros(12, np.float32), 2)
     assert (found.offset, found.aligned, f.any()) == (8, ("float4", 16), False)
+
+
+UNDER_ALIGNED = """
+typedef float4 Loose __attribute__((aligned(4)));
+typedef struct __attribute__((packed)) { int tag; float4 one, many[2]; } Packed;
+typedef struct __attribute__((packed, aligned(16))) { int tag; float4 one; } Raised;
+typedef struct { float4 first; int tag; float4 one __attribute__((packed)); } Partly;
+typedef struct { int tag; Loose many[2]; } Holder;
+__kernel void double_it(__global float *f, int k) {
+    __global Packed *p = (__global Packed *)f;
+    __global Loose *loose = (__global Loose *)(f + k);
+    __global Holder *holder = (__global Holder *)f;
+    PLACE = PLACE * 2;
+}"""
+
+
+@pytest.mark.parametrize("form", [[], ["cl_nv_compiler_options"]], ids=["with branches", "without"])
+@pytest.mark.parametrize(
+    ("place", "first"),
+    [
+        *[("p->one", 1), ("p->many[k]", 9), ("*p->many", 5), ("*&p->one", 1), ("loose[k]", 5), ("*holder->many", 1)],
+        *[("((__global Raised *)f)->one", 1), ("((__global Partly *)f)->one", 5), ("*(loose + k)", 5)],
+    ],
+)
+def test_an_access_of_an_under_aligned_vector_assumes_no_more_when_it_is_checked(chip, place, first, form):
+    """If the checked build took these for aligned, a CPU's driver would crash, and so would a GPU's context."""
+    f = np.arange(16, dtype=np.float32)
+    (doubled,) = Rig(chip, UNDER_ALIGNED.replace("PLACE", place), extensions=form).agrees("double_it", 1, f, 1)
+    assert np.flatnonzero(doubled - f).tolist() == list(range(first, first + 4))
 
 
 def test_a_program_with_no_such_cast_gets_no_test():
