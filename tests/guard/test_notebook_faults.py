@@ -49,10 +49,11 @@ WRONG = {
 }
 
 
-def assert_nothing_was_lost(notebook):
+def assert_nothing_was_lost(notebook, is_bound=False):
+    """The kernel `scale` is bound if it built, though its launch failed."""
     assert (
         notebook.value("np.array_equal(x, np.arange(1000)), np.array_equal(fast, x), y, 'scale' in dir()")
-        == "True True kept False"
+        == f"True True kept {is_bound}"
     )
     assert not notebook.run(f"%%cl -g 1000 -a a=x -a b=fast -o c --expect c=2*x --guard always\n{ADD}").error
 
@@ -66,7 +67,7 @@ def test_a_wrong_kernel_fails_its_cell_and_nothing_else(notebook, case):
     )
     error = notebook.run(f"%%cl {flags} -o y\n{source}").error
     assert error.startswith("KernelFault") and words in error
-    assert_nothing_was_lost(notebook)
+    assert_nothing_was_lost(notebook, is_bound=True)
 
 
 def test_too_much_local_memory_is_refused_before_the_launch(notebook):
@@ -75,7 +76,7 @@ def test_too_much_local_memory_is_refused_before_the_launch(notebook):
         "__kernel void scale(__global float *x) { volatile __local float t[1 << 24]; t[(int)x[1]] = 1; x[0] = t[1]; }"
     )
     assert "LaunchError: `scale` needs 67,108,864 bytes" in notebook.run(f"%%cl -g 1\n{source}").error
-    assert_nothing_was_lost(notebook)
+    assert_nothing_was_lost(notebook, is_bound=True)
 
 
 # Each line goes wrong if its own element of `at` is 99.

@@ -1,4 +1,4 @@
-"""Which of a kernel's arrays each use of memory may touch."""
+"""Finds which of a kernel's arrays each use of memory may touch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The arrays that a traced kernel can touch, and what can be told of an access's array before the launch."""
+"""Lists the arrays that a traced kernel can touch, and finds an access's array where the source shows it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from clmagic.language.tree import Node, Type
 
 
 def arrays_of(frame: Frame, functions: Sequence[Node]) -> dict[int, TracedArray]:
-    """A kernel's pointers, and the variables that it and its `functions` name, by number. Images are not among them."""
+    """List by number a kernel's pointers, and the variables that it and its `functions` name, but not its images."""
     catalogue, found = frame.catalogue, {}
     for parameter in pointer_parameters(frame.survey.function):
         element = innermost(pointee(parameter.type))
@@ -30,7 +30,7 @@ def arrays_of(frame: Frame, functions: Sequence[Node]) -> dict[int, TracedArray]
 
 
 def known_array(frame: Frame, use: Use) -> int | None:
-    """The number of the array, if this use always has the same."""
+    """Return the number of the array, if this use always has the same."""
     if use.array.isdigit():
         return int(use.array)
     root = variable_named(use.root)
@@ -40,7 +40,7 @@ def known_array(frame: Frame, use: Use) -> int | None:
 
 
 def name_of(frame: Frame, use: Use) -> str:
-    """What the source calls the array there."""
+    """Return what the source calls the array there."""
     for name in [node for node in use.root.walk() if node.kind == "name"]:
         if is_pointer(name.type) or name.type.kind == "image" or name.type.space in SHARED_SPACES:
             return name.name
@@ -48,7 +48,7 @@ def name_of(frame: Frame, use: Use) -> str:
 
 
 def images_behind(function: Node, name: str, functions: Sequence[Node]) -> set[str]:
-    """The kernel's images that a function's parameter can stand for. The kernel is the last of its `functions`."""
+    """Return the images that a function's parameter can stand for. The kernel is the last of the `functions`."""
     if function is functions[-1]:
         return {name}
     targets = Targets(functions[-1])
