@@ -88,15 +88,11 @@ def shares_lent_locals(device: Device) -> bool:
     return _pocl_cpu(device)
 
 
-def shares_word_arrays(device: Device) -> bool:
-    """A private array of 2, 4 or 8 bytes that is set as a whole can be shared by a whole group, across a barrier."""
-    return _pocl_cpu(device) and device.driver.startswith(("1.", "3."))
-
-
 def miscompiles_barriers(device: Device) -> bool:
     """Where a path that skipped a barrier joins one that did not, a whole group can follow its first work-item.
 
     In a kernel with barriers, the compiler also adds its own to inner loops that not every work-item reaches.
+    And a private array of 2, 4 or 8 bytes that is set as a whole can be shared by a group, across a barrier.
     """
     return _pocl_cpu(device)
 
@@ -126,6 +122,21 @@ def miscounts_shared_kernels(device: Device) -> bool:
 def blocks_while_running(device: Device) -> bool:
     """A kernel runs in the thread that enqueues it or waits for it, which therefore cannot stop it."""
     return runs_in_waiting_thread(device) or (_pocl_cpu(device) and device.name.startswith(("basic", "cpu-minimal")))
+
+
+def locks_running_events(device: Device) -> bool:
+    """Asking for a running kernel's status blocks until it ends, and pyopencl holds the GIL meanwhile."""
+    return device.platform == "rusticl"
+
+
+def may_miss_stop_flag(device: Device) -> bool:
+    """OpenCL does not promise that a running kernel sees what the host writes. Only these are known to."""
+    return not (uses_host_pointer(device) or _nvidia(device))
+
+
+def compiles_unseen(device: Device) -> bool:
+    """A kernel's first launch in a process compiles it, and nothing tells when that has ended."""
+    return device.platform == "rusticl"
 
 
 def runs_in_waiting_thread(device: Device) -> bool:

@@ -46,7 +46,7 @@ def is_private_array(node: Node) -> bool:
 
 
 def is_word_array(node: Node) -> bool:
-    """Whether it declares a private array that fits one integer: see quirks.shares_word_arrays."""
+    """Whether it declares a private array that fits one integer: see quirks.miscompiles_barriers."""
     return node.type.size in (2, 4, 8) and node.type.align < node.type.size and is_private_array(node)
 
 

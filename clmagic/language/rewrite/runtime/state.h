@@ -38,7 +38,7 @@
 #define CLMAGIC_GATHER
 #endif
 
-/* PoCL keeps one copy for each work-item of a variable whose address is stored: see quirks.shares_word_arrays. */
+/* PoCL keeps one copy for each work-item of a variable whose address is stored: see quirks.miscompiles_barriers. */
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define CLMAGIC_OWN(variable) (void)*(volatile size_t[]){(size_t)&(variable)}
 #else
