@@ -89,3 +89,7 @@ def test_the_architecture_names_files_that_exist():
 )
 def test_stated_limits_are_the_real_ones(page, words):
     assert words in PAGES[page]
+
+
+def test_the_architecture_quotes_the_example_of_an_instrument_whole():
+    assert (ROOT / "tests/instruments/line_counter.py").read_text("utf-8") in PAGES["docs/architecture.md"]
