@@ -17,7 +17,7 @@ from harness import arguments, choose, race, verdict
 
 from clmagic import text
 from clmagic.compiler import driver, source
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 from clmagic.language.rewrite import report
 from clmagic.language.rewrite.program import add_checks
 from clmagic.runtime.session import Session

@@ -16,7 +16,7 @@ import clmagic
 from clmagic import text
 from clmagic.compiler.source import SOURCE_LIMIT, load
 from clmagic.language.analysis.program import analyse
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 
 edits = itertools.count(time.time_ns())
 

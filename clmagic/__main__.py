@@ -17,7 +17,7 @@ from clmagic.teach import course as lessons
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m clmagic", description="An OpenCL kernel lab for Jupyter.")
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("doctor", help="say what is installed, what is missing, and how to mend it")
+    commands.add_parser("doctor", help="say what is installed, what is missing, and how to fix it")
     copying = commands.add_parser("lessons", help="copy the course into a folder, overwriting nothing")
     copying.add_argument("folder", metavar="DIR", type=Path, help="created if it does not exist")
     marking = commands.add_parser(

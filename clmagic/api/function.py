@@ -14,7 +14,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.api.flags import arguments, expressions, grammar, outputs
-from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.recipe import Setup, recipe_for
 from clmagic.api.flags.scope import Scope
 from clmagic.api.launch import Launch, run_steps
@@ -34,7 +34,7 @@ class Function:
     def __init__(
         self,
         program: arguments.HasKernels,
-        flags: Parsed,
+        flags: ParsedFlags,
         kept: dict[str, Any],
         shapes: dict[str, tuple[int, ...]],
         compiled: dict[str, str],
@@ -163,7 +163,7 @@ class Function:
     @classmethod
     def from_state(cls, program: arguments.HasKernels, state: Mapping[str, Any]) -> Function:
         kept = state["kept"] | {name: importlib.import_module(module) for name, module in state["modules"].items()}
-        return cls(program, Parsed("", state["flags"]), kept, state["shapes"], state["compiled"])
+        return cls(program, ParsedFlags("", state["flags"]), kept, state["shapes"], state["compiled"])
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:

@@ -32,7 +32,7 @@ def load(path: str | os.PathLike[str], /, **names: Any) -> Program:
     with files.blamed(file):
         arguments.check_range(flags)
         source = arguments.source_of(flags, file, scope, compiled)
-    flagged = files.FlaggedFile(file, grammar.Parsed(), flags, scope, compiled)
+    flagged = files.FlaggedFile(file, grammar.ParsedFlags(), flags, scope, compiled)
     scope = arguments.with_macros(flags, scope, compiled)
     program = Program(FollowingBuild(source, arguments.selector_of(flags.one("device"), scope), file=flagged))
     with files.blamed(file):

@@ -14,7 +14,7 @@ from clmagic import text
 from clmagic.api import outdated, pickling
 from clmagic.api.build import Build
 from clmagic.api.flags import files
-from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.scope import Scope
 from clmagic.api.following import FollowingBuild, no_kernel
 from clmagic.api.function import Function
@@ -84,7 +84,7 @@ class Program:
     def function(self, function: Function | None) -> None:
         self._function = function
 
-    def take_flags(self, flags: Parsed, scope: Scope, compiled: dict[str, str], *, ran: bool = False) -> None:
+    def take_flags(self, flags: ParsedFlags, scope: Scope, compiled: dict[str, str], *, ran: bool = False) -> None:
         """Make calls run these flags. If they cannot work, this raises the reason, and so does each call."""
         earlier, self._function = self._function, None
         if "global" in flags:

@@ -24,7 +24,7 @@ from clmagic.compiler.source import NO_WARNINGS, PYOPENCL_HEADERS, File, Source
 from clmagic.errors import BuildError, DeviceError
 from clmagic.memory import host
 from clmagic.runtime import opencl, quirks, waiting
-from clmagic.runtime.mends import mend_for_output
+from clmagic.runtime.fixes import fix_for_output
 from clmagic.runtime.session import Arguments, Session, is_done
 from clmagic.runtime.settings import settings
 
@@ -229,9 +229,9 @@ class Kernels:
             self._built[key] = built
             return built
         except cl.RuntimeError as error:
-            mend = mend_for_output(str(error)) or "Run %cl_doctor, or compute this on the host, from `x.get()`."
+            fix = fix_for_output(str(error)) or "Run %cl_doctor, or compute this on the host, from `x.get()`."
             label = self._session.device.label
-            raise BuildError(f"{label} cannot build a kernel for this arithmetic.\n{error}\n{mend}") from None
+            raise BuildError(f"{label} cannot build a kernel for this arithmetic.\n{error}\n{fix}") from None
 
 
 def _stored(dtype: np.dtype) -> np.dtype:

@@ -21,7 +21,7 @@ from clmagic.display.markers import varying
 from clmagic.errors import BuildError
 from clmagic.runtime import opencl, quirks, waiting
 from clmagic.runtime.devices import Device
-from clmagic.runtime.mends import mend_for_output
+from clmagic.runtime.fixes import fix_for_output
 from clmagic.runtime.session import Session
 
 _lock = threading.Lock()
@@ -128,8 +128,8 @@ def build_error(failed: Binary, source: Source, device: Device) -> BuildError:
         lines = [f"{where}.", failed.log]
         if source.options and ("option" in failed.log.lower() or "command line" in failed.log):
             lines.append(f"Check the build options: {' '.join(source.options)}")
-    if mend := mend_for_output(failed.log):
-        lines.append(mend)
+    if fix := fix_for_output(failed.log):
+        lines.append(fix)
     return BuildError("\n".join(lines), log=failed.log, diagnostics=failed.diagnostics)
 
 

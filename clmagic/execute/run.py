@@ -53,14 +53,14 @@ class LaunchInfo(NamedTuple):
     label: str | None
     checked: bool
     workload: tuple[int, int, int]  # bytes of the largest array, and how many of that size are read, and written
-    steering: tuple[tuple[int, Param], ...]  # the scalars that steer it, and their positions in `values`
+    control_scalars: tuple[tuple[int, Param], ...]  # those that addresses depend on, by position in `values`
     instrumented: bool = False
     values: tuple[Any, ...] = ()
 
     @property
     def scalars(self) -> dict[str, str]:
         """The scalars that decide how much work it is."""
-        return {param.name: value_text(self.values[at], param) for at, param in self.steering}
+        return {param.name: value_text(self.values[at], param) for at, param in self.control_scalars}
 
 
 def value_text(data: bytes, param: Param) -> str:

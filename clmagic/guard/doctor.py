@@ -1,4 +1,4 @@
-"""What is installed, what is missing, and the command that mends it."""
+"""What is installed, what is missing, and the command that fixes it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from clmagic.memory.operand import HostOperand
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
 from clmagic.runtime.devices import Device, devices
-from clmagic.runtime.mends import for_no_device, mend
+from clmagic.runtime.fixes import fix_for, for_no_device
 from clmagic.runtime.selection import current
 from clmagic.runtime.session import Session
 from clmagic.worker.process import Worker
@@ -51,7 +51,7 @@ class Check(NamedTuple):
     status: str
     subject: str
     found: str
-    mend: str = ""
+    fix: str = ""
 
 
 @dataclass
@@ -92,7 +92,7 @@ def examine() -> Checkup:
         checks.append(Check("problem", "Driver", problem, advice))
     checks += [_try(index, device) for index, device in enumerate(found)]
     if system.has_nvidia_gpu() and not devices("gpu", "nvidia"):
-        checks.append(Check("note", "NVIDIA GPU", "present, but not offered through OpenCL", mend("nvidia-icd")))
+        checks.append(Check("note", "NVIDIA GPU", "present, but not offered through OpenCL", fix_for("nvidia-icd")))
     if oclgrind.available():
         checks.append(Check("ok", "Oclgrind", system.oclgrind_library() or "installed as a driver"))
     else:
@@ -101,7 +101,7 @@ def examine() -> Checkup:
                 "note",
                 "Oclgrind",
                 "not installed; with it, --check also finds uninitialised private values",
-                mend("oclgrind"),
+                fix_for("oclgrind"),
             )
         )
     return Checkup(checks)

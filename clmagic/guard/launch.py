@@ -180,7 +180,7 @@ class GuardedLaunch:
     def _is_plain(self, verdict: Verdict) -> bool:
         """The plain build has no bounds checks and cannot be stopped, so a launch like this must have passed."""
         if self._mode == "never":  # split launches are still bounds-checked, because each part sees only its slice
-            return not self._plan.slices_need_proof or (verdict.passed and not self._record.data_steers)
+            return not self._plan.slices_need_proof or (verdict.passed and not self._record.depends_on_data)
         has_passed = verdict.passed and verdict.is_brief(self._plan.parts)
         return self._mode == "auto" and self._record.is_repeatable and has_passed
 
@@ -240,7 +240,7 @@ class GuardedLaunch:
     @functools.cached_property
     def _vetted(self) -> Plan:
         """The plan, with only those checks that the drivers can build."""
-        return builds.vetted(self._plan, self._devices)
+        return builds.with_working_checks(self._plan, self._devices)
 
     @functools.cached_property
     def _gaps(self) -> list[str]:
@@ -278,5 +278,5 @@ def info_of(binding: Binding) -> LaunchInfo:
         binding.options.label,
         binding.options.check,
         (largest, len(large & plan.touched("reads_input")), len(large & plan.modified)),
-        tuple([(at, param) for at, step, param in plan.scalars if param.name in step.known.steering]),
+        tuple([(at, param) for at, step, param in plan.scalars if param.name in step.known.control_scalars]),
     )

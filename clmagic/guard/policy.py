@@ -50,18 +50,18 @@ class Record:
     """
 
     def __init__(self, plan: Plan, devices: Sequence[Device]) -> None:
-        self.data_steers = any(step.known.data_steers for step in plan.running)
+        self.depends_on_data = any(step.known.depends_on_data for step in plan.running)
         strains_a_stack = risks.has_cpu(devices) and any(map(groups.strains_the_stack, plan.running))
-        self.is_repeatable = not (self.data_steers or strains_a_stack)  # in the plain build
+        self.is_repeatable = not (self.depends_on_data or strains_a_stack)  # in the plain build
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
         self.has_survived = False
-        # Where contents steer, any integer may have become one.
+        # If addresses depend on an array's contents, any integer may have been stored there and used as one.
         positions = [
             at
             for at, step, param in plan.scalars
-            if param.name in step.known.steering
-            or (self.data_steers and param.ctype.leaf.name not in ("half", "float", "double"))
+            if param.name in step.known.control_scalars
+            or (self.depends_on_data and param.ctype.leaf.name not in ("half", "float", "double"))
         ]
         self.key: Callable[[Sequence[Any]], Hashable] = operator.itemgetter(*positions) if positions else len
 

@@ -14,8 +14,8 @@ from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
 from clmagic.instruments.instrument import HookMaker, Instrument, Needs, StepBuild, StepNeeds
 from clmagic.language.facts import MAX_ALIGNMENT
+from clmagic.language.read.target import Target
 from clmagic.language.rewrite.report import CheckedSource
-from clmagic.language.target import Target
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime.devices import Device
 from clmagic.worker import builds, endings
@@ -69,7 +69,7 @@ def equip(plan: Plan, device: Device, instruments: Sequence[Instrument]) -> Equi
         for after, each in zip(following, needs.steps, strict=True):
             after += [each.then._replace(args=_placed(each.then.args, len(slots)))] if each.then else []
         slots += [Slot(buffer.name, buffer.nbytes, 1, MAX_ALIGNMENT, False) for buffer in needs.buffers]
-    for step in builds.vetted(plan._replace(steps=tuple(steps)), [device]).steps:
+    for step in builds.with_working_checks(plan._replace(steps=tuple(steps)), [device]).steps:
         if step.obstacle:
             raise _refusal(step, step.obstacle)
     in_order = [each for step, after in zip(steps, following, strict=True) for each in (step, *after)]
@@ -130,7 +130,7 @@ def _rewrite(
     source: Source, target: Target, kernel: str, makers: list[HookMaker]
 ) -> tuple[CheckedSource, list[Any]] | str:
     """This runs in the worker, which alone may load libclang."""
-    from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.read.parsing import Unreadable, parse
     from clmagic.language.rewrite.program import add_hooks
 
     try:

@@ -29,7 +29,7 @@ _DIFF_LINES = 120
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Version(Times):
-    """The kernel times of one source, range, device, label and set of steering scalars.
+    """The kernel times of one source, range, device, label and set of scalars that reach an index or a test.
 
     `benchmark` is the latest, if there was one.
     `first` is the earliest version that did the same work, and None for that version itself.

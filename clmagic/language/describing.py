@@ -12,11 +12,11 @@ import pyopencl as cl
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import CType, builtin
 from clmagic.compiler.source import NO_WARNINGS, File, Plain, Source
-from clmagic.language import vendor
-from clmagic.language.assertions import assert_conditions, assert_layouts
 from clmagic.language.description import Description, Reading, Signature
 from clmagic.language.facts import KernelFacts, Param
-from clmagic.language.target import Target
+from clmagic.language.read import vendor
+from clmagic.language.read.assertions import assert_conditions, assert_layouts
+from clmagic.language.read.target import Target
 from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
 
@@ -31,10 +31,10 @@ _EVEN_GROUPS = "-cl-uniform-work-group-size"
 def read(source: Source, target: Target) -> Reading:
     """Parse `source`, and make its facts, its plain build and its checked build from that one parse."""
     from clmagic.language.analysis.program import analyse
-    from clmagic.language.expansion import with_computed_headers
-    from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.read.expansion import with_computed_headers
+    from clmagic.language.read.parsing import Unreadable, parse
     from clmagic.language.rewrite.program import add_checks
-    from clmagic.language.workarounds import work_around
+    from clmagic.language.rewrite.workarounds import work_around
 
     try:
         source = with_computed_headers(source, target)
@@ -112,8 +112,8 @@ def _unread(
     session: Session, source: Source, built: driver.Binary, target: Target
 ) -> tuple[dict[str, KernelFacts], Mapping[str, CType]]:
     """Return the kernels of a source that the front end cannot read, and the types that the driver confirms."""
-    from clmagic.language.layouts import Layouts
-    from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.read.layouts import Layouts
+    from clmagic.language.read.parsing import Unreadable, parse
 
     bare = [name for name in built.names if not built.kernel(name).num_args]
     padding = [

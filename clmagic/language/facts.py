@@ -81,8 +81,8 @@ class KernelFacts:
     """What a kernel may do, with the functions that it calls. Where that is unknown, a fact takes the safe side.
 
     An address depends on a value that reaches an index, a pointer, a branch, a loop's bound or an integer divisor.
-    Two launches of the same sizes touch the same addresses if the by-value parameters in `steering` are equal, and
-    `data_steers` is false. That is true if addresses depend on memory's contents, or on an atomic's result.
+    Two launches of the same sizes touch the same addresses if the by-value parameters in `control_scalars` are equal,
+    and `depends_on_data` is false. That is true if addresses depend on memory's contents, or on an atomic's result.
     """
 
     name: str
@@ -90,8 +90,8 @@ class KernelFacts:
     reads: frozenset[str]  # It may read through these pointers and images.
     writes: frozenset[str]
     reads_input: frozenset[str]  # It may read what these held before the launch.
-    steering: frozenset[str]
-    data_steers: bool
+    control_scalars: frozenset[str]
+    depends_on_data: bool
     elementwise: frozenset[str]  # These pointers are touched, and only at get_global_id(0), while that fits an int.
     grids: Mapping[str, Width]  # These are touched only at get_global_id(1) * width + get_global_id(0).
     data_accesses: frozenset[Position]  # The indices of these accesses depend on an array's contents.
@@ -125,8 +125,8 @@ class KernelFacts:
             reads=reads,
             writes=frozenset(param.name for param in memory if param.space not in ("constant", "read_only")),
             reads_input=reads,
-            steering=frozenset(param.name for param in params if param.kind == "value"),
-            data_steers=True,
+            control_scalars=frozenset(param.name for param in params if param.kind == "value"),
+            depends_on_data=True,
             elementwise=frozenset(),
             grids={},
             data_accesses=frozenset(),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.source import Source
 from clmagic.compiler.tokens import code_tokens
-from clmagic.language.target import Target
+from clmagic.language.read.target import Target
 
 _NUMBER, _TYPE = "16", "int"  # stand-ins. That number suits an array, a group and a vector's width.
 _UNDECLARED = ("use of undeclared identifier", "unknown type name", "call to undeclared function")
@@ -27,7 +27,7 @@ class Proof(NamedTuple):
 
 
 def proofread(proof: Proof, target: Target) -> list[Diagnostic]:
-    """Return the diagnostics, except those that the unknown macros or a header's includers could mend."""
+    """Return the diagnostics, except those that the unknown macros or a header's includers could cause."""
     stand_ins = dict.fromkeys(proof.unknown, _NUMBER)
     found = _read(proof.source.with_defines(stand_ins), target)
     for name in proof.unknown:
@@ -62,7 +62,7 @@ def _errors(found: list[Diagnostic]) -> int:
 
 def _read(source: Source, target: Target) -> list[Diagnostic]:
     from clmagic.language.analysis.program import analyse
-    from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.read.parsing import Unreadable, parse
 
     try:
         return list(analyse(parse(source, target)).warnings)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clmagic.compiler.ctype import SCALARS, WIDTHS
-from clmagic.language import prelude
-from clmagic.language.target import Target
+from clmagic.language.read import prelude
+from clmagic.language.read.target import Target
 
 KEYWORDS = (
     *(

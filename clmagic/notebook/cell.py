@@ -349,8 +349,8 @@ class Cell:
             display(figure)
 
 
-def _with_defines(flags: grammar.Parsed, defines: list[str]) -> grammar.Parsed:
-    return grammar.Parsed(flags.lead, flags.values | {"define": flags.all("define") + defines})
+def _with_defines(flags: grammar.ParsedFlags, defines: list[str]) -> grammar.ParsedFlags:
+    return grammar.ParsedFlags(flags.lead, flags.values | {"define": flags.all("define") + defines})
 
 
 def _built_with(kernel: Kernel) -> set[str]:

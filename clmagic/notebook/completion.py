@@ -36,7 +36,7 @@ def _kernels(magic: str, rest: str, cell: str) -> list[str]:
     """Find the kernels' names in the text, since the source may not build yet."""
     from clmagic.api.flags.grammar import parse
     from clmagic.compiler.source import read_text
-    from clmagic.language.lexing import kernel_names
+    from clmagic.language.read.lexing import kernel_names
 
     try:
         # The last flag has no value yet, and `parse` wants one.

@@ -17,9 +17,9 @@ from clmagic.api.program import latest
 from clmagic.compiler.diagnostics import SHOWN, Diagnostic
 from clmagic.compiler.source import CELL, Source, load
 from clmagic.errors import ClError
-from clmagic.language.lexing import kernel_names
 from clmagic.language.proofreading import Proof
-from clmagic.notebook.layout import Layout
+from clmagic.language.read.lexing import kernel_names
+from clmagic.notebook.layout import CellLayout
 from clmagic.notebook.measuring import tuned_expressions
 from clmagic.notebook.underlines import Underline, underline
 
@@ -47,7 +47,7 @@ class _BuildFlags(NamedTuple):
     device: str | None
 
 
-def of_cell(layout: Layout, variables: Mapping[str, Any]) -> Draft | None:
+def of_cell(layout: CellLayout, variables: Mapping[str, Any]) -> Draft | None:
     """Return None if too much depends on expressions. Wrong flags raise the error that running the cell would."""
     flags = grammar.parse(grammar.with_continuations(layout.line, layout.body))
     if (given := _build_flags(flags, variables)) is None:
@@ -83,7 +83,7 @@ def build_using(path: Path) -> Source | None:
     return next((source for source in sources if path.resolve() in map(Path.resolve, source.paths)), None)
 
 
-def _build_flags(flags: grammar.Parsed, variables: Mapping[str, Any]) -> _BuildFlags | None:
+def _build_flags(flags: grammar.ParsedFlags, variables: Mapping[str, Any]) -> _BuildFlags | None:
     tuned = {name: _first_value(expression) for name, expression in tuned_expressions(flags).items()}
 
     def look_up(expression: str) -> object:

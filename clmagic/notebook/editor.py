@@ -104,7 +104,7 @@ class Editor:
     def _remember(self, ran: _Document) -> None:
         if layout := layout_of(ran.text):
             from clmagic.api.flags import grammar
-            from clmagic.language.lexing import kernel_names
+            from clmagic.language.read.lexing import kernel_names
 
             try:
                 header = grammar.parse(grammar.with_continuations(layout.line, layout.body)).one("header")

@@ -33,7 +33,7 @@ def explain(cell: str, position: int) -> str | None:
         flag = FLAGS.get(word)
         return flag and f"{flag.spelling} {flag.takes}\n\n{flag.help}"
     from clmagic.language import reference
-    from clmagic.language.lexing import function_text
+    from clmagic.language.read.lexing import function_text
 
     for name in _names_at(cell, position):
         if own := function_text(layout.body, name):
@@ -60,7 +60,7 @@ def info(original: Callable[..., Any], subject: object, *args: Any, **named: Any
 
 
 def _about(kernel: Any) -> dict[str, Any]:
-    from clmagic.language.lexing import function_text
+    from clmagic.language.read.lexing import function_text
 
     name, program = kernel.name, kernel.program
     launch = f"{name}.over(global_size)({', '.join(param.name for param in kernel.params)})"

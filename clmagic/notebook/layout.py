@@ -12,7 +12,7 @@ _ABOVE = re.compile(r"((?:[ \t]*(?:(?://|#).*|/\*(?:[^*]|\*(?!/))*\*/[ \t]*)?\n)
 FLAG_LINE = re.compile(r"^[ \t]*//[ \t]*cl:.*", re.MULTILINE)  # This also matches `// cl:`, so that it gets its error.
 
 
-class Layout(NamedTuple):
+class CellLayout(NamedTuple):
     """The `%%cl` is on line `number`, and `line` is the rest of that line. `body` starts at line 2 of the cell.
 
     Each line above the magic is a blank one in `body`, so that the rest keep their numbers.
@@ -23,14 +23,14 @@ class Layout(NamedTuple):
     body: str
 
 
-def layout_of(cell: str) -> Layout | None:
+def layout_of(cell: str) -> CellLayout | None:
     """Return the cell's layout, or None if it is not a `%%cl` cell."""
     if not (match := _ABOVE.match(cell)):
         return None
     above = match[1].split("\n")[:-1]
     flags = [f"{row}\n" for row in above if FLAG_LINE.match(row)]
     line, _, body = cell[match.end() :].partition("\n")
-    return Layout(len(above) + 1, line.strip(), "".join(["\n" * (len(above) - len(flags)), *flags, body]))
+    return CellLayout(len(above) + 1, line.strip(), "".join(["\n" * (len(above) - len(flags)), *flags, body]))
 
 
 def magic_first(lines: list[str]) -> list[str]:

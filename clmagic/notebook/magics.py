@@ -130,7 +130,7 @@ class ClMagics(Magics):
 
     @line_magic
     def cl_doctor(self, line: str) -> None:
-        """Say what is installed, what is missing, and which command mends it."""
+        """Say what is installed, what is missing, and which command fixes it."""
         from clmagic.display import blocks
         from clmagic.guard.doctor import examine
         from clmagic.notebook.showing import show

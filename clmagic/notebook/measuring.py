@@ -11,7 +11,7 @@ from IPython.display import display
 
 from clmagic import plots, text
 from clmagic.api.flags import arguments, grammar, outputs
-from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.scope import Scope
 from clmagic.api.program import Program
 from clmagic.array import ClArray
@@ -40,7 +40,7 @@ _NEXT_AXIS = re.compile(r"(?<=[^\s,(])\s+(?=\w+\s*=(?!=))")
 _SHAPE_THE_LAUNCH = ("global", "local", "offset", "out", "arg", "repeat", "pipeline", "define", "options", "include")
 
 
-def aims_of(flags: Parsed, scope: Scope) -> benchmark.Aims | None:
+def aims_of(flags: ParsedFlags, scope: Scope) -> benchmark.Aims | None:
     """Say what to benchmark, if anything. With `--tune`, the budget is the search's."""
     if not any(name in flags for name in ("bench", "flops", "bytes")):
         return None
@@ -85,7 +85,7 @@ def _changed(name: str, value: Any, written: Sequence[NumpyArgument]) -> Any:
     return result
 
 
-def tuned_expressions(flags: Parsed) -> dict[str, str]:
+def tuned_expressions(flags: ParsedFlags) -> dict[str, str]:
     """Map each name of `--tune` to the expression for its values."""
     found: dict[str, str] = {}
     for value in flags.all("tune"):
@@ -98,7 +98,7 @@ def tuned_expressions(flags: Parsed) -> dict[str, str]:
     return found
 
 
-def _axes(flags: Parsed, scope: Scope) -> dict[str, list[Any]]:
+def _axes(flags: ParsedFlags, scope: Scope) -> dict[str, list[Any]]:
     expressions = tuned_expressions(flags)
     try:
         found = {name: scope.evaluate(expression, "--tune") for name, expression in expressions.items()}
@@ -107,7 +107,7 @@ def _axes(flags: Parsed, scope: Scope) -> dict[str, list[Any]]:
     return space.read(found)
 
 
-def tune(flags: Parsed, scope: Scope, source_in: Callable[[Scope], Source], tolerances: dict[str, Any]) -> Tuning:
+def tune(flags: ParsedFlags, scope: Scope, source_in: Callable[[Scope], Source], tolerances: dict[str, Any]) -> Tuning:
     """Search the space of `--tune`. `source_in` gives the cell's source, whose `-D` may use tuned names too."""
     axes = _axes(flags, scope)
     combinations = space.combinations(

@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.errors import ClError
-from clmagic.language.target import Target
+from clmagic.language.read.target import Target
 from clmagic.notebook.draft import Draft
 from clmagic.runtime.devices import loader
 from clmagic.worker import drafts

@@ -15,7 +15,7 @@ from clmagic.display.markers import varying
 from clmagic.errors import DeviceError
 from clmagic.runtime import system
 from clmagic.runtime.devices import KINDS, Device, device_for, devices, loader, platform_words
-from clmagic.runtime.mends import for_no_device, mend, unregistered_nvidia
+from clmagic.runtime.fixes import fix_for, for_no_device, unregistered_nvidia
 from clmagic.runtime.progress import notice, notice_once
 from clmagic.runtime.session import Session
 from clmagic.runtime.settings import changes
@@ -169,7 +169,7 @@ def _real(listed: Sequence[Device]) -> list[Device]:
     """The devices that are not simulators."""
     if real := [device for device in listed if device.kind != "simulator"]:
         return real
-    raise DeviceError(f"The only OpenCL driver here is a simulator, which is never the default.\n{mend('driver')}")
+    raise DeviceError(f"The only OpenCL driver here is a simulator, which is never the default.\n{fix_for('driver')}")
 
 
 def _choices(listed: Sequence[Device]) -> str:

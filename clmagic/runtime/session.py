@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 import pyopencl as cl
 
 from clmagic.errors import ClError, DeviceError, LaunchError
-from clmagic.runtime import mends, quirks, stops, system, waiting
+from clmagic.runtime import fixes, quirks, stops, system, waiting
 from clmagic.runtime.devices import Device, loader, set_clock
 from clmagic.runtime.opencl import set_bytes, set_objects
 from clmagic.runtime.progress import notice
@@ -171,9 +171,9 @@ class Session:
         """Refuse to compile where the driver would abort the process."""
         if linking and not self._can_link:
             if missing := system.missing_link_tools():
-                raise DeviceError(f"PoCL needs {missing} to run kernels, and finds none.\n{mends.mend('linker')}")
+                raise DeviceError(f"PoCL needs {missing} to run kernels, and finds none.\n{fixes.fix_for('linker')}")
             self._can_link = True
-        if quirks.needs_cache_folder(self.device) and (problem := mends.cache_problem()):
+        if quirks.needs_cache_folder(self.device) and (problem := fixes.cache_problem()):
             raise DeviceError(problem)
 
     def is_stuck(self, patience: float = 1.0) -> bool:

@@ -17,7 +17,7 @@ from clmagic.runtime.progress import Progress
 from clmagic.teach import folders, kernel, notebooks
 from clmagic.teach.kernel import Limits
 from clmagic.teach.marks import Marks, as_csv, full_marks
-from clmagic.teach.notebooks import Assignment, Step
+from clmagic.teach.notebooks import Assignment, Snippet
 
 _IN_KERNEL = "__import__('clmagic.teach.checker', fromlist=['run']).run({!r}, {!r}, {!r})"
 
@@ -67,7 +67,7 @@ class Marker:
         return marks
 
 
-async def _run(steps: list[Step], running: kernel.LimitedKernel, space: folders.Workspace, marks: Marks) -> None:
+async def _run(steps: list[Snippet], running: kernel.LimitedKernel, space: folders.Workspace, marks: Marks) -> None:
     for source, cell, exercise in steps:
         where = f"cell {cell}" if cell else f"the check `{exercise.name}`" if exercise else "the teacher's code"
         if not cell:

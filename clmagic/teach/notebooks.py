@@ -21,7 +21,7 @@ class NotANotebook(ClError):
     pass
 
 
-class Cell(NamedTuple):
+class CodeCell(NamedTuple):
     """A code cell. `number` counts all cells, from 1."""
 
     number: int
@@ -46,7 +46,7 @@ class Assignment(NamedTuple):
     borrowed: list[str]
 
 
-class Step(NamedTuple):
+class Snippet(NamedTuple):
     """Code to run: part of the student's `cell`, or else the teacher's, which may be the check of an `exercise`."""
 
     source: str
@@ -54,7 +54,7 @@ class Step(NamedTuple):
     exercise: Exercise | None = None
 
 
-def read_cells(path: Path) -> list[Cell]:
+def read_cells(path: Path) -> list[CodeCell]:
     try:
         if not path.is_file():
             raise NotANotebook("there is no such file")
@@ -64,7 +64,7 @@ def read_cells(path: Path) -> list[Cell]:
         if odd := {cell.cell_type for cell in notebook.cells} - {"code", "markdown", "raw"}:
             raise NotANotebook(f"it has a cell of the unknown type {text.brief(odd.pop())}")
         return [
-            Cell(number, "".join(cell.source), tuple(cell.get("metadata", {}).get("tags", ())))
+            CodeCell(number, "".join(cell.source), tuple(cell.get("metadata", {}).get("tags", ())))
             for number, cell in enumerate(notebook.cells, 1)
             if cell.cell_type == "code"
         ]
@@ -85,7 +85,7 @@ def read_assignment(path: Path) -> Assignment:
     exercises: list[Exercise] = []
     setup: list[str] = []
     used: set[str] = set()
-    others: list[tuple[Cell, ast.stmt]] = []
+    others: list[tuple[CodeCell, ast.stmt]] = []
     for cell in cells:
         python, body = _parsed(cell.source)
         nodes = [node for statement in body for node in ast.walk(statement)]
@@ -124,38 +124,38 @@ def read_assignment(path: Path) -> Assignment:
     return Assignment(exercises, imports, sorted(used.intersection(functions)))
 
 
-def steps_of(cells: list[Cell], assignment: Assignment) -> tuple[list[Step], dict[str, str]]:
+def steps_of(cells: list[CodeCell], assignment: Assignment) -> tuple[list[Snippet], dict[str, str]]:
     """Return the steps to run, and a remark on each check that the submission has changed or lacks.
 
     The teacher's check stands where the student's last copy of it stood, or else at the end.
     """
     exercises = {each.name: each for each in assignment.exercises}
-    theirs: list[Step] = []
+    theirs: list[Snippet] = []
     copies: dict[str, ast.FunctionDef] = {}
     for cell in cells:
         pieces = _pieces(*_parsed(cell.source)) if "exercise" in cell.source else []
         if not any(node for _, node in pieces):
-            theirs.append(Step(cell.source, cell.number))
+            theirs.append(Snippet(cell.source, cell.number))
             continue
         for source, node in pieces:
             if node is None:
-                theirs.append(Step(source, cell.number))
+                theirs.append(Snippet(source, cell.number))
             elif exercise := exercises.get(node.name):
                 copies[node.name] = node
                 theirs = [step for step in theirs if step.exercise is not exercise]
-                theirs.append(Step(exercise.source, exercise=exercise))
+                theirs.append(Snippet(exercise.source, exercise=exercise))
     remarks = {}
     for name, exercise in exercises.items():
         if name not in copies:
-            theirs.append(Step(exercise.source, exercise=exercise))
+            theirs.append(Snippet(exercise.source, exercise=exercise))
             remarks[name] = "The submission lacks this check, so the teacher's was run after the last cell."
         elif ast.dump(copies[name]) != ast.dump(ast.parse(exercise.source).body[0]):
             remarks[name] = "The submission's copy of this check differs, so the teacher's was run in its place."
     steps, waiting = [], list(assignment.exercises)
-    imports = [Step(line) for line in assignment.imports]
+    imports = [Snippet(line) for line in assignment.imports]
     for step in theirs:
         while step.exercise in waiting:
-            steps += [*imports, *map(Step, waiting.pop(0).setup)]
+            steps += [*imports, *map(Snippet, waiting.pop(0).setup)]
             imports = []
         steps.append(step)
     return steps, remarks

@@ -222,7 +222,7 @@ class Search:
             self.common_error = (self.common_error or error) if is_alike else None
             is_hopeless = isinstance(error, BindingError) or isinstance(error.__context__, NameError | SyntaxError)
             if is_alike and is_hopeless and len(self.candidates) == _PATIENCE:
-                raise error  # No tuned value will mend it, as with a missing variable.
+                raise error  # No tuned value will fix it, as with a missing variable.
         else:
             self.common_error = None
 

@@ -15,7 +15,7 @@ import numpy as np
 from clmagic import text
 from clmagic.compiler.source import Source
 from clmagic.errors import LaunchError
-from clmagic.language.lexing import names_in
+from clmagic.language.read.lexing import names_in
 
 Values = dict[str, Any]  # There is a value for each tuned name.
 LIMIT = 100_000

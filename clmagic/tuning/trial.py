@@ -52,7 +52,7 @@ def _await_compiler(session: Session) -> None:
 
 def is_proved(plan: Plan, device: Device) -> bool:
     """Return whether the plan is one launch of one kernel that provably stays in bounds and ends soon enough."""
-    from clmagic.language.parsing import Unreadable, parse
+    from clmagic.language.read.parsing import Unreadable, parse
 
     step, *others = plan.steps
     if others or plan.repeat != 1 or plan.parts or plan.images or not step.checks or risks.may_crash(plan, [device]):

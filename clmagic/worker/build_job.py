@@ -11,7 +11,7 @@ from clmagic.display.markers import varying
 from clmagic.errors import BuildError, DeviceError
 from clmagic.runtime import progress, waiting
 from clmagic.runtime.devices import Device
-from clmagic.runtime.mends import mend_for_output
+from clmagic.runtime.fixes import fix_for_output
 from clmagic.worker import endings
 from clmagic.worker.process import Lost, Worker, lease
 
@@ -102,6 +102,6 @@ def compiler_crash(lost: Lost, worker: Worker, device: Device) -> BuildError | D
         return BuildError("The compiler took too long, and was stopped.")
     if error := endings.not_the_kernels_fault(lost.code, words):
         return error
-    advice = mend_for_output(words) or "Simplify the source until it builds, or run %cl_doctor."
+    advice = fix_for_output(words) or "Simplify the source until it builds, or run %cl_doctor."
     crashed = f"The compiler of {varying(device.label)} crashed ({endings.ending(lost.code)})."
     return Crashed(f"{crashed}\n{varying(words)}\n{advice}", log=words)

@@ -23,8 +23,8 @@ from clmagic.errors import BuildError
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.language import describing
 from clmagic.language.description import Description, Reading
+from clmagic.language.read.target import Target
 from clmagic.language.rewrite.report import STOP_OFFSET, blank_report
-from clmagic.language.target import Target
 from clmagic.plan.plan import Arg, Plan
 from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device, DeviceKey
@@ -98,7 +98,7 @@ def _building_ahead(device: Device, checked: Source) -> Iterator[None]:
         raise
 
 
-def vetted(plan: Plan, devices: Sequence[Device]) -> Plan:
+def with_working_checks(plan: Plan, devices: Sequence[Device]) -> Plan:
     """`plan`, less any checks that a driver cannot build. If only they could prove its slices, it runs whole."""
     steps = []
     for step in plan.steps:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.errors import DeviceError
 from clmagic.language.proofreading import Proof, proofread
-from clmagic.language.target import Target
+from clmagic.language.read.target import Target
 from clmagic.runtime.selection import resolve
 from clmagic.worker import protocol
 

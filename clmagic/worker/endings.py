@@ -6,7 +6,7 @@ import signal
 
 from clmagic.display.markers import varying
 from clmagic.errors import DeviceError
-from clmagic.runtime import mends
+from clmagic.runtime import fixes
 
 NOTHING_CHANGED = "No array was changed."
 
@@ -18,9 +18,9 @@ def not_the_kernels_fault(exit_code: int, last_words: str) -> DeviceError | None
             f"The guard's worker was killed ({ending(exit_code)}) from outside. {NOTHING_CHANGED}\n"
             "Run it again, with smaller arrays if memory is short."
         )
-    if mend := mends.mend_for_output(last_words):
-        mend = mends.cache_problem() or mend
-        return DeviceError(f"The driver cannot run kernels here:\n{varying(last_words)}\n{mend}")
+    if fix := fixes.fix_for_output(last_words):
+        fix = fixes.cache_problem() or fix
+        return DeviceError(f"The driver cannot run kernels here:\n{varying(last_words)}\n{fix}")
     return None
 
 

@@ -7,7 +7,7 @@ import pyopencl as cl
 import clmagic
 from clmagic.compiler.source import load
 from clmagic.language.analysis.program import analyse
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 
 
 def parsed(text, *args, **options):

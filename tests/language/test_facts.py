@@ -60,7 +60,7 @@ def test_what_is_read_and_written(body, reads, writes, reads_input):
 
 
 @pytest.mark.parametrize(
-    ("body", "steering", "data_steers"),
+    ("body", "control_scalars", "depends_on_data"),
     [
         ("y[i] = f * x[i] + n;", "", False),
         ("if (i < n) y[i] = f;", "n", False),
@@ -91,10 +91,10 @@ def test_what_is_read_and_written(body, reads, writes, reads_input):
         ("(x[i] > 0 ? x : y)[i] = 0;", "", True),
     ],
 )
-def test_what_steers(body, steering, data_steers):
+def test_what_addresses_depend_on(body, control_scalars, depends_on_data):
     before = HELPERS + "typedef struct { int n; } box; __constant int TABLE[] = {1, 0};"
     found = facts(f"{ARRAYS}, float f, box v", body, before)
-    assert (found.steering, found.data_steers) == (names(steering), data_steers)
+    assert (found.control_scalars, found.depends_on_data) == (names(control_scalars), depends_on_data)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_images_local_memory_and_alignment():
     body += "float4 v = ((__global float4 *)c)[i] + vload4(i, x);"
     found = facts(params, body, before)
     assert found.image_calls == {"a": {"read_imageui"}, "b": {"write_imagef"}}
-    assert (found.reads, found.writes, found.steering) == (names("a c x"), {"b"}, {"n"})
+    assert (found.reads, found.writes, found.control_scalars) == (names("a c x"), {"b"}, {"n"})
     assert (found.uses_local, found.local_arrays, found.alignment) == (True, {"l", "t"}, {"l": 4, "c": 16, "x": 4})
     assert not facts("", "").uses_local
 
@@ -182,8 +182,13 @@ def test_private_memory_counts_every_call(body, nbytes):
 
 def test_a_statement_expression_is_followed_unless_it_jumps():
     found = facts(ARRAYS, "y[({ int j = ids[i]; x[n] = 0; j; })] = 1;")
-    assert (found.reads, found.writes, found.steering, found.data_steers) == ({"ids"}, names("x y"), {"n"}, True)
-    assert not facts(ARRAYS, "y[({ int j = i; j + 1; })] = 1;").data_steers
+    assert (found.reads, found.writes, found.control_scalars, found.depends_on_data) == (
+        {"ids"},
+        names("x y"),
+        {"n"},
+        True,
+    )
+    assert not facts(ARRAYS, "y[({ int j = i; j + 1; })] = 1;").depends_on_data
     assert facts(ARRAYS, "y[({ if (n) return; i; })] = 1;").writes == names("x y ids")
 
 
@@ -196,13 +201,23 @@ def test_the_largest_private_array_is_named():
 def test_a_recursive_kernel_gets_the_safe_side():
     before = "int odd(int); int even(int n) { return n ? odd(n - 1) : 1; } int odd(int n) { return even(n - 1); }"
     found = facts("__global int *x, int n", "x[i] = start(n);", before + "int start(int n) { return even(n); }")
-    assert (found.recursive, found.steering, found.writes, found.data_steers) == (("even", "odd"), {"n"}, {"x"}, True)
+    assert (found.recursive, found.control_scalars, found.writes, found.depends_on_data) == (
+        ("even", "odd"),
+        {"n"},
+        {"x"},
+        True,
+    )
 
 
 def test_unknown_facts_allow_whatever_the_parameters_do():
     params = facts("__global const int *a, __constant int *c, write_only image2d_t w, int n, sampler_t s", "").params
     found = KernelFacts.unknown("k", params)
-    assert (found.reads, found.writes, found.steering, found.data_steers) == (names("a c"), names("a w"), {"n"}, True)
+    assert (found.reads, found.writes, found.control_scalars, found.depends_on_data) == (
+        names("a c"),
+        names("a w"),
+        {"n"},
+        True,
+    )
 
 
 @pytest.mark.parametrize(
@@ -224,7 +239,7 @@ def test_helpers_and_loops_that_multiply_are_still_followed():
     )
     loops = "".join(f"for (int j{j} = 0; j{j} < 2; j{j}++) " for j in range(20))
     found = facts(ARRAYS, f"float sum = 0; {loops} sum += x[f40(n)]; y[i] = sum;", before)
-    assert (found.steering, found.data_steers, found.writes) == ({"n"}, False, {"y"})
+    assert (found.control_scalars, found.depends_on_data, found.writes) == ({"n"}, False, {"y"})
 
 
 def random_kernel(rng, name):
@@ -256,7 +271,7 @@ def random_kernel(rng, name):
     return f"void {name}(__global int *seen, __global int *data, int p, int q) {{ {start} {body} seen[a & 63]++; }}"
 
 
-def test_what_is_said_not_to_steer_does_not(count=120, seed=0):
+def test_addresses_depend_on_nothing_else(count=120, seed=0):
     rng = random.Random(seed)
     helpers = "int mix2(int a, int b) { return a * 3 + b; } void copy(int *to, int v) { *to = v; }\n"
     functions = [random_kernel(rng, f"k{number}") for number in range(count)]
@@ -275,6 +290,6 @@ def test_what_is_said_not_to_steer_does_not(count=120, seed=0):
 
     for name in ("data", "p", "q"):
         differs = np.any([(paths() != paths(**{name: other})).any(axis=1) for other in (0, 1, 10)], axis=0)
-        said = np.array([each.data_steers if name == "data" else name in each.steering for each in found])
+        said = np.array([each.depends_on_data if name == "data" else name in each.control_scalars for each in found])
         assert [functions[number] for number in np.flatnonzero(differs & ~said)] == []
         assert differs.any() and (~said).sum() > count // 4

@@ -9,7 +9,7 @@ from reading import built, facts, kernel_text, parsed, program, run
 import clmagic
 from clmagic.compiler.source import load
 from clmagic.language.describing import read
-from clmagic.language.parsing import Target
+from clmagic.language.read.parsing import Target
 
 ON_EACH_DRIVER = pytest.mark.parametrize(
     "device", ["zero-copy", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True

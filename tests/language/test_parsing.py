@@ -8,7 +8,7 @@ from reading import built, kernel_text, parsed, program, run
 
 import clmagic
 from clmagic.compiler.source import load
-from clmagic.language.parsing import Target, Unreadable, parse
+from clmagic.language.read.parsing import Target, Unreadable, parse
 
 
 def nodes(text, kind):
@@ -155,7 +155,7 @@ def test_the_deepest_tree_is_followed():
         "x[i] = " + " + ".join(["y[i]"] * 1900) + ";\n" + " else ".join(f"if (n == {j}) x[i] = 1;" for j in range(900))
     )
     found = program(kernel_text("__global int *x, __global int *y, int n", body)).kernels["k"]
-    assert (found.reads, found.writes, found.data_steers) == ({"y"}, {"x"}, False)
+    assert (found.reads, found.writes, found.depends_on_data) == ({"y"}, {"x"}, False)
 
 
 def test_the_target_decides_what_exists():
@@ -172,10 +172,11 @@ def test_the_target_decides_what_exists():
 
 
 def test_facts_and_names_do_not_load_clang():
-    script = "import sys, clmagic.language.facts, clmagic.language.lexing, clmagic.language.target; print(*sys.modules)"
+    script = "import sys, clmagic.language.facts, clmagic.language.read.lexing, clmagic.language.read.target"
+    script += "; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "clmagic.language.facts" in loaded
-    assert not {"clang", "pcpp", "bs4", "clmagic.language.libclang"} & set(loaded)
+    assert not {"clang", "pcpp", "bs4", "clmagic.language.read.libclang"} & set(loaded)
     target = Target.of(clmagic.current().device)
     assert pickle.loads(pickle.dumps(target)) == target
 

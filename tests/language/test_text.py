@@ -11,7 +11,7 @@ from clmagic import BuildError
 from clmagic.compiler import diagnostics
 from clmagic.compiler.source import STAGE_VARIABLE, load, read_text
 from clmagic.compiler.tokens import tokens
-from clmagic.language.lexing import kernel_names, names_in
+from clmagic.language.read.lexing import kernel_names, names_in
 
 
 @given(st.text("ab1.e+ \n\\/*\"'#é(", max_size=40))

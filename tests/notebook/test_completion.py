@@ -8,7 +8,7 @@ from support import ADD, Notebook, colab_environment
 from clmagic.compiler.source import load
 from clmagic.language import reference
 from clmagic.language.proofreading import Proof, proofread
-from clmagic.language.target import Target
+from clmagic.language.read.target import Target
 
 
 @pytest.fixture(scope="module", params=["current", "colab"])

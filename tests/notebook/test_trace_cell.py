@@ -75,7 +75,7 @@ def test_the_roofline_needs_no_typed_counts(shell):
     assert not shown.pictures
 
 
-def test_figures_that_data_steers_are_masked_for_nbval(notebook):
+def test_figures_that_depends_on_data_are_masked_for_nbval(notebook):
     notebook.run("x = np.ones(8, np.float32)")
     cell = "%%cl -g 8 --trace\n__kernel void k(__global float *x) {{ int i = get_global_id(0); if ({}) x[i] = 2; }}"
     for test, is_masked in (("i > 2", False), ("x[i] > 0", True)):

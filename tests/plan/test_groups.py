@@ -9,7 +9,7 @@ import pytest
 import clmagic
 from clmagic.compiler.source import load
 from clmagic.language.analysis.program import analyse
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 from clmagic.plan import groups
 from clmagic.plan.plan import Arg, Step
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from clmagic import text
 from clmagic.api.flags import grammar
-from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.recipe import recipe_for
 from clmagic.api.flags.scope import Scope
 from clmagic.api.flags.table import NEED_A_RANGE
@@ -34,14 +34,14 @@ class HasKernels(Protocol):
     def kernels(self) -> Mapping[str, Named]: ...
 
 
-def check_range(flags: Parsed) -> None:
+def check_range(flags: ParsedFlags) -> None:
     if "global" not in flags and (idle := [flag.spelling for flag in NEED_A_RANGE if flag.name in flags]):
         raise LaunchError(
             f"{text.names(idle)} would do nothing, since only a cell with `-g` runs. Add one, such as `-g a.size`."
         )
 
 
-def source_of(flags: Parsed, code: str | Path, scope: Scope, compiled: dict[str, str] | None = None) -> Source:
+def source_of(flags: ParsedFlags, code: str | Path, scope: Scope, compiled: dict[str, str] | None = None) -> Source:
     """Load a cell's text or a file with the build flags. `compiled` receives the text of each `$name` and `{expr}`."""
     defines: dict[str, object] = {}
     for item in flags.all("define"):
@@ -53,7 +53,7 @@ def source_of(flags: Parsed, code: str | Path, scope: Scope, compiled: dict[str,
     return load(code if isinstance(code, Path) else "\n" + code, compiler_options, defines, folders, name=CELL)
 
 
-def macros_of(flags: Parsed, compiled: Mapping[str, str]) -> dict[str, int | float]:
+def macros_of(flags: ParsedFlags, compiled: Mapping[str, str]) -> dict[str, int | float]:
     """Return the numbers that `-D` defines and that other flags use, as in `-D L=8 -l L`.
 
     `compiled` holds the text of each `$name` and `{expr}`, and a macro that needs any other is left out. So is one
@@ -70,7 +70,7 @@ def macros_of(flags: Parsed, compiled: Mapping[str, str]) -> dict[str, int | flo
     return found
 
 
-def with_macros(flags: Parsed, scope: Scope, compiled: dict[str, str]) -> Scope:
+def with_macros(flags: ParsedFlags, scope: Scope, compiled: dict[str, str]) -> Scope:
     """Let the flags see the macros. They are added to `compiled`, so that no call can give them another value."""
     macros = macros_of(flags, compiled)
     for name, value in macros.items():
@@ -94,7 +94,7 @@ def selector_of(value: str | None, scope: Scope) -> object:
     return found[0] if len(found) == 1 and expanded == str(found[0]) else expanded
 
 
-def kernels_of(flags: Parsed, program: HasKernels) -> list[Named]:
+def kernels_of(flags: ParsedFlags, program: HasKernels) -> list[Named]:
     names = flags.one("kernel")
     if names is not None:
         return [program.kernels[name] for name in names.replace(",", " ").split() or [names]]
@@ -107,7 +107,7 @@ def kernels_of(flags: Parsed, program: HasKernels) -> list[Named]:
     )
 
 
-def binding_of(flags: Parsed, program: HasKernels, scope: Scope) -> tuple[Binding, dict[str, Any]]:
+def binding_of(flags: ParsedFlags, program: HasKernels, scope: Scope) -> tuple[Binding, dict[str, Any]]:
     """Bind the launch that the flags ask for. Return it with the new arrays of `-o`, by variable name."""
     recipe = recipe_for(flags, kernels := kernels_of(flags, program))
     for name in recipe.new_variables.values():

@@ -11,7 +11,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.api.flags import arguments, grammar
-from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.scope import Scope
 from clmagic.api.flags.table import CONTINUATION
 from clmagic.compiler.source import Source, read_text
@@ -21,11 +21,11 @@ MODULES = {"np": np, "math": math}  # A file's flags can use these without an im
 _ADD_UP = ("define", "include")
 
 
-def flags_in(path: Path) -> Parsed:
+def flags_in(path: Path) -> ParsedFlags:
     return flags_of(read_text(path), path)
 
 
-def flags_of(body: str, path: Path) -> Parsed:
+def flags_of(body: str, path: Path) -> ParsedFlags:
     """Return the flags in the text of the file at `path`. A folder of `-I` is relative to the file."""
     with blamed(path):
         rows, start = grammar.continuations(body)
@@ -39,15 +39,15 @@ def flags_of(body: str, path: Path) -> Parsed:
     if "include" in flags:
         home = grammar.escaped(str(path.parent))
         folders = [each if each[0] in "~${" else str(Path(home, each)) for each in flags.all("include")]
-        flags = Parsed(flags.lead, flags.values | {"include": folders})
+        flags = ParsedFlags(flags.lead, flags.values | {"include": folders})
     return flags
 
 
-def with_file(line: Parsed, path: Path) -> Parsed:
+def with_file(line: ParsedFlags, path: Path) -> ParsedFlags:
     """Merge the flags of `%cl FILE`. One on the line replaces the file's, except that macros and folders add up."""
     own = flags_in(path)
     added = {name: own.all(name) + line.all(name) for name in _ADD_UP if name in own}
-    return Parsed(line.lead, own.values | line.values | added)
+    return ParsedFlags(line.lead, own.values | line.values | added)
 
 
 class FlaggedFile:
@@ -57,7 +57,9 @@ class FlaggedFile:
     the flags were evaluated, macros included, and `compiled` has the text that each expression gave the build.
     """
 
-    def __init__(self, path: Path, line: Parsed, flags: Parsed, scope: Scope, compiled: dict[str, str]) -> None:
+    def __init__(
+        self, path: Path, line: ParsedFlags, flags: ParsedFlags, scope: Scope, compiled: dict[str, str]
+    ) -> None:
         self.path, self._line, self.flags, self.compiled = path.absolute(), line, flags, compiled
         self._own = flags_in(self.path)
         built_with = grammar.words_in([value for flag in arguments.OF_THE_BUILD for value in flags.all(flag)])

@@ -22,7 +22,7 @@ _FIELD = re.compile(r"\{\{|\}\}|\$\$|\$([A-Za-z_]\w*)|\$?\{")
 
 
 @dataclass
-class Parsed:
+class ParsedFlags:
     """`lead` is what stands before the first flag. `values` are by the flag's long name, without dashes."""
 
     lead: str = ""
@@ -104,9 +104,9 @@ def _near(word: str) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def parse(line: str) -> Parsed:
+def parse(line: str) -> ParsedFlags:
     """Split a line into its flags. The result is cached, so callers must not change it."""
-    parsed = Parsed()
+    parsed = ParsedFlags()
     flag: Flag | None = None
     start, pieces = 0, []
     while True:
@@ -127,7 +127,7 @@ def parse(line: str) -> Parsed:
         (flag, start), pieces = found, []
 
 
-def _keep(parsed: Parsed, flag: Flag | None, value: str) -> None:
+def _keep(parsed: ParsedFlags, flag: Flag | None, value: str) -> None:
     if flag is None:
         parsed.lead = unquoted(value)
         return

@@ -14,7 +14,7 @@ from cachetools import LRUCache, cached
 
 from clmagic import text
 from clmagic.api.flags import expressions, grammar, outputs
-from clmagic.api.flags.grammar import Parsed
+from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.scope import Scope
 from clmagic.api.launch import Launch, Named, sessions_of
 from clmagic.binding import geometry, options
@@ -59,13 +59,13 @@ class Setup:
         return Launch(list(zip(kernels, self.ranges, strict=True)), self.options)
 
 
-def _identity(flags: Parsed, kernels: Sequence[Named]) -> Hashable:
+def _identity(flags: ParsedFlags, kernels: Sequence[Named]) -> Hashable:
     """Return the key of a Recipe. It can use the signatures' ids, because the Recipe keeps them alive."""
     return *[(name, *values) for name, values in flags.values.items()], *[id(each.signature) for each in kernels]
 
 
 @cached(LRUCache(64), key=_identity, lock=threading.Lock())
-def recipe_for(flags: Parsed, kernels: Sequence[Named]) -> Recipe:
+def recipe_for(flags: ParsedFlags, kernels: Sequence[Named]) -> Recipe:
     """Return the Recipe for these flags. It is cached, so that an unchanged cell does not read them again."""
     return Recipe(flags, [kernel.signature for kernel in kernels])
 
@@ -76,7 +76,7 @@ class Recipe:
     `parameters` are those that no flag supplies, by variable name and in order.
     """
 
-    def __init__(self, flags: Parsed, kernels: Sequence[Signature]) -> None:
+    def __init__(self, flags: ParsedFlags, kernels: Sequence[Signature]) -> None:
         self._flags, self.kernels = flags, kernels
         counter, equals, start = (part.strip() for part in (flags.one("counter") or "").partition("="))
         self._fixed = {

@@ -97,7 +97,7 @@ class Scope:
                 hint = " Put a comma before each further `name=`."
             raise failure(f"`{shown}` in `{flag}` cannot be evaluated: {reason}{hint}") from None
 
-    def value_of(self, flags: grammar.Parsed, name: str, default: object = None) -> Any:
+    def value_of(self, flags: grammar.ParsedFlags, name: str, default: object = None) -> Any:
         """Return the value of a flag that takes one expression."""
         expression = flags.one(name)
         return default if expression is None else self.evaluate(expression, f"--{name}")

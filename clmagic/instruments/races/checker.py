@@ -13,7 +13,7 @@ from clmagic.instruments.equipping import CannotEquip, equip
 from clmagic.instruments.races import oclgrind, reports
 from clmagic.instruments.races.instrument import RaceChecker
 from clmagic.instruments.runner import Outcome
-from clmagic.language.target import Target
+from clmagic.language.read.target import Target
 from clmagic.memory.operand import Operand
 from clmagic.plan.plan import Plan
 from clmagic.runtime.session import Session

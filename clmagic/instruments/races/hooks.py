@@ -19,13 +19,13 @@ from clmagic.language.analysis.phases import GLOBAL_FENCE, LOCAL_FENCE, Phases
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import LOOPS, ancestors, innermost
 from clmagic.language.analysis.uniformity import Uniformity
-from clmagic.language.parsing import Parsed, Unreadable
+from clmagic.language.read.parsing import Parsed, Unreadable
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.catalogue import Catalogue
 from clmagic.language.rewrite.frame import Frame, Held
 from clmagic.language.rewrite.hooks import Hooks, Use
 from clmagic.language.rewrite.program import add_checks
 from clmagic.language.rewrite.report import Array, CheckedSource, Site
-from clmagic.language.tree import Node
 
 _KINDS = {"read": 1, "write": 2, "atomic": 4}
 _BY_GROUP = 8
@@ -130,7 +130,7 @@ class RaceHooks(Hooks):
             f"__constant uchar clmagic_kinds[{1 << bits}] = {{{', '.join(map(str, [0, *kinds]))}}};",
             f"typedef struct {{ ulong {', '.join(LAYOUT_FIELDS)}, bases[{count}]; }} clmagic_layout;",
         ]
-        for name in ("shadow.h", "meetings.h"):
+        for name in ("shadow.h", "barrier_divergence.h"):
             lines += (resources.files(__package__) / name).read_text(encoding="utf-8").splitlines()
         return lines
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from clmagic.language.analysis.accesses import find_access, subscript_operands
 from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.syntax import ancestors, assigns, changed_variable, innermost, pointee, variable_named
-from clmagic.language.parsing import Parsed
+from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.tree import Node, Type
 from clmagic.language.rewrite.hooks import Use
-from clmagic.language.tree import Node, Type
 
 
 def piece_bytes(use: Use) -> int:

@@ -17,7 +17,7 @@ from clmagic.instruments.bounds import faults
 from clmagic.instruments.instrument import DeviceBuffer, FailedLaunch, HookMaker, Hooks, Instrument, Needs, StepBuild
 from clmagic.instruments.races import reports, shadow
 from clmagic.instruments.races.layout import RaceProblem, Shadowed
-from clmagic.plan.apart import kept_apart
+from clmagic.instruments.races.own_elements import own_element_arrays
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime.devices import Device
 
@@ -38,7 +38,7 @@ class RaceChecker(Instrument):
             if arg.kind == "array":
                 names[arg.value].append(arg.name)
         aliases = [each for each in names.values() if len(each) > 1]
-        return functools.partial(_hooks, aliases=aliases, apart=sorted(kept_apart(step).difference(*aliases)))
+        return functools.partial(_hooks, aliases=aliases, apart=sorted(own_element_arrays(step).difference(*aliases)))
 
     def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
         for step, table in builds:

@@ -26,7 +26,7 @@ from clmagic.memory.pool import BufferPool
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
 from clmagic.runtime.devices import Device, devices
-from clmagic.runtime.mends import mend
+from clmagic.runtime.fixes import fix_for
 from clmagic.runtime.progress import notice
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
@@ -79,7 +79,7 @@ def run(
     if not available():
         raise LaunchError(
             f"Nothing was checked or run: {obstacle}. The checker then needs Oclgrind, and finds none.\n"
-            f"{mend('oclgrind')}"
+            f"{fix_for('oclgrind')}"
         )
     if plan.takes_pyopencl_images:
         raise LaunchError("A pyopencl Image cannot go to the checker's process. Pass a NumPy array or a clmagic.Image.")
@@ -207,7 +207,7 @@ def _simulate(shared: SharedLaunch, _timeout: float | None) -> tuple[list[Span],
     """Run the launch in the worker. Return the spans, and the simulator's address of each slot."""
     began = time.perf_counter() - shared.elapsed
     if not devices("simulator"):
-        raise DeviceError(f"Nothing was checked or run: Oclgrind does not load.\n{mend('oclgrind')}")
+        raise DeviceError(f"Nothing was checked or run: Oclgrind does not load.\n{fix_for('oclgrind')}")
     sessions = resolve("simulator")
     sessions[0].own(BufferPool).limit = -1  # A pooled buffer is larger than its array, which would hide an overrun.
     operands = shared.operands()

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from clmagic.instruments.races import idioms
 from clmagic.instruments.races.reach import Reach
 from clmagic.language.facts import MAX_ALIGNMENT
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.hooks import Use
-from clmagic.language.tree import Node
 
 
 class Shadow(NamedTuple):

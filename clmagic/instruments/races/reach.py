@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from clmagic.language.analysis.pointers import Targets
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.hooks import Use
-from clmagic.language.tree import Node
 
 
 class Reach(Targets):

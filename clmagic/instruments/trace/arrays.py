@@ -8,10 +8,10 @@ from clmagic.instruments.trace.layout import TracedArray
 from clmagic.language.analysis.calls import summary_of
 from clmagic.language.analysis.pointers import Targets
 from clmagic.language.analysis.syntax import innermost, is_pointer, pointee, variable_named
+from clmagic.language.read.tree import Node, Type
 from clmagic.language.rewrite.calls import pointer_parameters
 from clmagic.language.rewrite.frame import Frame
 from clmagic.language.rewrite.hooks import SHARED_SPACES, Use
-from clmagic.language.tree import Node, Type
 
 
 def arrays_of(frame: Frame, functions: Sequence[Node]) -> dict[int, TracedArray]:

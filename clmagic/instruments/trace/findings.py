@@ -25,7 +25,7 @@ class Access:
     conflicts: for local memory, the mean ways of bank conflict, 1 for none.
     row_conflicts: the same, if each row of the group made a request of its own.
     stride: the bytes between most neighbours' addresses, if there is such a rule.
-    These five are None where no logged group made the access. `verdict` is "" unless there is something to mend.
+    These five are None where no logged group made the access. `verdict` is "" unless there is something to fix.
     """
 
     kernel: str

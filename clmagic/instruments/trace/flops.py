@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from clmagic.language.analysis.builtins import builtin
 from clmagic.language.analysis.syntax import STEPS, pointee
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.tree import Node, Type
 
 _ARITHMETIC = ("+", "-", "*", "/", "+=", "-=", "*=", "/=", *STEPS)
 

@@ -12,13 +12,13 @@ from clmagic.instruments.trace.moments import Moments
 from clmagic.language.analysis.builtins import Kind, builtin, touches
 from clmagic.language.analysis.calls import called_back, callees_first, summary_of
 from clmagic.language.analysis.syntax import LOOPS, callee
-from clmagic.language.parsing import Parsed, Unreadable
+from clmagic.language.read.parsing import Parsed, Unreadable
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.catalogue import Catalogue
 from clmagic.language.rewrite.frame import Frame
 from clmagic.language.rewrite.hooks import Hooks, Use
 from clmagic.language.rewrite.report import CheckedSource
 from clmagic.language.rewrite.syntax import sequence
-from clmagic.language.tree import Node
 
 _CONSTANTS = ("COUNTING", "LOGGING", "SKIPPING", "MOST", "STRIPES", "MODE", "HEADER", "BARRIER")
 _STATE = ("__global uint *words;", "uint mode, end;", "ulong next, flops;")

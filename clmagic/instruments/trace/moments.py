@@ -6,8 +6,8 @@ It is a hash of the iteration of each loop around the access, and of the same fo
 from __future__ import annotations
 
 from clmagic.language.analysis.syntax import LOOPS, ancestors
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.frame import Frame
-from clmagic.language.tree import Node
 
 _MIX = "0x9E3779B1u"
 

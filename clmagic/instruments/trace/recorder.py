@@ -55,7 +55,7 @@ class Recorder:
                 "A trace counts every access or none. Trace a version without that, or run this one with no trace."
             ) from None
         self.kernels = [build.table for build in self._counting.fitted[0].builds]
-        self.is_steady = not (plan.images or any([step.known.data_steers for step in self.plan.steps]))
+        self.is_steady = not (plan.images or any([step.known.depends_on_data for step in self.plan.steps]))
 
     def count(self, arrays: Sequence[np.ndarray]) -> list[tuple[list[int], np.ndarray]]:
         """Count every access. Gives `layout.counts_in` for each step."""

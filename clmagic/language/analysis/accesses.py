@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from clmagic.language.analysis.syntax import assigns, pointee
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.tree import Node, Type
 
 
 @dataclass(frozen=True)
-class Step:
+class Selector:
     """One field, swizzle or subscript, applied to `operand`, which gives a value of type `result`.
 
     A subscript has an `index`, which must stay below `limit`, unless that is None. The others have a `name`.
@@ -25,7 +25,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessPath:
     """The way to the memory that `node` stands for.
 
     It starts from `root`. That is a variable or a temporary value, or else a pointer, which is followed to its
@@ -36,7 +36,7 @@ class Access:
     root: Node
     through_pointer: bool
     index: Node | None
-    steps: tuple[Step, ...]
+    steps: tuple[Selector, ...]
 
     @property
     def space(self) -> str:
@@ -81,8 +81,8 @@ def subscript_operands(node: Node) -> tuple[Node, Node]:
     return (right, left) if left.type.kind == "scalar" else (left, right)
 
 
-def find_access(node: Node) -> Access:
-    steps: list[Step] = []
+def find_access(node: Node) -> AccessPath:
+    steps: list[Selector] = []
     inner, index, through_pointer = node.bare, None, False
     while is_selection(inner) and not through_pointer:
         operand = inner.children[0]
@@ -91,13 +91,15 @@ def find_access(node: Node) -> Access:
             if operand.type.kind == "pointer":
                 index, through_pointer = subscript, True
             else:
-                steps.append(Step(operand, inner.type, "", subscript, _limit(operand), operand.type.kind == "vector"))
+                steps.append(
+                    Selector(operand, inner.type, "", subscript, _limit(operand), operand.type.kind == "vector")
+                )
         else:
             through_pointer = inner.operator != "."
             if inner.kind != "unary":
-                steps.append(Step(operand, inner.type, inner.name, in_vector=inner.kind == "swizzle"))
+                steps.append(Selector(operand, inner.type, inner.name, in_vector=inner.kind == "swizzle"))
         inner = operand.bare
-    return Access(node, inner, through_pointer, index, tuple(reversed(steps)))
+    return AccessPath(node, inner, through_pointer, index, tuple(reversed(steps)))
 
 
 def is_open_ended(array: Node) -> bool:

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from clmagic.language.analysis.syntax import callee, is_pointer, pointee
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 
 class Kind(enum.Enum):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from clmagic.language.analysis.accesses import is_part
 from clmagic.language.analysis.syntax import assigns, callee, changed_variable, innermost, variable_named
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 
 class Summary:

@@ -9,7 +9,7 @@ from clmagic.language.analysis import intervals
 from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.intervals import MIRRORED, Counting, Interval, exactly
 from clmagic.language.analysis.syntax import ancestors, body_of, changed_variable, value_range, variable_named
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 _UNIT_STEPS = {"++": "+=", "post++": "+=", "--": "-=", "post--": "-="}
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from clmagic.language.facts import MAX_ALIGNMENT
-from clmagic.language.tree import Type
+from clmagic.language.read.tree import Type
 
 _BY_CORNERS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from clmagic.language.analysis.builtins import is_barrier
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import LOOPS, callee
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 LOCAL_FENCE, GLOBAL_FENCE = 1, 2  # These are the front end's values of the flags.
 Starts = frozenset[Node]

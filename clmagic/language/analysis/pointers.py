@@ -5,7 +5,7 @@ from __future__ import annotations
 from clmagic.language.analysis.calls import shared_variables, summary_of
 from clmagic.language.analysis.flow.statements import run_kernel
 from clmagic.language.analysis.syntax import innermost, pointee, variable_named
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 
 class Targets:

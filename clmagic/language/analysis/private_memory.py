@@ -6,7 +6,7 @@ from clmagic.language.analysis.accesses import is_part
 from clmagic.language.analysis.builtins import is_barrier
 from clmagic.language.analysis.calls import callees_first, summary_of
 from clmagic.language.analysis.syntax import assigns
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.tree import Node, Type
 
 _BOUNDS_BYTES = 48  # A checked build keeps this much beside each pointer.
 _AGGREGATES = ("array", "struct", "union")

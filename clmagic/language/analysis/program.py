@@ -13,9 +13,9 @@ from clmagic.language.analysis.flow.machine import Machine
 from clmagic.language.analysis.flow.statements import run_kernel
 from clmagic.language.analysis.flow.values import DATA, FIRST_PARAMETER
 from clmagic.language.facts import IdFormula, KernelFacts, Position, ProgramFacts
-from clmagic.language.layouts import Layouts
-from clmagic.language.parsing import Parsed
-from clmagic.language.tree import Node
+from clmagic.language.read.layouts import Layouts
+from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.tree import Node
 
 _MOST_RERUNS = 24  # Past this many tests, a barrier is taken to depend on each further one.
 
@@ -54,14 +54,14 @@ def _from_declarations(parsed: Parsed, kernel: Node, layouts: Layouts) -> Kernel
 def _with_flow(facts: KernelFacts, machine: Machine, parsed: Parsed) -> KernelFacts:
     regions = {region.node.name: region for region in machine.memory.regions.values() if region.is_argument}
     pointers = {name: region for name, region in regions.items() if region.type.kind != "image"}
-    steering = {param.name for n, param in enumerate(facts.params) if machine.dependence & FIRST_PARAMETER << n}
+    control_scalars = {param.name for n, param in enumerate(facts.params) if machine.dependence & FIRST_PARAMETER << n}
     return dataclasses.replace(
         facts,
         reads=facts.reads & {name for name, region in regions.items() if region.read},
         writes=facts.writes & {name for name, region in regions.items() if region.written},
         reads_input=facts.reads & {name for name, region in regions.items() if region.input_read},
-        steering=facts.steering & steering,
-        data_steers=bool(machine.dependence & DATA),
+        control_scalars=facts.control_scalars & control_scalars,
+        depends_on_data=bool(machine.dependence & DATA),
         elementwise=frozenset(name for name, each in pointers.items() if each.addresses == {each.own_element}),
         grids={name: width for name, each in pointers.items() if (width := width_of(each, machine.symbols))},
         data_accesses=_positions(parsed, machine.data_accesses),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 # These are bits of a sampler's value, as prelude.py defines the CLK_ constants.
 _ADDRESS_MODE, _NORMALIZED = 0b1110, 0b1

@@ -8,7 +8,7 @@ from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.calls import summary_of
 from clmagic.language.analysis.counters import Counter, find_counter
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of, callee
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 _MOST_UNWATCHED = 4096  # Loops with constant bounds need not look at the stop flag for this many iterations.
 
@@ -20,7 +20,7 @@ class Survey:
     and all their ancestors:
 
     - `with_barrier` has the calls that the whole group must make, and `with_sub_group` those that a sub-group must.
-    - `steering` has the barriers, and the jumps that may skip one.
+    - `barrier_control` has the barriers, and the jumps that may skip one.
     - `breakable` has the places that one work-item may leave by itself when the launch is stopped.
     """
 
@@ -41,10 +41,10 @@ class Survey:
         self._barriers = [node for node in self.with_barrier if node.kind == "call"]
         for node in reversed(nodes):
             self._weigh(node)
-        self.steering = set(self.with_barrier)
+        self.barrier_control = set(self.with_barrier)
         for node in nodes:
             if self._barriers and node.kind in ("return", "break", "continue", "goto") and self._passes_barrier(node):
-                _mark(self.steering, node)
+                _mark(self.barrier_control, node)
 
     @property
     def has_barrier(self) -> bool:

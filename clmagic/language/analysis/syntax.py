@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.tree import Node, Type
 
 LOOPS = ("for", "while", "do")
 STEPS = ("++", "--", "post++", "post--")

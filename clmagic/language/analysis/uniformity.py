@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from clmagic.language.analysis.flow.statements import run_kernel
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import LOOPS
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 
 class Uniformity:
@@ -22,7 +22,7 @@ class Uniformity:
 
     def may_diverge(self, function: Node) -> bool:
         survey = self._surveys[function]
-        return survey.has_barrier and (bool(survey.labels) or any(map(self._may_split, survey.steering)))
+        return survey.has_barrier and (bool(survey.labels) or any(map(self._may_split, survey.barrier_control)))
 
     def hides_barrier(self, function: Node, node: Node) -> bool:
         """Whether the group might part at a barrier within this expression, where it cannot be made to meet first."""

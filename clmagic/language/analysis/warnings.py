@@ -11,8 +11,8 @@ from clmagic.language.analysis.calls import summary_of
 from clmagic.language.analysis.flow.machine import Machine, Store
 from clmagic.language.analysis.flow.values import GROUP, ITEM, MAYBE_ITEM
 from clmagic.language.analysis.syntax import LOOPS, ancestors, assigns, changed_variable
-from clmagic.language.parsing import Parsed
-from clmagic.language.tree import Node
+from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.tree import Node
 
 
 def divergent_barriers(parsed: Parsed, machine: Machine) -> dict[Node, Diagnostic]:

@@ -10,11 +10,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clmagic.language.analysis.accesses import Access, find_access, is_selection
+from clmagic.language.analysis.accesses import AccessPath, find_access, is_selection
 from clmagic.language.analysis.builtins import Kind, builtin, touches
 from clmagic.language.analysis.syntax import is_pointer, pointee
-from clmagic.language.parsing import Parsed
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.tree import Node, Type
 
 
 class Loosening(NamedTuple):
@@ -59,11 +59,11 @@ class Alignment:
         """Return whether a typedef gives this type less than its own alignment."""
         return self._least.get(ctype.name, ctype.align) < ctype.align
 
-    def may_be_under_aligned(self, access: Access, ctype: Type) -> bool:
+    def may_be_under_aligned(self, access: AccessPath, ctype: Type) -> bool:
         """Return whether the object of this type that an access touches may rightly lack the type's own alignment."""
         return self.has_loose_typedef(ctype) or _in_packed_struct(access) or is_packed(access.root)
 
-    def assumed(self, access: Access) -> int:
+    def assumed(self, access: AccessPath) -> int:
         """Return the alignment that the compiler assumes of the pointer through which an access goes."""
         user = access.root.parent
         while user and user.kind == "paren":
@@ -129,7 +129,7 @@ def is_packed(pointer: Node) -> bool:
     return place.type.align < pointee(pointer.type).align or _in_packed_struct(find_access(place))
 
 
-def _in_packed_struct(access: Access) -> bool:
+def _in_packed_struct(access: AccessPath) -> bool:
     owners = [step.operand.type for step in access.steps]
     return any([_has_packed_field(pointee(each) if each.kind == "pointer" else each) for each in owners])
 

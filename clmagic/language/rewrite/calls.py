@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from clmagic.language.analysis import builtins, samplers
 from clmagic.language.analysis.builtins import Kind, Touch, builtin
 from clmagic.language.analysis.syntax import is_pointer, pointee, variable_named
-from clmagic.language.parsing import Unreadable
+from clmagic.language.read.parsing import Unreadable
+from clmagic.language.read.tree import Node, Type
 from clmagic.language.rewrite import uses
 from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.rewrite.pointers import Bounded, Pointers
 from clmagic.language.rewrite.report import Aligned
 from clmagic.language.rewrite.syntax import sequence
-from clmagic.language.tree import Node, Type
 
 
 def checked_name(function: Node) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from clmagic.language.analysis.calls import summary_of
 from clmagic.language.analysis.syntax import ancestors, innermost, pointee, variable_named
-from clmagic.language.parsing import Parsed
+from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.alignment import Alignment
 from clmagic.language.rewrite.report import Aligned, Array, Site
-from clmagic.language.tree import Node
 
 
 class Catalogue:

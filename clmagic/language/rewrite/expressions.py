@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 
 from clmagic.language.analysis.accesses import is_selection
 from clmagic.language.analysis.syntax import STEPS, callee, is_pointer, pointee, variable_named
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.calls import Calls
 from clmagic.language.rewrite.frame import Frame, Held, can_name
 from clmagic.language.rewrite.guards import Guards
@@ -17,7 +18,6 @@ from clmagic.language.rewrite.pointers import Bounded, Pointers
 from clmagic.language.rewrite.repeats import Repeats
 from clmagic.language.rewrite.syntax import sequence, splice
 from clmagic.language.rewrite.uses import is_place, is_watched_variable
-from clmagic.language.tree import Node
 
 _OPERATIONS = ("unary", "binary", "assign", "conditional", "cast", "call")
 

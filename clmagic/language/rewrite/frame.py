@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from clmagic.language.analysis import samplers
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import innermost, pointee
-from clmagic.language.parsing import Parsed
+from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.tree import Node, Type
 from clmagic.language.rewrite.catalogue import Catalogue
 from clmagic.language.rewrite.report import Aligned
-from clmagic.language.tree import Node, Type
 
 
 class Held(NamedTuple):

@@ -8,14 +8,14 @@ from clmagic.compiler.tokens import tokens
 from clmagic.language.analysis.private_memory import changed_structs
 from clmagic.language.analysis.samplers import sampler_parameters
 from clmagic.language.analysis.syntax import innermost, pointee
+from clmagic.language.read.tree import Node
+from clmagic.language.rewrite.barrier_divergence import statements_for
 from clmagic.language.rewrite.calls import checked_name, limits_type, pointer_parameters
 from clmagic.language.rewrite.catalogue import Catalogue
 from clmagic.language.rewrite.frame import Frame, address_of, unqualified
 from clmagic.language.rewrite.hooks import AllHooks
-from clmagic.language.rewrite.meetings import statements_for
 from clmagic.language.rewrite.statements import LEAVE, RESULT, RESULT_BOUNDS
 from clmagic.language.rewrite.syntax import splice
-from clmagic.language.tree import Node
 
 _LINKAGE = ("static", "extern", "inline", "__inline", "__inline__")
 _GIVEN = "clmagic_given_"

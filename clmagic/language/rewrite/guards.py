@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from clmagic.language.analysis.accesses import Access, Step, find_access
+from clmagic.language.analysis.accesses import AccessPath, Selector, find_access
 from clmagic.language.analysis.counters import interval
 from clmagic.language.analysis.syntax import innermost, pointee, value_range
+from clmagic.language.read.tree import Node, Type
 from clmagic.language.rewrite import uses
 from clmagic.language.rewrite.alignment import is_packed
 from clmagic.language.rewrite.calls import pointer_parameters
@@ -16,7 +17,6 @@ from clmagic.language.rewrite.hooks import Use
 from clmagic.language.rewrite.pointers import Pointers
 from clmagic.language.rewrite.report import Aligned, Array
 from clmagic.language.rewrite.syntax import sequence
-from clmagic.language.tree import Node, Type
 
 _INT, _LONG = Type("scalar", "int", 4, 4), Type("scalar", "long", 8, 8)
 
@@ -54,7 +54,7 @@ class Guards:
         # NVIDIA's compiler picks which products to fuse with sums only after it has cut the code at each branch.
         self._avoids_branches = "cl_nv_compiler_options" in frame.parsed.target.extensions
 
-    def needs_check(self, access: Access) -> bool:
+    def needs_check(self, access: AccessPath) -> bool:
         if access.node in self.proven:
             return False
         return access.through_pointer or any([self._may_overrun(step) for step in access.steps])
@@ -109,7 +109,7 @@ class Guards:
         is_under_aligned = self._frame.catalogue.alignment.may_be_under_aligned(access, ctype)
         return Guarded(setup, condition, whole, ctype, lanes, stand_in, use, is_under_aligned)
 
-    def alignment_in_doubt(self, access: Access) -> Aligned | None:
+    def alignment_in_doubt(self, access: AccessPath) -> Aligned | None:
         """Return what the access needs of its pointer, unless that is sure to hold.
 
         The host aligns a kernel's arguments.
@@ -145,7 +145,7 @@ class Guards:
         instead = f"({pointer_to(ctype)}){self._frame.state()}->report->{spare}"
         return f"(*({guarded.condition} ? &{guarded.whole} : {instead})){guarded.lanes}"
 
-    def _may_overrun(self, step: Step) -> bool:
+    def _may_overrun(self, step: Selector) -> bool:
         if step.index is None or step.limit is None:
             return False
         known = interval(step.index, self._frame.survey.counters)
@@ -162,7 +162,7 @@ class Guards:
         setup += held.setup
         return held.text
 
-    def _subscript_check(self, access: Access, step: Step, index: str) -> str:
+    def _subscript_check(self, access: AccessPath, step: Selector, index: str) -> str:
         assert step.index and step.limit
         frame, is_narrow = self._frame, _fits_int(step.index) and step.limit < 1 << 31
         array = Array(frame.catalogue.name_of(step.operand), access.space, 1, step.limit)
@@ -171,14 +171,14 @@ class Guards:
         )
         return f"clmagic_{'int_' * is_narrow}below({frame.state('bounds')}, {index}, {step.limit}, {site})"
 
-    def _own_parameter(self, access: Access) -> Node | None:
+    def _own_parameter(self, access: AccessPath) -> Node | None:
         """Return the kernel's parameter that an access goes through, if the kernel never changes it."""
         frame, parameter = self._frame, access.root.declaration
         if not frame.as_kernel or access.root.kind != "name" or not parameter or parameter.kind != "parameter":
             return None
         return None if parameter in frame.survey.changed else parameter
 
-    def _parameter_check(self, access: Access, index: str) -> str | None:
+    def _parameter_check(self, access: AccessPath, index: str) -> str | None:
         """Return the cheaper check for a whole element of a kernel's parameter, or None for any other access."""
         frame, parameter = self._frame, self._own_parameter(access)
         if not parameter or not all([step.in_vector for step in access.steps]):
@@ -194,7 +194,7 @@ class Guards:
         allowed = f"clmagic_limits.start{number}, clmagic_limits.size{number}, {stride or 1}"
         return f"clmagic_long_among({state}, (ptrdiff_t){index}, {allowed}, {tag})"
 
-    def _check(self, access: Access, bounds: str, whole: str) -> str:
+    def _check(self, access: AccessPath, bounds: str, whole: str) -> str:
         site = self._frame.catalogue.site(access.node, access.kind, space=access.space, index=access.index)
         where = f"{bounds}, {address_of(f'&{whole}', access.space)}, sizeof {whole}"
         return f"clmagic_inside({self._frame.state('bounds')}, {where}, {access.writes:d}, {site})"

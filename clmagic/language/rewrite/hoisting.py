@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from clmagic.language.analysis.accesses import Access, find_access, is_access
+from clmagic.language.analysis.accesses import AccessPath, find_access, is_access
 from clmagic.language.analysis.counters import Counter, is_steady
 from clmagic.language.analysis.syntax import changed_variable, pointee, value_range
+from clmagic.language.read.tree import Node, Type
 from clmagic.language.rewrite.frame import Frame, address_of
-from clmagic.language.tree import Node, Type
 
 _COUNTER = "\0"  # This stands for the counter in a formula. No source has this character.
 _MOST_UNWATCHED = 1 << 18  # This many iterations may run without reading the stop flag.
@@ -26,7 +26,7 @@ class Hoisting:
     Where a value is widened, it must therefore also be shown to fit its type.
     """
 
-    def __init__(self, frame: Frame, counter: Counter, body: Node, needs_check: Callable[[Access], bool]) -> None:
+    def __init__(self, frame: Frame, counter: Counter, body: Node, needs_check: Callable[[AccessPath], bool]) -> None:
         self._frame, self._counter, self._text = frame, counter, frame.parsed.text_of
         nodes = list(body.walk())
         changed = {changed_variable(node) for node in nodes} | frame.addressed
@@ -58,7 +58,7 @@ class Hoisting:
         never_wraps = _within(_COUNTER, allowed, "clmagic_count + 1")
         return declarations, " & ".join(dict.fromkeys(["(clmagic_count != 0)", never_wraps, *self._conditions]))
 
-    def _covers(self, access: Access) -> bool:
+    def _covers(self, access: AccessPath) -> bool:
         if access.root.kind != "name":
             return False
         for step in access.steps:

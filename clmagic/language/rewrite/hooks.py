@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 if TYPE_CHECKING:  # These load libclang, which only a worker should do.
-    from clmagic.language.parsing import Parsed
+    from clmagic.language.read.parsing import Parsed
     from clmagic.language.rewrite.catalogue import Catalogue
     from clmagic.language.rewrite.frame import Frame
     from clmagic.language.rewrite.report import CheckedSource
@@ -134,7 +134,7 @@ class Hooks:
         return []
 
     def meets(self, function: Node) -> bool:
-        """Return whether a function's barriers may diverge, so that it must be rewritten as meetings.py describes.
+        """Return whether a function's barriers may diverge, so that barrier_divergence.py must rewrite it.
 
         That needs the next two hooks, a macro CLMAGIC_PER_ITEM(variable) that hides a value from the compiler, and
         clmagic_single_loop(), which keeps the compiler from copying the loop around it.

@@ -17,7 +17,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from clmagic.language.analysis.syntax import LOOPS, ancestors
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 GATHER = "CLMAGIC_GATHER;"  # This statement makes the paths that reach it join there, and not later.
 _TARGETS = {"break": (*LOOPS, "switch"), "continue": LOOPS, "goto": ("function",), "return": ("function",)}

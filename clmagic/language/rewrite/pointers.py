@@ -8,9 +8,9 @@ from typing import NamedTuple
 from clmagic.language.analysis.accesses import is_open_ended, is_selection, subscript_operands
 from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.syntax import STEPS, callee, is_pointer, pointee, variable_named
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.rewrite.syntax import sequence, splice
-from clmagic.language.tree import Node
 
 _NULL = "CLMAGIC_NULL"
 

@@ -14,7 +14,9 @@ from clmagic.language.analysis.calls import called_back, callees_first
 from clmagic.language.analysis.samplers import sampler_parameters
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import callee, pointee
-from clmagic.language.parsing import Parsed, Unreadable, room_to_recurse
+from clmagic.language.read.parsing import Parsed, Unreadable, room_to_recurse
+from clmagic.language.read.target import Target
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite import functions, runtime
 from clmagic.language.rewrite.calls import can_be_helper, pointer_parameters
 from clmagic.language.rewrite.catalogue import Catalogue
@@ -22,8 +24,6 @@ from clmagic.language.rewrite.frame import Frame
 from clmagic.language.rewrite.hooks import AllHooks, HookMaker, Hooks
 from clmagic.language.rewrite.report import CheckedSource, array_bits
 from clmagic.language.rewrite.syntax import splice
-from clmagic.language.target import Target
-from clmagic.language.tree import Node
 
 # Each of these may use those before it.
 _PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")

@@ -14,9 +14,9 @@ from clmagic.language.analysis.accesses import find_access, is_selection
 from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.calls import callees_first
 from clmagic.language.analysis.syntax import STEPS, callee
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.frame import Frame
 from clmagic.language.rewrite.syntax import sequence
-from clmagic.language.tree import Node
 
 
 class Repeats:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from clmagic.compiler.source import Source
 from clmagic.language.analysis.samplers import SamplerRange
-from clmagic.language.target import Target
+from clmagic.language.read.target import Target
 
 REPORT = struct.Struct("<5I4xQ12Q256x")  # This is clmagic_report, of runtime/state.h.
 NOWHERE = 0xFFFFFFFF

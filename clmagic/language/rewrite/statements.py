@@ -16,12 +16,12 @@ from collections.abc import Callable, Mapping, Sequence
 from clmagic.language.analysis.accesses import find_access
 from clmagic.language.analysis.private_memory import is_private_array, is_word_array
 from clmagic.language.analysis.syntax import LOOPS, body_of, pointee
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.expressions import ExpressionRewriter
 from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.rewrite.hoisting import Hoisting
 from clmagic.language.rewrite.joins import Joins
 from clmagic.language.rewrite.syntax import sequence, splice, statement_end
-from clmagic.language.tree import Node
 
 RETURN, LEAVE = "clmagic_return", "clmagic_leave"  # These label the end of a function that `ends_once`.
 _TAIL = "clmagic_tail"  # Returns after the last barrier join here first, apart from those that skip a barrier.
@@ -43,10 +43,10 @@ class Statements:
         self._gather = GATHER if frame.survey.has_barrier else ""
         self.expressions = ExpressionRewriter(frame, self.statement, rewritten)
         self._value = self.expressions.value
-        steering = frame.survey.steering
-        jumps = any([node.kind in _JUMPS or node.operator in ("&&", "||") for node in steering])
+        barrier_control = frame.survey.barrier_control
+        jumps = any([node.kind in _JUMPS or node.operator in ("&&", "||") for node in barrier_control])
         has_many_loops = len(frame.survey.watched & frame.survey.with_barrier) > 2
-        self._runs_on = bool(steering) and not jumps and (has_many_loops or not frame.as_kernel)
+        self._runs_on = bool(barrier_control) and not jumps and (has_many_loops or not frame.as_kernel)
         self._may_differ = False  # If true, some work-items may have broken out of a loop since the last vote.
         self._votes: set[Node] = set()  # These barriers of the user's are to be votes as well.
         self.shared_variables: list[Node] = []  # Unknown pointers may point into these __local and __constant ones.
@@ -79,7 +79,7 @@ class Statements:
             return self._rewritten(node)
         if self._is_barrier(node) and (self._may_differ or node in self._votes):
             return self._vote(self.expressions.flags(node))
-        vote = self._vote() if self._may_differ and node in survey.steering else ""
+        vote = self._vote() if self._may_differ and node in survey.barrier_control else ""
         if node.kind in _LABELLED:  # Nothing can reach a vote in front of a label that is only jumped to.
             vote = ""
         text = self._rewritten(node)
@@ -126,7 +126,7 @@ class Statements:
             return detour
         if kind == "goto" and node in self._survey.watched:
             return self._backward_goto(node)
-        if kind in ("break", "continue", "goto") and node in self._survey.steering:
+        if kind in ("break", "continue", "goto") and node in self._survey.barrier_control:
             return f"{{ {GATHER} {self._with(node, [], [])} }}"
         if kind in ("break", "continue", "goto", "empty"):
             return self._with(node, [], [])
@@ -159,7 +159,7 @@ class Statements:
 
     def condition(self, node: Node) -> str:
         text, statement = self.expressions.condition(node), node.parent
-        if not self._runs_on or statement is None or statement not in self._survey.steering:
+        if not self._runs_on or statement is None or statement not in self._survey.barrier_control:
             return text
         vote = ""
         if statement in self._survey.watched and statement in self._survey.with_barrier:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 _ENDS_IN_STATEMENT = ("if", "for", "while", "switch", "case", "default", "label", "attributed")
 

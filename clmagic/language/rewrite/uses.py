@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import itertools
 
-from clmagic.language.analysis.accesses import Access, is_selection
+from clmagic.language.analysis.accesses import AccessPath, is_selection
 from clmagic.language.analysis.builtins import builtin
 from clmagic.language.analysis.syntax import pointee
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.frame import Frame, address_of
 from clmagic.language.rewrite.hooks import SHARED_SPACES, Use
 from clmagic.language.rewrite.report import Array
-from clmagic.language.tree import Node
 
 
-def is_watched(frame: Frame, access: Access) -> bool:
+def is_watched(frame: Frame, access: AccessPath) -> bool:
     is_lasting = access.through_pointer or access.root.kind == "name"
     return is_lasting and bool(frame.hooks.watchers(access.space))
 
@@ -37,7 +37,7 @@ def through_pointer(frame: Frame, node: Node, root: Node, bounds: str, address: 
     )
 
 
-def of_access(frame: Frame, access: Access, bounds: str, whole: str, indices: list[str], inside: str) -> Use:
+def of_access(frame: Frame, access: AccessPath, bounds: str, whole: str, indices: list[str], inside: str) -> Use:
     """Describe a read of the object `whole`, or of some of its lanes. `indices` has the index of each step."""
     node, root, space = access.node, access.root, access.space
     if access.through_pointer:

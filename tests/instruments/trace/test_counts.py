@@ -236,7 +236,7 @@ def test_a_large_launch_is_counted_exactly_and_any_work_item_can_be_asked_about(
         assert trace.touched("sums", group * 16) == [group]
 
 
-def test_where_data_steers_only_logged_work_items_can_be_asked_about():
+def test_where_depends_on_data_only_logged_work_items_can_be_asked_about():
     n = 1 << 18
     trace = kernels()["chase"].over(n).trace(np.full(n, 2, np.int32), np.zeros(3, np.int32))
     assert trace.global_writes.sum() == 2 * n

@@ -23,7 +23,7 @@ from clmagic.language.analysis.flow.values import (
     widened,
 )
 from clmagic.language.facts import ALL_DIMENSIONS
-from clmagic.language.tree import VOID, Node
+from clmagic.language.read.tree import VOID, Node
 
 _UNKNOWN = DATA | MAYBE_ITEM | VARYING
 _MORE_SOURCES = {

@@ -21,7 +21,7 @@ from clmagic.language.analysis.flow.values import (
 )
 from clmagic.language.analysis.intervals import OPPOSITE
 from clmagic.language.analysis.syntax import callee
-from clmagic.language.tree import VOID, Node, Type
+from clmagic.language.read.tree import VOID, Node, Type
 
 _LANES = {name: lane for names in ("xyzw", "rgba") for lane, name in enumerate(names)}
 _LANES |= {f"s{lane:x}": lane for lane in range(16)}

@@ -22,7 +22,7 @@ from clmagic.language.analysis.flow.values import (
     maybe_uniform,
     widened,
 )
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.tree import Node, Type
 
 EXITS = ("return", "break", "continue")
 

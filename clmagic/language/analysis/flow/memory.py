@@ -21,7 +21,7 @@ from clmagic.language.analysis.flow.values import (
     widened,
 )
 from clmagic.language.facts import MAX_ALIGNMENT
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.tree import Node, Type
 
 _TRACKED_BYTES, _TRACKED_ADDRESSES = 4096, 64  # Only this much of what was surely stored is remembered.
 

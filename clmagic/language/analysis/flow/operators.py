@@ -19,7 +19,7 @@ from clmagic.language.analysis.flow.values import (
     maybe_uniform,
     widened,
 )
-from clmagic.language.tree import Type
+from clmagic.language.read.tree import Type
 
 _ORDERINGS = ("<", "<=", ">", ">=")
 

@@ -24,8 +24,8 @@ from clmagic.language.analysis.flow.values import (
     maybe_uniform,
     widened,
 )
-from clmagic.language.parsing import room_to_recurse
-from clmagic.language.tree import Node
+from clmagic.language.read.parsing import room_to_recurse
+from clmagic.language.read.tree import Node
 
 _STEPS, _STEPS_PER_NODE = 50_000, 100  # A kernel that needs more steps than this is not followed.
 _EXACT_CALLS = 16  # Later calls of one function forget their arguments' symbols, so that results can be reused.

@@ -6,7 +6,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 # These are the bits of a value's `sources`. By-value parameters take the bits from FIRST_PARAMETER up.
 DATA = 1  # The value depends on the contents of memory that the source does not fix.

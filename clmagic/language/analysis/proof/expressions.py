@@ -12,7 +12,7 @@ from clmagic.language.analysis import builtins, intervals, samplers
 from clmagic.language.analysis.accesses import is_selection, subscript_operands
 from clmagic.language.analysis.intervals import MIRRORED, Interval, Pointer, Range, Value, exactly
 from clmagic.language.analysis.syntax import STEPS, is_pointer, pointee, variable_named
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 Known = dict[Node, Value]  # This has the private integers and pointers whose address is never taken.
 _MOST_VISITS = 50_000  # Nested conditions and calls are each read more than once, so the work needs a limit.

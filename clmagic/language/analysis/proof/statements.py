@@ -14,7 +14,7 @@ from clmagic.language.analysis.counters import Counter, find_counter
 from clmagic.language.analysis.intervals import Interval, Pointer, Range, Value, exactly
 from clmagic.language.analysis.proof.expressions import IntervalEvaluator, Known, Unproved, merged
 from clmagic.language.analysis.syntax import changed_variable, innermost
-from clmagic.language.tree import Node
+from clmagic.language.read.tree import Node
 
 
 def iterations(kernel: Node, launched: Range, arguments: Sequence[Value]) -> int | None:

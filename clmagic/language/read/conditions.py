@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from clmagic.compiler.tokens import Directive
-from clmagic.language.pieces import BRANCHES, Piece, is_function_like
+from clmagic.language.read.pieces import BRANCHES, Piece, is_function_like
 
 _NOT_MACROS = ("defined", "true", "false", "__VA_ARGS__")
 _MOVING = ("__LINE__", "__COUNTER__")

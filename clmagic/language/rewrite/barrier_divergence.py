@@ -13,9 +13,9 @@ from collections.abc import Mapping
 
 from clmagic.language.analysis.builtins import is_barrier
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.frame import Frame
 from clmagic.language.rewrite.statements import GATHER, Statements, without_attributes
-from clmagic.language.tree import Node
 
 _HOLD_STATEMENTS = ("block", "attributed", "label", "case", "default")
 _STATEMENTS = (*_HOLD_STATEMENTS, *LOOPS, "if", "switch", "function", "program")
@@ -34,7 +34,7 @@ class Meetings(Statements):
     def __init__(self, frame: Frame, rewritten: Mapping[Node, bool]) -> None:
         super().__init__(frame, rewritten)
         self._grouped, self._survey = frame.survey.with_barrier, copy.copy(frame.survey)
-        self._survey.with_barrier, self._survey.steering = set(), set()
+        self._survey.with_barrier, self._survey.barrier_control = set(), set()
         self._host = frame.hooks.meeting_host(frame.survey.function)
         self._point = frame.declare("uint {};")
         self._points: list[int] = []

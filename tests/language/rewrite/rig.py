@@ -9,7 +9,7 @@ import pyopencl as cl
 
 from clmagic.compiler import driver, source
 from clmagic.instruments.bounds import findings
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 from clmagic.language.rewrite import report
 from clmagic.language.rewrite.program import add_checks
 from clmagic.runtime.session import Session

@@ -20,12 +20,12 @@ from clmagic.compiler.hints import hint_for
 from clmagic.compiler.source import SOURCE_LIMIT, File, Source, read_text
 from clmagic.compiler.tokens import Directive, code_tokens, directives
 from clmagic.errors import BuildError
-from clmagic.language import libclang, prelude
-from clmagic.language.conditions import Conditions, Consulted
-from clmagic.language.libclang import FOLDER, Cursor, clang
-from clmagic.language.pieces import BRANCHES, Macros, Piece, cut, is_function_like, with_token_spaces
-from clmagic.language.places import OPTIONS, Lines, Origin, Origins, Unreadable
-from clmagic.language.target import Target
+from clmagic.language.read import libclang, prelude
+from clmagic.language.read.conditions import Conditions, Consulted
+from clmagic.language.read.libclang import FOLDER, Cursor, clang
+from clmagic.language.read.pieces import BRANCHES, Macros, Piece, cut, is_function_like, with_token_spaces
+from clmagic.language.read.places import OPTIONS, Lines, Origin, Origins, Unreadable
+from clmagic.language.read.target import Target
 
 _START = """\
 #define __clmagic_quote(...) #__VA_ARGS__

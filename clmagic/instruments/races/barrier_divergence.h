@@ -1,4 +1,4 @@
-/* The one barrier of a function whose work-items might part ways. See language/rewrite/meetings.py.
+/* The one barrier of a function whose work-items might part ways. See language/rewrite/barrier_divergence.py.
  *
  * A meeting has three words of local memory: the highest point that anyone came from, the complement of the lowest,
  * and how many have not ended. Three meetings take turns, so that one is cleared while its neighbours are in use.

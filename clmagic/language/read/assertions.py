@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from clmagic.compiler.ctype import CType
 from clmagic.compiler.tokens import code_tokens
-from clmagic.language.conditions import Consulted
 from clmagic.language.facts import Param
+from clmagic.language.read.conditions import Consulted
 
 MARK = "clmagic_assert"
 

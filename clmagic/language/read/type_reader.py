@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
-from clmagic.language import libclang
-from clmagic.language.libclang import ClangType, clang, string
-from clmagic.language.tree import Field, Type
+from clmagic.language.read import libclang
+from clmagic.language.read.libclang import ClangType, clang, string
+from clmagic.language.read.tree import Field, Type
 
 # By the numbers of CXTypeKind.
 _SCALARS = {

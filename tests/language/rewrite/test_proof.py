@@ -12,7 +12,7 @@ import clmagic
 from clmagic.compiler.source import load
 from clmagic.language.analysis.intervals import Pointer, Range, exactly
 from clmagic.language.analysis.proof.statements import iterations
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 
 HEAD = """
 typedef struct { int first, pair[2]; } Three;

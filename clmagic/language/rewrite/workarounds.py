@@ -13,13 +13,13 @@ from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.calls import callees_first, summary_of
 from clmagic.language.analysis.private_memory import changed_structs, is_private_array, is_word_array
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
-from clmagic.language.parsing import Parsed
+from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.tree import Node
 from clmagic.language.rewrite import runtime
 from clmagic.language.rewrite.alignment import aligning_edits
 from clmagic.language.rewrite.frame import unqualified
 from clmagic.language.rewrite.joins import GATHER, Joins, target_of
 from clmagic.language.rewrite.syntax import splice, statement_end
-from clmagic.language.tree import Node
 
 _RESULT = "clmagic_result"
 _GIVEN = "clmagic_given_"

@@ -6,10 +6,10 @@ import bisect
 import functools
 from collections.abc import Callable, Container
 
-from clmagic.language import libclang
-from clmagic.language.libclang import ENTER, SKIP, Cursor, clang, string
-from clmagic.language.tree import MAX_DEPTH, Node
-from clmagic.language.type_reader import TypeReader
+from clmagic.language.read import libclang
+from clmagic.language.read.libclang import ENTER, SKIP, Cursor, clang, string
+from clmagic.language.read.tree import MAX_DEPTH, Node
+from clmagic.language.read.type_reader import TypeReader
 
 # By the numbers of CXCursorKind.
 _DECLARATIONS = {2: "record", 3: "record", 5: "enum", 8: "function", 9: "variable", 10: "parameter", 20: "typedef"}

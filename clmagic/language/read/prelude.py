@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from clmagic.compiler.ctype import SCALARS, WIDTHS, builtin
-from clmagic.language.target import Target
+from clmagic.language.read.target import Target
 
 # The specification fixes these values, so #if may ask about them.
 _LIMITS = {

@@ -11,7 +11,7 @@ from rig import Report, Rig, underlined
 
 from clmagic.compiler import source
 from clmagic.instruments.bounds import findings
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 from clmagic.language.rewrite import report
 from clmagic.language.rewrite.program import add_checks
 
@@ -197,7 +197,8 @@ def test_wrong_limits_are_refused(bounds, serial):
 def test_a_checked_source_is_used_without_the_parser():
     script = (
         "import pickle, sys; checked = pickle.load(sys.stdin.buffer);"
-        "print(checked.limits('copy', [(0, 4), (0, 8)], 258)[:4].hex(), 'clmagic.language.libclang' in sys.modules)"
+        "print(checked.limits('copy', [(0, 4), (0, 8)], 258)[:4].hex(),"
+        "'clmagic.language.read.libclang' in sys.modules)"
     )
     checked = pickle.dumps(add_checks(parse(source.load(TEXT), Target())))
     result = subprocess.run([sys.executable, "-c", script], input=checked, capture_output=True, check=True)

@@ -12,7 +12,7 @@ _CONDA = (
     "Only conda's pyopencl sees conda's drivers, so in a clone of clmagic:\n"
     "  conda env create -f environment.yml\n  conda activate clmagic\n"
 )
-_MENDS = {
+_FIXES = {
     "driver": {
         "linux": "Install one:  pip install pocl-binary-distribution   (x86-64), or\n"
         "  sudo apt install pocl-opencl-icd   (Fedora: sudo dnf install pocl), or your GPU vendor's driver.",
@@ -52,14 +52,14 @@ _SYMPTOMS = {
 }
 
 
-def mend(failure: str) -> str:
-    advice = _MENDS[failure]
+def fix_for(failure: str) -> str:
+    advice = _FIXES[failure]
     return advice.get(system.family(), advice["linux"])
 
 
-def mend_for_output(output: str) -> str | None:
+def fix_for_output(output: str) -> str | None:
     """The fix for a failure that can be recognised from a driver's own output."""
-    return next((mend(failure) for words, failure in _SYMPTOMS.items() if words in output), None)
+    return next((fix_for(failure) for words, failure in _SYMPTOMS.items() if words in output), None)
 
 
 def cache_problem() -> str | None:
@@ -82,11 +82,11 @@ def for_no_device() -> str:
             f'  reg add HKLM\\SOFTWARE\\Khronos\\OpenCL\\Vendors /v "{library}" /t REG_DWORD /d 0 /f'
         )
     if library:
-        return f"Intel's CPU driver is installed ({library}), but offers no device.\n{mend('driver')}"
+        return f"Intel's CPU driver is installed ({library}), but offers no device.\n{fix_for('driver')}"
     hiding = [name for name in ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "POCL_DEVICES") if name in os.environ]
     hidden = "".join(f"\n{name} is set, and can hide devices: try without it." for name in hiding)
     if importlib.util.find_spec("pocl_binary_distribution") is None:
-        return f"No OpenCL driver was found.\n{mend('driver')}{hidden}"
+        return f"No OpenCL driver was found.\n{fix_for('driver')}{hidden}"
     return cache_problem() or (
         f"PoCL is installed (pocl-binary-distribution), but offers no device.{hidden}\n"
         "Only pip's pyopencl finds that PoCL. Any finds the system's:  sudo apt install pocl-opencl-icd"
@@ -99,4 +99,4 @@ def unregistered_nvidia() -> str | None:
     registered = [os.environ.get("OCL_ICD_FILENAMES", ""), *[path.read_text() for path in Path(folder).glob("*.icd")]]
     if any("nvidia" in each for each in registered) or not system.has_nvidia_library():
         return None
-    return f"NVIDIA's OpenCL library is installed, but not registered in {folder}.\n{mend('nvidia-icd')}"
+    return f"NVIDIA's OpenCL library is installed, but not registered in {folder}.\n{fix_for('nvidia-icd')}"

@@ -7,7 +7,7 @@ import dataclasses
 from clmagic.compiler.ctype import CType, builtin
 from clmagic.compiler.tokens import code_tokens
 from clmagic.language.facts import Param
-from clmagic.language.tree import Node, Type
+from clmagic.language.read.tree import Node, Type
 
 _QUALIFIERS = frozenset({
     "const", "volatile", "restrict", "__restrict", "__private", "__global", "__local", "__constant", "__generic",

@@ -21,13 +21,13 @@ from clmagic.compiler.diagnostics import SHOWN, Diagnostic
 from clmagic.compiler.hints import hint_for
 from clmagic.compiler.source import Source
 from clmagic.compiler.tokens import code_tokens
-from clmagic.language import libclang, prelude
-from clmagic.language.conditions import Consulted
-from clmagic.language.expansion import Expansion, expand
-from clmagic.language.places import Origins, Place, Unreadable
-from clmagic.language.target import Target
-from clmagic.language.tree import MAX_DEPTH, Node
-from clmagic.language.tree_reader import Refused, character_offsets, read_tree
+from clmagic.language.read import libclang, prelude
+from clmagic.language.read.conditions import Consulted
+from clmagic.language.read.expansion import Expansion, expand
+from clmagic.language.read.places import Origins, Place, Unreadable
+from clmagic.language.read.target import Target
+from clmagic.language.read.tree import MAX_DEPTH, Node
+from clmagic.language.read.tree_reader import Refused, character_offsets, read_tree
 
 __all__ = ["Parsed", "Place", "Target", "Unreadable", "parse", "room_to_recurse"]
 

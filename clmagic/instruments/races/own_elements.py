@@ -8,7 +8,7 @@ from clmagic.plan.plan import Step
 _INT = 2**31
 
 
-def kept_apart(step: Step) -> frozenset[str]:
+def own_element_arrays(step: Step) -> frozenset[str]:
     """The parameters in which each work-item keeps to an element of its own."""
     (columns, rows, layers), (left, top, _) = (*step.global_size, 1, 1)[:3], (*(step.offset or ()), 0, 0, 0)[:3]
     if layers > 1 or left + columns > _INT:

@@ -7,9 +7,9 @@ import re
 from clmagic.compiler import driver
 from clmagic.compiler.source import File, Source
 from clmagic.compiler.tokens import directives
-from clmagic.language import prelude
-from clmagic.language.pieces import BRANCHES
-from clmagic.language.target import Target
+from clmagic.language.read import prelude
+from clmagic.language.read.pieces import BRANCHES
+from clmagic.language.read.target import Target
 from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
 

@@ -6,7 +6,7 @@ import pytest
 from rig import Rig, underlined
 
 from clmagic.compiler import source
-from clmagic.language.parsing import Target, parse
+from clmagic.language.read.parsing import Target, parse
 from clmagic.language.rewrite.alignment import aligning_edits
 from clmagic.language.rewrite.program import add_checks
 from clmagic.language.rewrite.syntax import splice

@@ -1,0 +1,1 @@
+"""Source text to a typed tree: preprocessing, libclang, and the layouts of types."""
