@@ -33,6 +33,7 @@ def pytest_configure(config):
 def fresh_state():
     """Each test starts on the first tested device, with the default settings."""
     clmagic.settings.guard, clmagic.settings.guard_limit, clmagic.settings.zero_copy = "auto", 1 << 30, True
+    clmagic.settings.check = False
     clmagic.use(device_under_test())
     changes.next_cell()
     balancer_for.cache_clear()  # an earlier test may have taught it to leave a device out

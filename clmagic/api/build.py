@@ -55,6 +55,11 @@ class Build:
         return self._source
 
     @property
+    def given(self) -> Source:
+        """The current source, with the paths and folders that this Build read it from."""
+        return self.source and self._given
+
+    @property
     def first(self) -> Description:
         """Return the Description on the first device that it was built for."""
         if self.source and not self.described:

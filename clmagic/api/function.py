@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import importlib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -17,10 +18,12 @@ from clmagic.api.flags import arguments, expressions, grammar, outputs
 from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.recipe import Setup, recipe_for
 from clmagic.api.flags.scope import Scope
-from clmagic.api.launch import Launch, run_steps
+from clmagic.api.launch import Launch, bind_values, calls_of, run_steps
+from clmagic.binding.request import Binding
 from clmagic.compiler.headers import headers
 from clmagic.errors import BindingError, LaunchError
 from clmagic.runtime.progress import notice_once
+from clmagic.runtime.selection import Sessions
 from clmagic.runtime.settings import changes
 
 
@@ -63,14 +66,41 @@ class Function:
     @property
     def name(self) -> str:
         """The name of the kernel that it runs, or those of a chain with commas between."""
-        if self._read_at != headers.edits + changes.cells:
-            self._read_flags()
+        self._refresh()
         return self._name
+
+    @property
+    def flags(self) -> ParsedFlags:
+        return self._flags
 
     @property
     def parameters(self) -> list[str]:
         """The parameters that a call can give by position."""
         return self._parameters
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        """The values of the variables that the launch's flags use, besides the parameters."""
+        self._refresh()
+        return {name: value for name, value in self._kept.items() if name in self._recipe.names}
+
+    @property
+    def tuned(self) -> dict[str, str]:
+        """The text of the winning value for each name of `--tune`."""
+        names = re.findall(r"(\w+)\s*=(?!=)", " ".join(self._flags.all("tune")))
+        return {name: self._compiled[name] for name in names if name in self._compiled}
+
+    @property
+    def fixed_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shapes of the cell's arrays, for those that the range does not follow or that a macro was made from."""
+        self._refresh()
+        is_fixed = self._range.isdisjoint(self._parameters)
+        names = self._parameters if is_fixed else set().union(*self._in_build.values()).intersection(self._parameters)
+        return {name: shape for name, shape in self._shapes.items() if name in names}
+
+    def _refresh(self) -> None:
+        if self._read_at != headers.edits + changes.cells:
+            self._read_flags()
 
     def _read_flags(self) -> None:
         now = headers.edits + changes.cells
@@ -83,6 +113,7 @@ class Function:
         self._others = sorted(recipe.names.union(*self._in_build.values()) - recipe.parameters.keys())
         unset = [name for name in self._others if name not in self._kept and not hasattr(builtins, name)]
         self._required, self._allowed = {*self._parameters, *unset}, {*self._parameters, *self._others}
+        self._allowed |= {*recipe.new_variables.values()}
         self._read_at = now
 
     @functools.cached_property
@@ -91,8 +122,23 @@ class Function:
         return functools.lru_cache(64)(lambda setup: setup.launch(self._kernels))
 
     def __call__(self, args: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        if self._read_at != headers.edits + changes.cells:
-            self._read_flags()
+        launch, values, made = self._evaluate(args, named)
+        run_steps(launch, values)
+        return tuple(made.values()) if len(made) > 1 else next(iter(made.values()), None)
+
+    def bind(self, args: Sequence[Any], named: Mapping[str, Any], sessions: Sessions | None = None) -> Binding:
+        """Bind the launch that a call would run. A name that `bench` takes for itself can be given as `bytes_`."""
+        self._refresh()
+        known = self._allowed
+        named = {key if key in known else key.removesuffix("_"): value for key, value in named.items()}
+        launch, values, _ = self._evaluate(args, named)
+        return bind_values(calls_of(launch, sessions), values)
+
+    def _evaluate(
+        self, args: Sequence[Any], named: Mapping[str, Any]
+    ) -> tuple[Launch, list[dict[str, Any]], dict[str, Any]]:
+        """Return the launch for a call, each step's arguments, and the arrays of `-o`."""
+        self._refresh()
         given = dict(zip(self._parameters, args))  # noqa: B905 (a keyword would slow it)
         if named or not len(args) == len(given) == len(self._required):
             given.update(named)
@@ -102,6 +148,9 @@ class Function:
             if type(given[name]) is list:  # The flags may ask for its size, which only an array has.
                 with contextlib.suppress(ValueError):  # Binding explains a ragged list.
                     given[name] = np.asarray(given[name])
+        for name in self._recipe.new_variables.values() if named else ():
+            if name in given and given[name] is None:  # As with NumPy's `out=None`, this asks for a new array.
+                del given[name]
         scope = Scope({**self._kept, **given}, {})
         if self._shapes and self._range.isdisjoint(given):
             self._check_shapes(given)
@@ -111,8 +160,7 @@ class Function:
         launch, values, made, notes = self._recipe.evaluate(scope, self._launch_for, given)
         for note in notes:
             notice_once(note, self.name)
-        run_steps(launch, values)
-        return tuple(made.values()) if len(made) > 1 else next(iter(made.values()), None)
+        return launch, values, made
 
     def _check_shapes(self, given: Mapping[str, Any]) -> None:
         for name, shape in self._shapes.items():
@@ -139,6 +187,8 @@ class Function:
         if len(args) > len(names):
             supplied = [flag for param in first.params if (flag := self._recipe.supplier(param.name))]
             rest = f"\nThe rest come from {text.names(supplied)}. To pass them yourself:  {whole}" if supplied else ""
+            if written := [f"{name}=" for name in self._recipe.new_variables.values()]:
+                rest += f"\nTo write into an array of your own, give it by name, as {text.names(written)}."
             return BindingError(f"{usage}, but was given {len(args)}.{rest}")
         for name in named:
             if name in names[: len(args)]:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 from clmagic import text
 from clmagic.api import pickling, stepping, supervision
 from clmagic.api.build import Build
+from clmagic.api.measurable import Measurable
 from clmagic.binding import binder
 from clmagic.binding.arrays import ClArrayArgument
 from clmagic.binding.binder import Call
@@ -22,12 +23,10 @@ from clmagic.execute.run import Run, history
 from clmagic.guard.launch import GuardedLaunch, info_of
 from clmagic.language.description import Signature
 from clmagic.language.facts import Param
-from clmagic.measure import benchmark
-from clmagic.measure.benchmark import Benchmark
-from clmagic.measure.trace import Trace, take_trace
 from clmagic.memory.pending import PendingWork
 from clmagic.runtime.progress import notice_once
 from clmagic.runtime.selection import Sessions, resolve
+from clmagic.runtime.settings import settings
 
 _PATTERNS = 4  # A Launch stays prepared for this many kinds of arguments.
 
@@ -45,7 +44,7 @@ class Named(Protocol):
     def signature(self) -> Signature: ...
 
 
-class Launch:
+class Launch(Measurable):
     """Made by `Kernel.over`. Call it with the kernel's arguments, by position or by name, to get a Run.
 
     A cell's, or that of `ClArray.compute`, may have several `steps`.
@@ -83,28 +82,8 @@ class Launch:
             self._prepared = [prepared, *[each for each in self._prepared if each.is_fresh][: _PATTERNS - 1]]
         return run
 
-    def bench(
-        self,
-        /,
-        *args: Any,
-        flops: float | None = None,
-        bytes: float | None = None,
-        budget: float | None = None,
-        **named: Any,
-    ) -> Benchmark:
-        """Time the launch on copies of the arguments, for about `budget` seconds (by default half of one).
-
-        With the `flops` or `bytes` of one launch, the result has rates beside the device's ceilings.
-        A kernel's own parameter of one of these names is given by position, or as `bytes_`.
-        """
-        wanted = benchmark.aims(flops, bytes, budget)
-        run = benchmark.measure(bind_arguments(self, args, named), wanted)
-        history.append(run)
-        return run.benchmark
-
-    def trace(self, /, *args: Any, **named: Any) -> Trace:
-        """Count every access of the launch, on copies of the arguments."""
-        return take_trace(bind_arguments(self, args, named))
+    def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Binding:
+        return bind_arguments(self, args, named)
 
     def __reduce__(self) -> tuple[Any, ...]:
         chosen = {each.name: getattr(self._options, each.name) for each in dataclasses.fields(Options)}
@@ -144,7 +123,8 @@ def calls_of(launch: Launch, sessions: Sessions | None = None) -> Request:
         Call(kernel.build.source, kernel.build.signatures(kernel.name, sessions), geometry, {})
         for kernel, geometry in launch._steps
     ]
-    return Request(calls, launch._options, sessions)
+    options = dataclasses.replace(launch._options, check=True) if settings.check else launch._options
+    return Request(calls, options, sessions)
 
 
 def bind_values(request: Request, values: Sequence[Mapping[str, Any]]) -> Binding:

@@ -25,7 +25,10 @@ def load(path: str | os.PathLike[str], /, **names: Any) -> Program:
     file = Path(path).expanduser()
     flags, scope = files.flags_in(file), Scope({}, {}, files.MODULES | names)
     if "tune" in flags:
-        raise LaunchError(f"{file} has `--tune`, but `load` does not search. Write the best values, as `-D T=16`.")
+        raise LaunchError(
+            f"{file} has `--tune`, but `load` does not search. "
+            "Tune it with `%cl`, and `save` the kernel with its best values."
+        )
     if unused := sorted(names.keys() - grammar.words_in(chain.from_iterable(flags.values.values()))):
         raise LaunchError(f"`load` was given {text.names(unused)}, which no flag of {file} uses. Drop it.")
     compiled: dict[str, str] = {}

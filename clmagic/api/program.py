@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from clmagic import text
-from clmagic.api import outdated, pickling
+from clmagic.api import outdated, pickling, saving
 from clmagic.api.build import Build
 from clmagic.api.flags import files
 from clmagic.api.flags.grammar import ParsedFlags
@@ -19,7 +19,9 @@ from clmagic.api.flags.scope import Scope
 from clmagic.api.following import FollowingBuild, no_kernel
 from clmagic.api.function import Function
 from clmagic.api.launch import Launch
+from clmagic.api.measurable import Measurable
 from clmagic.binding import geometry, options
+from clmagic.binding.request import Binding
 from clmagic.compiler import driver
 from clmagic.compiler.ctype import builtin
 from clmagic.compiler.diagnostics import Diagnostic
@@ -52,7 +54,7 @@ class _OneSize(LaunchError, TypeError):
 _NoKernel.__name__ = _OneSize.__name__ = LaunchError.__name__  # Tracebacks show the public name.
 
 
-class Program:
+class Program(Measurable):
     """Built source. After a change of device, of a header cell or, in a notebook, of its files, it is built again.
 
     One from a cell or a file with `-g` can be called, and then runs what those flags say.
@@ -93,12 +95,27 @@ class Program:
         self._flags = flags
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
+        return self._own_function()(args, named)
+
+    def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Binding:
+        return self._own_function().bind(args, named)
+
+    def _own_function(self) -> Function:
         if (function := self.function) is None:
             raise LaunchError(
                 "Only a Program whose flags have `-g` can be called. Add one to the cell, or to a `//cl:` line at the "
                 f"top of the file, or launch a kernel:  prog.kernels[{next(iter(self.kernels), 'name')!r}].over(n)(...)"
             )
-        return function(args, named)
+        return function
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.cl` file that `clmagic.load` reads back: the source, its flags and the winning values of `--tune`.
+
+        Each header cell that it includes becomes a file beside it.
+        """
+        if isinstance(self.build, FollowingBuild):
+            self.build.check_readable()
+        saving.save(path, self.build.given, self.function)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.build, FollowingBuild):
@@ -143,8 +160,11 @@ class Program:
         return f"<Program with {', '.join(self.kernels) or 'no kernels'}>"
 
 
-class Kernel:
-    """One kernel of a Program. `kernel.over(n)(a, b, c)` runs it; if its cell had `-g`, so does `kernel(a, b)`."""
+class Kernel(Measurable):
+    """One kernel of a Program. If its cell had `-g`, `kernel(a, b)` runs it, and `kernel.bench(a, b)` times that call.
+
+    `kernel.over(n)` gives a Launch, which ignores the flags and takes every parameter.
+    """
 
     def __init__(self, program: Program, name: str) -> None:
         self.program, self.build, self.name = program, program.build, name
@@ -214,9 +234,19 @@ class Kernel:
         return Launch([(self, geometry.read(self.signature, size, local, offset, round_up))], checked, device)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
+        return self._own_function()(args, named)
+
+    def _bind(self, args: Sequence[Any], named: Mapping[str, Any]) -> Binding:
+        return self._own_function().bind(args, named)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the kernel's whole Program as a `.cl` file, as `Program.save` does."""
+        self.program.save(path)
+
+    def _own_function(self) -> Function:
         function = self.program.function
         if function and function.name == self.name:
-            return function(args, named)
+            return function
         way = f"{self.name}.over(n)({', '.join(param.name for param in self.params)})"
         if function:
             raise LaunchError(

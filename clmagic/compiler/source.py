@@ -33,7 +33,7 @@ NO_WARNINGS = '#pragma clang diagnostic ignored "-Weverything"'
 _PLAIN_IN_OPTIONS = frozenset(string.ascii_letters + string.digits + "_.+-")
 PYOPENCL_HEADERS = Path(pyopencl.__file__).parent / "cl"
 SHIPPED_HEADERS = Path(__file__).parent / "include"
-_LIBRARIES = SHIPPED_HEADERS.absolute(), PYOPENCL_HEADERS.absolute()
+LIBRARIES = SHIPPED_HEADERS.absolute(), PYOPENCL_HEADERS.absolute()
 _HERE = Path()
 
 
@@ -155,7 +155,7 @@ class Source:
             path = self.staged_path(index)
             with _staging(stage_folder()):
                 if not path.exists():
-                    _write_whole(path, header + "\n")
+                    write_whole(path, header + "\n")
         mirrors = [str(self._mirrored(folder)) for folder in self.search if self.computed_headers]
         options = [*self.options, *(f"-I{_without_spaces(folder)}" for folder in (*mirrors, *self.search))]
         return "\n".join([*self.preamble, texts[0], ""]), options
@@ -196,7 +196,7 @@ def _staging(folder: str) -> Iterator[None]:
         ) from None
 
 
-def _write_whole(path: Path, body: str) -> None:
+def write_whole(path: Path, body: str) -> None:
     """Write a file so that other processes see all of it or none of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(f".{uuid.uuid4().hex}")
@@ -244,9 +244,9 @@ def load(
         if not os.path.isdir(folder):
             raise BuildError(f"The include folder {str(folder)!r} does not exist (looking from {Path.cwd()}).")
     define_options, preamble = _define([*macros, *(defines or {}).items()])
-    files, search = _gather(main, home, [*folders, home, *_LIBRARIES])
+    files, search = _gather(main, home, [*folders, home, *LIBRARIES])
     own = home.absolute()
-    places = (own, *[folder.absolute() for folder in folders], own, *_LIBRARIES)
+    places = (own, *[folder.absolute() for folder in folders], own, *LIBRARIES)
     return Source(files, (*plain, *define_options), tuple(preamble), search, places)
 
 

@@ -123,7 +123,8 @@ def sweep(
 ) -> Sweep:
     """Benchmark kernels and Python functions at each of `sizes`. `clmagic.plot` draws the result.
 
-    kernels: Kernels, which run over `size` work-items, or by name functions from a size to a Launch.
+    kernels: Kernels, or by name functions from a size to a Launch. A Kernel that is given the arguments of a call
+        runs its cell's flags, and one that is given all its parameters runs over `size` work-items.
     args: from a size to the arguments, as a tuple or a dict. Every kernel and baseline gets the same ones.
     devices: a selector. Each kernel is timed on each of its devices, one at a time.
     budget: seconds for each point. A curve ends once one call takes longer than `limit` seconds.
@@ -213,10 +214,16 @@ def _time_kernel(
     positional: Sequence[Any],
     named: Mapping[str, Any],
 ) -> Point:
-    launch = launcher.over(size) if isinstance(launcher, Kernel) else launcher(size)
-    if not isinstance(launch, Launch):
-        raise LaunchError(f"Its function gave {text.brief(launch)}. Return a Launch, such as `kernel.over(n)`.")
-    run = benchmark.measure(bind_arguments(launch, positional, named, (session,) if session else None), wanted)
+    sessions = (session,) if session else None
+    function = launcher.program.function if isinstance(launcher, Kernel) else None
+    if function and function.name == launcher.name and len(positional) + len(named) < len(launcher.params):  # type: ignore[union-attr]
+        binding = function.bind(positional, named, sessions)
+    else:
+        launch = launcher.over(size) if isinstance(launcher, Kernel) else launcher(size)
+        if not isinstance(launch, Launch):
+            raise LaunchError(f"Its function gave {text.brief(launch)}. Return a Launch, such as `kernel.over(n)`.")
+        binding = bind_arguments(launch, positional, named, sessions)
+    run = benchmark.measure(binding, wanted)
     result = run.benchmark
     where = " + ".join(device.label for device in run.devices)
     return Point(result.samples, size, where, result.with_transfers, result.clock)

@@ -35,6 +35,7 @@ from clmagic.notebook.layout import FLAG_LINE
 from clmagic.notebook.showing import show
 from clmagic.notebook.watching import Watcher
 from clmagic.runtime.progress import kind_of, still_running
+from clmagic.runtime.settings import settings
 from clmagic.tuning import space
 from clmagic.tuning.outcome import Tuning
 from clmagic.worker.process import warm_up
@@ -330,7 +331,8 @@ class Cell:
 
     def _explain(self, error: BuildError | KernelFault) -> None:
         self._printed = getattr(error, "printed", "")
-        is_listed = isinstance(error, BuildError) or "check" in self.flags  # Other faults quote their own line.
+        # A fault that the checker did not find quotes its own line.
+        is_listed = isinstance(error, BuildError) or "check" in self.flags or settings.check
         if isinstance(error, BuildError) and any("{" in value.replace("{{", "") for value in self.flags.all("define")):
             self.page.append(blocks.hint(grammar.BRACES))
             amend(error, grammar.BRACES)

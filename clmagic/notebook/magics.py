@@ -61,6 +61,7 @@ class ClMagics(Magics):
     guard_limit = _IntegerSetting(1 << 30, min=0, help="The most bytes of arrays that the guard copies.").tag(
         config=True
     )
+    check = _BoolSetting(False, help="Run every launch under the checker, as --check does.").tag(config=True)
     zero_copy = _BoolSetting(True, help="Use arrays in place on devices that share host memory.").tag(config=True)
     plot = Bool(False, help="Draw the timeline of every run, as --plot does.").tag(config=True)
     quiet = Bool(False, help="Show only problems and printf output, as -q does.").tag(config=True)

@@ -34,11 +34,13 @@ class Settings:
     """Defaults for every launch. In a notebook, `%config ClMagics` sets them too.
 
     guard: "auto", "always" or "never".
+    check: True runs every launch of the user's kernels under the checker, as `--check` does.
     guard_limit: the most bytes that a launch from Python copies, so that a fault changes no array.
     zero_copy: False makes devices that share host memory copy, as a discrete GPU does.
     """
 
     guard: str = "auto"
+    check: bool = False
     guard_limit: int = 1 << 30
     zero_copy: bool = os.environ.get("CLMAGIC_ZERO_COPY") != "0"
 
@@ -48,7 +50,7 @@ class Settings:
         if name == "guard":
             check_guard(value)
         elif not isinstance(value, int) or value < 0:
-            kind = "True or False" if name == "zero_copy" else "a number of bytes"
+            kind = "a number of bytes" if name == "guard_limit" else "True or False"
             raise LaunchError(f"The setting `{name}` takes {kind}, not {text.brief(value)}.")
         super().__setattr__(name, value)
         changes.count += 1

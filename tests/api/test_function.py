@@ -100,7 +100,7 @@ def test_a_value_that_was_compiled_in_cannot_change(cell):
         (3, {}, r"takes 2 arguments \(a, b\), but was given 3(?s:.*)`-o c`.*add.over\(n\)\(a, b, c\)"),
         (1, {}, "was not given `b`"),
         (2, {"a": 0}, "`a` twice"),
-        (2, {"c": 0}, "`c` comes from `-o c`"),
+        (2, {"c": 0}, "`c` is "),
         (1, {"B": 0}, "Did you mean `b`"),
     ],
 )

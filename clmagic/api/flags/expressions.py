@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+from collections.abc import Mapping
 
 _DESCRIBE = frozenset({"shape", "size", "ndim", "dtype", "nbytes", "itemsize", "strides"})
 
@@ -22,6 +23,17 @@ def free_names(expression: str) -> set[str]:
     names = [node for node in nodes if isinstance(node, ast.Name)]
     bound = {node.arg for node in nodes if isinstance(node, ast.arg)}
     return {name.id for name in names} - bound - {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def replaced(expression: str, values: Mapping[str, str]) -> str:
+    """Return the expression with some of its variables replaced by the Python in `values`."""
+    names = {name for name in free_names(expression) if values.get(name, name) != name}
+
+    class Replacer(ast.NodeTransformer):
+        def visit_Name(self, node: ast.Name) -> ast.AST:
+            return ast.parse(values[node.id], mode="eval").body if node.id in names else node
+
+    return ast.unparse(Replacer().visit(ast.parse(expression.strip(), mode="eval"))) if names else expression
 
 
 def contents_read(expression: str) -> set[str]:

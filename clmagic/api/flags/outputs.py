@@ -72,6 +72,14 @@ class Output(NamedTuple):
         if any([self.nbytes > session.device.max_allocation for session in sessions]):
             raise too_large(name, self.nbytes, sessions)
 
+    def check_given(self, name: str, array: Any) -> None:
+        """Refuse an array that a call gives in place of this one, if it has another size. Binding checks its dtype."""
+        if getattr(array, "dtype", None) == self.dtype and math.prod(array.shape) != math.prod(self.shape):
+            raise BindingError(
+                f"`{name}` has shape {tuple(array.shape)}, but in this call `-o {name}` has shape {self.shape}.\n"
+                f"Pass an array of that size, or leave `{variable_for(name)}=` out to get a new one."
+            )
+
     def make(self, resident: Any = None) -> Any:
         """Return the argument for a launch: a NewArray, or an array that the class `resident` makes on the device."""
         if resident is None or self.normalized or not self.shape:

@@ -130,7 +130,10 @@ class Recipe:
         return next((f"-a {name}={value[:80]}" for (_, key), value in self._expressions.items() if key == name), None)
 
     def evaluate(self, scope: Scope, launch_for: Callable[[Setup], Launch], given: Mapping[str, Any] = {}) -> Arguments:
-        """Evaluate the flags. `given` are a call's arguments: if one is a DeviceArray, so are the new arrays."""
+        """Evaluate the flags. `given` are a call's arguments, which may include arrays for `-o` to write in place.
+
+        If one of them is a DeviceArray, so are the new arrays.
+        """
         shaping = [scope.evaluate(expression, flag) for (flag, _), expression in self._launch_expressions.items()]
         label = self._label and scope.expand(self._label, "--label")
         try:
@@ -153,7 +156,8 @@ class Recipe:
                         inner = _in_group(scope, ranges[index]) if source.uses_group else scope
                         evaluated[key] = inner.evaluate(expression, f"-a {name}=", BindingError)
                         for used in source.read_too_early:
-                            notes += _check_read(source, evaluated[key], used, inner.get(used), used in made)
+                            is_new = used in made and given.get(used) is None
+                            notes += _check_read(source, evaluated[key], used, inner.get(used), is_new)
                     values[name] = evaluated[key]
                 elif name in fresh:
                     values[name] = fresh[name]
@@ -179,9 +183,13 @@ class Recipe:
                 shape = _in_group(scope, ranges[index]).evaluate(expression, "-o", BindingError)
                 model = outputs.model_of(shape, name)
             output = self._known_output(name, ranges[index], model)
-            if output.nbytes > outputs.ALWAYS_FITS:
-                output.check_size(name, sessions_of(launch))
-            fresh[name] = value = output.make(resident)
+            if (value := given.get(self.new_variables[name])) is not None:
+                output.check_given(name, value)
+            else:
+                if output.nbytes > outputs.ALWAYS_FITS:
+                    output.check_size(name, sessions_of(launch))
+                value = output.make(resident)
+            fresh[name] = value
             made[self.new_variables[name]] = value.array if type(value) is NewArray else value
 
     def _read_options(self, **varying: Any) -> options.Options:
