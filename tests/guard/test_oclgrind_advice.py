@@ -29,8 +29,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("body", "expected"), CASES, ids=[case[0] for case in CASES])
-def test_a_report_gets_just_the_words_that_are_true(monkeypatch, body, expected):
-    monkeypatch.setattr("clmagic.instruments.races.checker._WIDE_ATOMICS", {"cl_khr_no_such_extension"})
+def test_a_report_gets_just_the_words_that_are_true(only_oclgrind, body, expected):
     launch = kernel("__global const int *x, __global int *y", f"__local int t[8]; {body}").over(8, local=8, check=True)
     with pytest.raises(clmagic.KernelFault) as caught:
         launch(*np.zeros((2, 8), np.int32))

@@ -8,9 +8,11 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clmagic.language.rewrite.report import NOWHERE, REPORT, Aligned, CheckedSource, Site, array_bits
+import numpy as np
 
-_ITEMS = 1 << 48  # Work-items are numbered modulo this.
+from clmagic.language.rewrite.report import NOWHERE, REPORT, Aligned, CheckedSource, Site, array_bits, offered
+
+_ITEMS = 1 << 62  # Work-items are numbered modulo this.
 
 
 @dataclass(frozen=True)
@@ -59,11 +61,11 @@ def finding(
 
     Parts of a launch may share a serial if they differ only in the last dimension.
     """
-    _, halted, noted, _, loop, count, *words = REPORT.unpack_from(report)
+    _, halted, noted, _, loop, count, words = REPORT.unpack_from(report)
     if count:
-        work_item = _work_item(words[0] >> 16, global_size, offset or [0] * len(global_size))
-        fault = b"".join([struct.pack("<H", word & 0xFFFF) for word in words])
-        return dataclasses.replace(_fault(checks, *struct.unpack("<q2Q", fault)), work_item=work_item, count=count)
+        place, low, high, item = struct.unpack("<q3Q", offered(np.frombuffer(words, np.uint32))[1])
+        work_item = _work_item(item, global_size, offset or [0] * len(global_size))
+        return dataclasses.replace(_fault(checks, place, low, high), work_item=work_item, count=count)
     if halted:
         return Finding("stopped") if loop == NOWHERE else _at(_site(checks, loop))
     if noted:

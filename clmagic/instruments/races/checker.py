@@ -13,14 +13,12 @@ from clmagic.instruments.equipping import CannotEquip, equip
 from clmagic.instruments.races import oclgrind, reports
 from clmagic.instruments.races.instrument import RaceChecker
 from clmagic.instruments.runner import Outcome
-from clmagic.language.read.target import Target
 from clmagic.memory.operand import Operand
 from clmagic.plan.plan import Plan
 from clmagic.runtime.session import Session
 from clmagic.worker import sharing
 
 _POISONS = (0x00, 0x7E, 0xFE, 0xFF)  # As numbers of any type, these bytes give zero, huge, hugely negative and NaN.
-_WIDE_ATOMICS = {"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"}
 
 
 def run(
@@ -29,8 +27,6 @@ def run(
     """Whatever is found is a KernelFault, after which no array has changed. A divided launch is run whole."""
     plan, device = plan._replace(parts=()), session.device
     session.check_compiler()
-    if not _WIDE_ATOMICS.issubset(Target.of(device).extensions):
-        return oclgrind.run(plan, operands, [session], began, timeout, f"{device.label} has no 64-bit atomics")
     try:
         launch = equip(plan, device, [RaceChecker()])
     except CannotEquip as refusal:

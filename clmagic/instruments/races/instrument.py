@@ -16,7 +16,7 @@ from clmagic.errors import KernelFault, LaunchError
 from clmagic.instruments.bounds import faults
 from clmagic.instruments.instrument import DeviceBuffer, FailedLaunch, HookMaker, Hooks, Instrument, Needs, StepBuild
 from clmagic.instruments.races import reports, shadow
-from clmagic.instruments.races.layout import RaceProblem, Shadowed
+from clmagic.instruments.races.layout import MOST_ITEMS, RaceProblem, Shadowed
 from clmagic.instruments.races.own_elements import own_element_arrays
 from clmagic.plan.plan import Plan, Step
 from clmagic.runtime.devices import Device
@@ -41,10 +41,10 @@ class RaceChecker(Instrument):
         return functools.partial(_hooks, aliases=aliases, apart=sorted(own_element_arrays(step).difference(*aliases)))
 
     def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
-        for step, table in builds:
-            if (items := math.prod(step.global_size)) > table.most_items:
+        for step, _ in builds:
+            if (items := math.prod(step.global_size)) > MOST_ITEMS:
                 raise LaunchError(
-                    f"`{step.kernel}` has {items:,} work-items, and the checker can tell {table.most_items:,} apart. "
+                    f"`{step.kernel}` has {items:,} work-items, and the checker can tell {MOST_ITEMS:,} apart. "
                     "Nothing was run.\nCheck a smaller range: most races show there too."
                 )
         needs, self._places = shadow.lay_out(plan, builds, device, self._poison)

@@ -6,20 +6,20 @@ This is plain data that crosses between processes, so it imports no parser. shad
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from clmagic.language.rewrite.report import Array, CheckedSource, Site
+from clmagic.language.rewrite.report import Array, CheckedSource, Site, offered
 
 WORD = 8  # A word of shadow memory has this many bytes.
-MOST_ITEMS = 2**32 - 1
+MOST_ITEMS = 2**29  # The 30 bits of a piece's owner need room for a group of one work-item, and for two phases.
 LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items", "poison")  # `bases` follows these.
-STAMP_AND_SITE_BITS = 42
 _ROW = ("between", "within", "unnamed", "unset", "equal", "trusted", "spanning")
-_ENTRY_WORDS = 4
+_ENTRY_WORDS = 32
 _IS_SET = 0b110000  # This is CLMAGIC_IS_SET.
 
 
@@ -104,7 +104,7 @@ class Findings(NamedTuple):
 class RaceBuild:
     """One kernel, which takes three more arguments than a checked one: shadow memory, its layout, and local memory.
 
-    `watched` and `points` are numbered from 1. Each word of shadow has `spares` more beside it. `barriers` has the
+    `watched` and `points` are numbered from 1. Each word of shadow has a witness and `spares` more. `barriers` has the
     spaces that the kernel's barriers order, if it has any. `doubts` are what only Oclgrind looks for.
     """
 
@@ -122,18 +122,10 @@ class RaceBuild:
     def table_words(self) -> int:
         return (len(self.watched) + 1) * len(_ROW) * _ENTRY_WORDS
 
-    @property
-    def most_items(self) -> int:
-        """Return the most work-items that can be told apart.
-
-        A stamp needs room for the work-item and for two phases.
-        """
-        return min(MOST_ITEMS, 1 << STAMP_AND_SITE_BITS - len(self.watched).bit_length() - 1)
-
     def findings(self, table: np.ndarray, size: Sequence[int], offset: Sequence[int] | None) -> Findings:
         """Read the `table`, of `table_words` words, that a launch over this range has filled."""
-        head, *rows = table.reshape(-1, len(_ROW), _ENTRY_WORDS).tolist()
-        group = [max(head[0][0] >> 16 * axis & 0xFFFF, 1) for axis in range(len(size))]
+        head, *rows = table.reshape(-1, len(_ROW), _ENTRY_WORDS)
+        group = [max(int(head[0][0]) >> 16 * axis & 0xFFFF, 1) for axis in range(len(size))]
 
         def work_item(number: int) -> tuple[int, ...]:
             which, own = divmod(number, math.prod(group))
@@ -164,10 +156,10 @@ class RaceBuild:
         return Findings(list(problems()), divergence, bool(head[2][0]))
 
 
-def _unpacked(entry: list[int]) -> tuple[int, int, int, int]:
+def _unpacked(entry: np.ndarray) -> tuple[int, ...]:
     """Return the arguments of the clmagic_find that wrote this entry."""
-    other, detail, low, high = (word & MOST_ITEMS for word in entry)
-    return MOST_ITEMS - (entry[0] >> 32), other, detail, high << 32 | low
+    item, news = offered(entry.view(np.uint32))
+    return item, *struct.unpack("<2IQ", news)
 
 
 def _order(side: Side) -> tuple[object, ...]:

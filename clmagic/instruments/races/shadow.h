@@ -1,10 +1,17 @@
-/* Races, by shadow memory. Each piece of an array that the kernel writes has one word, changed only atomically:
+/* Races, by shadow memory, with 32-bit atomics alone. Each piece of an array that the kernel writes has two halves
+ * of a word, which say exactly whether an access races. A phase is a number of barriers.
  *
- *     | phase | work-item | site | hash of the value written | GROUPS | MANY | kinds ever | kinds in that phase |
+ *     owner:   | phase | the first group to use the piece | CLAIMED | turn |
+ *     summary: | hash of the value written | work-item in its group | turn | GROUPS | MANY | kinds ever | kinds now |
  *
- * The phase, work-item and site are those of the latest access that told the word something new: its witness. A
- * phase is a number of barriers, and with the work-item makes a stamp. The flags say exactly whether an access races.
- * To name the other side, the witness that was displaced is kept too, in a spare word that needs no atomics.
+ * The two never have to change together. The group is set once, by compare-and-swap, and only that group moves the
+ * phase on. It flips the turn as it does, so a summary with the other turn is of an earlier phase. The summary
+ * changes only by compare-and-swap, and nobody waits for anybody to learn that there is a race.
+ *
+ * To name the other side, whoever changes the summary then stores a witness, and a spare word keeps the one before.
+ * A stamp is a phase and a work-item, and the seal is a digest of the summary that the witness belongs to.
+ *
+ *     witness: | stamp | site | seal |
  */
 
 #define CLMAGIC_READ 1u
@@ -15,9 +22,13 @@
 #define CLMAGIC_IS_SET ((CLMAGIC_WRITE | CLMAGIC_ATOMIC) << CLMAGIC_EVER)
 #define CLMAGIC_MANY 64u      /* work-items, in the witness's phase */
 #define CLMAGIC_GROUPS 128u   /* more than one */
-#define CLMAGIC_HASH 8
-#define CLMAGIC_HASHES 0x3fffu
-#define CLMAGIC_AT 22
+#define CLMAGIC_TURN 256u
+#define CLMAGIC_MEMBER 9      /* where a summary's work-item starts */
+#define CLMAGIC_CLAIMED 2u
+#define CLMAGIC_OWNER_BITS 30 /* for the phase and the group */
+#define CLMAGIC_SEAL(summary) ((ushort)((summary) ^ (summary) >> 16))
+#define CLMAGIC_PATIENCE 4096 /* looks for a witness that is about to be stored, after which it goes unnamed */
+#define CLMAGIC_AT 16
 #define CLMAGIC_STAMP (CLMAGIC_AT + CLMAGIC_SITE_BITS)
 #define CLMAGIC_SITE_OF(word) ((uint)((word) >> CLMAGIC_AT) & ((1u << CLMAGIC_SITE_BITS) - 1))
 #define CLMAGIC_LOCAL_ITEM_BITS 14
@@ -27,23 +38,18 @@ enum {
     CLMAGIC_BETWEEN, CLMAGIC_WITHIN, CLMAGIC_UNNAMED, CLMAGIC_UNSET, CLMAGIC_EQUAL, CLMAGIC_TRUSTED, CLMAGIC_SPANNING,
     CLMAGIC_ROW
 };
-enum { CLMAGIC_GROUP_SIZE, CLMAGIC_DIVERGED, CLMAGIC_UNCOUNTED }; /* in row 0, which is no site's */
-#define CLMAGIC_ENTRY(table, site, what) ((table) + ((site) * CLMAGIC_ROW + (what)) * 4)
+enum { CLMAGIC_GROUP_SIZE, CLMAGIC_DIVERGED, CLMAGIC_UNCOUNTED, CLMAGIC_WASTE }; /* in row 0, which is no site's */
+#define CLMAGIC_ENTRY_WORDS 32
+#define CLMAGIC_ENTRY(table, site, what) ((table) + ((site) * CLMAGIC_ROW + (what)) * CLMAGIC_ENTRY_WORDS)
 
 /* A work-item's marks: the fences that it, or its group, has followed with an atomic; and an atomic's result used. */
 #define CLMAGIC_RELEASED(is_local, by_group) ((is_local ? 1u : 2u) << (by_group ? 2 : 0))
 #define CLMAGIC_ACQUIRED 16u
 
-/* The lowest work-item's finding comes out whole, since each word is the greatest that has been offered. */
-static __attribute__((noinline)) void clmagic_find(
-    volatile __global ulong *entry, uint item, uint other, uint detail, ulong offset
-) {
-    ulong key = (ulong)~item << 32;
-    if (*entry >= key) return;
-    atom_max(entry, key | other);
-    atom_max(entry + 1, key | detail);
-    atom_max(entry + 2, key | (uint)offset);
-    atom_max(entry + 3, key | offset >> 32);
+/* An entry keeps the lowest work-item's finding. */
+CLMAGIC_INLINE void clmagic_find(__global ulong *entry, uint item, uint other, uint detail, ulong offset) {
+    ulong4 finding = (ulong4)((ulong)detail << 32 | other, offset, 0, 0);
+    clmagic_offer((__global uint *)entry, 2 * CLMAGIC_ENTRY_WORDS, item, finding);
 }
 
 CLMAGIC_INLINE uint clmagic_conflicts(uint kind) {
@@ -59,17 +65,17 @@ CLMAGIC_INLINE bool clmagic_is_in_phase(ulong word, ulong first, uint size) {
     return (word >> CLMAGIC_STAMP) - first < size;
 }
 
-/* Records a conflict of the access `mine` with those that `old` sums up, and says what kind it was.
+/* Records a conflict of the access `mine` with earlier ones, whose witness is `old`, and says what kind it was.
  * `waited` is 2 once this work-item has used an atomic's result, or else 1 once it has passed a barrier. */
 static __attribute__((noinline)) uint clmagic_clash(
     __global ulong *table, volatile __global uint *marks, ulong mine, ulong old, ulong spare, ulong first, uint items,
-    uint size, uint item, uint array, ulong offset, bool is_local, bool is_equal, uint waited
+    uint size, uint item, uint array, ulong offset, bool is_local, bool is_equal, bool is_spanning, uint waited
 ) {
     uint site = CLMAGIC_SITE_OF(mine), kind = clmagic_kinds[site], what = CLMAGIC_UNNAMED;
-    ulong witness = old;
+    ulong witness = old ? old : mine;
     for (int turn = 0; turn < 2; turn++) {
         /* The spare word has an earlier access of this kernel to the piece, or else zeros, which name nobody. */
-        if (turn && what != CLMAGIC_UNNAMED && (what == CLMAGIC_BETWEEN || !(old & CLMAGIC_GROUPS))) break;
+        if (turn && what != CLMAGIC_UNNAMED && (what == CLMAGIC_BETWEEN || !is_spanning)) break;
         ulong word = turn ? spare : old;
         uint other = clmagic_kinds[CLMAGIC_SITE_OF(word)];
         bool is_foreign = clmagic_is_foreign(word, first, items, size);
@@ -88,32 +94,31 @@ static __attribute__((noinline)) uint clmagic_clash(
     if (has_acquired && released & CLMAGIC_RELEASED(is_local, by_group)) what = CLMAGIC_TRUSTED;
 #endif
     if (is_equal && what != CLMAGIC_TRUSTED) what = CLMAGIC_EQUAL;
-    if (what <= CLMAGIC_UNNAMED && (old & CLMAGIC_GROUPS || clmagic_is_foreign(old, first, items, size)))
+    if (what <= CLMAGIC_UNNAMED && is_spanning)
         clmagic_find(CLMAGIC_ENTRY(table, site, CLMAGIC_SPANNING), item, 0, array, offset);
     clmagic_find(CLMAGIC_ENTRY(table, site, what), item, other, CLMAGIC_SITE_OF(witness) << 16 | array, offset);
     return what;
 }
 
-/* The word after one more access. `clash` gets the kinds of earlier access that it races with. */
-CLMAGIC_INLINE ulong clmagic_after(ulong old, ulong mine, ulong first, uint items, uint size, uint kind, uint *clash) {
-    uint flags = (uint)old, hash = (uint)mine & CLMAGIC_HASHES << CLMAGIC_HASH;
+/* The summary after one more access. `mine` has that access's hash, work-item and turn, and GROUPS if its group is
+ * not the owner. `hashes` masks a hash. `clash` gets the kinds of earlier access that it races with. */
+CLMAGIC_INLINE uint clmagic_after(uint old, uint mine, uint hashes, bool counts_phases, uint kind, uint *clash) {
+    uint who = ~hashes & -CLMAGIC_TURN, hash = mine & hashes, earlier = old & hashes;
     bool by_group = kind & CLMAGIC_BY_GROUP;
-    bool is_foreign = flags & CLMAGIC_GROUPS || (old && clmagic_is_foreign(old, first, items, size));
-    bool is_open = is_foreign || clmagic_is_in_phase(old, first, size);
-    bool is_shared = flags & CLMAGIC_MANY || by_group || (old ^ mine) >> CLMAGIC_STAMP;
-    uint now = is_open ? flags & 7 : 0, beside = is_foreign ? flags >> CLMAGIC_EVER & 7 : is_shared ? now : 0;
-    uint earlier = flags & CLMAGIC_HASHES << CLMAGIC_HASH;
+    bool is_foreign = (old | mine) & CLMAGIC_GROUPS;
+    bool is_open = is_foreign || (counts_phases && !((old ^ mine) & CLMAGIC_TURN));
+    bool is_shared = old & CLMAGIC_MANY || by_group || (old ^ mine) & who;
+    uint now = is_open ? old & 7 : 0, beside = is_foreign ? old >> CLMAGIC_EVER & 7 : is_shared ? now : 0;
     kind &= 7;
     *clash = beside & clmagic_conflicts(kind);
     if (kind != CLMAGIC_WRITE) hash = earlier;
     else if ((now | beside) & CLMAGIC_WRITE && hash != earlier) hash = 0;
-    flags = hash | (flags & 7 << CLMAGIC_EVER) | kind << CLMAGIC_EVER | now | kind;
-    flags |= (is_foreign ? CLMAGIC_GROUPS : 0) | (beside || by_group ? CLMAGIC_MANY : 0);
-    if (is_open && flags == ((uint)old & (1u << CLMAGIC_AT) - 1)) return old;
-    return mine >> CLMAGIC_AT << CLMAGIC_AT | flags;
+    uint next = hash | (old & 7 << CLMAGIC_EVER) | kind << CLMAGIC_EVER | now | kind;
+    next |= (is_foreign ? CLMAGIC_GROUPS : 0) | (beside || by_group ? CLMAGIC_MANY : 0);
+    return is_open && next == (old & ~who) ? old : next | (mine & who);
 }
 
-/* Never 0, which stands for a value that is unknown, or for several. */
+/* Never 0, which stands for a value that is unknown, or for several. A summary keeps its upper bits. */
 CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
     uint sum = 0;
     for (uint at = 0; at < count; at += 4) {
@@ -122,7 +127,7 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
         else for (uint byte = at; byte < count; byte++) word = word << 8 | bytes[byte];
         sum = ((sum << 15 | sum >> 17) ^ word) * 0x9e3779b1u;
     }
-    return sum >> 18 ? sum >> 18 : 1;
+    return sum | 1;
 }
 
 /* PoCL runs the work-items of a group one after another. Across a barrier it keeps one copy of a variable that it
@@ -137,9 +142,9 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 #define CLMAGIC_PER_ITEM(variable)
 #define CLMAGIC_BYTES(variable) ((const __private uchar *)&(variable))
 #define CLMAGIC_FETCH_AHEAD(word)
-#define CLMAGIC_SWAP_local atom_cmpxchg
+#define CLMAGIC_SWAP_local atomic_cmpxchg
 #endif
-#define CLMAGIC_SWAP_global atom_cmpxchg
+#define CLMAGIC_SWAP_global atomic_cmpxchg
 
 /* The opposite of CLMAGIC_ADDRESS. */
 #ifndef CLMAGIC_POISONS
@@ -150,42 +155,79 @@ CLMAGIC_INLINE uint clmagic_hash(const __private uchar *bytes, uint count) {
 #define CLMAGIC_LOCAL_AT(address) ((__local uchar *)(address))
 #endif
 
-CLMAGIC_INLINE ulong clmagic_first_word(ulong mine, uint kind) {
-    return mine | (kind & 7) << CLMAGIC_EVER | kind & 7 | (kind & CLMAGIC_BY_GROUP ? CLMAGIC_MANY : 0);
+CLMAGIC_INLINE uint clmagic_first_summary(uint mine, uint kind) {
+    uint flags = (kind & 7) << CLMAGIC_EVER | (kind & 7) | (kind & CLMAGIC_BY_GROUP ? CLMAGIC_MANY : 0);
+    return (mine & ~CLMAGIC_GROUPS) | flags;
 }
 
-/* Which spare word keeps a witness of these kinds. With global barriers there is a second, for an earlier phase's
+/* Which word keeps a displaced witness of these kinds. With global barriers there is a second, for an earlier phase's
  * write, or else its atomic: other groups race with that, whatever has come since. */
-CLMAGIC_INLINE uint clmagic_spare(bool is_local, uint kinds, ulong word) {
-    uint strongest = word & CLMAGIC_WRITE << CLMAGIC_EVER ? CLMAGIC_WRITE : CLMAGIC_ATOMIC;
-    return !is_local && CLMAGIC_SPARES == 2 && kinds & strongest;
+CLMAGIC_INLINE uint clmagic_spare(bool is_local, uint kinds, uint summary) {
+    uint strongest = summary & CLMAGIC_WRITE << CLMAGIC_EVER ? CLMAGIC_WRITE : CLMAGIC_ATOMIC;
+    return 2 + (!is_local && CLMAGIC_SPARES == 2 && kinds & strongest);
 }
 
-/* Notes an access to the piece that has this word, whose spare words lie `apart` from it. Gives a bit for each kind
- * of finding, and CLMAGIC_WAS_SET. Inlined at every access, it would take a compiler several times as long. */
+/* An owner leaves out this many low bits of a stamp, in which no two groups differ alone. */
+CLMAGIC_INLINE uint clmagic_group_shift(bool is_local, uint size) {
+    return is_local ? CLMAGIC_LOCAL_ITEM_BITS : 31 - clz(size);
+}
+
+/* Notes an access to the piece that has this word, whose witness and spare words lie `apart` from it. Gives a bit for
+ * each kind of finding, and CLMAGIC_WAS_SET. Inlined at every access, it would take a compiler several times as long.
+ *
+ * Whoever loses a compare-and-swap stores to `waste`. If only the winner stored, a compiler could move that store
+ * past the loop, and a GPU would hold it back until the losers in its warp had given up waiting for it. */
 #define CLMAGIC_WAS_SET 256u
 #define CLMAGIC_TOUCH(name, space, is_local, swap)                                                                    \
     static __attribute__((noinline)) uint name(                                                                       \
-        volatile space ulong *word, ulong apart, ulong mine, ulong first, uint items, uint size, uint kind,           \
-        __global ulong *table, volatile __global uint *marks, uint item, uint array, ulong offset, uint waited        \
+        volatile space ulong *word, volatile space ulong *waste, ulong apart, ulong stamp, ulong first, uint items,   \
+        uint size, uint site, uint kind, uint hash, __global ulong *table, volatile __global uint *marks, uint item,  \
+        uint array, ulong offset, uint waited                                                                         \
     ) {                                                                                                               \
-        uint found = 0, clash;                                                                                        \
-        for (ulong old = *word;;) {                                                                                   \
-            ulong next = clmagic_after(old, mine, first, items, size, kind, &clash);                                  \
-            if (CLMAGIC_RARELY(clash)) {                                                                              \
-                bool is_equal = kind == CLMAGIC_WRITE && clash == kind && next >> CLMAGIC_HASH & CLMAGIC_HASHES;      \
-                uint what = clmagic_clash(                                                                            \
-                    table, marks, mine, old, word[apart << clmagic_spare(is_local, clash, old)], first, items, size,  \
-                    item, array, offset, is_local, is_equal, waited                                                   \
-                );                                                                                                    \
-                found |= 1 << what;                                                                                   \
-                if (what == CLMAGIC_TRUSTED) next = kind & CLMAGIC_WRITE ? clmagic_first_word(mine, kind) : old;      \
+        volatile space uint *summary = (volatile space uint *)word, *owner = summary + 1;                             \
+        uint shift = clmagic_group_shift(is_local, size), claim = (uint)(first >> shift) << 2 | CLMAGIC_CLAIMED;      \
+        uint held = *owner;                                                                                           \
+        if (!held && !is_local) held = swap(owner, 0u, claim);                                                        \
+        if (!held) held = is_local ? CLMAGIC_CLAIMED : claim;                                                         \
+        bool is_foreign = (held ^ claim) >> 2 & items >> shift;                                                       \
+        claim |= is_foreign ? 0 : (held & 1) ^ ((held ^ claim) > 1);                                                  \
+        if (!is_foreign && claim != held) *owner = claim;                                                             \
+                                                                                                                      \
+        uint hashes = ~0u << (CLMAGIC_MEMBER + 32 - clz(size - 1)), found = 0, clash;                                 \
+        uint mine = (hash ? max(hash & hashes, -hashes) : 0) | ((uint)(stamp - first) & items) << CLMAGIC_MEMBER;     \
+        mine |= is_foreign ? CLMAGIC_GROUPS : (claim & 1) * CLMAGIC_TURN;                                             \
+        ulong me = stamp << CLMAGIC_STAMP | (ulong)site << CLMAGIC_AT;                                                \
+        for (uint seen = *summary, patience = CLMAGIC_PATIENCE;;) {                                                   \
+            uint old = seen, next = clmagic_after(old, mine, hashes, stamp >= first, kind, &clash);                   \
+            bool is_done = next == old;                                                                               \
+            if (!is_done || CLMAGIC_RARELY(clash)) {                                                                  \
+                ulong witness = old ? word[apart] : 0;                                                                \
+                if (CLMAGIC_RARELY((ushort)witness != CLMAGIC_SEAL(old) && patience)) {                               \
+                    patience--;                                                                                       \
+                    seen = *summary;                                                                                  \
+                    continue;                                                                                         \
+                }                                                                                                     \
+                bool takes_over = false;                                                                              \
+                if (CLMAGIC_RARELY(clash)) {                                                                          \
+                    bool is_equal = kind == CLMAGIC_WRITE && clash == kind && next & hashes;                          \
+                    uint what = clmagic_clash(                                                                        \
+                        table, marks, me, witness, word[apart * clmagic_spare(is_local, clash, old)], first, items,   \
+                        size, item, array, offset, is_local, is_equal, next & CLMAGIC_GROUPS, waited                  \
+                    );                                                                                                \
+                    found |= 1 << what;                                                                               \
+                    takes_over = what == CLMAGIC_TRUSTED && kind & CLMAGIC_WRITE;                                     \
+                    if (what == CLMAGIC_TRUSTED) next = takes_over ? clmagic_first_summary(mine, kind) : old;         \
+                    if (takes_over) *owner = claim;                                                                   \
+                    is_done = next == old && !takes_over;                                                             \
+                }                                                                                                     \
+                if (!is_done) {                                                                                       \
+                    if (witness && (kind != CLMAGIC_WRITE || next & CLMAGIC_MANY))                                    \
+                        word[apart * clmagic_spare(is_local, clmagic_kinds[CLMAGIC_SITE_OF(witness)], old)] = witness;\
+                    is_done = (seen = swap(summary, old, next)) == old;                                               \
+                    *(is_done ? word + apart : waste) = me | CLMAGIC_SEAL(next);                                      \
+                }                                                                                                     \
             }                                                                                                         \
-            if (next != old && old && (kind != CLMAGIC_WRITE || next & CLMAGIC_MANY))                                 \
-                word[apart << clmagic_spare(is_local, clmagic_kinds[CLMAGIC_SITE_OF(old)], old)] = old;               \
-            ulong seen = next == old ? old : swap(word, old, next);                                                   \
-            if (seen == old) return found | (old & CLMAGIC_IS_SET ? CLMAGIC_WAS_SET : 0);                             \
-            old = seen;                                                                                               \
+            if (is_done) return found | (old & CLMAGIC_IS_SET ? CLMAGIC_WAS_SET : 0);                                 \
         }                                                                                                             \
     }
 
@@ -196,22 +238,20 @@ CLMAGIC_TOUCH(clmagic_touch_local, CLMAGIC_LOCAL_SHADOW, 1, CLMAGIC_SWAP_local)
 CLMAGIC_INLINE bool clmagic_touch(
     clmagic_state *state, bool is_local, ulong at, uint site, uint kind, uint hash, uint array, ulong offset
 ) {
-    if (!kind) return state->local_shadow[at] & CLMAGIC_IS_SET;
-    ulong mine = state->stamp[is_local] << CLMAGIC_STAMP | (ulong)site << CLMAGIC_AT | hash << CLMAGIC_HASH;
+    if (!kind) return *(volatile CLMAGIC_LOCAL_SHADOW uint *)(state->local_shadow + at) & CLMAGIC_IS_SET;
     uint found, waited = state->has_acquired ? 2 : state->first[1] != 0;
     if (is_local) {
         found = clmagic_touch_local(
-            state->local_shadow + at, state->apart[1], mine, state->first[1], (1u << CLMAGIC_LOCAL_ITEM_BITS) - 1,
-            state->size, kind, state->table, state->marks, state->item, array, offset, waited
+            state->local_shadow + at, state->local_shadow, state->apart[1], state->stamp[1], state->first[1],
+            (1u << CLMAGIC_LOCAL_ITEM_BITS) - 1, state->size, site, kind, hash, state->table, state->marks,
+            state->item, array, offset, waited
         );
     } else {
-        /* Most pieces that are written are written once, and never read. */
-        volatile __global ulong *word = state->shadow + at;
-        CLMAGIC_FETCH_AHEAD(word);
-        if (kind == CLMAGIC_WRITE && !atom_cmpxchg(word, 0ul, clmagic_first_word(mine, kind))) return true;
+        CLMAGIC_FETCH_AHEAD(state->shadow + at);
         found = clmagic_touch_global(
-            word, state->apart[0], mine, state->first[0], state->items, state->size, kind, state->table,
-            state->marks, state->item, array, offset, waited
+            state->shadow + at, CLMAGIC_ENTRY(state->table, 0, CLMAGIC_WASTE), state->apart[0], state->stamp[0],
+            state->first[0], state->items, state->size, site, kind, hash, state->table, state->marks, state->item,
+            array, offset, waited
         );
     }
     state->found |= found % CLMAGIC_WAS_SET;
@@ -262,7 +302,8 @@ CLMAGIC_INLINE void clmagic_copy(
 /* Once the phases run out, `first` stays ahead of every stamp, and the group's accesses all count as ordered. */
 CLMAGIC_INLINE void clmagic_next_phase(clmagic_state *state, bool is_local, bool happens) {
     ulong step = is_local ? 1ul << CLMAGIC_LOCAL_ITEM_BITS : (ulong)state->items + 1;
-    ulong last = (1ul << (64 - CLMAGIC_STAMP)) - step;
+    uint bits = min(64u - CLMAGIC_STAMP, CLMAGIC_OWNER_BITS + clmagic_group_shift(is_local, state->size));
+    ulong last = (1ul << bits) - step;
     state->first[is_local] += happens && state->first[is_local] < last ? step : 0;
     state->stamp[is_local] += happens && state->first[is_local] < last ? step : 0;
 }
@@ -319,7 +360,7 @@ CLMAGIC_INLINE void clmagic_clear_local(clmagic_state *state, __local ulong *wor
 #ifndef CLMAGIC_SPILLS
     state->local_shadow = words;
     state->apart[1] = count;
-    for (uint at = (uint)state->stamp[1]; at < 2 * count; at += state->size) words[at] = 0;
+    for (uint at = (uint)state->stamp[1]; at < 3 * count; at += state->size) words[at] = 0;
 #endif
 }
 

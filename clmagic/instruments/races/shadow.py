@@ -1,7 +1,7 @@
 """Lays out the checker's shadow memory for a launch, and gives each step the arguments that describe it.
 
 It is one buffer of words. It starts with each step's table of findings. The shadow words follow, and then their
-spare words. All steps share those, so a kernel clears them after each step.
+witnesses and spare words. All steps share those, so a kernel clears them after each step.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from clmagic.runtime.devices import Device
 
 _RESERVED = 256  # These bytes of local memory are left for votes, meetings and alignment.
 _GROUP = 256
+_LOCAL_PLANES = 3  # A piece of local memory has a shadow word, a witness and a spare word.
 _CLEAR = """__kernel void clear_shadow(__global ulong *words, ulong2 span, ulong apart, __global const uint *report) {
     ulong at = span.x + get_global_id(0);
     if (!(report[0] | report[1]) && words[at])
@@ -60,13 +61,13 @@ def lay_out(
     start, memory = tables[-1], Arg("", "array", 0)
     shadows = [_shadow(plan, step, table, start, device) for step, table in builds]
     apart = _whole_groups(max([shadow.words for shadow in shadows]))
-    words = start + apart * (1 + max([build.table.spares for build in builds]))
+    words = start + apart * (2 + max([build.table.spares for build in builds]))
     steps = []
     for shadow, build, table in zip(shadows, builds, tables, strict=False):
         items = (1 << (math.prod(build.step.global_size) - 1).bit_length()) - 1
         marks, spill = start + shadow.marks, start + (shadow.spill or 0)
         layout = _words(table, marks, apart, spill, shadow.local_words, items, poison or 0, *shadow.bases or [0])
-        in_local = 2 * shadow.local_words if shadow.spill is None else 0
+        in_local = _LOCAL_PLANES * shadow.local_words if shadow.spill is None else 0
         ways = {"SPILLS": shadow.spill, "POISONS": poison}
         defines = tuple([f"#define CLMAGIC_{way}" for way, value in ways.items() if value is not None])
         clearing = None
@@ -84,7 +85,8 @@ def lay_out(
 
 def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device) -> _Shadow:
     bases: list[int] = []
-    taken = {True: 0, False: start}  # This counts the words of local arrays, and those of the others.
+    # This counts the words of local arrays, the first of which takes stores that are not wanted, and of the others.
+    taken = {True: int(any([each.array.space == "local" for each in build.shadowed])), False: start}
     placed: dict[object, int] = {}
     spans = {}
     for shadowed in build.shadowed:
@@ -99,7 +101,7 @@ def _shadow(plan: Plan, step: Step, build: RaceBuild, start: int, device: Device
     items, local_words, marks = math.prod(step.global_size), taken[True], taken[False] - start
     words = marks + (items + 1) // 2 * build.has_fences
     needed = build.local_bytes + sum([arg.value for arg in step.args if arg.kind == "local"]) + _RESERVED
-    if not local_words or needed + 2 * WORD * local_words <= device.local_memory:
+    if not local_words or needed + _LOCAL_PLANES * WORD * local_words <= device.local_memory:
         return _Shadow(bases, marks, None, None, local_words, words, spans)
     width = largest_divisor(step.global_size[0], min(_GROUP, device.max_group_size))
     local_size = step.local_size or (width, 1, 1)[: len(step.global_size)]

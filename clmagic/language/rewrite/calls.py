@@ -114,6 +114,8 @@ class Calls:
         hook = "barrier" if builtin(call).kind is Kind.BARRIER else "fence"
         if not frame.hooks.has(hook):
             return text
+        if call.children[0].value is not None:  # Some compilers need the flags to stay a constant.
+            return sequence(*frame.hooks.added(hook, frame, call, f"({text})"), text)
         flags = frame.declare("uint {};")
         return sequence(f"{flags} = {text}", *frame.hooks.added(hook, frame, call, flags), flags)
 

@@ -10,11 +10,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from clmagic.compiler.source import Source
 from clmagic.language.analysis.samplers import SamplerRange
 from clmagic.language.read.target import Target
 
-REPORT = struct.Struct("<5I4xQ12Q256x")  # This is clmagic_report, of runtime/state.h.
+REPORT = struct.Struct("<5I4xQ512s256x")  # This is clmagic_report, of runtime/state.h.
 NOWHERE = 0xFFFFFFFF
 
 REPORT_BYTES = REPORT.size
@@ -39,7 +41,13 @@ class Aligned(NamedTuple):
 
 
 def blank_report() -> bytes:
-    return REPORT.pack(0, 0, 0, NOWHERE, NOWHERE, 0, *[2**64 - 1] * 12)
+    return REPORT.pack(0, 0, 0, NOWHERE, NOWHERE, 0, b"")
+
+
+def offered(words: np.ndarray) -> tuple[int, bytes]:
+    """Return the work-item and the news that `clmagic_offer`, of runtime/state.h, has left in these 32-bit words."""
+    pairs = np.append(words[1:] & 3, np.uint32(0)).reshape(-1, 4) << np.array([0, 2, 4, 6])
+    return int(~words[0]) >> 2, pairs.sum(axis=1).astype(np.uint8).tobytes()
 
 
 def status(report: bytes) -> Status:

@@ -233,7 +233,7 @@ class Statements:
 
     def _vote(self, flags: str = "0") -> str:
         self._may_differ = False
-        leaves = f"clmagic_group_leaves({self._frame.state('groups')}, {flags})"
+        leaves = f"clmagic_group_leaves({self._frame.state('groups')}, ({flags}))"
         return f"{leaves};" if self._runs_on else f"{{ if ({leaves}) {self.leave()} }}"
 
     def _looks(self, node: Node, cost: int) -> str:

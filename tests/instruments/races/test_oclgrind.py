@@ -69,13 +69,7 @@ def test_correct_kernels_pass_with_their_results(capsys):
     assert "Uninitialised values were not looked for" in run.notes[0]
 
 
-@pytest.fixture
-def no_wide_atomics(monkeypatch):
-    """As on a device that cannot run the checker's builds."""
-    monkeypatch.setattr("clmagic.instruments.races.checker._WIDE_ATOMICS", {"cl_khr_no_such_extension"})
-
-
-def test_it_stands_in_for_a_device(no_wide_atomics):
+def test_it_stands_in_for_a_device(only_oclgrind):
     y = np.zeros(8, np.int32)
     launch = kernel("__global int *y, int n", "y[i % n] = i;").over(8, local=4, check=True)
     with pytest.raises(KernelFault, match="write-write data race on `y"):
@@ -99,20 +93,20 @@ def test_philox_passes():
     assert y.tolist() == plain.tolist() and len(set(y)) == 64
 
 
-def test_a_checker_that_gives_up_is_never_a_pass(no_wide_atomics):
+def test_a_checker_that_gives_up_is_never_a_pass(only_oclgrind):
     x = np.zeros(1, np.uint64)
     with pytest.raises(LaunchError, match="gave up"):
         kernel("__global ulong *x", "*x = 1 + __builtin_readcyclecounter();").over(1, check=True)(x)
     assert x[0] == 0
 
 
-def test_an_absent_checker_is_never_a_pass(monkeypatch, no_wide_atomics):
+def test_an_absent_checker_is_never_a_pass(monkeypatch, only_oclgrind):
     monkeypatch.setattr("clmagic.runtime.system.oclgrind_library", lambda: None)
     with pytest.raises(LaunchError, match="Nothing was checked.*\n.*install oclgrind"):
         kernel("", "").over(1, check=True)()
 
 
-def test_a_large_launch_warns_of_the_wait_and_a_timeout_ends_it(capsys, no_wide_atomics):
+def test_a_large_launch_warns_of_the_wait_and_a_timeout_ends_it(capsys, only_oclgrind):
     with pytest.raises(KernelFault, match="timeout"):
         kernel("", "").over(1 << 28, local=256, check=True, timeout=0.2)()
     assert "268,435,456 work-items will take a while" in capsys.readouterr().err

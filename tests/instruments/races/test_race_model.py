@@ -86,3 +86,31 @@ def test_an_access_of_an_earlier_kernel_is_never_named(device, in_one_launch):
         k.over(ITEMS, local=GROUP, check=True, **steps)(*arrays)
     lines = {mark.line for mark in caught.value.diagnostics}
     assert {3, 5} <= lines <= {3, 5, 8}
+
+
+CROWD = """__kernel void k(__global int *cells, __global int *seen, int odd_one) {
+    int i = get_global_id(0), cell = i % 64, sum = 0;
+    atomic_inc(cells + cell);
+    cells[64 + cell] = cell + (i == odd_one);
+    __global int *own = cells + 128 + get_group_id(0);
+    for (int turn = 0; turn < 5; turn++) {
+        if (get_local_id(0) == turn) *own = turn;
+        barrier(CLK_GLOBAL_MEM_FENCE);
+        if (turn != 2) sum += *own;
+        barrier(CLK_GLOBAL_MEM_FENCE);
+    }
+    seen[i] = sum;
+}"""
+
+
+def test_groups_that_crowd_on_a_few_elements_at_once(device):
+    """Equal writes, atomics and ordered accesses stay no error under contention, and one other value is still found."""
+    items = 1 << 14
+    launch = clmagic.build(CROWD).kernels["k"].over(items, local=GROUP, check=True)
+    for odd_one in range(0, items, 1111):
+        cells, seen = np.zeros(128 + items // GROUP, np.int32), np.zeros(items, np.int32)
+        with pytest.raises(clmagic.KernelFault, match=rf"race on `cells\[{64 + odd_one % 64}\]`") as caught:
+            launch(cells, seen, odd_one)
+        assert {mark.line for mark in caught.value.diagnostics} == {4}
+        (note,) = launch(cells, seen, -1).notes
+        assert "write the same value" in note and (seen == 8).all() and (cells[:64] == items // 64).all()

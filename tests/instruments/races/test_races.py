@@ -164,11 +164,14 @@ def test_a_kernel_that_calls_a_kernel():
 
 
 def test_more_barriers_than_can_be_counted():
-    body = f"""__local int t[2]; {"t[i] = 1;" * 28} for (int k = 0; k < n; k++) barrier(CLK_LOCAL_MEM_FENCE);
-        t[i] = 2; barrier(CLK_LOCAL_MEM_FENCE); y[i] = t[1 - i]; barrier(CLK_LOCAL_MEM_FENCE); t[i] = t[i] + 1;"""
-    launch, y = kernel("__global int *y, int n", body).over(2, local=2, check=True), np.zeros(2, np.int32)
-    assert not launch(y, 1 << 21).notes
-    assert "more barriers than the checker can count" in launch(y, 1 << 22).notes[0]
+    """There is room for 2**15 phases of 2**15 groups."""
+    order = "barrier(CLK_GLOBAL_MEM_FENCE);"
+    body = f"""for (int k = 0; k < (get_group_id(0) ? 0 : n); k++) {{ y[i ^ (k & 1)] += 1; {order} }}
+        y[i] = 2; {order} int other = y[i ^ 1]; {order} y[i] += other;"""
+    launch, y = kernel("__global int *y, int n", body).over(1 << 16, local=2, check=True), np.zeros(1 << 16, np.int32)
+    assert not launch(y, (1 << 15) - 8).notes
+    assert "more barriers than the checker can count" in launch(y, (1 << 15) + 8).notes[0]
+    assert (y == 4).all()
 
 
 def test_the_front_end_and_the_checker_warn_of_a_local_variable_that_all_set(shell):
@@ -241,7 +244,7 @@ def test_a_timeout_and_stop_end_a_loop_with_a_barrier(test):
 def test_the_limits_are_refused_before_anything_runs(monkeypatch):
     launch = clmagic.build(SMOOTH).kernels["scatter"]
     monkeypatch.setattr(clmagic.current().device, "max_allocation", 1 << 20)
-    with pytest.raises(LaunchError, match=r"needs 1\.53 MiB of shadow memory.*Nothing was run"):
+    with pytest.raises(LaunchError, match=r"needs 2\.29 MiB of shadow memory.*Nothing was run"):
         launch.over(64, check=True)(np.zeros(64, "i4"), np.zeros(100_000, "f4"))
-    with pytest.raises(LaunchError, match="can tell 4,294,967,295 apart"):
+    with pytest.raises(LaunchError, match="can tell 536,870,912 apart"):
         launch.over((1 << 16, 1 << 16), check=True)(np.zeros(64, "i4"), np.zeros(64, "f4"))

@@ -66,12 +66,6 @@ def test_the_lowest_work_item_is_reported_with_its_own_first_fault(rig, size, of
         assert underlined(found) == ("x[where[i]]" if lowest % 2 else "y[where[i]]")
 
 
-def test_without_wide_atomics_some_work_item_is_reported_whole(chip):
-    rig = Rig(chip, TEXT, before=["#undef cl_khr_int64_extended_atomics"])
-    found = rig.run("copy", 4096, *np.ones((2, 4096), np.float32), 1000).finding
-    assert (found.array, found.count, found.index) == ("x", 1000, found.work_item[0] + 1000)
-
-
 def test_a_stray_read_gives_zero(rig):
     (_, y), found = rig.run("copy", 8, *np.full((2, 8), 3, np.float32), -2)
     assert (y.tolist(), found.index, found.count) == ([0, 0, 3, 3, 3, 3, 3, 3], -2, 2)

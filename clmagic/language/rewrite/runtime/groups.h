@@ -18,11 +18,12 @@ CLMAGIC_INLINE bool clmagic_group_skips(clmagic_state *state, volatile __local u
     return *last_vote == 0;
 }
 
-/* A barrier, and whether the group leaves after it. */
-CLMAGIC_INLINE bool clmagic_group_leaves(clmagic_state *state, cl_mem_fence_flags flags) {
+CLMAGIC_INLINE void clmagic_vote(clmagic_state *state) {
     state->votes += state->votes < CLMAGIC_NOWHERE - 1;
     if (CLMAGIC_RARELY(state->leaving)) atomic_min(state->last_vote, state->votes);
-    barrier(flags | CLK_LOCAL_MEM_FENCE);
+}
+
+CLMAGIC_INLINE bool clmagic_count_votes(clmagic_state *state) {
     bool leaves = *state->last_vote <= state->votes;
     if (CLMAGIC_RARELY(leaves)) {
         clmagic_expect(state, false, CLMAGIC_STOPPED, CLMAGIC_NOWHERE);
@@ -30,3 +31,7 @@ CLMAGIC_INLINE bool clmagic_group_leaves(clmagic_state *state, cl_mem_fence_flag
     }
     return state->left = leaves;
 }
+
+/* A barrier, and whether the group leaves after it. It is a macro because some compilers need constant flags. */
+#define clmagic_group_leaves(state, flags) \
+    (clmagic_vote(state), barrier((flags) | CLK_LOCAL_MEM_FENCE), clmagic_count_votes(state))

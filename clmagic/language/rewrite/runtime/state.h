@@ -4,12 +4,6 @@
  * check is a comparison and a few moves, and a kernel has one copy of the code that reports.
  */
 
-#if defined(cl_khr_int64_base_atomics) && defined(cl_khr_int64_extended_atomics)
-#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
-#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
-#define CLMAGIC_WIDE_ATOMICS
-#endif
-
 #define CLMAGIC_INLINE static inline __attribute__((always_inline))
 #define CLMAGIC_RARELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -56,8 +50,8 @@ typedef struct {
     uint division;   /* the site of that division */
     uint loop;       /* the site of a loop that was stopped */
     uint unused;
-    ulong count;     /* of work-items that faulted */
-    ulong fault[12]; /* each holds a work-item's number, above 16 bits of its fault */
+    uint count[2];   /* of work-items that faulted, in halves */
+    uint fault[128]; /* the lowest one's, as clmagic_offer leaves it */
     ulong zeros[16]; /* where a stray read may be sent */
     ulong waste[16]; /* and a stray write */
 } clmagic_report;
@@ -157,8 +151,21 @@ CLMAGIC_INLINE bool clmagic_claims(volatile __global uint *owner, uint serial) {
     return !first || first == serial;
 }
 
-/* The least value of each word is the lowest work-item's, so its fault comes out whole with no lock. Without
- * 64-bit atomics, the first work-item to get here is reported instead. */
+/* Offers `news` to `count` words, which keep the lowest work-item's. Each has the work-item's rank, and all but the
+ * first have two bits of the news below it. Each keeps the greatest value offered, so they come out whole with no
+ * lock. Work-items from 2**30 on share the last rank, and the first of them to come is kept. */
+static __attribute__((noinline)) void clmagic_offer(
+    volatile __global uint *words, uint count, ulong item, ulong4 news
+) {
+    uint rank = ~(uint)min(item, (ulong)(1 << 30) - 2) << 2;
+    if (*words >= rank || atomic_max(words, rank) >= rank) return;
+#pragma unroll 1
+    for (uint at = 1; at < count && *words <= rank; at++) {
+        atomic_max(words + at, rank | ((uint)news.x & 3));
+        news = news >> 2 | (ulong4)(news.y, news.z, news.w, 0) << 62;
+    }
+}
+
 static __attribute__((noinline)) void clmagic_record(
     volatile __global clmagic_report *report, uint serial, ulong item, uint tag, ulong offset, ulong start, ulong stop
 ) {
@@ -167,25 +174,9 @@ static __attribute__((noinline)) void clmagic_record(
         if ((uint)offset < report->loop) atomic_min(&report->loop, (uint)offset);
         return;
     }
-#ifdef CLMAGIC_WIDE_ATOMICS
-    atom_inc(&report->count);
-    if (item << 16 > report->fault[0]) return;
-#else
-    if (atomic_inc((volatile __global uint *)&report->count)) return;
-#endif
-    ulong first = offset, second = start << 16 | (tag & 0xffff), third = stop << 16 | tag >> 16;
-#pragma unroll 1
-    for (int word = 0; word < 12; word++) {
-        ulong value = item << 16 | (first & 0xffff);
-        first = first >> 16 | second << 48;
-        second = second >> 16 | third << 48;
-        third >>= 16;
-#ifdef CLMAGIC_WIDE_ATOMICS
-        atom_min(&report->fault[word], value);
-#else
-        report->fault[word] = value;
-#endif
-    }
+    if (atomic_inc(report->count) == UINT_MAX) atomic_inc(report->count + 1);
+    ulong4 fault = (ulong4)(offset, start << 16 | (tag & 0xffff), stop << 16 | tag >> 16, item);
+    clmagic_offer(report->fault, sizeof report->fault / sizeof *report->fault, item, fault);
 }
 
 /* Called by every work-item as it ends. The compiler must not know that `zero` is 0. */
