@@ -72,6 +72,7 @@ class Session:
         self._abandoned: cl.Event | None = None
         self._lingering: list[tuple[cl.Event, object]] = []
         self._can_link = not quirks.needs_system_linker(device)
+        self._hides_kernels = quirks.locks_running_events(device)  # If so, `last` is a marker behind the latest.
         _everyone.add(self)
 
     @functools.cached_property
@@ -145,7 +146,10 @@ class Session:
             except KeyboardInterrupt:  # which can lose the event of a command that is in the queue
                 self.last = cl.enqueue_marker(queue)
                 raise
-            return self.last
+            event = self.last
+            if self._hides_kernels:
+                self.last = cl.enqueue_marker(queue)
+            return event
 
     def enqueue(self, command: Callable[..., cl.Event], *arguments: object) -> None:
         """Put a copy or a fill behind the kernels so far. `command` takes the queue, and then `arguments`."""
@@ -194,6 +198,8 @@ class Session:
 
     def wait(self, event: cl.Event, *, brief: bool = False) -> None:
         """Wait for `event`. A `brief` wait saves a thread switch, and cannot be interrupted."""
+        if self._hides_kernels and event.command_type == cl.command_type.NDRANGE_KERNEL:
+            event = self.last or event
         if not brief and not is_done(event) and not quirks.runs_in_waiting_thread(self.device):
             try:
                 self._await(event)
