@@ -56,7 +56,8 @@ class Catalogue:
     def array(self, node: Node) -> int:
         """Return the number of a variable, a field or a literal as an array of its own."""
         element = innermost(node.type)
-        return self.number(Array(self.name_of(node), element.space, element.size or 1, node.type.size))
+        size = element.size or 1
+        return self.number(Array(self.name_of(node), element.space, size, node.type.size, declared=node.name_start))
 
     def parameter(self, node: Node) -> int:
         """Return the number of the array that a kernel's pointer parameter points to."""

@@ -64,6 +64,7 @@ class Array:
     nbytes: int = 0
     parameter: str | None = None
     const: bool = False
+    declared: int = 0  # This is the offset of a variable's name, which tells it from others of that name.
 
 
 @dataclass(frozen=True)
