@@ -213,6 +213,7 @@ class _Reader:
         elif kind == "call":
             callee = children.pop(0).bare
             node.name, node.declaration = callee.name, callee.declaration
+            self._place_samplers(node)
         elif kind in ("cast", "compound"):
             last = children[-1]
             if last.kind == "compound" and last.start == node.start:  # Clang casts a vector literal to its own type.
@@ -230,6 +231,20 @@ class _Reader:
         if node.kind == "cast" and self._text[node.start : last.start].rstrip().endswith("("):
             node.end = self._text.index(")", last.end) + 1
         node.end = max(node.end, last.end)
+
+    def _place_samplers(self, call: Node) -> None:
+        """Give an argument that names a program's sampler its own span: clang puts the sampler's initializer there.
+
+        A rewritten call must keep the name, since NVIDIA ignores the settings of a sampler that is a bare number.
+        """
+        position = self._text.find("(", call.start)
+        for index, argument in enumerate(call.children):
+            if argument.end <= call.start:
+                start = self._text.index(",", position) + 1 if index else position + 1
+                end = call.end - 1 if argument is call.children[-1] else self._text.index(",", start)
+                named = Node("literal", start, end, argument.converted, argument.converted, parent=call)
+                named.value, call.children[index] = argument.bare.value, named
+            position = call.children[index].end
 
     @staticmethod
     def _is_array(node: Node) -> bool:
