@@ -111,7 +111,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         array = checked_array(a)
         self._start(
             Storage(
-                own_copy(array, array.shape, True) if fast else array.view(),
+                own_copy(array, array.shape, fast=True) if fast else array.view(),
                 bool(fast),
                 bool(copy_in),
                 bool(copy_out),
@@ -137,7 +137,7 @@ class ClArray(Holder, NDArrayOperatorsMixin):
         """A new fast array."""
         sizes, dtype = checked_layout(shape, dtype)
         try:
-            array = new_zeros(sizes, dtype, True)
+            array = new_zeros(sizes, dtype, fast=True)
         except (MemoryError, ValueError):
             need = text.size(math.prod(sizes) * dtype.itemsize)
             raise BindingError(

@@ -34,24 +34,36 @@ _LONGEST = 400  # A formula of more characters than this is computed at once.
 class Value:
     """The elements are in C order. `storage` holds them from byte `start` on, or `formula` gives them from `inputs`."""
 
-    __slots__ = ("__weakref__", "dtype", "formula", "inputs", "is_used", "is_view", "shape", "size", "start", "storage")
+    __slots__ = (
+        "__weakref__",
+        "dtype",
+        "formula",
+        "inputs",
+        "is_inlined",
+        "is_view",
+        "shape",
+        "size",
+        "start",
+        "storage",
+    )
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype, storage: Any = None, start: int = 0) -> None:
         self.shape, self.dtype, self.size, self.start = shape, dtype, math.prod(shape), start
         self.storage: ResidentStorage = storage
         self.formula: Formula | None = None
         self.inputs: Inputs = ()
-        self.is_used = self.is_view = False
+        self.is_inlined = False  # Its formula is already a part of another.
+        self.is_view = False  # It shares its storage with the Value that it was cut from.
 
     @property
     def stop(self) -> int:
         return self.start + self.size * self.dtype.itemsize
 
     def terms(self) -> tuple[Formula, Inputs]:
-        """Return it as a part of a larger formula. A value that is used a second time is computed and stored."""
-        inputs, formula = self.inputs, self.formula  # The order matters, since another thread may be computing it.
-        if formula and not self.is_used:
-            self.is_used = True
+        """Take it as a part of a larger formula. The second time, this launches a kernel to compute and store it."""
+        inputs, formula = self.inputs, self.formula  # In this order, since another thread may clear `formula` first.
+        if formula and not self.is_inlined:
+            self.is_inlined = True
             return formula, inputs
         return formulas.element(self.dtype), (self.compute() if formula else self,)
 
@@ -120,7 +132,7 @@ def assign(target: Value, formula: Formula, inputs: Inputs) -> None:
     """Do `target[...] = formula`. As in NumPy, every input is read before the stored `target` is written."""
     storage = target.storage
     if storage.readers:
-        storage.serve_readers()
+        storage.serve_readers()  # The formulas that read the old values are computed first.
     for each in inputs:
         if each is not target and type(each) is Value and each.storage is storage and _shifted(each, target):
             return assign(target, *deferred(target.shape, formula, inputs).compute().terms())
@@ -158,7 +170,7 @@ def running_sums(value: Value, dtype: np.dtype) -> Value:
 def _on_device(touched: Inputs | None, work: Callable[..., T], *arguments: Any) -> T:
     """Call `work` with the session locked. `touched` has the Values that it uses, or is None if it uses none."""
     for each in touched or ():
-        if type(each) is Value and each.storage.transfers.tasks:  # They may need the lock.
+        if type(each) is Value and each.storage.transfers.tasks:  # Background transfers may need the lock.
             each.storage.transfers.settle()
     session = resolve(None)[0]
     try:
@@ -180,14 +192,14 @@ def _new(session: Session, shape: tuple[int, ...], formula: Formula, inputs: Inp
 
 def _assign(session: Session, target: Value, formula: Formula, inputs: Inputs) -> None:
     storage, arguments = target.storage, _arguments(session, inputs, 0)
-    if buffer := storage.idle_buffer(session, True):
+    if buffer := storage.idle_buffer(session, written=True):
         _write(session, formula, arguments, buffer, target.start, target.size)
         return
     with stops.only_at_waits():
-        operand = storage.operand(True)
-        operand.quiet(session)
+        operand = storage.operand(written=True)
+        operand.wait_for_kernels(but=session)
         try:
-            _write(session, formula, arguments, operand.buffer(session, 1), target.start, target.size)
+            _write(session, formula, arguments, operand.buffer(session, align=1), target.start, target.size)
         except KeyboardInterrupt:  # It came in the wait that follows the command.
             operand.mark_written(session, target.start, target.stop)
             raise
@@ -203,22 +215,29 @@ def _reduce(session: Session, ufunc: np.ufunc, formula: Formula, inputs: Inputs,
 
 
 def _write(session: Session, formula: Formula, arguments: Any, buffer: cl.Buffer, start: int, count: int) -> None:
-    kernels, dtype, (objects, values, index) = session.own(Kernels), formula.dtype, arguments
-    if index <= 2 and formula is formulas.element(dtype):
-        kernels.copy(objects[1], memoryview(values[1]).cast("q")[0], buffer, start, count * dtype.itemsize)
-    elif index <= 2 and formula is formulas.number(dtype):
-        kernels.fill(values[1], buffer, start, count * dtype.itemsize)
+    """Store the formula's values. A formula that is just one array is a copy, and just one number is a fill."""
+    kernels, dtype, (buffers, numbers, index) = session.own(Kernels), formula.dtype, arguments
+    has_one_input = index <= 2
+    if has_one_input and formula is formulas.element(dtype):
+        (_, source), (_, offset) = buffers, numbers
+        kernels.copy(source, memoryview(offset).cast("q")[0], buffer, start, count * dtype.itemsize)
+    elif has_one_input and formula is formulas.number(dtype):
+        _, number, *_ = numbers
+        kernels.fill(number, buffer, start, count * dtype.itemsize)
     else:
-        kernels.compute(formula, (*objects, index, buffer), (*values, index + 1, long_bytes(start)), count)
+        kernels.compute(formula, (*buffers, index, buffer), (*numbers, index + 1, long_bytes(start)), count)
 
 
 def _arguments(session: Session, inputs: Inputs, index: int) -> tuple[Arguments, Arguments, int]:
-    """Return the buffers and the numbers for the parameters from `index` on, and the index after them."""
+    """Return the buffers and the numbers for the parameters from `index` on, and the index after them.
+
+    Both are flat tuples, (index, argument, index, argument, ...). An array takes a buffer and then its byte offset.
+    """
     objects: Arguments = ()
     values: Arguments = ()
     for each in inputs:
         if type(each) is Value:
-            objects += index, each.storage.idle_buffer(session, False) or _bring(session, each)
+            objects += index, each.storage.idle_buffer(session, written=False) or _bring(session, each)
             index, each = index + 1, long_bytes(each.start) if each.start else _ZERO
         values += index, each
         index += 1
@@ -227,12 +246,12 @@ def _arguments(session: Session, inputs: Inputs, index: int) -> tuple[Arguments,
 
 def _bring(session: Session, value: Value) -> cl.Buffer:
     """Make a stored value current on a device, and return its buffer."""
-    operand = value.storage.operand(False)
-    operand.quiet(session)
+    operand = value.storage.operand(written=False)
+    operand.wait_for_kernels(but=session)
     with value.storage.mirror.moving() as transfers:
         operand.copy_in(session, value.start, value.stop, transfers)
     operand.finish()
-    return operand.buffer(session, 1)
+    return operand.buffer(session, align=1)
 
 
 def _buffer(storage: Storage, session: Session) -> cl.Buffer:

@@ -41,7 +41,7 @@ class Pattern:
         step, given = binding.plan.steps[0], binding.calls[0].values
         self._arity = len(step.args)
         self._numbers: list[tuple[int, Any]] = []
-        self._fixed: list[tuple[int, Any]] = []
+        self._fixed: list[tuple[int, Any]] = []  # The sizes of local memory and the null pointers, which must recur.
         self._arrays: list[_Array] = []
         for index, (param, arg) in enumerate(zip(step.known.params, step.args, strict=True)):
             if arg.kind == "value":
@@ -59,21 +59,24 @@ class Pattern:
         if len(plan.running) != 1 or plan.repeat > 1 or plan.swap or plan.parts or plan.prints or binding.options.check:
             return None
         args = plan.steps[0].args
-        simple = [
+        are_numbers_or_arrays = [
             arg.kind in ("array", "null") or (arg.kind in ("value", "local") and type(given[arg.name]) in _NUMBERS)
             for arg in args
         ]
-        plain = [
+        are_used_as_given = [
             isinstance(each, NumpyArgument)
             and (isinstance(each, ClArrayArgument) or type(each.value) in (np.ndarray, NewArray))
             and (each.layout.as_is and not each.private and each.array.flags.c_contiguous)
             for each in binding.arrays
         ]
         distinct = sum(arg.kind == "array" for arg in args) == len(binding.arrays)
-        return cls(binding) if distinct and all(simple) and all(plain) else None
+        return cls(binding) if distinct and all(are_numbers_or_arrays) and all(are_used_as_given) else None
 
     def scalars(self, args: Sequence[Any]) -> tuple[Any, ...] | None:
-        """Each scalar's index and bytes; None unless all are numbers that fit, and the fixed ones are as they were."""
+        """Return the flat tuple (index, bytes, index, bytes, ...) of the scalars.
+
+        It is None unless all are numbers that fit, and the local sizes and null pointers are as they were.
+        """
         if len(args) != self._arity:
             return None
         found: tuple[Any, ...] = ()
@@ -90,7 +93,7 @@ class Pattern:
         return found
 
     def idle_operands(self, args: Sequence[Any], session: Session) -> list[Operand] | None:
-        """The operands, if all the arrays are distinct ClArrays like the first, and already in place on the device.
+        """Return the operands if all are distinct ClArrays like the bound launch's, and already on the device.
 
         Unlike `match`, it does not look at their host memory, which a DeviceArray would first have to reserve.
         """
@@ -106,7 +109,10 @@ class Pattern:
         return list(operands.values())
 
     def match(self, args: Sequence[Any]) -> list[np.ndarray] | None:
-        """The host memory that the launch writes; None if the arrays are not like the first, or overlap."""
+        """Return None if the arrays overlap or are unlike the bound launch's.
+
+        Otherwise return the host memory that the launch writes, which may be an empty list.
+        """
         read: list[np.ndarray] = []
         changed: list[np.ndarray] = []
         for index, dtype, shape, written in self._arrays:

@@ -13,7 +13,7 @@ from clmagic.execute.run import seconds_of
 from clmagic.memory import host
 from clmagic.memory.operand import Operand
 from clmagic.memory.overlap import Overlapped
-from clmagic.memory.pool import BufferPool, give_back
+from clmagic.memory.pool import BufferPool, free_spare_memory
 from clmagic.memory.transfers import Commands, Transfers
 from clmagic.plan.plan import Part
 from clmagic.runtime import quirks
@@ -49,7 +49,7 @@ class Execution:
             else:
                 session.leave(self)
             if isinstance(error, cl.MemoryError):
-                give_back(session)
+                free_spare_memory(session)
         self.transfers.abandon(self)
         if isinstance(error, cl.Error):
             raise self._work[0][0].explain(error) from None
@@ -61,7 +61,7 @@ class Execution:
             session.check()
             self._buffers[session] = [operand.buffer(session, slot.align) for slot, operand in self._all]
         for _, operand in pairs:
-            operand.quiet(None if plan.parts else self._work[0][0])
+            operand.wait_for_kernels(None if plan.parts else self._work[0][0])
         if plan.parts:
             self._gather()
         overlapped = transfers if isinstance(transfers, Overlapped) else None
@@ -145,7 +145,7 @@ class Execution:
         self.transfers.commands += before.commands
         in_order = self.transfers.overlaps
         self._work = sorted(
-            self._work, key=lambda work: work[1].start if in_order and work[1] else host.copies(work[0])
+            self._work, key=lambda work: work[1].start if in_order and work[1] else host.needs_copies(work[0])
         )
 
     def _copy_out(self, session: Session, part: Part | None) -> None:

@@ -39,7 +39,7 @@ class Span(NamedTuple):
 
 
 class LaunchInfo(NamedTuple):
-    """What was launched. Repeated launches share one, until someone asks for their scalars."""
+    """What was launched. Repeated launches share one, and `Run.info` copies it to add that launch's `values`."""
 
     kernels: tuple[str, ...]
     sources: tuple[Source, ...]
@@ -51,15 +51,15 @@ class LaunchInfo(NamedTuple):
     session: Callable[[], Session | None]  # weak, so that the history keeps no queue alive
     notes: tuple[str, ...]
     label: str | None
-    checked: bool
-    workload: tuple[int, int, int]  # bytes of the largest array, and how many of that size are read, and written
-    control_scalars: tuple[tuple[int, Param], ...]  # those that addresses depend on, by position in `values`
-    instrumented: bool = False
+    checked: bool  # It ran under the race checker of `--check`.
+    workload: tuple[int, int, int]  # The largest array's bytes; the arrays of that size read; those written.
+    control_scalars: tuple[tuple[int, Param], ...]  # The scalars that reach an index or a test, by position.
+    instrumented: bool = False  # The times are those of a build with bounds checks.
     values: tuple[Any, ...] = ()
 
     @property
     def scalars(self) -> dict[str, str]:
-        """The scalars that decide how much work it is."""
+        """The values of the `control_scalars`, by name. They decide how much work the launch is."""
         return {param.name: value_text(self.values[at], param) for at, param in self.control_scalars}
 
 
@@ -104,8 +104,11 @@ class Run:
     """One launch: times in seconds, from the device's events, and the bytes that really moved.
 
     `copy_in`, `kernel` and `copy_out` may overlap. `wall` is the whole call, or until the kernel ended if
-    that was later. `guard` is the part of `wall` that guarding cost. Reading a time waits for the launch.
-    After a cell, `benchmark`, `tuning` and `trace` have what it measured.
+    that was later. Reading a time waits for the launch, and raises its fault if it had one.
+
+    A `guarded` launch waited for its bounds checks, and `guard` is the part of `wall` that this cost. An `isolated`
+    one ran in a worker process, and a `mismatched` one failed its `--expect`.
+    After a `%%cl` cell, `benchmark`, `tuning` and `trace` have what it measured.
     """
 
     guarded = isolated = mismatched = False
@@ -121,7 +124,7 @@ class Run:
     def __init__(
         self, info: LaunchInfo, began: float, values: tuple[Any, ...], later: Future[Run] | None = None
     ) -> None:
-        """A launch that waits its turn behind a transfer gives the future of its real Run as `later`."""
+        """A launch that is put off until a background copy ends gives the future of its real Run as `later`."""
         self._info, self._began, self._values, self._later = info, began, values, later
 
     def conclude(
@@ -154,7 +157,7 @@ class Run:
 
     @property
     def instrumented(self) -> bool:
-        """Its times are those of a checked build, which is slower than the plain one."""
+        """Its times are those of a build with bounds checks, which is slower than the plain one."""
         return self._info.instrumented
 
     @property
@@ -177,12 +180,12 @@ class Run:
                 if session.unverified:
                     session.drain()
             last.wait()
-            late = spans_of(commands, self._info.devices, self._began)
+            spans = spans_of(commands, self._info.devices, self._began)
         except cl.Error as error:
             raise (session or Session(self.device)).explain(error) from None
-        self._spans, self._unread = late, ()
-        if late[-1].kind == "kernel":  # it may have ended after the call returned
-            self._wall = max(self._wall, late[-1].end, busy(late))
+        self._spans, self._unread = spans, ()
+        if spans[-1].kind == "kernel":  # it may have ended after the call returned
+            self._wall = max(self._wall, spans[-1].end, busy(spans))
 
     @property
     def spans(self) -> list[Span]:
@@ -219,7 +222,8 @@ class Run:
 
     def _moved(self, kind: str) -> int:
         self._await_turn()
-        return sum(each[-1] for each in (*self._spans, *self._unread) if each[0] == kind)
+        work: tuple[Span | Commands, ...] = (*self._spans, *self._unread)
+        return sum(each.nbytes for each in work if each.kind == kind)
 
     @property
     def name(self) -> str:
@@ -244,7 +248,7 @@ class Run:
 
     @property
     def checked(self) -> bool:
-        """It ran under the checker, so its times say nothing about the kernel."""
+        """It ran under the race checker of `--check`, so its times say nothing about the kernel."""
         return self._info.checked
 
     @property

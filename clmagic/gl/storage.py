@@ -15,7 +15,7 @@ class SharedStorage(Storage):
     """This is a fast array that can be used only while it `is_acquired`."""
 
     def __init__(self, source: GlObject, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        super().__init__(new_zeros(shape, dtype, True), True, True, True)
+        super().__init__(new_zeros(shape, dtype, fast=True), True, True, True)
         self.source = source
         self.is_acquired = self._is_changed = False
 
@@ -33,7 +33,7 @@ class SharedStorage(Storage):
     def results(self) -> np.ndarray | None:
         """Wait for its kernels. Return the values if they may have changed since OpenGL had them, or else None."""
         self.transfers.settle()
-        self.mirror.quiet()
+        self.mirror.wait_for_kernels()
         return self.read() if self._is_changed or self.lent or self._kept_views else None
 
     def let_go(self) -> None:

@@ -33,7 +33,7 @@ class DeviceBuffer(Operand):
     def __init__(self, request: BufferRequest, session: Session) -> None:
         self._request, self._session = request, session
         self._nbytes = max(request.nbytes, 1)  # A driver makes no empty buffer.
-        self._in_place = quirks.uses_host_pointer(session.device) and not host.copies(session)
+        self._in_place = quirks.uses_host_pointer(session.device) and not host.needs_copies(session)
         self._data = self._zeros(self._nbytes if self._in_place or request.fill else 0)
         if request.fill:
             request.fill(self._data)

@@ -3,8 +3,8 @@
     outcome = run(equip(plan, device, [instrument]), operands, [session])
 
 It copies the arrays where that is needed, chooses between this process and a worker, collects printf output, and
-has the instruments read their buffers. checked.py supplies Stop and the time limit, and undo.py the undoing. After
-any failure, no array has changed, unless the error names it.
+has the instruments read their buffers. checked.py ends the launch at a KeyboardInterrupt or the time limit, and
+undo.py restores the arrays. After any failure, no array has changed, unless the error names it.
 """
 
 from __future__ import annotations
@@ -58,7 +58,8 @@ def run(
 ) -> Outcome:
     """Run the launch and wait for it. If it runs `on_copies`, its results are dropped.
 
-    It runs `in_worker` anyway if it could crash this process, which is less likely if it `has_survived` before.
+    It uses a worker process if `in_worker` is set, or if it could crash this one. `has_survived` says that the same
+    launch has run before without a crash, which rules out some risks.
     `began` is the `perf_counter` from which the spans count.
     """
     plan, began = launch.users_part, time.perf_counter() if began is None else began
@@ -66,7 +67,7 @@ def run(
         session.check_compiler()
     if on_copies:
         operands = copies_of(plan, operands, keep_results=False)
-    if in_worker or _needs_worker(launch, sessions, has_survived):
+    if in_worker or _may_crash(launch, sessions, has_survived) or not _compiles_in_worker(launch, sessions):
         verify_queued(sessions)
         with lease() as worker:
             function = functools.partial(run_shared, launch=launch)
@@ -105,7 +106,7 @@ def copies_of(plan: Plan, operands: Sequence[Operand], *, keep_results: bool) ->
 
 @contextlib.contextmanager
 def printing(plan: Plan) -> Iterator[Printed]:
-    """Collect what the plan's kernels print in this process. A KernelFault takes it along."""
+    """Collect what the plan's kernels print in this process. If a KernelFault is raised, it gets that text too."""
     printed = Printed()
     try:
         with capture_stdout(printed) if plan.prints else contextlib.nullcontext():
@@ -115,24 +116,26 @@ def printing(plan: Plan) -> Iterator[Printed]:
         raise
 
 
-def _needs_worker(launch: Equipped, sessions: Sequence[Session], has_survived: bool) -> bool:
-    """Return whether the launch could crash this process.
-
-    If not, a worker has done the compiling left until the launch.
-    """
+def _may_crash(launch: Equipped, sessions: Sequence[Session], has_survived: bool) -> bool:
+    """Return whether the launch could crash or block this process, and could be sent to a worker instead."""
     plan, devices = launch.users_part, [session.device for session in sessions]
-    can_travel = not plan.takes_pyopencl_images
-    may_crash = risks.gaps(plan) or risks.may_crash(plan, devices, has_survived)
-    may_crash = may_crash or any([each.needs.may_crash for each in launch.fitted])
-    if can_travel and (may_crash or any([session.is_stuck() for session in sessions])):
+    if plan.takes_pyopencl_images:  # Those cannot be sent to another process.
+        return False
+    if risks.gaps(plan) or risks.may_crash(plan, devices, has_survived):
         return True
+    return any([each.needs.may_crash for each in launch.fitted]) or any([each.is_stuck() for each in sessions])
+
+
+def _compiles_in_worker(launch: Equipped, sessions: Sequence[Session]) -> bool:
+    """Have a worker do the compiling that a driver puts off until the first launch, and return whether that worked."""
+    devices = [session.device for session in sessions]
     try:
         builds.precompile(add_checks(launch.plan, devices), devices)
     except BuildError:
-        if not can_travel:
+        if launch.users_part.takes_pyopencl_images:
             raise
-        return True
-    return False
+        return False
+    return True
 
 
 def _run(

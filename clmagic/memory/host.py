@@ -23,7 +23,7 @@ _PIECE = 8 << 20
 _IN_PLACE = [cl.mem_flags.USE_HOST_PTR | access for access in (cl.mem_flags.READ_ONLY, cl.mem_flags.READ_WRITE)]
 
 
-def copies(session: Session) -> bool:
+def needs_copies(session: Session) -> bool:
     """Whether arrays must be copied to and from this session's device."""
     return not (settings.zero_copy and quirks.shares_host_memory(session.device))
 
@@ -34,7 +34,7 @@ def address(array: np.ndarray) -> int:
 
 def wrap(array: np.ndarray, session: Session, align: int) -> cl.Buffer | None:
     """Return a buffer that is a contiguous array's own memory, if the device can use that at this alignment."""
-    if copies(session):
+    if needs_copies(session):
         return None
     needed = max(align, in_place_alignment(session.device) or 1)
     flags = array.flags
@@ -77,7 +77,7 @@ def zeros(shape: tuple[int, ...], dtype: np.dtype, session: Session | None = Non
     """Return an aligned array of zeros, pinned if that speeds up copies to the device of `session`."""
     nbytes = math.prod(shape) * dtype.itemsize
     data = None
-    if session and PIN_FROM <= nbytes <= session.device.max_allocation and copies(session):
+    if session and PIN_FROM <= nbytes <= session.device.max_allocation and needs_copies(session):
         data = session.own(PinnedPool).take(nbytes)
     if data is None:
         data = aligned(nbytes)

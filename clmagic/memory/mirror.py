@@ -31,18 +31,18 @@ class Replica:
 
 
 class Mirror:
-    """Every byte is current on the host, in a replica, or both. `current` has the ranges that the host has.
+    """Every byte is current on the host, in a replica, or both. `on_host` has the ranges that the host has.
 
     `blank` says that all bytes are zero, so a device can clear its buffer and needs no upload.
     """
 
-    __slots__ = ("blank", "current", "data", "replicas", "size")
+    __slots__ = ("blank", "data", "on_host", "replicas", "size")
 
     def __init__(self, data: np.ndarray, blank: bool = False) -> None:
         self.data = data
         self.size = data.size
         self.blank = blank
-        self.current: Ranges = ((0, self.size),) if self.size else ()
+        self.on_host: Ranges = ((0, self.size),) if self.size else ()
         self.replicas: dict[Session, Replica] = {}
 
     def replica(self, session: Session, align: int = 1) -> Replica:
@@ -50,14 +50,14 @@ class Mirror:
             if (buffer := host.wrap(self.data, session, align)) is not None:
                 self.replicas[session] = Replica(buffer, quirks.uses_host_pointer(session.device))
             else:
-                self.replicas[session] = Replica(session.own(BufferPool).take(self.size), False)
+                self.replicas[session] = Replica(session.own(BufferPool).take(self.size), shared=False)
         return self.replicas[session]
 
     def gather(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
         """Bring to the host what `session` lacks of a range and only other devices have."""
-        if self.current != ((0, self.size),):
+        if self.on_host != ((0, self.size),):
             for a, b in ranges.missing(self.replica(session).current, start, stop):
-                if ranges.missing(self.current, a, b):
+                if ranges.missing(self.on_host, a, b):
                     self.to_host(a, b, transfers)
                     transfers.finish()
 
@@ -74,9 +74,9 @@ class Mirror:
 
     def to_host(self, start: int, stop: int, transfers: Transfers) -> None:
         def arrived() -> None:
-            self.current = ranges.add(self.current, start, stop)
+            self.on_host = ranges.add(self.on_host, start, stop)
 
-        if gaps := ranges.missing(self.current, start, stop):
+        if gaps := ranges.missing(self.on_host, start, stop):
             for session, replica, a, b in self._holders(gaps):
                 if replica.shared:
                     transfers.then(session.drain)
@@ -93,9 +93,9 @@ class Mirror:
     def fetch(self, start: int, out: np.ndarray, transfers: Transfers) -> None:
         """Copy a range into other host memory, from wherever it is current."""
         stop = start + out.size
-        for a, b in ranges.within(self.current, start, stop):
+        for a, b in ranges.within(self.on_host, start, stop):
             out[a - start : b - start] = self.data[a:b]
-        for session, replica, a, b in self._holders(ranges.missing(self.current, start, stop)):
+        for session, replica, a, b in self._holders(ranges.missing(self.on_host, start, stop)):
             transfers.download(session, replica.buffer, a, out[a - start : b - start])
 
     def _holders(self, gaps: Ranges) -> Iterable[tuple[Session, Replica, int, int]]:
@@ -108,20 +108,20 @@ class Mirror:
     def mark_written(self, session: Session | None, start: int, stop: int) -> None:
         """From now on only `session`, or the host if that is None, has this range."""
         change = ranges.add if session is None else ranges.remove
-        self.current = change(self.current, start, stop)
+        self.on_host = change(self.on_host, start, stop)
         for other, replica in self.replicas.items():
             change = ranges.add if other is session else ranges.remove
             replica.current = change(replica.current, start, stop)
         self.blank = False
 
-    def quiet(self, but: Session | None = None) -> None:
+    def wait_for_kernels(self, but: Session | None = None) -> None:
         """Wait for the kernels that may be using the data, except those of the session `but`."""
         for session, replica in list(self.replicas.items()):
             if session is not but:
                 session.drain()
                 # Users may bring any number of queues, each of which is a session, so spare replicas are dropped.
                 is_spare = but and session.brought and len(self.replicas) > _KEPT_REPLICAS
-                if is_spare and not any([ranges.missing(self.current, *span) for span in replica.current]):
+                if is_spare and not any([ranges.missing(self.on_host, *span) for span in replica.current]):
                     del self.replicas[session]
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
@@ -131,7 +131,7 @@ class Mirror:
         return self.data
 
     def overwrite(self, data: np.ndarray) -> None:
-        self.quiet()
+        self.wait_for_kernels()
         host.copy(self.data, data)
         self.mark_written(None, 0, self.size)
 

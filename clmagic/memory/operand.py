@@ -33,7 +33,7 @@ class Operand:
         """Whether a write to the buffer changes the user's array at once, without a copy-out."""
         return True
 
-    def quiet(self, but: Session | None) -> None:
+    def wait_for_kernels(self, but: Session | None) -> None:
         """Wait for other sessions' kernels that use the array."""
 
     def gather(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
@@ -81,7 +81,7 @@ class HostOperand(Operand):
         return self._buffers[session][0]
 
     def lasts_on(self, session: Session) -> bool:
-        return self.sink is not None and not self._blank and not host.copies(session)
+        return self.sink is not None and not self._blank and not host.needs_copies(session)
 
     def copy_in(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
         buffer, in_place = self._buffers[session]
@@ -115,8 +115,8 @@ class MirrorOperand(Operand):
     def buffer(self, session: Session, align: int) -> cl.MemoryObject:
         return self._mirror.replica(session, align).buffer
 
-    def quiet(self, but: Session | None) -> None:
-        self._mirror.quiet(but)
+    def wait_for_kernels(self, but: Session | None) -> None:
+        self._mirror.wait_for_kernels(but)
 
     def gather(self, session: Session, start: int, stop: int, transfers: Transfers) -> None:
         if self._source is None:

@@ -95,12 +95,15 @@ class TransferQueue:
     def held(self) -> bool:
         return bool(self.tasks) and not hasattr(_inside, "task") and self.tasks[-1].held
 
-    def settle(self, *, past_held: bool = True) -> None:
-        """Wait for the tasks, and raise what one raised. Without `past_held`, stop at one that awaits a user event."""
+    def settle(self, *, wait_for_user_events: bool = True) -> None:
+        """Wait for the tasks, and raise what one raised.
+
+        Without `wait_for_user_events`, return at the first task that such an event holds up.
+        """
         while self.tasks and not hasattr(_inside, "task"):
             task = self.tasks[0]
             if task.held:
-                if not past_held:
+                if not wait_for_user_events:
                     return
                 if not waiting.for_all([task.future], 2):
                     notice("Waiting for a transfer that waits for a user event. Complete that event, or interrupt.")

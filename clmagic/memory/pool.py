@@ -70,7 +70,7 @@ class BufferPool:
         self._pool.free_held()
 
 
-def give_back(session: Session) -> None:
+def free_spare_memory(session: Session) -> None:
     """Free whatever the session's pools hold."""
     session.own(BufferPool).empty()
     session.own(PinnedPool).empty()

@@ -17,7 +17,7 @@ from clmagic.errors import BindingError
 from clmagic.memory import host
 from clmagic.memory.mirror import Mirror, Replica
 from clmagic.memory.operand import MirrorOperand
-from clmagic.memory.pool import BufferPool, give_back
+from clmagic.memory.pool import BufferPool, free_spare_memory
 from clmagic.memory.storage import Storage
 from clmagic.runtime.devices import loader
 from clmagic.runtime.session import Session
@@ -65,7 +65,7 @@ class ResidentStorage(Storage):
         buffer = _allocate(session, self._nbytes)
         super().__init__(_NOTHING, True, True, True)
         del self._array
-        replica = self.mirror.replicas[session] = Replica(buffer, False)
+        replica = self.mirror.replicas[session] = Replica(buffer, shared=False)
         replica.current = ((0, self._nbytes),) if self._nbytes else ()
 
     def _retire(self) -> None:
@@ -120,7 +120,7 @@ def _allocate(session: Session, nbytes: int) -> cl.Buffer:
     with contextlib.suppress(cl.MemoryError):
         return pool.take_in_turn(nbytes)
     session.catch_up()
-    give_back(session)
+    free_spare_memory(session)
     try:
         return pool.take(nbytes)
     except cl.Error as error:

@@ -15,7 +15,7 @@ from clmagic.memory import host
 from clmagic.memory.mirror import Mirror
 from clmagic.memory.operand import MirrorOperand
 from clmagic.memory.pending import TransferQueue
-from clmagic.memory.pool import give_back
+from clmagic.memory.pool import free_spare_memory
 from clmagic.runtime import stops, waiting
 from clmagic.runtime.selection import resolve
 from clmagic.runtime.session import Session
@@ -54,19 +54,21 @@ def normalized_of(array: object) -> bool | None:
 
 
 class Storage:
-    """A fast array that copies in is `unified`: host and device hold one value, and `mirror` covers `array`.
+    """A `fast` array owns aligned or pinned host memory, and its values stay on the device between launches.
 
+    A fast array that copies in is `unified`: host and device hold one value, and `mirror` shares the bytes of `array`.
     In every other case the user decides when data is copied, so the two must be able to differ on any device.
     Then `mirror` is the device's own copy, which holds no values until its first upload has `primed` it.
     """
 
     def __init__(self, array: np.ndarray, fast: bool, copy_in: bool, copy_out: bool, blank: bool = False) -> None:
+        """A `blank` array is all zeros, so a device can clear its buffer and needs no upload."""
         self._array: np.ndarray | None = array
         self.fast, self.copy_in, self.copy_out = fast, copy_in, copy_out
-        self.per_item: int | None = None
+        self.per_item: int | None = None  # The elements of each work-item. A split launch divides the array by it.
         self.mirror = self._new_mirror(blank)
         self.primed = False
-        self.behind = False  # This is set if a fast array that is not unified has newer values on the device.
+        self.host_is_behind = False  # A fast array that is not unified has newer values on the device.
         self.lent: Session | None = None  # pyopencl code may change this session's copy at any time.
         self.open_views = 0  # This counts the `with x.host()` blocks that are under way.
         self._kept_views: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []
@@ -79,7 +81,7 @@ class Storage:
                 self._retire()
         except KeyboardInterrupt:
             self.mirror.retire()
-            stops.press_again()
+            stops.press_again()  # Python drops an interrupt that comes in __del__, so it is sent once more.
 
     def _retire(self) -> None:
         self.mirror.retire()
@@ -107,9 +109,9 @@ class Storage:
     @property
     def host_is_current(self) -> bool:
         """Whether `read` would have nothing to wait for or to copy."""
-        if self.lent or self.behind or self.transfers.tasks:
+        if self.lent or self.host_is_behind or self.transfers.tasks:
             return False
-        return not self.unified or self.mirror.current == ((0, self.mirror.size),)
+        return not self.unified or self.mirror.on_host == ((0, self.mirror.size),)
 
     def _new_mirror(self, blank: bool = False) -> Mirror:
         if self.unified:
@@ -134,16 +136,16 @@ class Storage:
 
     def read(self, start: int = 0, stop: int | None = None) -> np.ndarray:
         """Return the host array. A fast one is first made current, at least in the given bytes."""
-        self.transfers.settle(past_held=False)
+        self.transfers.settle(wait_for_user_events=False)
         with self._lock:
             array = self.array
             if self.unified and not self.open_views:
                 self._reclaim()
                 self.mirror.read(start, stop)
-            elif self.behind:
+            elif self.host_is_behind:
                 with self.mirror.moving() as transfers:
                     self.mirror.fetch(0, host.as_bytes(array), transfers)
-                self.behind = False
+                self.host_is_behind = False
             return array
 
     def begin_write(self, start: int = 0, stop: int | None = None, replace: bool = False) -> np.ndarray:
@@ -153,7 +155,7 @@ class Storage:
         """
         array = self.read(start, start if replace else stop)
         if self.unified:
-            self.mirror.quiet()
+            self.mirror.wait_for_kernels()
             self.mirror.blank = False
         return array
 
@@ -178,7 +180,7 @@ class Storage:
 
         def finish() -> None:
             self.primed = True
-            self.behind |= written and self.fast and not self.unified
+            self.host_is_behind |= written and self.fast and not self.unified
             if scatter is not None:
                 self.array[...] = scatter
             if self._kept_views:
@@ -196,7 +198,7 @@ class Storage:
         replica = mirror.replicas.get(session)
         if not (replica and replica.current == ((0, mirror.size),) and self.fast and self.copy_in):
             return None
-        if len(mirror.replicas) > 1 or (written and mirror.current):
+        if len(mirror.replicas) > 1 or (written and mirror.on_host):
             return None
         return None if self.lent or self.open_views or self._kept_views or self.transfers.tasks else replica.buffer
 
@@ -209,14 +211,14 @@ class Storage:
         if self._kept_views:
             if self.unified:
                 self.mirror.mark_written(None, 0, self.mirror.size)
-            # Each view holds a reference to the root; so do the pair and the call.
+            # Each view holds one reference to the root. `pair` holds another, and so does getrefcount's argument.
             self._kept_views = [
                 pair for pair in self._kept_views if sys.getrefcount(pair[0]) > 2 + (pair[1]() is not None)
             ]
 
     def peek(self) -> np.ndarray:
         """Return the values that a kernel would see."""
-        return self.operand(False).peek().view(self.array.dtype).reshape(self.array.shape)
+        return self.operand(written=False).peek().view(self.array.dtype).reshape(self.array.shape)
 
     def check_closed(self, action: str) -> None:
         if self.open_views and self.fast:
@@ -228,7 +230,7 @@ class Storage:
         with self._lock, self.mirror.moving() as transfers:
             self._reclaim()
             self._see_kept_views()
-            self.mirror.quiet(session)
+            self.mirror.wait_for_kernels(but=session)
             if self.unified:
                 for start, stop in pieces:
                     self.mirror.to_device(session, start, stop, transfers)
@@ -260,7 +262,7 @@ class Storage:
         """Return the bytes of the device's own copy, if they may differ from the host's and will be used."""
         is_apart = self.primed and not self.fast and not (self.copy_in and self.copy_out)
         if is_apart or (self.primed and self.fast and not self.copy_in):
-            self.transfers.settle(past_held=False)
+            self.transfers.settle(wait_for_user_events=False)
             return self.mirror.read().copy()
         return None
 
@@ -275,11 +277,11 @@ class Storage:
         session.drain()
         operand = self.operand(written=False)
         with self.mirror.moving() as transfers:
-            operand.quiet(None)
+            operand.wait_for_kernels(but=None)
             operand.copy_in(session, 0, self.mirror.size, transfers)
         self.lent = session
         operand.finish()
-        return operand.buffer(session, 1)
+        return operand.buffer(session, align=1)
 
     @stops.only_at_waits()
     def configure(self, fast: bool, copy_in: bool, length: int | None = None) -> None:
@@ -299,7 +301,7 @@ class Storage:
             self._array, self.fast, self.copy_in = array, fast, copy_in
         else:
             on_device = old_mirror.read() if keeps_device else None
-            old_mirror.quiet()
+            old_mirror.wait_for_kernels()
             self._array, self.fast, self.copy_in, self.lent = array, fast, copy_in, None
             self.mirror = self._new_mirror()
             if on_device is not None:
@@ -312,13 +314,13 @@ class Storage:
         if self._array is None:
             return
         self.check_closed("release it")
-        self.transfers.settle(past_held=False)
-        self.mirror.quiet()
+        self.transfers.settle(wait_for_user_events=False)
+        self.mirror.wait_for_kernels()
         sessions = list(self.mirror.replicas)
         self.mirror.retire()
         self._array, self.mirror, self.lent = None, Mirror(host.aligned(0)), None
         for session in sessions:
-            give_back(session)
+            free_spare_memory(session)
 
     def whereabouts(self) -> str:
         """Say in words where the current data is."""
@@ -329,12 +331,12 @@ class Storage:
         if not self.unified:
             if not self.primed:
                 return "on the host"
-            if self.behind:
+            if self.host_is_behind:
                 return "newest on the device"
             if self.copy_in and self.copy_out:
                 return "on the host, copied for each launch"
             return "host and device hold separate copies"
-        if self.mirror.current == whole or not self.mirror.size:
+        if self.mirror.on_host == whole or not self.mirror.size:
             return "on the host and the device" if any(r.current == whole for r in holders) else "on the host"
         return "on the device" if len(holders) == 1 else "spread over devices"
 
@@ -352,10 +354,10 @@ def own_copy(values: np.ndarray, shape: tuple[int, ...], fast: bool) -> np.ndarr
 
 def new_zeros(shape: tuple[int, ...], dtype: np.dtype, fast: bool) -> np.ndarray:
     sessions = resolve(None) if fast else ()
-    pinning = next(filter(host.copies, sessions), None)
+    pinning = next(filter(host.needs_copies, sessions), None)
     try:
         return host.zeros(shape, dtype, pinning)
     except MemoryError:
         for session in sessions:
-            give_back(session)
+            free_spare_memory(session)
         return host.zeros(shape, dtype)

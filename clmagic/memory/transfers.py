@@ -110,4 +110,4 @@ class Transfers:
 
     @staticmethod
     def is_staged(session: Session, data: np.ndarray) -> bool:
-        return data.size >= STAGE_FROM and host.copies(session) and not host.is_pinned(data, session)
+        return data.size >= STAGE_FROM and host.needs_copies(session) and not host.is_pinned(data, session)

@@ -57,7 +57,7 @@ class LimitedKernel:
                     raise Ended(f"the submission passed its limit of {CELLS_IN_ALL * seconds:g} s in all")
                 await self._manager.interrupt_kernel()
                 if not await self._wait(reply, time.monotonic() + _GRACE):
-                    raise Ended(f"it passed the time limit of {seconds:g} s, and an interrupt did not stop it")
+                    raise Ended(f"it ran past the time limit of {seconds:g} s, and an interrupt did not stop it")
                 return f"{STOPPED} of {seconds:g} s."
         finally:
             reply.cancel()

@@ -1,4 +1,7 @@
-"""`python -m clmagic mark`: runs a class's notebooks side by side, against the teacher's checks."""
+"""`python -m clmagic mark`: runs a class's notebooks in parallel against the teacher's checks.
+
+In this file a kernel is a Jupyter kernel: each notebook gets its own.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ _IN_KERNEL = "__import__('clmagic.teach.checker', fromlist=['run']).run({!r}, {!
 
 
 class Marker:
-    """Marks the submissions under `root`. The teacher's `files` are copied for each of them."""
+    """Marks the submissions under `root`. Each gets copies of the teacher's `files`, which map names to sources."""
 
     def __init__(self, assignment: Assignment, root: Path, files: Mapping[Path, Path], limits: Limits) -> None:
         self._assignment, self._root, self._files, self._limits = assignment, root, files, limits
@@ -50,7 +53,9 @@ class Marker:
         exercises, name = self._assignment.exercises, path.relative_to(self._root).as_posix() if path else ""
         marks = Marks(name, exercises, {each.name: "It was not run." for each in exercises})
         try:
-            steps, marks.remarks = notebooks.steps_of(notebooks.read_cells(path) if path else [], self._assignment)
+            steps, marks.changed_checks = notebooks.steps_of(
+                notebooks.read_cells(path) if path else [], self._assignment
+            )
         except notebooks.NotANotebook as error:
             marks.ending = f"The file cannot be read as a notebook: {error}."
             return marks
@@ -68,7 +73,7 @@ class Marker:
 
 
 async def _run(steps: list[Snippet], running: kernel.LimitedKernel, space: folders.Workspace, marks: Marks) -> None:
-    for source, cell, exercise in steps:
+    for source, cell, exercise in steps:  # `cell` is the number of a student's cell, and None for the teacher's code.
         where = f"cell {cell}" if cell else f"the check `{exercise.name}`" if exercise else "the teacher's code"
         if not cell:
             space.share_students_files()
@@ -78,7 +83,7 @@ async def _run(steps: list[Snippet], running: kernel.LimitedKernel, space: folde
             marks.ending = f"Marking ended in {where}: {reason}."
             return
         if exercise and not error:
-            del marks.reasons[exercise.name]
+            del marks.reasons[exercise.name]  # With no reason for a failure, it has passed.
         elif exercise:
             marks.reasons[exercise.name] = error.removeprefix("AssertionError: Not yet. ")
         elif error:
@@ -158,9 +163,13 @@ def _pages(marks: list[Marks]) -> list[Path]:
 
 def _worth_a_look(marks: Marks) -> str:
     stopped = [where for where, error in marks.problems if error.startswith(kernel.STOPPED)]
-    changed = f"It has changed or deleted {text.names(marks.remarks)}, so yours was used." if marks.remarks else ""
+    changed = (
+        f"It has changed or deleted {text.names(marks.changed_checks)}, so yours was used."
+        if marks.changed_checks
+        else ""
+    )
     clashed = f"It has its own {text.names(marks.clashes)}, so the checks used yours." if marks.clashes else ""
-    late = f"{text.count(len(stopped), 'cell')} passed the time limit." if stopped else ""
+    late = f"{text.count(len(stopped), 'cell')} ran out of time." if stopped else ""
     return " ".join(filter(None, [marks.ending or late or changed, clashed]))
 
 

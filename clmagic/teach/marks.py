@@ -19,14 +19,14 @@ _MOST_PROBLEMS = 20
 class Marks:
     """One submission's result. `reasons` says why each exercise has not passed, and `ending` why the run ended early.
 
-    `problems` are the errors of other cells, each under a heading, and `remarks` tell of changed checks. `clashes`
-    are the student's files that differ from the teacher's of the same name.
+    `problems` are the errors of other cells, each under a heading, and `changed_checks` has a remark for each check
+    that the student changed. `clashes` are the student's files that differ from the teacher's of the same name.
     """
 
     file: str
     exercises: Sequence[Exercise]
     reasons: dict[str, str]
-    remarks: dict[str, str] = field(default_factory=dict)
+    changed_checks: dict[str, str] = field(default_factory=dict)
     problems: list[tuple[str, str]] = field(default_factory=list)
     ending: str = ""
     clashes: list[str] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Marks:
             kind, word = ("ok", "Passed") if reason is None else ("warning", "Not yet")
             parts = [page.verdict(kind, word, f": `{exercise.name}`, {points:g} of {exercise.points:g}")]
             parts += [page.message(reason)] if reason else []
-            parts += [blocks.line(self.remarks[exercise.name])] if exercise.name in self.remarks else []
+            parts += [blocks.line(self.changed_checks[exercise.name])] if exercise.name in self.changed_checks else []
             content.append(blocks.card(kind, blocks.stack(parts)))
         for heading, error in self.problems[:_MOST_PROBLEMS]:
             content.append(blocks.card("note", blocks.stack([blocks.heading(heading), page.message(error)])))

@@ -11,7 +11,7 @@ import numpy as np
 
 from clmagic.memory import host
 from clmagic.memory.operand import HostOperand, Operand
-from clmagic.memory.pool import give_back
+from clmagic.memory.pool import free_spare_memory
 from clmagic.plan.plan import Plan, Slot
 from clmagic.runtime import stops, system
 from clmagic.runtime.devices import DeviceKey, device_by_key
@@ -97,4 +97,4 @@ def rest() -> None:
     """In the worker: give back the memory that large launches have left behind."""
     _attached.cache_clear()
     for session in _used:
-        give_back(session)
+        free_spare_memory(session)

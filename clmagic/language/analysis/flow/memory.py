@@ -1,4 +1,8 @@
-"""The memory that a kernel can reach, what may be in it, and how the kernel uses it."""
+"""The analysis's model of the memory that a kernel can reach: what may be in it, and how the kernel uses it.
+
+Nothing here touches a device. values.py defines a value's `symbol`, which says what it equals, and the bits of its
+`sources`, which say what it depends on.
+"""
 
 from __future__ import annotations
 
@@ -23,11 +27,11 @@ from clmagic.language.analysis.flow.values import (
 from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.read.tree import Node, Type
 
-_TRACKED_BYTES, _TRACKED_ADDRESSES = 4096, 64  # Only this much of what was surely stored is remembered.
+_TRACKED_BYTES, _TRACKED_ADDRESSES = 4096, 64  # This bounds the record of what is written on every path.
 
 
 class Location(NamedTuple):
-    """`size` bytes at an address, or with a size of 0 an unknown number. A store that is not `whole` skips some."""
+    """`size` bytes at an address; 0 if the size is unknown. A store to only some vector lanes is not `whole`."""
 
     address: FlowValue
     size: int = 0
@@ -40,14 +44,14 @@ class Region:
 
     node: Node
     type: Type  # This is the variable's type, or that of one element of the parameter.
-    start: FlowValue
+    start: FlowValue  # This is its base address.
     is_argument: bool = False
     is_set: bool = False  # It has an initialiser.
     contents: FlowValue = NOTHING
-    own_element: int | None = None  # This is the symbol of the address of an argument's element get_global_id(0).
+    own_element: int | None = None  # For an argument `a`, this is the symbol of `&a[get_global_id(0)]`.
     read: bool = False
     written: bool = False
-    input_read: bool = False
+    input_read: bool = False  # It may be read before it is written, so the kernel needs its earlier contents.
     updated_atomically: bool = False
     addresses: set[int | None] = field(default_factory=set)  # The elements touched have these symbols. None is any.
     alignment: int = 1
@@ -61,7 +65,8 @@ class Region:
 class Memory:
     """All the regions. Contents are not followed through time: a region holds whatever is stored in it anywhere.
 
-    `stale` says that something was stored in a region after it had been read, so that the kernel must run again.
+    `stale` says that something was stored in a region after it had been read, so the analysis needs another pass.
+    Sets of regions are bit masks, with one bit for each region.
     """
 
     def __init__(self, symbols: Symbols) -> None:
@@ -83,7 +88,7 @@ class Memory:
         return self.regions[node]
 
     def declare(self, node: Node, initial: FlowValue | None) -> Region:
-        """A variable comes into being, so that what was stored in an earlier one of it no longer counts."""
+        """Start a variable's lifetime. What an earlier iteration or call stored in it no longer counts."""
         region = self.region(node, node.type)
         region.start = region.start._replace(symbol=self._symbols.fresh())
         if initial is not None:
@@ -118,7 +123,9 @@ class Memory:
             if region.is_private:
                 is_set = region.is_set or was_stored or _covers(state, region.start, used_bytes(region.type))
                 sources |= region.contents.sources | (0 if is_set else DATA)
-            else:  # All who read one address get one value, unless they race with a write.
+            else:
+                # Work-items that read one address very likely get one value, so the bits behind warnings are dropped.
+                # A race could make their values differ, so the value is not uniform for certain.
                 sources |= 0 if region.type.space == "constant" else VARYING
                 is_fixed = region.type.space == "constant" and not region.is_argument
                 sources |= region.contents.sources & ~(PER_ITEM | BOUNDED) | (0 if is_fixed else DATA)
