@@ -1,4 +1,7 @@
-"""Runs lessons and stores their outputs, with nothing of the machine or the moment: `make lessons`."""
+"""Runs lessons and stores their outputs, with nothing of the machine or the moment.
+
+uv run python notebooks/_store.py LESSON...
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs pytest with Intel's CPU runtime as the device: `make test-intel`."""
+"""Runs pytest with Intel's CPU runtime as the device: `python tests/on_intel.py notebooks`."""
 
 import os
 import sys

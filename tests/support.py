@@ -31,10 +31,10 @@ def device_under_test():
 
 
 def intel_environment():
-    """The variables that make Intel's CPU runtime the device. `make test` installs it."""
+    """The variables that make Intel's CPU runtime the device. `.ci/run rest` installs it."""
     home = Path(sys.prefix, "intel")
     library, vendors = home / "lib" / "libintelocl.so", home / "vendors"
-    assert library.exists(), "These tests need Intel's CPU runtime:  make .venv/intel"
+    assert library.exists(), "These tests need Intel's CPU runtime:  .ci/run rest"
     vendors.mkdir(exist_ok=True)
     for name, driver in {"intel.icd": f"{library}\n", **{p.name: p.read_text() for p in SYSTEM.glob("*.icd")}}.items():
         if not (vendors / name).exists():
@@ -47,9 +47,9 @@ def intel_environment():
 
 
 def colab_environment():
-    """The variables that give a process Colab's releases of IPython and Jupyter. `make test` installs them."""
+    """The variables that give a process Colab's releases of IPython and Jupyter. `.ci/run rest` installs them."""
     home = Path(sys.prefix, "colab")
-    assert home.exists(), "These tests need the releases that Colab pins:  make .venv/colab"
+    assert home.exists(), "These tests need the releases that Colab pins:  .ci/run rest"
     return {"PYTHONPATH": str(home)}
 
 
