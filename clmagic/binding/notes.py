@@ -55,7 +55,31 @@ def warnings(plan: Plan) -> list[Diagnostic]:
             )
             hint = "Give the range one dimension, such as an array's `.size`, or use every id in the kernel."
             found.append(dataclasses.replace(step.known.place, message=message, hint=hint))
+        found += _missing_dimension(plan, step)
     return list(dict.fromkeys(found))
+
+
+def _missing_dimension(plan: Plan, step: Step) -> list[Diagnostic]:
+    """Warn if the kernel asks for an id in a dimension that the range lacks, unless it seems written for any range.
+
+    It does if it asks how many dimensions there are. With a work-item for each element, it also does if it flattens
+    its ids by the range's sizes, or treats a picture as a volume of one layer.
+    """
+    size, known = step.global_size, step.known
+    axes = sorted(known.dimensions.intersection(known.id_places).difference(range(len(size))))
+    if not axes or "get_work_dim" in known.builtins or math.prod(size) == 1:
+        return []
+    slots = [plan.slots[arg.slot] for arg in step.args if arg.slot is not None]
+    covers_all = all([slot.nbytes // max(slot.itemsize, 1) <= math.prod(size) for slot in slots])
+    if covers_all and (len(size) > 1 or not known.builtins.isdisjoint(("get_global_size", "get_num_groups"))):
+        return []
+    message = (
+        f"`{step.kernel}` asks for its id in dimension {axes[0]}, but the range {text.extent(size)} has "
+        f"{text.count(len(size), 'dimension')}, so that id is always 0"
+    )
+    padded = (*size, *[1] * (axes[-1] + 1 - len(size)))
+    hint = f"Give the range a size for each id, such as an array's `.shape[::-1]`. If 0 is meant, use {padded}."
+    return [dataclasses.replace(known.id_places[axes[0]], message=message, hint=hint)]
 
 
 def _unasked(step: Step) -> list[int]:

@@ -112,6 +112,13 @@ class KernelFacts:
     divergent_accesses: frozenset[Position] = frozenset()  # Only some of a group make these, or they follow divergence.
     repeated_writes: tuple[Diagnostic, ...] = ()  # These `shared_writes` are in a loop that all work-items run alike.
     place: Diagnostic | None = None  # This is where its name is, and has no message.
+    # For each dimension that it names in get_global_id or get_group_id, this has the place of the first such call.
+    id_places: Mapping[int, Diagnostic] = dataclasses.field(default_factory=dict)
+
+    @property
+    def asserts(self) -> bool:
+        """Whether it has an `assert`, which only a checked build tests."""
+        return "assert" in self.builtins
 
     @staticmethod
     def unknown(name: str, params: Iterable[Param]) -> KernelFacts:

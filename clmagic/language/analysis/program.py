@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.language.analysis import private_memory, warnings
+from clmagic.language.analysis.arithmetic_warnings import arithmetic
 from clmagic.language.analysis.calls import callees_first, recursive_functions, summary_of
 from clmagic.language.analysis.flow.formulas import formula_of, width_of
 from clmagic.language.analysis.flow.machine import Machine
@@ -22,7 +23,7 @@ _MOST_RERUNS = 24  # Past this many tests, a barrier is taken to depend on each 
 
 def analyse(parsed: Parsed) -> ProgramFacts:
     layouts, kernels = Layouts(parsed.tree), {}
-    found = [*warnings.unset_variables(parsed), *warnings.comma_indices(parsed)]
+    found = [*warnings.unset_variables(parsed), *warnings.comma_indices(parsed), *arithmetic(parsed)]
     for name, kernel in parsed.kernels.items():
         facts = _from_declarations(parsed, kernel, layouts)
         if machine := run_kernel(kernel):
@@ -46,6 +47,7 @@ def _from_declarations(parsed: Parsed, kernel: Node, layouts: Layouts) -> Kernel
         local_arrays=facts.local_arrays | declared,
         recursive=tuple(function.name for function in recursive_functions(kernel)),
         private_bytes=private_memory.private_bytes(kernel, optimised="-cl-opt-disable" not in parsed.options),
+        id_places=warnings.id_places(parsed, kernel),
         largest_private=largest.name if largest else None,
         place=parsed.place(kernel.name_start).diagnostic("warning", ""),
     )

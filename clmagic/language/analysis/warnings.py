@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.tokens import tokens
-from clmagic.language.analysis.calls import summary_of
+from clmagic.language.analysis.calls import callees_first, summary_of
 from clmagic.language.analysis.flow.machine import Machine, Store
 from clmagic.language.analysis.flow.values import GROUP, ITEM, MAYBE_ITEM
 from clmagic.language.analysis.syntax import LOOPS, ancestors, assigns, changed_variable
@@ -95,6 +95,14 @@ def _repeated_write(parsed: Parsed, node: Node, store: Store) -> Diagnostic | No
 def _conflicts(store: Store) -> bool:
     """Whether the result depends on the order of the work-items."""
     return store.updates or bool(store.value & ITEM)
+
+
+def id_places(parsed: Parsed, kernel: Node) -> dict[int, Diagnostic]:
+    """Where the kernel first asks for its place in the range, by dimension. The launch gives these their words."""
+    nodes = [node for function in callees_first([kernel])[::-1] for node in summary_of(function).nodes]
+    calls = [node for node in nodes if node.kind == "call" and node.name in ("get_global_id", "get_group_id")]
+    axes = [(call.children[0].value, call) for call in reversed(calls) if call.children]
+    return {axis: parsed.place(call.start).diagnostic("warning", "") for axis, call in axes if axis is not None}
 
 
 def unset_variables(parsed: Parsed) -> Iterator[Diagnostic]:
