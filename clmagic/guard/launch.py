@@ -189,7 +189,7 @@ class GuardedLaunch:
         if not verdict.cannot_crash:
             plan = self._plan.with_values(values)
             verdict.cannot_crash = not risks.may_crash(plan, self._devices, self._record.has_survived)
-        if self._gaps or not verdict.cannot_crash:
+        if self._gaps or not verdict.cannot_crash or self._may_outlast:
             return False
         try:
             _ = self._checked
@@ -241,6 +241,10 @@ class GuardedLaunch:
     def _vetted(self) -> Plan:
         """The plan, with only those checks that the drivers can build."""
         return builds.with_working_checks(self._plan, self._devices)
+
+    @functools.cached_property
+    def _may_outlast(self) -> bool:
+        return risks.may_outlast(self._options.timeout, self._vetted, self._devices)
 
     @functools.cached_property
     def _gaps(self) -> list[str]:

@@ -36,6 +36,16 @@ def may_crash(plan: Plan, devices: Sequence[Device], has_survived: bool = False)
     )
 
 
+def may_outlast(timeout: float | None, plan: Plan, devices: Sequence[Device]) -> bool:
+    """The launch has a time limit and a loop, on a device whose kernels might never see the stop flag.
+
+    Only the end of its process is then sure to end it.
+    """
+    sites = (site for step in plan.running for checks in step.checks for site in checks.sites)
+    is_deaf = timeout is not None and any(map(quirks.may_miss_stop_flag, devices))
+    return is_deaf and any(site.kind == "stopped" for site in sites)
+
+
 def has_cpu(devices: Sequence[Device]) -> bool:
     """On a CPU, one launch that survived a large stack says nothing of the next: an overflow can go unnoticed."""
     return any(device.kind == "cpu" for device in devices)

@@ -67,7 +67,7 @@ def run(
         session.check_compiler()
     if on_copies:
         operands = copies_of(plan, operands, keep_results=False)
-    if in_worker or _may_crash(launch, sessions, has_survived) or not _compiles_in_worker(launch, sessions):
+    if in_worker or _may_crash(launch, sessions, timeout, has_survived) or not _compiles_in_worker(launch, sessions):
         verify_queued(sessions)
         with lease() as worker:
             function = functools.partial(run_shared, launch=launch)
@@ -116,12 +116,12 @@ def printing(plan: Plan) -> Iterator[Printed]:
         raise
 
 
-def _may_crash(launch: Equipped, sessions: Sequence[Session], has_survived: bool) -> bool:
+def _may_crash(launch: Equipped, sessions: Sequence[Session], timeout: float | None, has_survived: bool) -> bool:
     """Return whether the launch could crash or block this process, and could be sent to a worker instead."""
     plan, devices = launch.users_part, [session.device for session in sessions]
     if plan.takes_pyopencl_images:  # Those cannot be sent to another process.
         return False
-    if risks.gaps(plan) or risks.may_crash(plan, devices, has_survived):
+    if risks.gaps(plan) or risks.may_crash(plan, devices, has_survived) or risks.may_outlast(timeout, plan, devices):
         return True
     return any([each.needs.may_crash for each in launch.fitted]) or any([each.is_stuck() for each in sessions])
 

@@ -134,9 +134,9 @@ def may_miss_stop_flag(device: Device) -> bool:
     return not (uses_host_pointer(device) or _nvidia(device))
 
 
-def compiles_unseen(device: Device) -> bool:
-    """A kernel's first launch in a process compiles it, and nothing tells when that has ended."""
-    return device.platform == "rusticl"
+def defers_compiling(device: Device) -> bool:
+    """A kernel's first launch compiles it, into a cache that processes share. Only PoCL tells when that has ended."""
+    return compiles_at_launch(device) or (device.platform == "rusticl" and device.kind == "cpu")
 
 
 def runs_in_waiting_thread(device: Device) -> bool:

@@ -157,7 +157,7 @@ def _job(key: Hashable, device: Device, sources: Sequence[Hashable], *call: Any)
 
 def precompile(plan: Plan, devices: Sequence[Device], meanwhile: Callable[[], object] = lambda: None) -> None:
     """Have a worker do the compiling that a driver leaves until the launch of a checked `plan`."""
-    if not any(map(quirks.compiles_at_launch, devices)):
+    if not any(map(quirks.defers_compiling, devices)):
         return
     keys = [device.key for device in devices]
     sources = [(key, each.source.digest) for step in plan.steps for key, each in zip(keys, step.checks, strict=False)]
@@ -177,7 +177,7 @@ def _build(key: DeviceKey, source: Source) -> None:
 def compile_for_ranges(plan: Plan, keys: Sequence[DeviceKey]) -> None:
     """Launch a checked plan's kernels with no arrays, and with the stop flag set, so that they only return."""
     sessions = [sharing.session_for(key) for key in keys]
-    work = [(session, part) for session, part in plan.work_on(sessions) if quirks.compiles_at_launch(session.device)]
+    work = [(session, part) for session, part in plan.work_on(sessions) if quirks.defers_compiling(session.device)]
     steps = [step for step in plan.running if step.checks and not step.takes_pyopencl_images]
     if not (work and steps):
         return

@@ -99,8 +99,8 @@ def test_division_by_zero_is_a_note_with_its_line(device):
 def test_a_long_loop_is_stopped_on_its_line_and_the_device_goes_on(device):
     launch = kernel("__global float *x, int n", "float v = 1;\nfor (int j = 0; j < n; j++)\nv = sin(v) + 1; x[i] = v;")
     x = np.zeros(1, "f4")
-    fault = fault_of(launch.over(1, timeout=0.1), x, 200_000_000)  # which would end by itself
-    assert (fault.line, x[0]) == (3, 0) and "timeout of 0.1 s" in str(fault)
+    fault = fault_of(launch.over(1, timeout=0.5), x, 2_000_000_000)  # which would end by itself
+    assert (fault.line, x[0]) == (3, 0) and "timeout of 0.5 s" in str(fault)
     launch.over(1)(x, 0)
     assert x[0] == 1
 

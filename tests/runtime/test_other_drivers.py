@@ -86,3 +86,16 @@ def test_an_unregistered_nvidia_library_is_pointed_out_once(tmp_path, monkeypatc
     script = "import clmagic; clmagic.current(); clmagic.use(None)"
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stderr
     assert said.count("installed, but not registered") == 1 and "nvidia.icd" in said
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_a_timeout_goes_through_a_worker_where_kernels_may_miss_the_stop_flag(monkeypatch, check):
+    monkeypatch.setattr(clmagic.current().device, "_in_place_alignment", None)
+    spin, x = kernel("volatile __global int *x", "x[1] = 9; while (x[0] == 0);"), np.zeros(2, "i4")
+    with pytest.raises(clmagic.KernelFault, match="timeout of 0.3 s"):
+        spin.over(1, timeout=0.3, check=check)(x)
+    assert not x.any()
+    x[0] = 1
+    assert spin.over(1, timeout=30, check=check)(x).isolated and x[1] == 9
+    assert not spin.over(1, check=check)(x).isolated
+    assert not kernel("__global int *x", "x[1] = 7;").over(1, timeout=30, check=check)(x).isolated
