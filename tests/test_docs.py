@@ -81,7 +81,7 @@ def test_the_architecture_names_files_that_exist():
     [
         ("README.md", f"may take {text.size(SOURCE_LIMIT)}"),
         ("README.md", f"is cut at {text.size(PRINTF_LIMIT)}"),
-        ("docs/magics.md", f"may take {text.size(SOURCE_LIMIT)}"),
+        ("docs/programs.md", f"may take {text.size(SOURCE_LIMIT)}"),
         ("docs/api.md", f"the latest {HISTORY_LIMIT:,}"),
         ("docs/debugging.md", f"is cut at {text.size(PRINTF_LIMIT)}"),
         ("docs/debugging.md", f"take at most {text.size(Settings.guard_limit)}"),
