@@ -128,6 +128,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("clmagic.gl")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'clmagic' has no attribute {name!r}")
+    importlib.import_module("clmagic.runtime.tracebacks").shorten()
     value = globals()[name] = getattr(importlib.import_module(f"clmagic.{_HOME_OF[name]}"), name)
     return value
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import linecache
 import site
+import sys
 import sysconfig
 import traceback
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 from clmagic.display import markers
 
 _SHELL = ("IPython", "decorator", "contextlib")  # what stands between a cell and its magic
+_END = 10  # Of a very deep stack, this many lines are shown from each end.
 
 
 class ClError(Exception):
@@ -22,6 +25,8 @@ class ClError(Exception):
         super().__init__(markers.plain(message))
         self._marked = message
         self._headline_only = False
+        if "pytest" in sys.modules:
+            _hide_from_pytest()
 
     def __str__(self) -> str:
         return markers.printable(self._marked)
@@ -43,19 +48,36 @@ def keep_to_headline(error: ClError) -> None:
 
 
 def short_traceback(error: BaseException, message: str) -> list[str]:
-    """The user's own lines of the stack, and then `message`.
+    """The user's own lines of the stack, and then `message`."""
+    lines = []
+    for frame, number in users_frames(error):
+        code, name = linecache.getline(frame.f_code.co_filename, number).strip(), frame.f_code.co_name
+        if code and "get_ipython()" not in code:
+            lines.append(f"line {number}{'' if name == '<module>' else f' in {name}'}: {code}")
+    if len(lines) > 2 * _END:
+        lines[_END:-_END] = [f"… and {len(lines) - 2 * _END:,} more calls"]
+    return [*lines, f"\x1b[31m{type(error).__name__}\x1b[0m: {message}"]
+
+
+def users_frames(error: BaseException) -> list[tuple[FrameType, int]]:
+    """List the frames of the stack that are not clmagic's or the shell's, each with its line number.
 
     Stop can come anywhere, so any library that clmagic has called is left out, until it calls the user's code again.
     """
-    lines, is_ours = [], False
+    found, is_ours = [], False
     for frame, number in traceback.walk_tb(error.__traceback__):
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        code = linecache.getline(frame.f_code.co_filename, number).strip()
         is_ours = package == "clmagic" or (is_ours and not _is_users(frame.f_globals))
-        if not is_ours and package not in _SHELL and code and "get_ipython()" not in code:
-            name = frame.f_code.co_name
-            lines.append(f"line {number}{'' if name == '<module>' else f' in {name}'}: {code}")
-    return [*lines, f"\x1b[31m{type(error).__name__}\x1b[0m: {message}"]
+        if not is_ours and package not in _SHELL:
+            found.append((frame, number))
+    return found
+
+
+def _hide_from_pytest() -> None:
+    """Make pytest leave clmagic's frames out of its report of a ClError, unless it is given `--full-trace`."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("clmagic."):
+            vars(module)["__tracebackhide__"] = lambda failure: failure and isinstance(failure.value, ClError)
 
 
 def _is_users(module: Mapping[str, Any]) -> bool:

@@ -35,6 +35,7 @@ def store(path: Path) -> None:
         for output in cell.get("outputs", ()):
             # A stored widget has no kernel behind it, and would show an error in place of its other forms.
             output.get("data", {}).pop(WIDGET, None)
+            output.get("metadata", {}).pop("clmagic", None)  # This is a display id, which is new in each run.
     nbformat.write(notebook, path)
 
 

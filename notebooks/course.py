@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,10 @@ from IPython.display import display
 from matplotlib import cbook, colormaps
 from matplotlib.figure import Figure
 
-import clmagic
-
-rng = np.random.default_rng()
-
-Trial = Callable[[np.random.Generator], None]
-
-
-def check(trial: Trial) -> Trial:
-    """`clmagic.exercise` on inputs from `rng`, for notebooks that were written with `@check`."""
-    clmagic.exercise(lambda _: trial(rng), timeout=None)
-    return trial
-
 
 def varies(value: object) -> str:
-    """Text that differs between runs or machines, in the brackets that clmagic's nbval.cfg masks."""
-    return "‹" + str(value).replace("‹", "").replace("›", "") + "›"
+    """Text that differs between runs or machines, between the invisible marks that clmagic's nbval.cfg masks."""
+    return "\u2063" + str(value).replace("\u2063", "").replace("\u2064", "") + "\u2064"
 
 
 def photograph() -> np.ndarray:

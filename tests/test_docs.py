@@ -28,7 +28,7 @@ def shown_by(shell, cell):
         shell.run(cell)
     except clmagic.ClError as error:
         name = type(error).__name__
-    return re.sub(r"[‹›]|\x1b\[[\d;]*m", "", shell.last.text), name
+    return re.sub(r"[‹›\u2063\u2064]|\x1b\[[\d;]*m", "", shell.last.text), name
 
 
 @pytest.mark.parametrize("page", sorted(name for name, words in PAGES.items() if EXAMPLE.search(words)))

@@ -2,6 +2,9 @@
 
 Styles are inline, and colours are the theme's or suit both themes, so that exports look the same. Every
 function takes plain text; in a `sentence`, what stands in `backticks` is set as code.
+
+JupyterLab's HTML export drops every style, and shows any tag as raw text but these few: a, b, code, div, em, i, li,
+ol, pre, span, strong, table, td, tr and ul. So no other is used, and a picture is always an output of its own.
 """
 
 from __future__ import annotations
@@ -23,6 +26,24 @@ _CODE = f"{MONO};color:inherit;background:rgba(128,128,128,0.16);padding:0 3px;b
 _PRE = f"{MONO};margin:0;padding:0;background:none;border:none;color:inherit;line-height:1.35"
 _TABLE = "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:13px;color:inherit"
 _NOWRAP = "white-space:nowrap"
+_BREAK = "<div></div>"
+# A fold opens by setting two variables. A notebook that is not trusted drops both those and the handlers, so there the
+# body is a small box that scrolls, under a title with no arrow.
+_TOGGLE = (
+    "const open = this.ariaExpanded != 'true', look = this.parentNode.style; this.ariaExpanded = open; "
+    "look.setProperty('--clmagic-body', open ? 'block' : 'none'); "
+    "look.setProperty('--clmagic-arrow', open ? 'disclosure-open' : 'disclosure-closed')"
+)
+_FOLD_TITLE = (
+    f'role="button" tabindex="0" aria-expanded="false" onclick="{_TOGGLE}" '
+    "onkeydown=\"if (event.key == ' ') { event.preventDefault(); this.click() }\" "
+    f'style="{DIM};cursor:var(--clmagic-hand,pointer);display:var(--clmagic-title,list-item);'
+    'list-style:inside var(--clmagic-arrow,disclosure-closed)"'
+)
+_FOLD_BODY = (
+    "margin-left:1em;overflow:auto;max-height:7em;max-height:var(--clmagic-height,none);"
+    "display:var(--clmagic-body,none)"
+)
 
 
 class Block(NamedTuple):
@@ -39,7 +60,7 @@ def escape(words: str) -> str:
 
 def rich(sentence: str) -> str:
     """Escape a sentence, and set what stands in backticks as code."""
-    return re.sub(r"`([^`\n]+)`", rf'<code style="{_CODE}">\1</code>', escape(sentence)).replace("\n", "<br>")
+    return re.sub(r"`([^`\n]+)`", rf'<code style="{_CODE}">\1</code>', escape(sentence)).replace("\n", _BREAK)
 
 
 def badge(kind: str, word: str = "") -> str:
@@ -104,8 +125,8 @@ def verbatim(words: str, *, wrap: bool = True, dim: bool = False) -> Block:
 
 def fold(title: str, body: Block, *, in_text: bool = False) -> Block:
     """Hide `body` until its title is clicked. The text form has it only if `in_text` is set."""
-    summary = f'<summary style="{DIM};cursor:pointer;display:list-item">{escape(title)}</summary>'
-    markup = f'<details>{summary}<div style="margin-left:1em">{body.html}</div></details>'
+    head = f"<div {_FOLD_TITLE}>{escape(title)}</div>"
+    markup = f'<div class="clmagic-fold">{head}<div style="{_FOLD_BODY}">{body.html}</div></div>'
     return Block(markup, f"{title}\n{body.text}" if in_text else "")
 
 

@@ -1,7 +1,8 @@
 """Marks text that differs between runs or machines, so that nbval.cfg can mask it.
 
 Inside clmagic the marks are two Unicode noncharacters, which users' text cannot be taken for. They leave as
-‹brackets› in what a notebook stores, as comments in HTML, and as nothing anywhere else.
+‹brackets› in an output's plain form, as comments in HTML, as invisible characters in text that a notebook may print,
+and as nothing anywhere else.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from __future__ import annotations
 import sys
 
 OPEN, CLOSE = "\ufdd0", "\ufdd1"
+INVISIBLE = "\u2063\u2064"
 
 
 def varying(words: str) -> str:
@@ -21,11 +23,13 @@ def plain(words: str) -> str:
     return words.replace(OPEN, "").replace(CLOSE, "")
 
 
-def bracketed(words: str) -> str:
+def bracketed(words: str, brackets: str = "‹›") -> str:
     """Turn the marks into brackets. A user's bracket inside a stretch would end the mask early, so it is dropped."""
     head, *stretches = words.split(OPEN)
-    pieces = (stretch.partition(CLOSE) for stretch in stretches)
-    return head + "".join(f"‹{inside.replace('‹', '').replace('›', '')}›{after}" for inside, _, after in pieces)
+    pieces, (left, right) = (stretch.partition(CLOSE) for stretch in stretches), tuple(brackets)
+    return head + "".join(
+        f"{left}{inside.replace(left, '').replace(right, '')}{right}{after}" for inside, _, after in pieces
+    )
 
 
 def commented(markup: str) -> str:
@@ -40,5 +44,5 @@ def in_kernel() -> bool:
 
 
 def printable(words: str) -> str:
-    """Prepare text for `str()`. It has brackets only where nbval may come to compare it."""
-    return bracketed(words) if OPEN in words and in_kernel() else plain(words)
+    """Prepare text for `str()`. It has its invisible marks only where nbval may come to compare it."""
+    return bracketed(words, INVISIBLE) if OPEN in words and in_kernel() else plain(words)

@@ -333,7 +333,8 @@ class Cell:
         self._printed = getattr(error, "printed", "")
         # A fault that the checker did not find quotes its own line.
         is_listed = isinstance(error, BuildError) or "check" in self.flags or settings.check
-        if isinstance(error, BuildError) and any("{" in value.replace("{{", "") for value in self.flags.all("define")):
+        # Python makes a tuple of `{3,5,7}`, where C's own braces were probably meant.
+        if isinstance(error, BuildError) and any(len(grammar.split(field)) > 1 for field in self._compiled):
             self.page.append(blocks.hint(grammar.BRACES))
             amend(error, grammar.BRACES)
         if is_listed and any(found.severity == "error" for found in error.diagnostics):

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
@@ -12,26 +9,16 @@ from IPython.core.magic import Magics, line_cell_magic, line_magic, magics_class
 from traitlets import Bool, Enum, Integer, TraitType
 
 from clmagic.api import cells
-from clmagic.errors import DeviceError, short_traceback
+from clmagic.errors import DeviceError
 from clmagic.notebook import flags, hooks
 from clmagic.notebook.console import NotebookConsole, keep_figures_sharp
 from clmagic.notebook.editor import editor_of
 from clmagic.notebook.layout import magic_first
-from clmagic.runtime import progress, stops
+from clmagic.runtime import progress, stops, tracebacks
 from clmagic.runtime.settings import GUARD_MODES, settings
 
 if TYPE_CHECKING:
     from clmagic.api.flags.scope import Scope
-
-
-@contextlib.contextmanager
-def _brief_interrupts() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt as interrupt:
-        interrupt.args = interrupt.args or ("The cell was stopped.",)
-        interrupt._render_traceback_ = functools.partial(short_traceback, interrupt, interrupt.args[0])  # type: ignore[attr-defined]
-        raise
 
 
 class _Setting(TraitType):
@@ -78,8 +65,7 @@ class ClMagics(Magics):
     def cl(self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> None:
         from clmagic.notebook.cell import run_cell
 
-        with _brief_interrupts():
-            run_cell(line, cell, self._scope(local_ns), quiet=self.quiet, plot=self.plot)
+        run_cell(line, cell, self._scope(local_ns), quiet=self.quiet, plot=self.plot)
 
     cl.__doc__ = flags.reference()
 
@@ -126,8 +112,7 @@ class ClMagics(Magics):
         """
         from clmagic.notebook import measuring
 
-        with _brief_interrupts():
-            measuring.show_timings(line)
+        measuring.show_timings(line)
 
     @line_magic
     def cl_doctor(self, line: str) -> None:
@@ -136,8 +121,7 @@ class ClMagics(Magics):
         from clmagic.guard.doctor import examine
         from clmagic.notebook.showing import show
 
-        with _brief_interrupts():
-            show(blocks.varying(blocks.checklist(examine().checks)))
+        show(blocks.varying(blocks.checklist(examine().checks)))
 
 
 def _next_cell(_: object) -> None:
@@ -164,6 +148,7 @@ def load_ipython_extension(shell: Any) -> None:
     unload_ipython_extension(shell)
     shell.register_magics(ClMagics)
     cells.watch()
+    tracebacks.shorten()
     shell.events.register("pre_run_cell", _next_cell)
     shell.events.register("post_run_cell", _notice_lost_magic)
     shell.input_transformers_cleanup.insert(0, magic_first)

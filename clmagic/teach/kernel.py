@@ -16,6 +16,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
 from clmagic import text
+from clmagic.display import markers
 
 CELLS_IN_ALL = 10  # A whole submission may take this many times a cell's time limit.
 STOPPED = "It was stopped at the time limit"
@@ -74,7 +75,7 @@ class LimitedKernel:
         if content["status"] == "ok":
             return ""
         words = f"{content.get('ename')}: {content.get('evalue')}"[:_LONGEST_ERROR]
-        return words.replace("‹", "").replace("›", "")
+        return words.translate(dict.fromkeys(map(ord, markers.INVISIBLE)))
 
     async def _wait(self, reply: asyncio.Future[Any], until: float) -> bool:
         while not (await asyncio.wait([reply], timeout=_POLL))[0]:

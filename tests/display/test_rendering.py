@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from nbconvert.filters import clean_html
 from nbval.plugin import get_sanitize_patterns
 from support import ADD, Output
 
@@ -32,7 +33,7 @@ class Rendered(HTMLParser):
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
-        self._open += [tag] * (tag != "br")
+        self._open += [tag]
 
     def handle_endtag(self, tag):
         assert self._open.pop() == tag
@@ -45,6 +46,7 @@ def assert_stays_text(markup, words=MARKUP):
     page = Rendered(markup)
     assert words in page.text
     assert "img" not in page.tags
+    assert Rendered(clean_html(markup)).text == page.text  # JupyterLab's export turns no tag into text.
 
 
 def masked(output):
@@ -110,7 +112,7 @@ def test_the_caret_stands_under_the_mistake_and_the_log_folds_away(shell):
     line, caret = Rendered(excerpt).text.split("\n")
     assert line == "  3 |     x[0] = 1 < nowhere;"
     assert caret.index("^") == line.index("nowhere")
-    assert "<details>" in shell.last.html
+    assert "clmagic-fold" in shell.last.html
 
 
 def test_a_message_is_shown_once_for_all_devices_that_gave_it(shell, cpus):
@@ -120,7 +122,7 @@ def test_a_message_is_shown_once_for_all_devices_that_gave_it(shell, cpus):
 
 def test_a_flood_of_warnings_is_cut(shell):
     output = shell.run("%%cl\n" + "".join(f"#warning number {n}\n" for n in range(50)) + SILENT)
-    above_the_log, log = output.html.split("<details>")
+    above_the_log, log = output.html.split("clmagic-fold")
     assert above_the_log.count(">warning<") == 20
     assert "and 30 more" in above_the_log
     assert "number 49" in log
@@ -129,7 +131,7 @@ def test_a_flood_of_warnings_is_cut(shell):
 def test_a_log_in_an_unknown_format_is_shown_whole():
     markup, words = logs.as_block([], {"device": f"E0020 {MARKUP}"})
     assert words == f"E0020 {MARKUP}"
-    assert "<details>" not in markup
+    assert "clmagic-fold" not in markup
     assert_stays_text(markup)
 
 
@@ -181,10 +183,11 @@ def test_brackets_show_only_where_nbval_needs_them(notebook):
     assert "‹" not in one.text + notebook.value("repr(bench)")
     assert one.text != other.text and masked(one) == masked(other)
     assert masked(notebook.run("bench"))[0] == "Benchmark of `k` VOLATILE"
-    assert "‹" in notebook.run("clmagic.use('voodoo')").error
+    assert "\u2063" in notebook.run("clmagic.use('voodoo')").error
+    assert "\u2063" in (printed := notebook.run("print(bench)").text) and "‹" not in printed
     with pytest.raises(clmagic.DeviceError) as caught:
         clmagic.use("voodoo")
-    assert "‹" not in str(caught.value) + repr(caught.value)
+    assert "\u2063" not in str(caught.value) + repr(caught.value)
 
 
 def test_the_doctor_shows_each_problem_with_its_mend():

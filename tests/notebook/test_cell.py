@@ -293,3 +293,6 @@ def test_braces_in_a_define_get_a_hint(shell, taps):
         shell.run(cell.replace("@", taps))
     shell.run(cell.replace("@", "{" + taps + "}"))
     assert shell["y"][0] == 5
+    with pytest.raises(clmagic.BuildError) as caught:
+        shell.run(cell.replace("@", "{max(1, 2)}"))
+    assert "double them" not in str(caught.value)

@@ -80,7 +80,7 @@ def test_figures_that_depends_on_data_are_masked_for_nbval(notebook):
     cell = "%%cl -g 8 --trace\n__kernel void k(__global float *x) {{ int i = get_global_id(0); if ({}) x[i] = 2; }}"
     for test, is_masked in (("i > 2", False), ("x[i] > 0", True)):
         *_, listing, _, picture = notebook.run(cell.format(test)).bundles
-        assert [("‹" in each["text/plain"]) for each in (listing, picture)] == [is_masked] * 2
+        assert ("‹" in listing["text/plain"]) == ("\u2063" in picture["text/plain"]) == is_masked
 
 
 def test_the_sliders_replace_the_picture(notebook):

@@ -88,7 +88,7 @@ def outcome(outputs):
     shown = [each["data"].get("text/plain", "") for each in outputs if "data" in each]
     return {
         "error": next((each["ename"] for each in outputs if each["output_type"] == "error"), None),
-        "printed": re.sub("‹[^›]*›", "", printed),
+        "printed": re.sub("‹[^›]*›|\u2063[^\u2064]*\u2064", "", printed),
         "mark": next((mark for words in shown for mark in ("Passed", "Not yet") if words.startswith(mark)), None),
     }
 

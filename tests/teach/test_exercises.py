@@ -1,12 +1,9 @@
 """`@clmagic.exercise`, in a shell, in a notebook's kernel and in plain Python."""
 
 import time
-from pathlib import Path
 
-import numpy as np
 import pytest
 from classroom import ANSWER, BROKEN, CHECK, RIGHT, STRAY, WRONG
-from support import kernel
 
 import clmagic
 from clmagic import LaunchError
@@ -207,11 +204,3 @@ async def never_runs(rng): ...
 def test_a_teachers_slip_is_an_error(function, options, words):
     with pytest.raises(LaunchError, match=words):
         clmagic.exercise(function, **options)
-
-
-def test_the_courses_check_still_takes_its_own_generator(shell, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "notebooks")
-    k, drawn = kernel("__global float *x", "x[i] = 1;"), []
-    shell.set(trial=lambda rng: k.over(4)(x := np.zeros(4, "f4")) and drawn.append(rng.random() * x[0]))
-    assert "Passed" in shell.run("import course\ncourse.rng = np.random.default_rng(7)\ncourse.check(trial);").text
-    assert np.allclose(drawn, np.random.default_rng(7).random(3))
