@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from clmagic.errors import KernelFault
 from clmagic.instruments import risks, runner
 from clmagic.instruments.equipping import CannotEquip, equip
+from clmagic.instruments.numerics.instrument import ArithmeticChecker
 from clmagic.instruments.races import oclgrind, reports
 from clmagic.instruments.races.instrument import RaceChecker
 from clmagic.instruments.runner import Outcome
@@ -28,7 +29,7 @@ def run(
     plan, device = plan._replace(parts=()), session.device
     session.check_compiler()
     try:
-        launch = equip(plan, device, [RaceChecker()])
+        launch = equip(plan, device, [RaceChecker(), ArithmeticChecker()])
     except CannotEquip as refusal:
         obstacle = f"`{refusal.kernel}` cannot be checked on its device: {refusal.reason}"
         return oclgrind.run(plan, operands, [session], began, timeout, obstacle)
@@ -45,7 +46,7 @@ def run(
         outcome = harmless
     if second.fault:
         raise second.fault
-    return outcome._replace(notes=[*gaps, *outcome.notes, *outcome.readings[0], *second.notes])
+    return outcome._replace(notes=[*gaps, *outcome.notes, *outcome.readings[0], *outcome.readings[1], *second.notes])
 
 
 def _with_any_contents(
@@ -55,15 +56,19 @@ def _with_any_contents(
 
     If its results are always the same, the arrays get them. Otherwise this gives None.
     """
-    results = set()
+    results, arithmetic = set(), []
     with contextlib.suppress(KernelFault):
         for poison in _POISONS:
             copies = runner.copies_of(plan, operands, keep_results=True)
-            outcome = start(equip(plan, session.device, [RaceChecker(poison)]), copies, in_worker=True)
+            outcome = start(
+                equip(plan, session.device, [RaceChecker(poison), ArithmeticChecker()]), copies, in_worker=True
+            )
+            arithmetic.append(outcome.readings[1])
             arrays = [copy.peek() for copy in copies]
             results.add((outcome.printed, *[hashlib.sha256(array.data).digest() for array in arrays]))
             if len(results) > 1:
                 return None
         sharing.commit(plan, operands, arrays)
-        return outcome
+        sure = [note for note in arithmetic[0] if all([note in others for others in arithmetic])]
+        return outcome._replace(readings=[outcome.readings[0], sure])  # The other notes came from the poison.
     return None

@@ -37,7 +37,9 @@ class ExpressionRewriter:
         self._repeats = Repeats(frame)
 
     def value(self, node: Node) -> str:
-        return self._repeats.known(node) or self._repeats.keep(node, self._observed(node, self._rewritten(node)))
+        if known := self._repeats.known(node):
+            return self._observed(node, known)
+        return self._repeats.keep(node, self._observed(node, self._rewritten(node)))
 
     def condition(self, node: Node) -> str:
         return self._frame.condition(node, self.value(node))
@@ -92,7 +94,8 @@ class ExpressionRewriter:
             form = f"{{}}{operator.removeprefix('post')}" if operator.startswith("post") else f"{operator}{{}}"
             return self._read(children[0].bare, form)
         if kind == "unary" and operator in ("&", *STEPS):
-            return self._with(node, self._unchecked(children[0]))
+            text = self._with(node, operand := self._unchecked(children[0]))
+            return text if operator == "&" else self._updating(children[0], operand, text)
         if is_selection(node):
             return self._unchecked(node) if node.type.kind in ("array", "void") else self._read(node)
         if kind == "binary" and operator in ("/", "%"):
@@ -136,12 +139,19 @@ class ExpressionRewriter:
         """Rewrite a read, or with a `form` such as `++{}` an increment or a decrement."""
         guarded = self.guards.guard(node)
         if guarded is None:
-            return form.format(f"({self._unchecked(node)})" if form != "{}" else self._unchecked(node))
+            place = self._unchecked(node)
+            return place if form == "{}" else self._updating(node, place, form.format(f"({place})"))
         setup = [*guarded.setup, *self.guards.tell(guarded)]
         if form == "{}":
             return sequence(*setup, self.guards.load(guarded, node.type))
         setup += self.guards.tell(guarded, writes=True)
-        return sequence(*setup, self._frame.either(guarded.condition, form.format(guarded.place), node.type))
+        change = self._updating(node, guarded.place, form.format(guarded.place))
+        return sequence(*setup, self._frame.either(guarded.condition, change, node.type))
+
+    def _updating(self, target: Node, old: str, text: str) -> str:
+        """Put the instruments' `update` hooks before `text`, which changes the target."""
+        told = self._frame.hooks.added("update", self._frame, target.bare, old)
+        return sequence(*told, text) if told else text
 
     def _assignment(self, node: Node) -> str:
         (target, source), operator, frame = node.children, node.operator, self._frame
@@ -149,7 +159,8 @@ class ExpressionRewriter:
             return self.pointers.pointer(node).text
         guarded = self.guards.guard(target.bare) if is_place(frame, target.bare) else None
         if guarded is None:
-            return self._with(node, self._unchecked(target), self._divisor(node, self.value(source)))
+            text = self._with(node, place := self._unchecked(target), self._divisor(node, self.value(source)))
+            return text if operator == "=" else self._updating(target, place, text)
         result = frame.variable(target.type)
         if operator == "=":
             store = self.guards.store(guarded, result)
@@ -164,7 +175,7 @@ class ExpressionRewriter:
             f"{fine} = {guarded.condition}",
             *self.guards.tell(guarded),
             f"{result} = {self.guards.load(checked, target.type)}",
-            f"{result} {operator} {self._divisor(node, operand)}",
+            self._updating(target, result, f"{result} {operator} {self._divisor(node, operand)}"),
             *self.guards.tell(guarded, writes=True, value=result),
             self.guards.store(checked, result),
             result,

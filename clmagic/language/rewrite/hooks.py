@@ -103,6 +103,10 @@ class Hooks:
         """Return what to evaluate just after an assignment, `++` or `--`. `value` is C for what was stored."""
         return []
 
+    def update(self, frame: Frame, target: Node, old: str) -> list[str]:
+        """Return what to evaluate just before `+=`, `++` or the like changes `target`. `old` is C for its value."""
+        return []
+
     def expression(self, frame: Frame, node: Node, text: str) -> str:
         """Return what takes the place of `text`: an operator, a cast, a call, or a read of a scalar or a vector.
 
