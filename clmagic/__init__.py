@@ -31,6 +31,8 @@ _HOMES = {
     "arithmetic.array": ("DeviceArray", "to_device"),
     "image": ("Image",),
     "measure.benchmark": ("Benchmark",),
+    "measure.explanation": ("Explanation",),
+    "measure.replay": ("Replay",),
     "measure.trace": ("Trace",),
     "lab.expect": ("expect",),
     "lab.inspection": ("Inspection", "inspect"),
@@ -55,6 +57,7 @@ __all__ = [
     "DeviceArray",
     "DeviceError",
     "Diagnostic",
+    "Explanation",
     "Image",
     "Inspection",
     "Kernel",
@@ -64,6 +67,7 @@ __all__ = [
     "MismatchError",
     "Param",
     "Program",
+    "Replay",
     "Run",
     "Sweep",
     "Timings",
@@ -112,6 +116,8 @@ if TYPE_CHECKING:
     from clmagic.lab.timings import Timings, timings
     from clmagic.language.facts import Param
     from clmagic.measure.benchmark import Benchmark
+    from clmagic.measure.explanation import Explanation
+    from clmagic.measure.replay import Replay
     from clmagic.measure.trace import Trace
     from clmagic.notebook.live import show
     from clmagic.plots import plot

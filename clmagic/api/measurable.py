@@ -10,6 +10,7 @@ from clmagic.binding.request import Binding
 from clmagic.execute.run import history
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
+from clmagic.measure.replay import Replay
 from clmagic.measure.trace import Trace, take_trace
 
 
@@ -42,3 +43,7 @@ class Measurable(abc.ABC):
     def trace(self, /, *args: Any, **named: Any) -> Trace:
         """Count every access of a call with these arguments, on copies of them."""
         return take_trace(self._bind(args, named))
+
+    def replay(self, /, *args: Any, **named: Any) -> Replay:
+        """Keep copies of these arguments, from which any element of the results or any work-item can be explained."""
+        return Replay(self._bind(args, named))

@@ -108,7 +108,7 @@ class TraceHooks(Hooks):
             raise Unreadable(obstacle)
         self._counters = list(counters.values())
         probes = {number: placed.probe for number, placed in enumerate(self._placed)}
-        listings = [_listing(frame.parsed, function) for function in sorted(functions, key=lambda each: each.start)]
+        listings = [listing_of(frame.parsed, function) for function in sorted(functions, key=lambda each: each.start)]
         self._traced = TracedKernel(probes, found, tuple(counters), tuple(listings))
         return first
 
@@ -172,7 +172,7 @@ def _obstacle(functions: list[Node], frames: list[Frame]) -> str:
     return next((gap for frame in frames for gap in frame.gaps if gap.startswith("an access")), "")
 
 
-def _listing(parsed: Parsed, function: Node) -> Listing:
+def listing_of(parsed: Parsed, function: Node) -> Listing:
     first, last = parsed.place(function.start), parsed.end_place(function.end)
     text = next((file.text for file in parsed.source.files if file.name == first.file), "")
     return Listing(first.file, first.line, tuple(text.split("\n")[first.line - 1 : max(last.line, first.line)]))

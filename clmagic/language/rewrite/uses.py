@@ -58,7 +58,7 @@ def of_access(frame: Frame, access: AccessPath, bounds: str, whole: str, indices
     lanes = list(range(vector.size // size))
     for step, index in steps:
         if step.name:
-            lanes = _swizzled(lanes, step.name)
+            lanes = swizzled(lanes, step.name)
         elif len(steps) == 1:
             return _moved(use, f"{index} * {size}")
     lanes = sorted(set(lanes))
@@ -93,7 +93,7 @@ def image_array(frame: Frame, image: Node) -> Array:
     return Array(name, "image", parameter=name if frame.survey.function.is_kernel else None)
 
 
-def _swizzled(lanes: list[int], name: str) -> list[int]:
+def swizzled(lanes: list[int], name: str) -> list[int]:
     lanes = lanes + lanes[-1:] * (len(lanes) == 3)
     half = len(lanes) // 2
     if halves := {"lo": lanes[:half], "hi": lanes[half:], "even": lanes[::2], "odd": lanes[1::2]}.get(name):
