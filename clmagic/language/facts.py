@@ -112,6 +112,7 @@ class KernelFacts:
     divergent_accesses: frozenset[Position] = frozenset()  # Only some of a group make these, or they follow divergence.
     repeated_writes: tuple[Diagnostic, ...] = ()  # These `shared_writes` are in a loop that all work-items run alike.
     place: Diagnostic | None = None  # This is where its name is, and has no message.
+    names_nan: bool = False  # It writes out NAN, or calls nan, so a NaN in its results may be meant.
     # For each dimension that it names in get_global_id or get_group_id, this has the place of the first such call.
     id_places: Mapping[int, Diagnostic] = dataclasses.field(default_factory=dict)
 

@@ -27,6 +27,7 @@ from clmagic.display.document import block_of
 from clmagic.errors import BuildError, ClError, KernelFault, LaunchError, MismatchError, amend, keep_to_headline
 from clmagic.execute.run import Run, history
 from clmagic.guard.launch import GuardedLaunch
+from clmagic.instruments.numerics.nans import NanWatch
 from clmagic.lab import expect, host_script
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
@@ -267,13 +268,16 @@ class Cell:
         return Watcher(expression, self.scope.value_of(self.flags, "every"), self.scope.with_names(made))
 
     def _run(self, running: Binding, began: float, binding: Binding, watch: Watcher | None) -> Run:
+        looked = time.perf_counter()
+        nans = NanWatch(running)
+        began += time.perf_counter() - looked  # That look is no part of the launch's time.
         with still_running(", ".join(step.kernel for step in running.plan.steps)):
             run = watch.run(running, began) if watch else GuardedLaunch(running).first(running, began, in_cell=True)
         self._printed = run.printed
         if not self.quiet:
             self.page.append(report.ran(binding, run))
         drawn = set(map(str, binding.warnings))
-        self.page += [blocks.remark(*kind_of(note)) for note in run.notes if note not in drawn]
+        self.page += [blocks.remark(*kind_of(note)) for note in (*run.notes, nans.note()) if note and note not in drawn]
         return run
 
     def _after(self, ran: Binding, binding: Binding, made: dict[str, Any], expression: str) -> Scope:

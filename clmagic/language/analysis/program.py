@@ -40,8 +40,10 @@ def _from_declarations(parsed: Parsed, kernel: Node, layouts: Layouts) -> Kernel
     summaries = [summary_of(function) for function in callees_first([kernel])]
     declared = {node.name for summary in summaries for node in summary.variables if node.type.space == "local"}
     largest = private_memory.largest_private_array(kernel)
+    literals = {parsed.text_of(node) for summary in summaries for node in summary.nodes if node.kind == "literal"}
     return dataclasses.replace(
         facts,
+        names_nan="NAN" in literals or any(["nan" in summary.builtins for summary in summaries]),
         builtins=frozenset(name for summary in summaries for name in summary.builtins),
         uses_local=bool(facts.local_arrays | declared),
         local_arrays=facts.local_arrays | declared,
