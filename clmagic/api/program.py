@@ -199,6 +199,7 @@ class Kernel(Measurable):
         guard: str | None = None,
         timeout: float | None = None,
         check: bool = False,
+        racy: str | Sequence[str] = (),
         inputs: str | Sequence[str] = (),
         label: str | None = None,
         show: Callable[[], object] | None = None,
@@ -208,7 +209,8 @@ class Kernel(Measurable):
 
         The options are those of `%%cl`: `swap` names two array parameters, three to rotate, or a list of such
         groups; `counter` the parameter that receives the step number, as "t" or ("t", start); and `inputs` array
-        parameters whose arguments must not change. `show` is called after each `every` steps.
+        parameters whose arguments must not change. `show` is called after each `every` steps. `racy` names the arrays
+        whose races are meant, which the checker then allows.
         """
         if extra:
             raise _OneSize(
@@ -217,7 +219,7 @@ class Kernel(Measurable):
             )
         sizes, chosen = (
             (global_size, local, offset, round_up),
-            (repeat, swap, counter, pipeline, guard, timeout, check, inputs, label, show, every),
+            (repeat, swap, counter, pipeline, guard, timeout, check, inputs, label, show, every, racy),
         )
         if device is not None or show is not None:
             resolve(device)

@@ -23,7 +23,7 @@ class Options:
     """`inputs` are the parameters whose arrays must not change, though they are not `const`.
 
     `swaps` are groups of two or three parameters, and `start` is the counter's first number. `show` is called
-    after each `every` steps.
+    after each `every` steps. The checker allows races on the arrays in `racy`.
     """
 
     repeat: int = 1
@@ -38,6 +38,8 @@ class Options:
     start: int = 0
     show: Callable[[], object] | None = None
     every: int | None = None
+    racy: frozenset[str] = frozenset()
+    racy_by_flag: bool = False  # An exercise ignores `racy` then, since the student wrote it.
 
     @property
     def swapped(self) -> list[str]:
@@ -68,6 +70,7 @@ def read(
     label: str | None = None,
     show: Any = None,
     every: object = None,
+    racy: object = (),
 ) -> Options:
     """Validate the options against the kernels that they are for."""
     params = [param for signature in signatures for param in signature.params]
@@ -90,6 +93,8 @@ def read(
     swaps = tuple([tuple(known(group, "swap", memory, "array")) for group in _groups(swap)])
     only_in = frozenset(known(inputs, "inputs", memory, "array"))
     _check_swaps(swaps, only_in)
+    in_groups = sorted({name for signature in signatures for name in signature.facts.local_arrays})
+    raced = frozenset(known(racy, "racy", [*memory, *in_groups], "array or __local"))
     counter, start = _counted(counter)
     if counter is not None:
         counter = known([counter], "counter", [param.name for param in params if param.kind == "value"], "scalar")[0]
@@ -124,6 +129,7 @@ def read(
         start,
         show,
         None if every is None else whole_number(every, "number of steps between pictures", 1),
+        raced,
     )
 
 

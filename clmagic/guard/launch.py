@@ -226,7 +226,7 @@ class GuardedLaunch:
     def _under_checker(self, run: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)
         plan = self._plan._replace(steps=tuple(step._replace(sources=(source,)) for step, source in sources))
-        outcome = checker.run(plan, operands, self._session, began, self._options.timeout, self._record.has_survived)
+        outcome = checker.run(plan, operands, self._session, began, self._options, self._record.has_survived)
         spans, notes, run.printed = outcome.spans, outcome.notes, outcome.printed
         return run.conclude(spans=spans, notes=notes, guarded=True, instrumented=True, isolated=outcome.isolated)
 

@@ -73,7 +73,8 @@ class Trial:
     def bind(self, request: Request) -> Binding:
         asked, sessions = request.options, request.sessions
         timeout = min(filter(None, (asked.timeout, self._timeout)), default=None)
-        guarded = dataclasses.replace(asked, guard="always", timeout=timeout)
+        racy = frozenset() if asked.racy_by_flag else asked.racy  # Only the teacher may allow a race.
+        guarded = dataclasses.replace(asked, guard="always", timeout=timeout, racy=racy)
         binding = bind(request._replace(options=dataclasses.replace(guarded, check=True)))
         if len(self.inputs) < _KEPT_INPUTS:
             self.inputs += likeness.inputs_of(binding)

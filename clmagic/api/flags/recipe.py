@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import threading
@@ -83,6 +84,7 @@ class Recipe:
             "swap": [grammar.split(value) for value in flags.all("swap")] or None,
             "guard": flags.one("guard"),
             "check": "check" in flags,
+            "racy": [name for value in flags.all("racy") for name in grammar.split(value)],
             "inputs": [name for value in flags.all("in") for name in grammar.split(value)],
         }
         self._counter = counter if "counter" in flags else None
@@ -193,7 +195,8 @@ class Recipe:
             made[self.new_variables[name]] = value.array if type(value) is NewArray else value
 
     def _read_options(self, **varying: Any) -> options.Options:
-        return options.read(self.kernels, **self._fixed, **varying)  # type: ignore[arg-type]
+        found = options.read(self.kernels, **self._fixed, **varying)  # type: ignore[arg-type]
+        return dataclasses.replace(found, racy_by_flag=True) if found.racy else found
 
     def _setup(self, label: str | None, *values: Any) -> Setup:
         given = dict(zip(self._launch_expressions, values, strict=True))

@@ -74,7 +74,8 @@ RUNNING = (
 DEBUGGING = (
     Flag("--guard", "", "MODE", "Check every access: auto (unless it repeats a launch that passed), always or never."),
     Flag("--timeout", "", "SECONDS", "Stop a kernel that runs longer."),
-    Flag("--check", "", "", "Also find data races, divergent barriers and reads of unset local memory."),
+    Flag("--check", "", "", "Also find data races, divergent barriers, reads of unset memory, NaNs and overflows."),
+    Flag("--racy", "", "A,B", "Races on these arrays are meant. --check still checks the rest.", True),
     Flag("--expect", "", "GOT=WANT", "Fail unless GOT, after the run, is what WANT was before it.", True),
     Flag("--rtol", "", "EXPR", "The relative tolerance of --expect."),
     Flag("--atol", "", "EXPR", "The absolute tolerance of --expect."),

@@ -7,6 +7,7 @@ import functools
 import hashlib
 from collections.abc import Callable, Sequence
 
+from clmagic.binding.options import Options
 from clmagic.errors import KernelFault
 from clmagic.instruments import risks, runner
 from clmagic.instruments.equipping import CannotEquip, equip
@@ -23,13 +24,13 @@ _POISONS = (0x00, 0x7E, 0xFE, 0xFF)  # As numbers of any type, these bytes give 
 
 
 def run(
-    plan: Plan, operands: Sequence[Operand], session: Session, began: float, timeout: float | None, has_survived: bool
+    plan: Plan, operands: Sequence[Operand], session: Session, began: float, options: Options, has_survived: bool
 ) -> Outcome:
     """Whatever is found is a KernelFault, after which no array has changed. A divided launch is run whole."""
-    plan, device = plan._replace(parts=()), session.device
+    plan, device, timeout = plan._replace(parts=()), session.device, options.timeout
     session.check_compiler()
     try:
-        launch = equip(plan, device, [RaceChecker(), ArithmeticChecker()])
+        launch = equip(plan, device, [RaceChecker(options.racy), ArithmeticChecker()])
     except CannotEquip as refusal:
         obstacle = f"`{refusal.kernel}` cannot be checked on its device: {refusal.reason}"
         return oclgrind.run(plan, operands, [session], began, timeout, obstacle)
@@ -41,7 +42,7 @@ def run(
         outcome = start(launch, operands, on_copies=bool(second.fault), in_worker=bool(second.fault))
     except reports.OnlyUnset as unset:
         is_hopeless = second.fault or plan.takes_pyopencl_images
-        if is_hopeless or not (harmless := _with_any_contents(plan, operands, session, start)):
+        if is_hopeless or not (harmless := _with_any_contents(plan, operands, session, options, start)):
             raise unset from None
         outcome = harmless
     if second.fault:
@@ -50,7 +51,7 @@ def run(
 
 
 def _with_any_contents(
-    plan: Plan, operands: Sequence[Operand], session: Session, start: Callable[..., Outcome]
+    plan: Plan, operands: Sequence[Operand], session: Session, options: Options, start: Callable[..., Outcome]
 ) -> Outcome | None:
     """Correct kernels read unset memory too, and drop what they get. So run it with several contents there.
 
@@ -61,7 +62,9 @@ def _with_any_contents(
         for poison in _POISONS:
             copies = runner.copies_of(plan, operands, keep_results=True)
             outcome = start(
-                equip(plan, session.device, [RaceChecker(poison), ArithmeticChecker()]), copies, in_worker=True
+                equip(plan, session.device, [RaceChecker(options.racy, poison), ArithmeticChecker()]),
+                copies,
+                in_worker=True,
             )
             arithmetic.append(outcome.readings[1])
             arrays = [copy.peek() for copy in copies]

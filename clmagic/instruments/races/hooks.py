@@ -57,17 +57,23 @@ class RaceHooks(Hooks):
     """Notes each access in shadow memory.
 
     Each of the `aliases` names parameters that are given one array. In the parameters named by `apart`, each
-    work-item keeps to its own element, so they need no shadow.
+    work-item keeps to its own element, or races are meant, so they need no shadow. A `racy` array in local memory
+    keeps its shadow, which says only what has been set.
     """
 
     watches, sees_repeats = True, False
     parameters = ("__global ulong *clmagic_memory", "clmagic_layout clmagic_where", "__local ulong *clmagic_words")
 
     def __init__(
-        self, parsed: Parsed, kernel: Node, aliases: Sequence[Collection[str]], apart: Collection[str]
+        self,
+        parsed: Parsed,
+        kernel: Node,
+        aliases: Sequence[Collection[str]],
+        apart: Collection[str],
+        racy: Collection[str],
     ) -> None:
         add_checks(parsed, [found := _Inventory(parsed, kernel)], kernel)
-        self._kernel = kernel
+        self._kernel, self._racy = kernel, racy
         surveys: dict[Node, Survey] = {}
         for function in callees_first([kernel]):
             surveys[function] = Survey(function, surveys)
@@ -156,9 +162,11 @@ class RaceHooks(Hooks):
         if use.is_atomic and self.has_fences:
             fenced = [f"clmagic_fence(clmagic, {_BOTH_FENCES})"] * idioms.is_ordered_atomic(self._parsed, use.node)
             told += [*fenced, f"clmagic_synchronise({frame.state()}, {idioms.is_used(use.node):d})"]
-        for is_local in (False, True):
-            if chosen := [array for array in arrays if (self._reach.spaces[array] == "local") == is_local]:
-                told += self._touch(frame, use, chosen, is_local)
+        alike: dict[tuple[bool, bool], list[Node]] = {}
+        for array in arrays:
+            alike.setdefault((self._reach.spaces[array] == "local", array.name in self._racy), []).append(array)
+        for (is_local, is_racy), chosen in sorted(alike.items(), key=lambda each: each[0]):
+            told += self._touch(frame, use, chosen, is_local, is_racy)
         return told
 
     def barrier(self, frame: Frame, call: Node, flags: str) -> list[str]:
@@ -182,16 +190,18 @@ class RaceHooks(Hooks):
     def meet(self, frame: Frame, point: str) -> str:
         return f"clmagic_meet({frame.state()}, {point})"
 
-    def _touch(self, frame: Frame, use: Use, arrays: list[Node], is_local: bool) -> list[str]:
-        """Return C that notes a use of one of these arrays, which are all local or all not."""
+    def _touch(self, frame: Frame, use: Use, arrays: list[Node], is_local: bool, is_racy: bool) -> list[str]:
+        """Return C that notes a use of one of these arrays, which are alike in being local, and in being racy."""
         head, shift = self._choice(frame, use, [Shadow(array) for array in arrays], is_local)
         kind = "atomic" if use.is_atomic or idioms.is_guess_for_exchange(use) else "write" if use.writes else "read"
         site, code = self._watch(frame, use, kind), _KINDS[kind]
         reads = not idioms.overwrites(use.node) if use.is_atomic else not use.writes
         unset = reads * (2 if use.elements or idioms.has_padding(use.node.type) else 1)
         place = f"CLMAGIC_LOCAL_AT({use.address if is_local else 0})"
+        if is_racy:  # Atomics never race with each other, and a code of 0 only asks whether a piece is set.
+            code = _KINDS["atomic"] * use.writes
         if use.elements:
-            each = f"{use.offset}, {use.nbytes >> shift}, {shift}, {site}, {code | _BY_GROUP}"
+            each = f"{use.offset}, {use.nbytes >> shift}, {shift}, {site}, {code and code | _BY_GROUP}"
             return [f"clmagic_copy({head}, {each}, {use.elements}, {use.stride}, {unset}, {place})"]
         if is_local and not use.writes and not self._may_meet_a_write(use, arrays):
             code = 0
@@ -199,7 +209,8 @@ class RaceHooks(Hooks):
         for skip, nbytes in use.parts or [(0, use.nbytes)]:
             each = f"{use.offset} + {skip}, {nbytes >> shift}, {shift}, {site}, {code}"
             told.append(f"clmagic_access({head}, {each}, {value}, {unset}, {place} + {skip})")
-        if size := idioms.vector_bytes(use):  # This counts as a write of one value, so that it draws only a warning.
+        # This counts as a write of one value, so that it draws only a warning.
+        if not is_racy and (size := idioms.vector_bytes(use)):
             head, shift = self._choice(frame, use, [Shadow(array, True) for array in arrays], is_local)
             each = (
                 f"{use.offset} & ~{size - 1}ul, {size >> shift}, {shift}, {self._watch(frame, use, kind, True)}, {code}"

@@ -25,11 +25,11 @@ from clmagic.runtime.devices import Device
 class RaceChecker(Instrument):
     """It stops a launch at its first error, which becomes a KernelFault. Its reading is a list of notes.
 
-    With a `poison`, unset local memory holds that byte, and reading it is no error.
+    Races on the `racy` arrays are allowed. With a `poison`, unset memory holds that byte, and may be read.
     """
 
-    def __init__(self, poison: int | None = None) -> None:
-        self._poison = poison
+    def __init__(self, racy: frozenset[str] = frozenset(), poison: int | None = None) -> None:
+        self._racy, self._poison = racy, poison
         self._places: list[shadow.ShadowPlaces] = []
 
     def hooks(self, step: Step) -> HookMaker:
@@ -38,7 +38,9 @@ class RaceChecker(Instrument):
             if arg.kind == "array":
                 names[arg.value].append(arg.name)
         aliases = [each for each in names.values() if len(each) > 1]
-        return functools.partial(_hooks, aliases=aliases, apart=sorted(own_element_arrays(step).difference(*aliases)))
+        racy = self._racy.union(*[each for each in aliases if self._racy.intersection(each)])
+        apart = own_element_arrays(step).difference(*aliases)
+        return functools.partial(_hooks, aliases=aliases, apart=sorted(apart | racy), racy=sorted(racy))
 
     def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
         for step, _ in builds:

@@ -29,7 +29,7 @@ def pieces(
     same = [[each for each in kernel.parameters if each.name in names] for names in aliases]
     written = {array for use in uses if use.writes for array in reach.arrays(use)}
     written |= {array for arrays in same if written.intersection(arrays) for array in arrays}
-    written -= {each for each in kernel.parameters if each.name in apart}
+    written = {each for each in written if each.name not in apart}
     needy = {array for array, space in reach.spaces.items() if array in written or space == "local"}
     together = [([Shadow(each, lanes) for each in arrays], MAX_ALIGNMENT) for arrays in same for lanes in (False, True)]
     found: dict[Shadow, int] = {}
