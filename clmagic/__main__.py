@@ -35,6 +35,8 @@ def main() -> int:
     add("--memory", metavar="GIB", type=_positive, default=4, help="for a submission (4)")
     add("--jobs", metavar="N", type=_positive, help="submissions at a time (one for each core)")
     arguments = parser.parse_args()
+    # A path may have letters that the output's encoding lacks.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if arguments.command == "mark":
         return _mark(arguments)
     return _doctor() if arguments.command == "doctor" else _lessons(arguments.folder.expanduser())
@@ -55,7 +57,6 @@ def _mark(given: argparse.Namespace) -> int:
     from clmagic.teach import kernel, marking
 
     limits, jobs = kernel.Limits(given.timeout, given.memory * 2**30), given.jobs and math.ceil(given.jobs)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         marking.mark(given.teacher, given.submissions, given.csv, given.feedback, limits, jobs)
     except (ClError, OSError) as error:

@@ -23,6 +23,7 @@ from clmagic import text
 from clmagic.compiler.headers import headers
 from clmagic.compiler.tokens import directives
 from clmagic.errors import BuildError
+from clmagic.runtime import system
 
 SOURCE_LIMIT = 8 << 20
 CELL = "<cell>"
@@ -156,7 +157,7 @@ class Source:
             with _staging(stage_folder()):
                 if not path.exists():
                     write_whole(path, header + "\n")
-        mirrors = [str(self._mirrored(folder)) for folder in self.search if self.computed_headers]
+        mirrors = [str(self._mirrored(folder)) for folder in self.search if self._mirrored(folder).is_dir()]
         options = [*self.options, *(f"-I{_without_spaces(folder)}" for folder in (*mirrors, *self.search))]
         return "\n".join([*self.preamble, texts[0], ""]), options
 
@@ -182,7 +183,7 @@ def stage_folder() -> str:
         folder = os.environ.get(STAGE_VARIABLE) or _own_stage().name
     with _staging(folder):
         os.makedirs(folder, mode=0o700, exist_ok=True)  # The system may have cleaned it away while a notebook ran.
-    return folder
+    return system.short_path(folder)  # On Windows it lies under the user's name, which may have spaces and accents.
 
 
 @contextlib.contextmanager
@@ -208,6 +209,7 @@ def write_whole(path: Path, body: str) -> None:
 
 
 def _without_spaces(folder: str) -> str:
+    folder = system.short_path(folder)  # Windows lets only an administrator make a link.
     if not any(character.isspace() or character in "\"'" for character in folder):
         return folder
     link = Path(stage_folder(), f"folder-{uuid.uuid4().hex}")

@@ -20,7 +20,6 @@ from clmagic.compiler.source import load
 from clmagic.display import blocks
 from clmagic.errors import ClError
 from clmagic.instruments import isolated, runner
-from clmagic.instruments.races import oclgrind
 from clmagic.memory.operand import HostOperand
 from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.runtime import system
@@ -36,6 +35,7 @@ _PACKAGES = (
     "clmagic",
     "pyopencl",
     "pocl-binary-distribution",
+    "intel-opencl-rt",
     "libclang",
     "numpy",
     "ipython",
@@ -93,17 +93,6 @@ def examine() -> Checkup:
     checks += [_try(index, device) for index, device in enumerate(found)]
     if system.has_nvidia_gpu() and not devices("gpu", "nvidia"):
         checks.append(Check("note", "NVIDIA GPU", "present, but not offered through OpenCL", fix_for("nvidia-icd")))
-    if oclgrind.available():
-        checks.append(Check("ok", "Oclgrind", system.oclgrind_library() or "installed as a driver"))
-    else:
-        checks.append(
-            Check(
-                "note",
-                "Oclgrind",
-                "not installed; with it, --check also finds uninitialised private values",
-                fix_for("oclgrind"),
-            )
-        )
     return Checkup(checks)
 
 

@@ -146,16 +146,36 @@ def attach(handle: int | str, size: int) -> mmap.mmap:
     return mmap.mmap(int(handle), size)
 
 
-def worker_options(block: SharedBlock) -> dict[str, Any]:
-    """Popen arguments for a child that inherits `block` and that the terminal's interrupt does not reach."""
+def worker_options(block: SharedBlock, scratch: str) -> dict[str, Any]:
+    """Popen arguments for a child that inherits `block` and that the terminal's interrupt does not reach.
+
+    It works in the folder `scratch`, except on Windows, where that folder could then not be removed at exit.
+    """
     if sys.platform == "win32":
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"start_new_session": True, "pass_fds": (block.handle,)}
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP, "cwd": sys.prefix}
+    return {"start_new_session": True, "pass_fds": (block.handle,), "cwd": scratch}
+
+
+def worker_python() -> tuple[str, dict[str, str]]:
+    """The program that runs this Python, and the variables that it needs.
+
+    On Windows, a virtual environment's `python.exe` only starts the real one, whose time could then not be measured.
+    `multiprocessing` passes it by in the same way.
+    """
+    real = getattr(sys, "_base_executable", sys.executable)
+    if sys.platform == "win32" and real != sys.executable:
+        return real, {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
 
 
 def prepare_worker() -> None:
-    """Turn off core files, and have this process die with the thread that started it, even while it holds the GIL."""
-    if sys.platform != "win32":
+    """Have a crash leave no core file and open no dialog.
+
+    On Linux, also have this process die with the thread that started it, even while it holds the GIL.
+    """
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetErrorMode(3)  # SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX
+    else:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

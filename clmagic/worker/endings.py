@@ -9,6 +9,12 @@ from clmagic.errors import DeviceError
 from clmagic.runtime import fixes
 
 NOTHING_CHANGED = "No array was changed."
+_WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC0000094: "a division by zero",
+    0xC00000FD: "a stack overflow",
+}
 
 
 def not_the_kernels_fault(exit_code: int, last_words: str) -> DeviceError | None:
@@ -25,8 +31,8 @@ def not_the_kernels_fault(exit_code: int, last_words: str) -> DeviceError | None
 
 
 def ending(exit_code: int) -> str:
-    """Name the signal that ended a process, or give its exit code."""
+    """Name the signal that ended a process, or what Windows ended it for, or give its exit code."""
     try:
         return signal.Signals(-exit_code).name
     except ValueError:
-        return f"exit code {exit_code}"
+        return _WINDOWS_CRASHES.get(exit_code, f"exit code {exit_code}")

@@ -86,16 +86,15 @@ class Worker:
         self.process: subprocess.Popen[bytes] = process
 
     def _serve(self, environment: dict[str, str], marker: str, started: SimpleQueue[Any]) -> None:
-        pipe = subprocess.PIPE
+        pipe, (python, variables) = subprocess.PIPE, system.worker_python()
         try:
             process = subprocess.Popen(
-                [sys.executable, "-m", "clmagic.worker.main", *_PRELOADED],
+                [python, "-m", "clmagic.worker.main", *_PRELOADED],
                 stdin=pipe,
                 stdout=pipe,
                 stderr=pipe,
-                cwd=stage_folder(),
-                env=environment,
-                **system.worker_options(self.block),
+                env=environment | variables,
+                **system.worker_options(self.block, stage_folder()),
             )
         except OSError as error:
             started.put(error)

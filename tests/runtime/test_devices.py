@@ -110,6 +110,17 @@ def test_workers_find_a_driver_that_a_relative_path_names():
     assert (done.stdout, done.stderr) == ("7\n", "")
 
 
+def test_the_loader_that_windows_has_is_told_of_intels_runtime_in_workers_too(tmp_path):
+    """Wine cannot show this, since all its processes are elevated. Intel's package has that loader for Linux too."""
+    folder = intel_environment()["LD_LIBRARY_PATH"]
+    hidden = {"OCL_ICD_VENDORS": str(tmp_path), "OCL_ICD_FILENAMES": None, "CLMAGIC_DEVICE": None}
+    environment = {"LD_LIBRARY_PATH": folder, "LD_PRELOAD": f"{folder}/libOpenCL.so.1", **hidden}
+    assert python("import clmagic; print(clmagic.devices())", **environment).stdout == "[]\n"
+    found = f"from clmagic.runtime import embedded; embedded.intel_library = lambda: '{folder}/libintelocl.so'"
+    done = python(f"{found}{LAUNCH}print(clmagic.current().device.vendor)", **environment)
+    assert (done.stdout, done.stderr) == ("7\nIntel(R) Corporation\n", "")
+
+
 def test_a_cache_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     done = python(LAUNCH, POCL_CACHE_DIR=str(tmp_path / "file" / "cache"), CLMAGIC_DEVICE="cpu")
