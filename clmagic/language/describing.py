@@ -47,22 +47,30 @@ def read(source: Source, target: Target) -> Reading:
     options = tuple([option for option in parsed.options if option not in ("-w", "-Werror")])
     edited = Source((File(source.files[0].name, text),), options, tuple(head), salt="")
     assertions = [*assert_conditions(parsed.consulted), *assert_layouts(params, facts.types)]
-    plain = edited.changed(before=[NO_WARNINGS], after="\n".join(["", *assertions]))
+    asserted = edited.changed(after="\n".join(["", *assertions]))
+    plain, with_warnings = asserted.changed(before=[NO_WARNINGS]), None
+    if not (parsed.may_hide_warnings or parsed.remarks):
+        with_warnings = dataclasses.replace(asserted, salt=source.salt)  # A cached build may have lost its log.
     if text != parsed.text:
         printable: Source | None = edited.changed(before=[_EDITED])
     else:  # The user's own text is easier to read.
         printable = source.changed(before=head) if head else None
-    return Reading(facts, checks, source=source, plain=plain, printable=printable)
+    return Reading(facts, checks, source=source, plain=plain, printable=printable, with_warnings=with_warnings)
 
 
 def describe(session: Session, source: Source, reading: Reading) -> Description:
-    """Have the driver build `source` as it was written, for its diagnostics, and then the plain build.
+    """Have the driver make the plain build. If it has nothing to say about that, no other build is needed.
 
+    Otherwise it builds `source` as it was written, for diagnostics on the user's own lines.
     If the plain build fails, the front end has misread something. It then tries once more with the driver's own
     macros. If that fails too, the text as written is the only build, and has no bounds checks.
     """
     source = reading.source or source
-    written, target = driver.binary(session, source), Target.of(session.device)
+    if (written := _silent_build(session, reading)) is None:
+        written = driver.binary(session, source)
+    else:
+        reading = reading._replace(plain=reading.with_warnings)
+    target = Target.of(session.device)
     if not _agrees(session, reading, written):
         assumed, target = target, vendor.as_the_driver_has_it(session, source, target)
         if target != assumed and not reading.fatal:
@@ -88,6 +96,15 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
         if said.isdisjoint([(each.file, each.line, each.column), (each.file, each.line, each.hint)])
     ]
     return Description(written.log, [*written.diagnostics, *ours], signatures, types, source)
+
+
+def _silent_build(session: Session, reading: Reading) -> driver.Binary | None:
+    """Return the plain build, made with its warnings on, if it has the kernels that were read and its log is empty."""
+    if not (reading.facts and reading.with_warnings):
+        return None
+    built = driver.attempt(session, reading.with_warnings)
+    is_silent = built.program and not built.log.strip() and built.names.keys() == reading.facts.kernels.keys()
+    return built if is_silent else None
 
 
 def _agrees(session: Session, reading: Reading, written: driver.Binary) -> bool:

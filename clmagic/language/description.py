@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     source: Source | None = None
     plain: Source | None = None
     printable: Source | None = None  # See Signature.
+    with_warnings: Source | None = None  # This is `plain` with its warnings on, if they would be all the source's own.
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import bisect
 import dataclasses
 import itertools
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,7 +34,8 @@ _START = """\
 __constant char *__constant __clmagic_text = ""
 """
 _MAIN = f"{FOLDER}/script.cl"
-_ARGUMENTS = ("-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-undef", "-w")
+_ARGUMENTS = ("-x", "cl", "-cl-std=CL1.2", "-target", "spir64", "-cl-no-stdinc", "-nostdinc", "-undef")
+_ODD_COMMENT = re.compile(r"./\*|\\|\?\?", re.DOTALL)  # A compiler may warn of these within a comment.
 _EXPANDED_LIMIT = 4 * SOURCE_LIMIT
 
 _KeptPiece = tuple[
@@ -46,6 +48,7 @@ class Expansion:
     text: str
     origins: Origins
     consulted: Consulted
+    may_hide_warnings: bool  # A compiler might warn of a directive or a comment, which `text` has lost.
 
 
 def with_computed_headers(source: Source, target: Target) -> Source:
@@ -53,14 +56,15 @@ def with_computed_headers(source: Source, target: Target) -> Source:
     return _preprocess(source, target)[0] if source.search else source
 
 
-def _preprocess(source: Source, target: Target) -> tuple[Source, list[_KeptPiece]]:
+def _preprocess(source: Source, target: Target) -> tuple[Source, list[_KeptPiece], bool]:
+    """Return the source with all its headers, the pieces that no #if skips, and whether clang warned."""
     while (steps := (script := _Script(source, target)).run()) is None:
         source = dataclasses.replace(source, files=(*source.files, *script.found))
-    return source, steps
+    return source, steps, script.has_warned
 
 
 def expand(source: Source, target: Target) -> Expansion:
-    _, steps = _preprocess(source, target)
+    _, steps, has_warned = _preprocess(source, target)
     texts, origins, size = [], [], 0
     conditions = Conditions(prelude.known_macros(target, source.options), prelude.constants(target))
     for place, piece, expansion in steps:
@@ -74,7 +78,9 @@ def expand(source: Source, target: Target) -> Expansion:
             texts.append(text)
             if (size := size + len(text)) > _EXPANDED_LIMIT:
                 raise Unreadable("the source is too long once its macros and headers are expanded")
-    return Expansion("".join(texts), Origins(origins), conditions.consulted())
+    comments = [place.file.text[piece.start : piece.end] for place, piece, _ in steps if piece.kind == "blank"]
+    may_hide_warnings = has_warned or any(map(_ODD_COMMENT.search, comments))
+    return Expansion("".join(texts), Origins(origins), conditions.consulted(), may_hide_warnings)
 
 
 def _path(index: int) -> str:
@@ -111,6 +117,7 @@ class _Script:
         self._pieces = {path: list(cut(file.text, self._macros)) for path, file in files.items()}
         self._numbered = [(self._lines[path], piece) for path, pieces in self._pieces.items() for piece in pieces]
         self.found: list[File] = []
+        self.has_warned = False
 
     def run(self) -> list[_KeptPiece] | None:
         """Return the pieces that no #if skips, in order.
@@ -147,7 +154,9 @@ class _Script:
             if folders and (paths := [path for path in libclang.included_paths(unit) if path not in texts]):
                 self.found = [_header(path) for path in dict.fromkeys(paths)]
                 return None
-            if errors := [message for message in libclang.messages(unit) if message.is_error]:
+            messages = libclang.messages(unit)
+            self.has_warned |= any([message.path in scripts for message in messages])
+            if errors := [message for message in messages if message.is_error]:
                 raise Unreadable.because([self._error(message, scripts) for message in errors[:20]])
             records = _value(unit).split("\n")[1:]
         return [(*self._numbered[int(number)], rest) for number, _, rest in (each.partition(" ") for each in records)]

@@ -58,6 +58,7 @@ class Parsed:
     consulted: Consulted
     remarks: tuple[libclang.Message, ...]
     origins: Origins
+    may_hide_warnings: bool  # See Expansion.
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -107,7 +108,7 @@ def _with_function_names(parsed: Parsed) -> Expansion:
             if token.text in _FUNCTION_NAME:
                 start, end, name = function.start + token.start, function.start + token.end, f'"{function.name}"'
                 text, origins = text[:start] + name + text[end:], origins.after_replacing(start, end, len(name))
-    return Expansion(text, origins, parsed.consulted)
+    return Expansion(text, origins, parsed.consulted, parsed.may_hide_warnings)
 
 
 def _parse(source: Source, target: Target, expansion: Expansion, bodies: bool) -> Parsed:
@@ -134,7 +135,7 @@ def _parse(source: Source, target: Target, expansion: Expansion, bodies: bool) -
         except RecursionError:
             raise Unreadable("a type is nested too deeply") from None
     remarks = tuple(message for message in messages if message.offset >= 0)
-    return Parsed(source, target, text, tree, expansion.consulted, remarks, origins)
+    return Parsed(source, target, text, tree, expansion.consulted, remarks, origins, expansion.may_hide_warnings)
 
 
 @contextlib.contextmanager
