@@ -1,4 +1,7 @@
-"""Decides how a bound launch runs, and runs it: under the checker, in a worker, plain or checked."""
+"""Decides how a bound launch runs, and runs it: plain, checked, in a worker, or under the checker.
+
+"Checked" means in the build that has bounds checks. "The checker" is what `--check` adds to those, to find races.
+"""
 
 from __future__ import annotations
 
@@ -36,7 +39,7 @@ from clmagic.worker import builds
 
 LOOP = 8  # checked launches in a row, with no read of their results, after which the next are only queued
 
-Route = Literal["plain", "checked", "checked, queued", "worker"]
+Route = Literal["plain", "plain, just proved", "checked", "checked, queued", "worker"]
 
 
 class GuardedLaunch:
@@ -54,8 +57,9 @@ class GuardedLaunch:
         self._record = policy.record_of(self._plan, self._devices)
         self._info = info_of(binding)
         self._in_a_row = 0  # checked launches that were waited for, with no other wait between them
-        self._drains = -1  # the session's count, after the latest of them
+        self._drains = -1  # what `Session.drains` was after the latest of them
         self._in_cell = False
+        self._proof_seconds = 0.0  # what the latest proof took
         self.pattern: Pattern | None = None
 
     @property
@@ -122,16 +126,17 @@ class GuardedLaunch:
         if self._options.check:
             return self._under_checker(run, operands, began)
         verdict = self._record.verdict(self._record.key(values))
-        can_return = not (self._in_cell or plan.parts or plan.prints) and all([each.resident for each in operands])
-        route = self._choose(verdict, values, may_queue=can_return and is_repeat and self._mode == "auto")
+        is_resident = not (self._in_cell or plan.parts or plan.prints) and all([each.resident for each in operands])
+        may_queue = is_resident and is_repeat and self._mode == "auto"
+        route = self._choose(verdict, values, may_queue)
         if route == "worker":
             self._in_worker(run, operands, values, began, verdict)
         elif plan.prints:
             with runner.printing(plan) as printed:
-                self._here(route, run, operands, values, verdict, can_return)
+                self._here(route, run, operands, values, verdict, is_resident)
             run.printed = str(printed)
         else:
-            self._here(route, run, operands, values, verdict, can_return)
+            self._here(route, run, operands, values, verdict, is_resident)
         # In a worker, the parts of a device that the user has partitioned all run on the whole of it.
         if self._balancer and (not run.isolated or all(device.is_whole for device in self._devices)):
             times = [busy(span for span in run.spans if span.device == n) for n in range(len(self._sessions))]
@@ -142,21 +147,39 @@ class GuardedLaunch:
         """Pick the route. A checked launch may be queued, and not waited for, only if `may_queue`."""
         if self._mode != "never" and any(map(Session.is_stuck, self._sessions)) and self._can_travel:
             return "worker"
-        is_plain = self._is_plain(verdict)
         # Behind a checked launch that may yet fault, even one that has passed runs checked, so that it can be skipped.
-        if is_plain and not (may_queue and self._session.unverified):
+        is_behind_checked = may_queue and bool(self._session.unverified)
+        if self._mode == "auto" and not (verdict.seen or is_behind_checked) and self._prove(verdict, values):
+            return "plain" if may_queue else "plain, just proved"
+        is_plain = self._is_plain(verdict)
+        if is_plain and not is_behind_checked:
             return "plain"
         if not self._checks_suffice(verdict, values):
             return "plain" if is_plain else "worker" if self._can_travel else "checked"
         is_in_a_loop = self._in_a_row >= LOOP and self._session.drains == self._drains
         return "checked, queued" if may_queue and (verdict.seen or is_in_a_loop) else "checked"
 
+    def _prove(self, verdict: Verdict, values: Arguments) -> bool:
+        """Try to prove the launch on the host. If that works, it counts as one that has passed."""
+        if self._record.proofs_left <= 0:
+            return False
+        began, plan = perf_counter(), self._plan.with_values(values)
+        if (seconds := self._record.prove(plan, self._devices)) is None:
+            return False
+        self._proof_seconds = perf_counter() - began
+        for session in self._sessions:
+            session.check_compiler()
+        builds.rehearse(plan, self._devices, lambda: self._plain)
+        self._record.learn(verdict, plan, seconds, passed=True)
+        verdict.proved = True
+        return True
+
     def _here(
-        self, route: Route, run: Run, operands: list[Operand], values: Arguments, verdict: Verdict, can_return: bool
+        self, route: Route, run: Run, operands: list[Operand], values: Arguments, verdict: Verdict, is_resident: bool
     ) -> None:
-        """Run it in this process. If it `can_return`, no array comes back to the host."""
+        """Run it in this process. If it `is_resident`, no array comes back to the host, so it can be queued."""
         plan, session = self._plan, self._session
-        values = values if len(plan.steps) == 1 else ()  # A chain is never repeated, so its plan has its scalars.
+        values = values if len(plan.steps) == 1 else ()  # `again` never runs a chain, so its plan has its scalars.
         if route == "checked":
             self._wait_for_checked(run, operands, values, verdict)
         elif route == "checked, queued":
@@ -165,12 +188,16 @@ class GuardedLaunch:
             session.backlog += 1
             if session.backlog >= BACKLOG:
                 session.catch_up()
-        elif can_return:
+        elif route == "plain, just proved":
+            run.conclude(plain.run(self._plain, operands, values, is_left_to_end=True), guarded=True)
+            run.guard = self._proof_seconds
+            self._record.learn(verdict, plan, run.kernel, passed=True)
+        elif is_resident:
             run.conclude(plain.queue(self._plain, operands, values))
             session.pace(self._record.weight * len(plan.steps))
         else:
-            is_brief = self._mode != "never" and (plan.repeat == 1 or bool(plan.parts))
-            run.conclude(plain.run(self._plain, operands, values, is_brief))
+            is_left_to_end = self._mode != "never" and (plan.repeat == 1 or bool(plan.parts) or verdict.proved)
+            run.conclude(plain.run(self._plain, operands, values, is_left_to_end))
 
     @property
     def _can_travel(self) -> bool:
@@ -182,7 +209,7 @@ class GuardedLaunch:
         if self._mode == "never":  # split launches are still bounds-checked, because each part sees only its slice
             return not self._plan.slices_need_proof or (verdict.passed and not self._record.depends_on_data)
         has_passed = verdict.passed and verdict.is_brief(self._plan.parts)
-        return self._mode == "auto" and self._record.is_repeatable and has_passed
+        return self._mode == "auto" and (verdict.proved or self._record.is_repeatable) and has_passed
 
     def _checks_suffice(self, verdict: Verdict, values: Arguments) -> bool:
         """The checked build covers the whole kernel, and nothing else could crash this process."""
@@ -201,18 +228,18 @@ class GuardedLaunch:
 
     def _wait_for_checked(self, run: Run, operands: list[Operand], values: Arguments, verdict: Verdict) -> None:
         plan, session, in_cell = self._plan, self._session, self._in_cell
-        is_new = in_cell or self._mode == "always" or not verdict.seen or plan.slices_need_proof
+        counts_as_guarded = in_cell or self._mode == "always" or not verdict.seen or plan.slices_need_proof
         fits = sum([plan.slots[slot].nbytes for slot in plan.modified]) <= settings.guard_limit
         only_once = plan.prints or plan.parts or self._gaps
-        times_plain = in_cell and fits and not only_once
-        undo = Undo(plan, operands, everything=times_plain, off=not (fits or in_cell or plan.slices_need_proof))
+        reruns_plain = in_cell and fits and not only_once
+        undo = Undo(plan, operands, everything=reruns_plain, off=not (fits or in_cell or plan.slices_need_proof))
         in_a_row = self._in_a_row if session.drains == self._drains else 0
         outcome = self._checked.run(
-            operands, values, undo, timeout=self._options.timeout, plain=(lambda: self._plain) if times_plain else None
+            operands, values, undo, timeout=self._options.timeout, plain=(lambda: self._plain) if reruns_plain else None
         )
         self._in_a_row, self._drains = in_a_row + 1, session.drains
         notes = [*self._gaps, *outcome.notes]
-        run.conclude(outcome.commands, notes=notes, guarded=is_new, instrumented=outcome.instrumented)
+        run.conclude(outcome.commands, notes=notes, guarded=counts_as_guarded, instrumented=outcome.instrumented)
         self._learn(verdict, outcome.seconds, not outcome.notes)
 
     def _in_worker(self, run: Run, operands: list[Operand], values: Arguments, began: float, verdict: Verdict) -> None:
@@ -258,11 +285,14 @@ class GuardedLaunch:
         return CheckedLaunch(self._vetted, self._sessions)
 
     def _load(self) -> None:
-        """Take the builds from the driver's cache: the checked ones, and the plain ones if a cell will time them."""
+        """Load builds from the driver's cache into this process's, while a worker compiles for the launch.
+
+        They are the checked ones, and the plain ones if a cell will time them.
+        """
         if self._in_cell and not self._plan.parts:
             for step in self._plan.running:
                 driver.binary(self._session, step.sources[0])
-        CheckedLaunch(self._vetted, self._sessions)
+        CheckedLaunch(self._vetted, self._sessions)  # Only its builds are kept.
 
 
 def info_of(binding: Binding) -> LaunchInfo:

@@ -24,12 +24,12 @@ def queue(launch: PreparedLaunch, operands: Sequence[Operand], values: Arguments
         return execution.leave_running()
 
 
-def run(launch: PreparedLaunch, operands: Sequence[Operand], values: Arguments, is_brief: bool) -> list[Commands]:
-    """Run the kernels, and wait for them. Stop lets a launch that `is_brief` end, so that its results are whole."""
+def run(launch: PreparedLaunch, operands: Sequence[Operand], values: Arguments, is_left_to_end: bool) -> list[Commands]:
+    """Run the kernels, and wait for them. If it `is_left_to_end`, Stop waits a while for whole results."""
     verify_queued(launch.kernels)
     plan, execution = launch.plan, Execution(launch, operands)
     try:
-        with stops.put_off(_GRACE * is_brief), execution, progress.compiling(execution.is_compiling):
+        with stops.put_off(_GRACE * is_left_to_end), execution, progress.compiling(execution.is_compiling):
             execution.start(values)
             return execution.finish()
     except KeyboardInterrupt as interrupt:

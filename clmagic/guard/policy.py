@@ -1,4 +1,4 @@
-"""Remembers which launches have passed their checks, so that a repeat may run its plain build."""
+"""Remembers which launches have passed their checks or been proved, so that they may run their plain build."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from clmagic.guard import proving
 from clmagic.instruments import risks
 from clmagic.plan import groups
 from clmagic.plan.plan import Part, Plan
@@ -19,6 +20,8 @@ from clmagic.runtime.session import BACKLOG
 LONG = 1.0  # seconds. A kernel that took longer stays checked, since only a checked one can be stopped.
 _QUEUED = 0.25  # seconds of unchecked kernels that a loop may enqueue between two waits
 _MOST_VERDICTS = 4096  # for one Record
+# A loop with ever new scalars gets this many proofs. After that, a checked build costs it less than more of them.
+_MOST_PROOFS = 64
 
 _records: LRUCache[Hashable, Record] = LRUCache(1024)
 _lock = threading.Lock()
@@ -26,10 +29,14 @@ _lock = threading.Lock()
 
 @dataclass(slots=True)
 class Verdict:
-    """A launch is `seen` once it has run to its end, and `passed` if that found nothing to report."""
+    """A launch is `seen` once it has run to its end, and `passed` if that found nothing to report.
+
+    One that is `proved` counts as both, and whatever its arrays hold.
+    """
 
     seen: bool = False
     passed: bool = False
+    proved: bool = False
     was_long: bool = False
     cannot_crash: bool = False  # `may_crash` has said so
     brief_as: tuple[Part, ...] | None = None  # how it was divided when it was last timed, unless it was long then
@@ -56,13 +63,8 @@ class Record:
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
         self.has_survived = False
-        # If addresses depend on an array's contents, any integer may have been stored there and used as one.
-        positions = [
-            at
-            for at, step, param in plan.scalars
-            if param.name in step.known.control_scalars
-            or (self.depends_on_data and param.ctype.leaf.name not in ("half", "float", "double"))
-        ]
+        self.proofs_left = _MOST_PROOFS
+        positions = [at for at, step, param in plan.scalars if proving.is_steering(step, param, self.depends_on_data)]
         self.key: Callable[[Sequence[Any]], Hashable] = operator.itemgetter(*positions) if positions else len
 
     def verdict(self, key: Hashable) -> Verdict:
@@ -72,8 +74,17 @@ class Record:
             self.verdicts.clear()
         return self.verdicts.setdefault(key, Verdict())
 
+    def prove(self, plan: Plan, devices: Sequence[Device]) -> float | None:
+        """Return the most seconds of a launch that is proved safe, and so brief that it needs no stopping."""
+        seconds = proving.seconds_if_proved(plan, devices)
+        if seconds is None or seconds >= LONG:
+            self.proofs_left = 0  # The checked build will be made, so further proofs would save little.
+            return None
+        self.proofs_left -= 1
+        return seconds
+
     def learn(self, verdict: Verdict, plan: Plan, seconds: float, passed: bool) -> None:
-        """A checked launch has run to its end, in this many `seconds`."""
+        """A launch has run to its end in this many `seconds`, or is proved to need no more."""
         a_round = seconds / plan.repeat
         self.weight = max(self.weight, min(int(a_round / _QUEUED * BACKLOG), BACKLOG))
         self.has_survived = verdict.seen = True

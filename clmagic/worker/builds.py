@@ -23,6 +23,7 @@ from clmagic.errors import BuildError
 from clmagic.execute.prepared import PreparedLaunch
 from clmagic.language import describing
 from clmagic.language.description import Description, Reading
+from clmagic.language.facts import ProgramFacts
 from clmagic.language.read.target import Target
 from clmagic.language.rewrite.report import STOP_OFFSET, blank_report
 from clmagic.plan.plan import Arg, Plan
@@ -41,13 +42,14 @@ _jobs: LRUCache[Hashable, BuildJob] = LRUCache(4096)  # by the device and what i
 _given_up: LRUCache[Hashable, str] = LRUCache(4096)  # why, by the device and the checked source
 _plain_seconds: LRUCache[Hashable, float] = LRUCache(4096)  # by the same key
 _ahead: BuildJob | None = None  # the latest job that was started before any launch asked for it
+_used_checks = threading.Event()  # A launch has needed its checked build since the latest source was read.
 _lock = threading.RLock()
 
 
 def describe(
     session: Session, source: Source, get_worker: Callable[[], Worker] | None = None, timeout: float | None = None
 ) -> Description:
-    """Read and build `source`. Unless the caller has a worker of its own, another builds the checks meanwhile."""
+    """Read and build `source`. Unless the caller has a worker of its own, another may build the checks meanwhile."""
     device = session.device
     session.check_compiler(linking=False)
 
@@ -72,14 +74,26 @@ def describe(
         if not get_worker:
             mine = stack.enter_context(lease())  # before the other build takes it
             get_worker = lambda: mine  # noqa: E731
-            if checks and checks.gaps and settings.guard != "never":
+            if checks and reading.facts and _may_need_checks(reading.facts):
                 stack.enter_context(_building_ahead(device, checks.source))
+            _used_checks.clear()
         description: Description = call(_describe, device.key, source, reading)
     with _lock:
         for signature in description.kernels.values():
             if signature.checks:
                 _plain_seconds[device.key, signature.checks.source.digest] = time.perf_counter() - began
     return description
+
+
+def _may_need_checks(facts: ProgramFacts) -> bool:
+    """Whether the checked build is likely to be wanted.
+
+    Most launches whose addresses depend on no data are proved. But an edit of an unproved kernel seldom is.
+    """
+    if settings.guard == "never" or not facts.kernels:
+        return False
+    depends_on_data = any([kernel.depends_on_data for kernel in facts.kernels.values()])
+    return depends_on_data or settings.guard == "always" or _used_checks.is_set()
 
 
 @contextlib.contextmanager
@@ -100,6 +114,7 @@ def _building_ahead(device: Device, checked: Source) -> Iterator[None]:
 
 def with_working_checks(plan: Plan, devices: Sequence[Device]) -> Plan:
     """`plan`, less any checks that a driver cannot build. If only they could prove its slices, it runs whole."""
+    _used_checks.set()
     steps = []
     for step in plan.steps:
         obstacles = [_obstacle(device, checks.source) for device, checks in zip(devices, step.checks, strict=False)]
@@ -142,7 +157,7 @@ def _build_job(device: Device, checked: Source) -> BuildJob:
 def _job(key: Hashable, device: Device, sources: Sequence[Hashable], *call: Any) -> BuildJob:
     """The job with this key, which is started unless it is under way or has an answer.
 
-    Its limit follows from the plain builds of `sources`. An instrument's build has none, since a user asked for it.
+    Its limit follows from the plain builds of `sources`. Any other source, such as an instrument's, means no limit.
     """
 
     def limit() -> float:
@@ -164,6 +179,19 @@ def precompile(plan: Plan, devices: Sequence[Device], meanwhile: Callable[[], ob
     _job((plan.ranges, *keys), devices[0], sources, compile_for_ranges, plan, keys).wait(meanwhile)
 
 
+def rehearse(plan: Plan, devices: Sequence[Device], meanwhile: Callable[[], object]) -> None:
+    """Have a worker do the compiling that a driver leaves until the launch of a `plan` that has been proved safe.
+
+    A plain build cannot be told to do nothing, so it runs there on scratch memory: once for each kernel and group size.
+    """
+    is_large = sum([plan.slots[slot].nbytes for slot in plan.modified]) > settings.guard_limit
+    if is_large or plan.takes_pyopencl_images or not any(map(quirks.compiles_at_launch, devices)):
+        return
+    keys = [device.key for device in devices]
+    kernels = [(*[source.digest for source in step.sources], step.kernel, step.local_size) for step in plan.steps]
+    _job((*kernels, *keys), devices[0], [None], _run_on_scratch, plan, keys).wait(meanwhile)
+
+
 # The rest runs in the worker.
 def _describe(key: DeviceKey, source: Source, reading: Reading) -> Description:
     protocol.report_start()
@@ -176,24 +204,29 @@ def _build(key: DeviceKey, source: Source) -> None:
 
 def compile_for_ranges(plan: Plan, keys: Sequence[DeviceKey]) -> None:
     """Launch a checked plan's kernels with no arrays, and with the stop flag set, so that they only return."""
-    sessions = [sharing.session_for(key) for key in keys]
-    work = [(session, part) for session, part in plan.work_on(sessions) if quirks.defers_compiling(session.device)]
     steps = [step for step in plan.running if step.checks and not step.takes_pyopencl_images]
-    if not (work and steps):
-        return
     report = np.frombuffer(bytearray(blank_report()), np.uint8)
     report[STOP_OFFSET] = 1
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    reports = {session: cl.Buffer(session.context, flags, 0, report) for session, _ in work}
     idle = plan._replace(
+        slots=tuple(slot._replace(nbytes=0) for slot in plan.slots),
         steps=tuple(step._replace(args=tuple(map(_stand_in, step.args))) for step in steps),
-        repeat=1,
-        swap=None,
-        parts=tuple(part for _, part in work if part),
     )
-    launch = PreparedLaunch(idle, sessions, reports)
+    _run_on_scratch(idle, keys, report)
+
+
+def _run_on_scratch(plan: Plan, keys: Sequence[DeviceKey], report: np.ndarray | None = None) -> None:
+    """Run one round on new buffers, on those of the devices that compile at the launch."""
+    sessions = [sharing.session_for(key) for key in keys]
+    work = [(session, part) for session, part in plan.work_on(sessions) if quirks.compiles_at_launch(session.device)]
+    if not (work and plan.steps):
+        return
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    reports = {session: cl.Buffer(session.context, flags, 0, report) for session, _ in work if report is not None}
+    once = plan._replace(repeat=1, swap=None, parts=tuple(part for _, part in work if part))
+    launch = PreparedLaunch(once, sessions, reports)
     for session, part in work:
-        launch.enqueue(session, part, [cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 16)] * len(plan.slots))
+        buffers = [cl.Buffer(session.context, cl.mem_flags.READ_WRITE, max(slot.nbytes, 16)) for slot in plan.slots]
+        launch.enqueue(session, part, buffers)
         session.drain()
 
 

@@ -85,7 +85,7 @@ def test_a_fault_in_a_loop_is_raised_at_the_next_look_and_stops_what_follows(dev
 
 
 def test_a_loop_over_new_indices_waits_only_at_its_start(device):
-    launch, x = new_kernel("__global int *x, int t", "x[t] = t;").over(1), ClArray.zeros(2000, np.int32)
+    launch, x = new_kernel("__global int *x, int t", "x[(int)(float)t] = t;").over(1), ClArray.zeros(2000, np.int32)
     runs = [launch(x, t) for t in range(2000)]
     assert [run.guarded for run in runs] == [True] * LOOP + [False] * (2000 - LOOP)
     assert np.array_equal(x, np.arange(2000))
@@ -214,3 +214,12 @@ def test_checks_that_crash_the_driver_give_way_to_a_worker_and_an_undivided_laun
     for _ in range(2):
         assert "the driver crashed on its checks" in k.over(8, pipeline=2)(x, y).notes[-1]
         assert y.get().tolist() == [7, 6, 5, 4, 3, 2, 1, 0]
+
+
+def test_a_compiler_that_crashes_at_a_proved_launch_costs_only_a_worker(monkeypatch):
+    monkeypatch.setattr(builds, "_run_on_scratch", abort)
+    k, x = new_kernel("__global int *x", "x[i] = 1;"), np.zeros(2, "i4")
+    for _ in range(2):
+        with pytest.raises(clmagic.BuildError, match="crashed"):
+            k.over(2)(x)
+    assert not x.any()

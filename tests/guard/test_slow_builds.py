@@ -66,8 +66,8 @@ def test_stop_ends_the_compiling_of_checks_and_a_script_can_exit(tmp_path):
 import _thread, sys, threading, numpy as np, clmagic
 sys.path.insert(0, {str(tmp_path)!r})
 import slow
-from clmagic.guard import builds
-source = "__kernel void k(__global int *x) {{ x[0] += 1; }}"
+from clmagic.worker import builds
+source = "__kernel void k(__global int *x) {{ x[x[0] / 9] += 1; }}"
 x, k = np.zeros(1, "i4"), clmagic.build(source, device="cpu").kernels["k"]
 real, builds.compile_for_ranges, builds.LEAST_LIMIT = builds.compile_for_ranges, slow.spin, 1e9
 threading.Timer(2, _thread.interrupt_main).start()
@@ -81,7 +81,7 @@ except KeyboardInterrupt:
 
 
 def test_checks_that_take_too_long_to_compile_give_way_to_a_worker(monkeypatch):
-    k, x = kernel("__global int *x", "x[i] += 1;", f"// {uuid.uuid4()}"), np.zeros(2, "i4")
+    k, x = kernel("__global int *x", "x[i + x[i] / 9] += 1;", f"// {uuid.uuid4()}"), np.zeros(2, "i4")
     k.over(1)(x)
     monkeypatch.setattr(builds, "compile_for_ranges", spin)
     monkeypatch.setattr(builds, "LEAST_LIMIT", 1.0)

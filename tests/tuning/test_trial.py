@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 
 import clmagic
-from clmagic.api.launch import bind_arguments
-from clmagic.tuning.trial import is_proved
 
 SUMS = """__kernel void k(__global const float *x, __global float *y, __local float *spare, int n, float zero) {
     int i = get_global_id(0);
@@ -25,17 +23,6 @@ SLOW = """__kernel void k(__global float *x) {
 }"""
 
 
-@pytest.mark.parametrize(
-    ("change", "expected"),
-    [({}, True), ({"x": 63}, False), ({"y": 63}, False), ({"spare": 7}, False), ({"n": 1 << 24}, False)],
-)
-def test_the_proof_is_of_this_launchs_own_sizes(change, expected):
-    given = {"x": 64, "y": 64, "spare": 8, "n": 3} | change
-    launch = clmagic.build(SUMS, defines={"W": 4, "SHIFT": 0}).kernels["k"].over(64, local=8)
-    args = np.zeros(given["x"], "f4"), np.zeros(given["y"], "f4"), given["spare"], given["n"], 0
-    assert is_proved(bind_arguments(launch, args).plan, clmagic.current().device) == expected
-
-
 def test_a_stray_read_that_changes_no_result_is_still_found(device):
     """With W=2, PoCL 3 may share `sum` between the work-items of a plain build."""
     x = np.arange(64, dtype="f4")
@@ -50,7 +37,7 @@ def test_a_stray_read_that_changes_no_result_is_still_found(device):
 
 def test_a_proved_candidate_that_is_too_slow_is_stopped():
     args = (np.zeros(1 << 13, "f4"),)
-    tuning = clmagic.tune(SLOW, {"ROUNDS": [1, 1 << 24]}, args=args, global_size=1 << 13, local=8, timeout=0.5)
+    tuning = clmagic.tune(SLOW, {"ROUNDS": [1, 1 << 22]}, args=args, global_size=1 << 13, local=8, timeout=0.5)
     quick, slow = tuning.candidates
     assert (quick.status, slow.status, slow.reason) == ("ok", "timed out", "It was still running after 0.5 s.")
 

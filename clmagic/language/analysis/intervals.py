@@ -1,13 +1,11 @@
-"""Interval arithmetic: the values that an integer may have, and the bytes that a pointer may point to."""
+"""Interval arithmetic: the values that an integer may have."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from clmagic.language.facts import MAX_ALIGNMENT
 from clmagic.language.read.tree import Type
 
 _BY_CORNERS: dict[str, Callable[[int, int], int]] = {
@@ -29,23 +27,6 @@ class Interval(NamedTuple):
 
     def within(self, other: Interval) -> bool:
         return other.low <= self.low and self.high <= other.high
-
-
-class Pointer(NamedTuple):
-    """A pointer `offset` bytes into an object of at least `size`, at an address that is a multiple of `align`."""
-
-    size: int
-    writable: bool
-    offset: Interval = Interval(0, 0)
-    align: int = MAX_ALIGNMENT
-
-    def moved(self, count: Interval, stride: int) -> Pointer:
-        steps = sorted([count.low * stride, count.high * stride])
-        align = math.gcd(self.align, steps[0] if steps[0] == steps[1] else stride)
-        return self._replace(offset=Interval(self.offset.low + steps[0], self.offset.high + steps[1]), align=align)
-
-
-Value = Interval | Pointer | None  # None stands for any float, vector or struct, or a pointer to anywhere.
 
 
 INTEGERS = {"bool": Interval(0, 1)}  # Each integer type has these values.
@@ -91,24 +72,7 @@ def any_of(ctype: Type) -> Interval | None:
     return INTEGERS.get(ctype.name) if ctype.kind == "scalar" else None
 
 
-def convert(value: Value, ctype: Type) -> Value:
-    """The value as another type. An integer that might not fit could wrap round to anything."""
-    if ctype.kind in ("pointer", "array"):
-        return value if isinstance(value, Pointer) else None
-    whole = any_of(ctype)
-    return value if whole and isinstance(value, Interval) and value.within(whole) else whole
-
-
-def either(one: Value, other: Value) -> Value:
-    if isinstance(one, Interval) and isinstance(other, Interval):
-        return _hull(one, other)
-    if isinstance(one, Pointer) and isinstance(other, Pointer):
-        offset, align = _hull(one.offset, other.offset), math.gcd(one.align, other.align)
-        return Pointer(min(one.size, other.size), one.writable and other.writable, offset, align)
-    return None
-
-
-def _hull(one: Interval, other: Interval) -> Interval:
+def hull(one: Interval, other: Interval) -> Interval:
     return Interval(min(one.low, other.low), max(one.high, other.high))
 
 

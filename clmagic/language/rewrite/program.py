@@ -11,6 +11,7 @@ from typing import Any
 
 from clmagic.compiler.source import NO_WARNINGS, File, Source
 from clmagic.language.analysis.calls import called_back, callees_first
+from clmagic.language.analysis.proof import packing
 from clmagic.language.analysis.samplers import sampler_parameters
 from clmagic.language.analysis.survey import Survey
 from clmagic.language.analysis.syntax import callee, pointee
@@ -55,6 +56,7 @@ def add_checks(parsed: Parsed, hooks: Sequence[Hooks] = (), only: Node | None = 
         arrays=tuple(catalogue.arrays),
         original=parsed.source,
         target=parsed.target,
+        trees=b"" if hooks else packing.pack(kernels.values()),
     )
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +110,7 @@ class CheckedSource:
     arrays: tuple[Array, ...]
     original: Source  # This is the source that was rewritten,
     target: Target  # and this is what it was read for.
+    trees: bytes = field(default=b"", repr=False)  # Its kernels, packed for language/analysis/proof/.
 
     def limits(
         self, kernel: str, bounds: Sequence[tuple[int, int]], serial: int, samplers: Sequence[SamplerRange] = ()

@@ -1,17 +1,16 @@
-"""A launch that is proved needs no checks: whatever the proof accepts, the checked build must find nothing in."""
+"""What the proof accepts, and at which sizes. test_random_proofs.py holds it against checked builds."""
 
 import bisect
-import os
-import random
 
-import numpy as np
 import pytest
-from rig import Rig
 
 import clmagic
 from clmagic.compiler.source import load
-from clmagic.language.analysis.intervals import Pointer, Range, exactly
-from clmagic.language.analysis.proof.statements import iterations
+from clmagic.language.analysis.intervals import Range
+from clmagic.language.analysis.proof import packing
+from clmagic.language.analysis.proof.numbers import Number
+from clmagic.language.analysis.proof.statements import work
+from clmagic.language.analysis.proof.values import Picture, Pointer, SafeSampler
 from clmagic.language.read.parsing import Target, parse
 
 HEAD = """
@@ -37,13 +36,18 @@ def least_length(node, launched=LAUNCHED, n=10):
     """Of `x`, at which the launch is proved; None if it never is."""
 
     def is_proved(length):
-        return iterations(node, launched, [Pointer(4 * length, True), Pointer(64, False), exactly(n)]) is not None
+        return work(node, launched, [Pointer(4 * length, True), Pointer(64, False), Number.of(n)]) is not None
 
     return bisect.bisect_left(range(MOST), True, key=is_proved) if is_proved(MOST - 1) else None
 
 
+def tree(text):
+    kernels = parse(load(text), Target.of(clmagic.current().device)).kernels
+    return packing.unpack(packing.pack(kernels.values()))["k"]
+
+
 def read(body):
-    return parse(load(HEAD + kernel(body)), Target.of(clmagic.current().device)).kernels["k"]
+    return tree(HEAD + kernel(body))
 
 
 @pytest.mark.parametrize(
@@ -64,7 +68,7 @@ def read(body):
         ("for (int j = i; j < 4 * n; j += get_global_size(0)) x[j] = 1;", 40),
         ("for (int j = n; j > 0; j--) { if (j == 3) continue; x[j - 1] = 1; }", 10),
         ("for (int s = get_local_size(0) / 2; s > 0; s >>= 1) if (id < s) x[id + s] = 1;", 8),
-        ("for (int s = 1; s < 8; s *= 2) x[s] = 1;", 8),
+        ("for (int s = 1; s < 8; s *= 2) x[s] = 1;", 5),
         ("\n#pragma unroll\nfor (int j = 0; j < 0; j++) x[-1] = 1;", 0),
         ("vstore4(vload4(0, data), i, x);", 64),
         ("((__global int4 *)x)[i].y = 1;", 64),
@@ -84,7 +88,7 @@ def read(body):
         ("x[twice(i)] = 1;", 31),
         ("x[i % 5] = 1;", 5),
         ("x[i / (id + 1)] = 1;", 16),
-        ("x[i >> 32] = 1;", None),
+        ("x[i >> 33] = 1;", 8),
         ("x[0] = (id ? x : data)[15];", 16),
         ("int j = i - 1; if (j > 4u && j < 99u) return; if (j > 98u) x[min(j, 0)] = 1;", None),
         ("x[clamp(i, id, 3)] = 1;", None),
@@ -116,6 +120,47 @@ def read(body):
         ("for (int j = 0; j < n; j += id) x[0] = 1;", None),
         ("for (int j = 0; j < n; j++) j--;", None),
         ("while (x[0]);", None),
+        ("int at = 4 * id + i; if (i > 0 && id > 0) x[at - 5] = 1;", 39),
+        ("if (get_global_id(0) + 1 < n) x[2 * get_global_id(0) + 1] = 1;", 18),
+        ("x[i - id + 7] = 1;", 16),
+        ("for (int s = 1; s < 8; s *= 2) if (id % (2 * s) == 0) x[id + s] = 1;", 8),
+        ("for (int s = 1; s < n; s <<= 1) if (id >= s) x[id - s] = 1;", 7),
+        ("int s = n; while (s) { x[s] = 1; s /= 2; }", 11),
+        ("int j = 0; while (j < n && data[id]) j++; x[j] = 1;", 11),
+        ("int j = 0; do x[j] = 1; while (j += 3, 0);", None),
+        ("int j = 0; do { x[j] = 1; j += 3; } while (j < n);", 10),
+        ("for (int a = 0, b = i; a < n; a++, b += 16) x[b] = 1;", 160),
+        ("for (int j = 0; j < n; j++) { *x = 1; x += 2; }", 19),
+        ("int c = 0; for (int j = 0; j < n; j++) if (data[j]) c--; x[c + 9] = 1;", None),
+        ("int j = 0; while (j < n) { if (data[0]) continue; j++; }", None),
+        ("for (int j = 0; j != n; j += 3) x[0] = 1;", None),
+        ("for (int j = 0; j <= INT_MAX; j++) x[0] = 1;", None),
+        ("for (int s = id; s < n; s *= 2) x[0] = 1;", None),
+        ("*(__global int4 *)(x + 4 * i) = 1;", 64),
+        ("*(__global int2 *)(x + (id ? 2 : 6)) = 1;", 8),
+        ("int2 at = (int2)(i, id) * 2 + 1; x[at.x - at.y + 14] = 1;", 31),
+        ("int2 at = i; at.y = -1; x[at.y] = 1;", None),
+        ("bool yes = 1; int2 at = (int2)yes; x[at.x] = 1;", None),
+        ("int2 at = (int2)(i, id) > 3; x[at.x] = 1;", None),
+        ("int j = -1; j /= 2u; x[j] = 1;", None),
+        ("uchar j = 255; j += 3; x[j] = 1;", 3),
+        ("x[(i - 7) / 2 + 3] = x[(i - 7) % 3 + 2];", 8),
+        # A checked build notes these divisions, or may trap.
+        ("x[0] = n / id;", None),
+        ("x[0] /= data[i];", None),
+        ("x[0] = x[1] / -1;", None),
+        ("int2 v = (int2)(1, 2) % (int2)(1, id);", None),
+        ("if (id) x[0] = n / id + x[0] / 3;", 1),
+        # A compiler may drop a test or a mask of a value that C leaves undefined.
+        ("int j = data[i] + 1; if (j >= 0 && j < n) x[j] = 1;", None),
+        ("x[(i * 1000000000) & 7] = 1;", None),
+        ("x[(i * 1000000000u) & 7] = 1;", 8),
+        ("int j; if (j >= 0 && j < n) x[j] = 1;", None),
+        ("int own[2]; x[own[0] & 7] = 1;", None),
+        ("x[x[0] & 7] = 1;", None),
+        ("x[clamp((int)(1e20f * i), 0, 3)] = 1;", None),
+        ("x[clamp(convert_int_sat(1e20f * i), 0, 3)] = 1;", 4),
+        ("switch (id) { case 0: x[-1] = 1; }", None),
         ("back: if (x[0]) goto back;", None),
     ],
 )
@@ -126,98 +171,34 @@ def test_the_proof_asks_for_just_the_length_that_is_used(body, length):
 def test_the_range_counts():
     node = read("x[i] = 1; for (int j = 0; j < n; j++) for (int k = 0; k < 6; k += 2) x[id] = 1;")
     assert [least_length(node, Range((16,), local, (4,))) for local in (None, (8,))] == [20, 20]
-    assert iterations(node, LAUNCHED, [Pointer(64, True), None, exactly(10)]) == 10 + 10 * 3
+    few, many = [work(node, LAUNCHED, [Pointer(64, True), None, Number.of(n)]) for n in (100, 10_000)]
+    assert 95 < many / few < 100
     uneven = read("x[get_local_size(0) - 4] = 1;")
     assert [least_length(uneven, Range((size,), (8,), None)) for size in (16, 12, 11)] == [5, 5, None]
 
 
-def test_a_pixel_that_no_sampler_clamps_is_not_proved():
-    text = "__kernel void k(write_only image2d_t out) { write_imagef(out, (int2)(0, 0), (float4)1); }"
-    assert iterations(parse(load(text), Target.of(clmagic.current().device)).kernels["k"], LAUNCHED, [None]) is None
+def test_a_window_that_is_cut_at_the_edges_is_still_short():
+    node = read("for (int j = max(i - 2, 0); j <= min(i + 2, n - 1); j++) x[j] = 1;")
+    assert work(node, Range((4096,), None, None), [Pointer(4 * 4096, True), None, Number.of(4096)]) < 500
 
 
-@pytest.mark.parametrize(("mode", "count"), [("CLK_ADDRESS_CLAMP", 0), ("CLK_ADDRESS_NONE", None)])
-def test_a_sampled_pixel_is_proved_only_if_the_sampler_clamps(mode, count):
-    text = f"__kernel void k(image2d_t in) {{ const sampler_t s = {mode} | 0; read_imagef(in, s, (int2)9); }}"
-    node = parse(load(text), Target.of(clmagic.current().device)).kernels["k"]
-    assert iterations(node, LAUNCHED, [None]) == count
+def test_a_kernel_that_is_too_much_work_to_prove_is_given_up():
+    loops = "".join(f"for (long s{n} = 1L << 60; s{n}; s{n} /= 2) " for n in range(6))
+    assert least_length(read(loops + "x[0] = 1;")) is None
 
 
-TYPES = ("int", "int", "int", "uint", "long", "ulong", "short", "uchar", "char")
+def test_a_pixel_must_lie_in_its_image():
+    node = tree("""__kernel void k(write_only image2d_t out) {
+        int2 at = (int2)(get_global_id(0), get_image_height(out) - 3);
+        write_imagef(out, at, (float4)1);
+    }""")
+    images = [Picture((16, 3)), Picture((15, 3)), Picture((16, 2)), None]
+    assert [work(node, LAUNCHED, [each]) is not None for each in images] == [True, False, False, False]
 
 
-def number(rng, names, depth=2):
-    if not depth or rng.random() < 0.25:
-        return rng.choice([*names, *names, str(rng.randint(-2, 9)), f"{rng.randint(0, 40)}u", "data[id]"])
-    a, b, small = number(rng, names, depth - 1), number(rng, names, depth - 1), rng.randint(1, 6)
-    forms = [f"({a} {each} {b})" for each in "++-*&|^"] + [f"({a} {each} {small})" for each in ("/", "%", "<<", ">>")]
-    forms += [f"({rng.choice(TYPES)})({a})", f"(-({a}))", f"min((int){a}, (int){b})", f"max((int){a}, {small})"]
-    forms += [f"clamp((int){a}, {small}, n)", f"twice({a})", f"({condition(rng, names, 0)} ? {a} : {b})"]
-    return rng.choice(forms)
-
-
-def condition(rng, names, depth=1):
-    if depth and rng.random() < 0.4:
-        return f"{rng.choice(['', '!'])}({condition(rng, names, 0)} {rng.choice(['&&', '||'])} {condition(rng, names)})"
-    sides = rng.sample([rng.choice(names), number(rng, names, depth)], 2)
-    return f"({sides[0]} {rng.choice(['<', '<=', '>', '>=', '==', '!='])} {sides[1]})"
-
-
-def statement(rng, names, depth, in_loop=False):
-    new, kind = f"v{len(names)}", rng.choice(TYPES)
-
-    def inner(names=names, in_loop=in_loop):
-        return " ".join(statement(rng, names, depth - 1, in_loop) for _ in range(rng.randint(1, 2)))
-
-    def loop():
-        first, end, step = (number(rng, names, 1) for _ in range(3))
-        head = rng.choice(
-            [
-                f"{first}; {new} {rng.choice(['<', '<='])} {end}; {new} += {rng.choice(['1', '3', step])}",
-                f"{first}; {new} {rng.choice(['>', '>='])} {end}; {new} -= {rng.choice(['1', '3', step])}",
-                f"{first}; {new} > 0; {new} >>= 1",
-                f"1; {new} <= 16; {new} *= 2",
-            ]
-        )
-        return f"for ({kind} {new} = {head}) {{ {inner([*names, new, new], True)} }}"
-
-    index = number(rng, names)
-    forms = [
-        lambda: f"x[{index}] = 1;",
-        lambda: f"x[{rng.choice(names)} + 2] = 1;",
-        lambda: rng.choice(["vstore2((int2)1, {}, x + 3);", "(x + 9 - {})[1] = 1;", "atomic_inc(x + {});"]).format(
-            index
-        ),
-        lambda: f"{rng.choice(['i', *names[3:]])} {rng.choice(['', *'+-*&|'])}= {index};",
-        lambda: f"if ({condition(rng, names)}) {rng.choice(['break', 'continue']) if in_loop else 'return'};",
-    ]
-    nested = [
-        lambda: f"{{ {kind} {new} = {index}; {inner([*names, new])} }}",
-        lambda: f"if ({condition(rng, names)}) {{ {inner()} }} else {{ {inner()} }}",
-        loop,
-    ]
-    return rng.choice(forms + nested * 2 * bool(depth))()
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CLMAGIC_TEST_SEEDS", "2"))))
-def test_the_checks_find_nothing_at_the_least_length_that_is_proved(chip, seed):
-    rng, target, proved = random.Random(seed), Target.of(chip), []
-    head = HEAD.partition("int sometimes")[0]
-    while len(proved) < 40:
-        body = " ".join(statement(rng, ["i", "id", "n"], 2) for _ in range(2))
-        node = parse(load(head + kernel(body)), target).kernels["k"]
-        length = least_length(node)
-        if length and iterations(node, LAUNCHED, [Pointer(4 * length, True), Pointer(64, False), exactly(10)]) < 1e5:
-            proved.append((body, length))
-    cases = "".join(f"case {way}: {{ {body} }} break;\n" for way, (body, _) in enumerate(proved))
-    rig = Rig(chip, head + kernel(f"switch (data[16]) {{\n{cases}}}"))
-    tight = 0
-    for way, (body, length) in enumerate(proved):
-        data = np.array([0, 1, -1, 255, -128, 2**15, 7, 99] * 2 + [way], np.int32)
-        found = [
-            rig.run("k", 16, np.zeros(length, np.int32), data, 10, local=8, bounds=[(0, 4 * each), (0, 68)]).finding
-            for each in (length, length - 1)
-        ]
-        assert found[0] is None, body
-        tight += found[1] is not None
-    assert tight >= 10  # so a proof that was out by one would show
+@pytest.mark.parametrize(("mode", "is_proved"), [("CLK_ADDRESS_CLAMP", True), ("CLK_ADDRESS_NONE", False)])
+def test_a_sampled_pixel_is_proved_only_if_the_sampler_clamps(mode, is_proved):
+    own = tree(f"__kernel void k(image2d_t in) {{ const sampler_t s = {mode} | 0; read_imagef(in, s, (int2)9); }}")
+    given = tree("__kernel void k(image2d_t in, sampler_t s) { read_imagef(in, s, (int2)9); }")
+    assert (work(own, LAUNCHED, [None]) is not None) == is_proved
+    assert (work(given, LAUNCHED, [None, SafeSampler() if is_proved else None]) is not None) == is_proved
