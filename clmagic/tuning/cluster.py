@@ -7,7 +7,6 @@ import math
 import threading
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
@@ -17,14 +16,16 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
+from clmagic.tuning.choosing import Chooser
 from clmagic.tuning.job import TuningJob, Variant
 from clmagic.tuning.judge import Outputs
 from clmagic.tuning.outcome import Candidate, Tuning
 from clmagic.tuning.progress import SearchProgress
-from clmagic.tuning.search import Search, finalists, in_order
+from clmagic.tuning.search import Search, finalists
 from clmagic.tuning.space import Values
 
 _BATCH = 16
+_LEAST_BATCH = 4  # A search that learns from its results sends batches this small at first.
 _KEEP_SECONDS = 60.0  # A worker holds the arrays for this long after a batch.
 _UNKNOWN_SIZE = 2
 
@@ -104,12 +105,14 @@ class _Dispatcher:
         self._needs_reference = job.expected is None
 
     def run(self, combinations: Sequence[Values]) -> None:
-        queue = deque(in_order(combinations))
+        queue = Chooser(combinations, predicts=self._record.deadline < math.inf)
         while self.running or (queue and self._has_time()):
+            queue.learn(self.candidates)
             while queue and self._idle and self._has_time() and not (self._needs_reference and self.running):
                 # Smaller batches towards the end, so that the workers finish together.
                 size = 1 if self._needs_reference else min(-(-len(queue) // (2 * len(self._lanes))), _BATCH)
-                self._send(self._idle.pop(), self._order([queue.popleft() for _ in range(size)]))
+                size = min(size, max(queue.most_at_once(0) // len(self._lanes), _LEAST_BATCH))
+                self._send(self._idle.pop(), self._order([each for _ in range(size) if (each := queue.take())]))
             self._receive()
         for device in sorted({each.device for each in self.candidates}):
             closest = finalists(each for each in self.candidates if each.device == device)
@@ -203,9 +206,14 @@ def _run(order: Order, contents: dict[str, Any]) -> Reply:
     search = Search(job.problem(lambda values: variants[tuple(values.values())]))
     device = search.problem.sessions[0].device
     search.device = f"{device.name} ({text.count(device.compute_units, 'unit')}, driver {device.driver})"
-    search.judge.reference, search.rival = contents.get("reference"), order.rivals.get(search.device)
+    search.judge.reference, search.best_time = contents.get("reference"), order.rivals.get(search.device)
     if order.final in (None, search.device):
-        search.run([values for values, _ in order.batch], deadline, lambda: None, final=bool(order.final))
+        search.run(
+            Chooser([values for values, _ in order.batch], predicts=False),
+            deadline,
+            lambda: None,
+            final=bool(order.final),
+        )
     is_wanted = job.expected is None and "reference" not in order.needs
     return Reply(search.name, search.device, search.candidates, search.judge.reference if is_wanted else None)
 

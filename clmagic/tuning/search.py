@@ -8,11 +8,9 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import random
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -25,23 +23,29 @@ from clmagic.measure.times import Times
 from clmagic.runtime import system, waiting
 from clmagic.runtime.selection import Sessions
 from clmagic.tuning import outcome
+from clmagic.tuning.choosing import Chooser
 from clmagic.tuning.judge import Judge
 from clmagic.tuning.outcome import Candidate, Tuning
 from clmagic.tuning.progress import SearchProgress
 from clmagic.tuning.space import Values
 from clmagic.tuning.worker import Effort, TuningWorker
 
-TIMEOUT = 10.0
-# A kernel is stopped once it has taken this many times the best time, and this many seconds.
-_HOPELESS, _LEAST_LIMIT = 20, 2.0
-_ROUND = 3.0  # Workers build for this many seconds between timings.
-_BRIEF = 0.05  # Samples that sum to fewer seconds than this may have been spoilt by other work.
-_SPOILT = 1.0  # Workers that are starting can spoil the time of a launch that takes fewer seconds than this.
+TIMEOUT = 10.0  # A kernel may take this many seconds, until one has been timed.
+_HOPELESS_RATIO = 20  # After that, it is stopped once it has taken this many times the best time,
+_LEAST_LIMIT = 2.0  # but never before this many seconds.
+_ROUND = 3.0  # Workers build for at most this many seconds between timings.
+_TIMING_SECONDS = 0.02  # A candidate is timed for at least this long.
+_QUICK_KERNEL = 0.05  # While the best time is below this many seconds, each candidate gets more laps.
+_NOISY_SAMPLES = 0.05  # Samples that sum to fewer seconds than this may have been spoilt by other work.
+_NOISY_START = 1.0  # Workers that are starting can spoil the time of a launch that takes fewer seconds than this.
 _MOST_WORKERS = 16
-_PATIENCE = 5
+_MOST_EQUAL_ERRORS = 5  # A search ends if it begins with this many candidates that are all refused alike.
 _HOST_MEMORY = 8 << 30  # All workers together may use this much.
 _WORKER_MEMORY = 256 << 20  # A process and its context are allowed this much, beside their copies of the arrays.
-_FINALISTS, _CLOSE, _TURNS = 4, 1.15, 3
+_COPIES = 4  # A worker's candidate needs about this many copies of the arrays.
+_FINALISTS = 4  # At most this many candidates are timed again at the end,
+_FINALIST_RATIO = 1.15  # if they came within this ratio of the best,
+_FINAL_TURNS = 3  # and each is timed this often.
 
 
 class Problem(NamedTuple):
@@ -55,7 +59,10 @@ class Problem(NamedTuple):
 
 
 class _Ready(NamedTuple):
-    """Holds a candidate that was right, and the worker that has it compiled."""
+    """Holds a candidate that was right, and the worker that has it compiled.
+
+    `doubt` is any remark that it may have been right only because it left an array unchanged.
+    """
 
     values: Values
     binding: Binding
@@ -66,7 +73,7 @@ class _Ready(NamedTuple):
 class Search:
     """Runs a search on one device.
 
-    `rival` is the best time so far, and may be set from another part of the same search.
+    `best_time` is the best so far, in seconds, and may be set from another part of the same search.
     """
 
     def __init__(self, problem: Problem, workers: int | None = None) -> None:
@@ -78,7 +85,7 @@ class Search:
         self.name = ""
         self.candidates: list[Candidate] = []
         self.judge = problem.judge
-        self.rival: float | None = None
+        self.best_time: float | None = None
         self.common_error: ClError | None = None  # This is the one refusal that all candidates so far have met.
         self._workers = workers
         self._workers_in_use = [TuningWorker(problem.sessions[0])]
@@ -88,14 +95,14 @@ class Search:
         self._first: _Ready | None = None
         self._stopping = False
 
-    def run(self, waiting: Iterable[Values], deadline: float, on_progress: Callable[[], None], final: bool) -> None:
-        """Try candidates in order until the deadline; then, if `final`, time the best of them again."""
-        queue = deque(waiting)
+    def run(self, queue: Chooser, deadline: float, on_progress: Callable[[], None], *, final: bool) -> None:
+        """Try candidates until the deadline; then, if `final`, time the best of them again."""
         try:
             while queue and self._has_time(deadline):
+                queue.learn(self.candidates)
                 waiting_turn = self._prepare_round(queue, deadline, on_progress)
                 for last_chance in (False, True):
-                    waiting_turn = [ready for ready in waiting_turn if not self._time(ready, last_chance)]
+                    waiting_turn = [ready for ready in waiting_turn if not self._time(ready, last_chance=last_chance)]
                     on_progress()
             if final:
                 self._settle()
@@ -103,15 +110,16 @@ class Search:
             for worker in self._workers_in_use:
                 worker.close()
 
-    def _prepare_round(self, queue: deque[Values], deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
+    def _prepare_round(self, queue: Chooser, deadline: float, on_progress: Callable[[], None]) -> list[_Ready]:
         workers = self._enlist(len(queue) - (self.judge.reference is None))
         with ThreadPoolExecutor(len(workers), "clmagic-tune") as pool:
             try:
                 opening = [pool.submit(worker.open) for worker in workers[1:]]
-                ready = self._lead(queue, deadline, on_progress, is_disturbed=bool(opening))
+                ready = self._find_reference(queue, deadline, on_progress, is_disturbed=bool(opening))
                 end, has_time = min(time.perf_counter() + _ROUND, deadline), self._has_time(deadline)
                 pairs = list(zip(workers, [None, *opening], strict=True))[: self._room]
-                futures = [pool.submit(self._work, *pair, queue, ready, end) for pair in pairs if has_time]
+                turns = iter(range(queue.most_at_once(len(pairs))))  # The workers share these.
+                futures = [pool.submit(self._work, *pair, queue, turns, ready, end) for pair in pairs if has_time]
                 for future in [*futures, *opening]:
                     waiting.result(future)
             except BaseException:
@@ -122,16 +130,18 @@ class Search:
         return ready
 
     def _work(
-        self, worker: TuningWorker, opened: Future[None] | None, queue: deque[Values], ready: list[_Ready], end: float
+        self,
+        worker: TuningWorker,
+        opened: Future[None] | None,
+        queue: Chooser,
+        turns: Iterator[int],
+        ready: list[_Ready],
+        end: float,
     ) -> None:
         """Do one worker's share of a round: add candidates to `ready` until the time is nearly at `end`."""
         if opened:
             opened.result()
-        while not self._stopping:
-            try:
-                values = queue.popleft()
-            except IndexError:
-                return
+        while not self._stopping and next(turns, None) is not None and (values := queue.take()):
             if found := self._prepare(values, worker):
                 ready.append(found)
             # Timing takes a while too, and must fit in the budget.
@@ -141,30 +151,30 @@ class Search:
     def _has_time(self, deadline: float) -> bool:
         return not self.candidates or time.perf_counter() < deadline
 
-    def _lead(
-        self, queue: deque[Values], deadline: float, on_progress: Callable[[], None], is_disturbed: bool
+    def _find_reference(
+        self, queue: Chooser, deadline: float, on_progress: Callable[[], None], is_disturbed: bool
     ) -> list[_Ready]:
         """Take candidates one at a time until one is right, so that the reference is always the same.
 
         It is timed at once, and returned if it is brief enough for other workers to have spoilt that.
         """
         found = None
-        while queue and self.judge.reference is None and self._has_time(deadline):
-            if found := self._prepare(queue.popleft(), self._workers_in_use[0]):
+        while self.judge.reference is None and self._has_time(deadline) and (values := queue.take()):
+            if found := self._prepare(values, self._workers_in_use[0]):
                 self._time(found, last_chance=True)
                 self._first = found
             on_progress()
-        return [found] if found and is_disturbed and (self.rival or math.inf) < _SPOILT else []
+        return [found] if found and is_disturbed and (self.best_time or math.inf) < _NOISY_START else []
 
     @property
     def _cost_of_timing(self) -> float:
-        return 3 * (self.rival or 0) + 0.01
+        return 3 * (self.best_time or 0) + 0.01
 
     @property
     def _room(self) -> int:
         """Return how many workers memory allows, as far as the arrays' size is known."""
         memory = min(self.problem.sessions[0].device.memory // 2, _HOST_MEMORY)
-        fitting = max(memory // (4 * self._nbytes + _WORKER_MEMORY), 1)
+        fitting = max(memory // (_COPIES * self._nbytes + _WORKER_MEMORY), 1)
         return self._workers or min(system.cores(), _MOST_WORKERS, fitting)
 
     def _enlist(self, left: int) -> list[TuningWorker]:
@@ -182,7 +192,7 @@ class Search:
         """Return the seconds that one launch may take. That includes its copies, at a rate that any link exceeds."""
         if self.problem.timeout is not None:
             return self.problem.timeout
-        kernels = TIMEOUT if self.rival is None else max(_HOPELESS * self.rival, _LEAST_LIMIT)
+        kernels = TIMEOUT if self.best_time is None else max(_HOPELESS_RATIO * self.best_time, _LEAST_LIMIT)
         return kernels + self._nbytes / 2e8
 
     def _prepare(self, values: Values, worker: TuningWorker) -> _Ready | None:
@@ -221,7 +231,7 @@ class Search:
             is_alike = self.judge.reference is None and len({each.reason for each in self.candidates}) == 1
             self.common_error = (self.common_error or error) if is_alike else None
             is_hopeless = isinstance(error, BindingError) or isinstance(error.__context__, NameError | SyntaxError)
-            if is_alike and is_hopeless and len(self.candidates) == _PATIENCE:
+            if is_alike and is_hopeless and len(self.candidates) == _MOST_EQUAL_ERRORS:
                 raise error  # No tuned value will fix it, as with a missing variable.
         else:
             self.common_error = None
@@ -236,37 +246,37 @@ class Search:
             self._contenders = {each: it for each, it in self._contenders.items() if it is not self._first}
         self.candidates.append(candidate)
 
-    def _time(self, ready: _Ready, last_chance: bool) -> bool:
+    def _time(self, ready: _Ready, *, last_chance: bool) -> bool:
         """Time a candidate.
 
         Return False if it should be timed again, since on a CPU other work can spoil a brief timing.
         """
-        laps = 5 if (self.rival or math.inf) < 0.05 else 3
+        laps = 5 if (self.best_time or math.inf) < _QUICK_KERNEL else 3
         try:
-            timed = ready.worker.time(ready.binding, Effort(laps, 0.02, self.rival), self._limit())
+            timed = ready.worker.time(ready.binding, Effort(laps, _TIMING_SECONDS, self.best_time), self._limit())
         except (BuildError, LaunchError, KernelFault) as error:
             self._fail(ready.values, error)
             return True
         if timed.dropped and ready is self._first:  # Its first timing was better, and stands.
             return True
         on_cpu = self.problem.sessions[0].device.kind == "cpu"
-        if timed.dropped and on_cpu and sum(timed.samples) < _BRIEF and not last_chance:
+        if timed.dropped and on_cpu and sum(timed.samples) < _NOISY_SAMPLES and not last_chance:
             return False
         times, status = Times(timed.samples), outcome.SLOW if timed.dropped else outcome.OK
         self._record(candidate := Candidate(ready.values, self.device, status, times, ready.doubt, timed.clock))
-        self.rival = min(self.rival or math.inf, times.median)
+        self.best_time = min(self.best_time or math.inf, times.median)
         self._contenders[candidate] = ready
         self._contenders = {each: self._contenders[each] for each in finalists(self._contenders)}
         return True
 
     def _settle(self) -> None:
-        """Time the closest rivals again in turns, because the machine's speed drifts over a search."""
+        """Time the finalists again in turns, because the machine's speed drifts over a search."""
         samples: dict[Candidate, list[float]] = {each: [] for each in self._contenders}
-        for _ in range(_TURNS if len(samples) > 1 else 0):
+        for _ in range(_FINAL_TURNS if len(samples) > 1 else 0):
             for each in list(samples):
                 _, binding, worker, _ = self._contenders[each]
                 try:
-                    samples[each] += worker.time(binding, Effort(2, 0.02), self._limit()).samples
+                    samples[each] += worker.time(binding, Effort(2, _TIMING_SECONDS), self._limit()).samples
                 except (BuildError, LaunchError, KernelFault) as error:
                     del samples[each]
                     self.candidates.remove(each)
@@ -287,7 +297,7 @@ _STATUSES = (
 def finalists(candidates: Iterable[Candidate]) -> list[Candidate]:
     """Return those of one device's candidates that might be the best."""
     timed = sorted(((each.times, each) for each in candidates if each.times), key=lambda pair: pair[0].median)
-    return [each for times, each in timed if min(times.samples) <= _CLOSE * timed[0][0].median][:_FINALISTS]
+    return [each for times, each in timed if min(times.samples) <= _FINALIST_RATIO * timed[0][0].median][:_FINALISTS]
 
 
 def _reason(error: ClError) -> str:
@@ -296,14 +306,6 @@ def _reason(error: ClError) -> str:
         return ": ".join(filter(None, [found[0].place, found[0].message]))
     lines = [line for line in error.args[0].split("\n") if line != faults.kept()]
     return " ".join(lines[: 2 if isinstance(error, MismatchError | BuildError) else 1])[:300]
-
-
-def in_order(combinations: Sequence[Values]) -> list[Values]:
-    """Return the first combination and then the rest, shuffled in the same way every time.
-
-    A good one then turns up early, and a search that is cut short has seen a fair sample.
-    """
-    return [combinations[0], *random.Random(0).sample(combinations[1:], len(combinations) - 1)]
 
 
 def search(
@@ -317,7 +319,12 @@ def search(
     running, record, interrupted = Search(problem, workers), SearchProgress(axes, combinations, budget), False
     try:
         with record.progress:
-            running.run(in_order(combinations), record.deadline, lambda: record.show(running.candidates), final=True)
+            running.run(
+                Chooser(combinations, predicts=bool(budget)),
+                record.deadline,
+                lambda: record.show(running.candidates),
+                final=True,
+            )
     except KeyboardInterrupt:
         interrupted = True
     if running.common_error and problem.judge.reference is None and not interrupted:

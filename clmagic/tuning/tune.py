@@ -58,7 +58,8 @@ def tune(
     source: text or a Path, with `kernel` if it has several; or a Kernel, whose build options are kept.
     expect: arrays by parameter name, or a function that takes the written arrays by name and asserts or
         returns whether they are right. By default, each candidate must agree with the first.
-    budget: seconds for the search. `timeout` is for one launch.
+    budget: seconds for the search, which then chooses each candidate from the results so far.
+        `timeout` is for one launch.
     executor: a concurrent.futures.Executor or Dask Client, whose workers share the search, each on its `device`.
     workers: how many processes build at once, or how many of the executor's are used.
     """
