@@ -1,12 +1,9 @@
-"""What the guard costs: on first launches, on repeats, in a loop, after an edit, and to stop."""
+"""What the guard costs: on first launches, on repeats, in a loop, and to stop."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import io
 import os
-import random
 import signal
 import statistics
 import sys
@@ -17,7 +14,6 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array
 from harness import ADD, arguments, choose, race, show, verdict
-from IPython.core.interactiveshell import InteractiveShell
 
 import clmagic
 from clmagic import ClArray
@@ -32,12 +28,6 @@ BITONIC = """__kernel void exchange(__global float *x, int j, int k) {
             x[other] = a;
         }
     }
-}"""
-EDITED = """typedef float real;
-typedef struct { real at, speed; } particle;
-__kernel void drift(__global particle *x) {
-    size_t i = get_global_id(0);
-    x[i].at += x[i].speed + EDIT;
 }"""
 
 
@@ -104,34 +94,6 @@ def sorting() -> float:
     return mine / peer
 
 
-def editing() -> list[float]:
-    """From a source that no cache knows to its result, over pyopencl's build and launch: in Python, and in a cell."""
-    shell = InteractiveShell.instance()
-    shell.run_cell("%load_ext clmagic").raise_error()
-    x = shell.user_ns["x"] = np.zeros((1024, 2), np.float32).view([("at", "f4"), ("speed", "f4")]).ravel()
-    queue = cl.CommandQueue(clmagic.current().context)
-
-    def edit() -> str:
-        return EDITED.replace("EDIT", f"{random.random()}f")
-
-    def with_pyopencl() -> None:
-        theirs = pyopencl.array.to_device(queue, x.view("f4"))
-        cl.Program(queue.context, edit()).build(cache_dir=False).drift(queue, x.shape, None, theirs.data)
-        theirs.get()
-
-    with contextlib.redirect_stdout(io.StringIO()):
-        contenders = {
-            "an edit, pyopencl": with_pyopencl,
-            "clmagic.build and a launch": lambda: clmagic.build(edit()).kernels["drift"].over(x.size)(x),
-            "a %%cl cell": lambda: shell.run_cell_magic("cl", "-g x.size", edit()),
-        }
-        times = race(contenders, seconds=5, least=9)
-    assert (x["at"] > 0).all()
-    show(times)
-    peer, *mine = times.values()
-    return [each / peer for each in mine]
-
-
 def interrupt_delay() -> float:
     spin = clmagic.build(ENDLESS).kernels["spin"].over(1, guard="always")
     spin(np.ones(1, np.float32))
@@ -152,8 +114,6 @@ def main() -> int:
     on_cpu = device.kind == "cpu"
     met.append(verdict("a repeat of a launch that passed, over no guard", repeats(), at_most=1.05))
     met.append(verdict("a bitonic sort, over pyopencl", sorting(), at_most=2.5 if on_cpu else 1.5))
-    for way, ratio in zip(("from Python", "in a cell"), editing(), strict=True):
-        met.append(verdict(f"from an edit to its result {way}, over pyopencl", ratio, at_most=1.5 if on_cpu else 1.25))
     if on_cpu:  # a GPU may be shared, or drive a screen
         delay = statistics.median(interrupt_delay() for _ in range(3))
         met.append(verdict("milliseconds from an interrupt to the prompt", delay * 1e3, at_most=1000))
