@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clmagic.display.blocks import COLOURS, DIM, MONO, Block, pre, rich
+from clmagic.display.blocks import COLOURS, DIM, MONO, Block, hint, pre, rich
 from clmagic.display.code import highlight
 
 _CELL = "text-align:left;border:none;vertical-align:baseline;background:none;max-width:none"
@@ -13,11 +13,12 @@ _TABLE = (
     "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:12.5px;line-height:1.5;color:inherit"
 )
 _UNBROKEN = 64  # A line with remarks beside it wraps only if it has more characters than this.
+_SIGNS = {"warning": "! ", "hint": "hint: "}
 _TINTS = {False: "rgba(128,128,128,0.08)", True: "rgba(217,119,6,0.11)"}
 
 
 class Remark(NamedTuple):
-    """A sentence, whose `kind` is "warning", "ok" or ""."""
+    """A sentence, whose `kind` is "warning", "hint", "ok" or ""."""
 
     kind: str
     sentence: str
@@ -46,7 +47,7 @@ def source(lines: Sequence[Line]) -> Block:
         )
         indent = " " * (len(code) - len(code.lstrip()))
         words.append(f"{number:>5} | {code}".rstrip())
-        words += [f"{'':>5} : {indent}  {'! ' * (kind == 'warning')}{sentence}" for kind, sentence in remarks]
+        words += [f"{'':>5} : {indent}  {_SIGNS.get(kind, '')}{sentence}" for kind, sentence in remarks]
     table = f'<table style="{_TABLE}">{"".join(rows)}</table>'
     return Block(f'<div style="overflow:auto;margin:6px 0">{table}</div>', "\n".join(words))
 
@@ -54,5 +55,7 @@ def source(lines: Sequence[Line]) -> Block:
 def _remark(remark: Remark) -> str:
     if remark.kind == "warning":
         return f'<div style="color:{COLOURS["warning"]}">{rich(remark.sentence)}</div>'
+    if remark.kind == "hint":
+        return hint(remark.sentence).html
     tick = f' <span style="color:{COLOURS["ok"]}">✓</span>' if remark.kind == "ok" else ""
     return f"<div>{rich(remark.sentence)}{tick}</div>"

@@ -13,7 +13,7 @@ from clmagic.instruments.trace.log import Log
 from clmagic.instruments.trace.requests import Requests
 from clmagic.text import percent
 
-_WASTEFUL = 1.5  # An access gets a verdict from this many times the sectors, or the turns, that it needs.
+WASTEFUL = 1.5  # An access gets a verdict from this many times the sectors, or the turns, that it needs.
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Access:
     row_conflicts: the same, if each row of the group made a request of its own.
     stride: the bytes between most neighbours' addresses, if there is such a rule.
     These five are None where no logged group made the access. `verdict` is "" unless there is something to fix.
+    remedy: what to change, if the logged addresses show that it would help.
     """
 
     kernel: str
@@ -43,6 +44,7 @@ class Access:
     conflicts: float | None = None
     row_conflicts: float | None = None
     stride: int | None = None
+    remedy: str = ""
 
     @property
     def verb(self) -> str:
@@ -52,12 +54,12 @@ class Access:
     def verdict(self) -> str:
         apart = "scattered elements" if self.stride is None else f"{self.stride:,} bytes apart"
         neighbours = f"neighbouring work-items {self.verb}"
-        if self.sectors and self.fewest_sectors and self.sectors >= _WASTEFUL * self.fewest_sectors:
+        if self.sectors and self.fewest_sectors and self.sectors >= WASTEFUL * self.fewest_sectors:
             if self.stride is not None and self.stride <= self.nbytes:
                 return ""  # The group's rows are short, which is no fault of the index.
             cost = f"{mean(self.sectors)} sectors a request, where {mean(self.fewest_sectors)} would do"
             return f"{neighbours} {apart}: {cost}"
-        if not self.conflicts or self.conflicts < _WASTEFUL:
+        if not self.conflicts or self.conflicts < WASTEFUL:
             return ""
         if self.atomic and self.stride == 0:
             return f"{neighbours} the same element, one after another: {mean(self.conflicts)} turns a request"
@@ -108,8 +110,11 @@ def mean(value: float) -> str:
 
 def findings(
     name: str, kernel: TracedKernel, totals: Sequence[int], pixel_bytes: Mapping[str, int], log: Log, width: int
-) -> tuple[list[Access], list[Branch]]:
-    """List the accesses and branches in source order. `totals` has the counters' values; groups are `width` wide."""
+) -> tuple[dict[tuple[int, int], Access], list[Branch]]:
+    """Give the accesses, by the numbers of their probe and their array, and the branches. Both are in source order.
+
+    `totals` has the counters' values, and groups are `width` wide.
+    """
     accesses: dict[tuple[int, int], Access] = {}
     for (number, array), count in zip(kernel.counters, totals, strict=False):
         probe, its = kernel.probes[number], kernel.arrays.get(array)
@@ -140,7 +145,7 @@ def findings(
     def place(found: Access | Branch) -> tuple[int, int, int]:
         return files.index(found.file) if found.file in files else -1, found.line, found.column
 
-    return sorted(accesses.values(), key=place), sorted(branches, key=place)
+    return dict(sorted(accesses.items(), key=lambda pair: place(pair[1]))), sorted(branches, key=place)
 
 
 def _access(kernel: str, probe: Probe, array: str, space: str, nbytes: int, count: int) -> Access:

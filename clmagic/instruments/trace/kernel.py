@@ -12,7 +12,7 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
-from clmagic.instruments.trace import requests
+from clmagic.instruments.trace import remedies, requests
 from clmagic.instruments.trace.findings import findings
 from clmagic.instruments.trace.groups import Groups
 from clmagic.instruments.trace.layout import COLUMNS, MOST, TracedArray, TracedKernel
@@ -40,7 +40,9 @@ class Touches(NamedTuple):
 class KernelTrace:
     """`counts` has a row of each of COLUMNS. `shapes` has the shape of each array, by name, in elements of its type.
 
-    `log_again` logs one group with the rooms given, if that can be done without the launch's data.
+    `by_numbers` has the `accesses` by the numbers of their probe and their array, and `arrangements` a better layout
+    for some local arrays, by name. `log_again` logs one group with the rooms given, if that can be done without
+    the launch's data.
     """
 
     def __init__(
@@ -58,7 +60,9 @@ class KernelTrace:
         if self.counts[:_EVENTS].max() >= MOST:
             raise LaunchError(f"A work-item of `{self.name}` made over {MOST:,} accesses, more than a trace can count.")
         images = {arg.name: plan.slots[arg.value.slot].itemsize for arg in step.args if arg.kind == "image"}
-        self.accesses, self.branches = findings(self.name, traced, totals, images, log, groups.box[0])
+        found, self.branches = findings(self.name, traced, totals, images, log, groups.box[0])
+        self.by_numbers, self.arrangements = remedies.with_remedies(traced, found, log, groups, self.busiest_group)
+        self.accesses = list(self.by_numbers.values())
         self.flops, self._repeat = totals[-1], plan.repeat
         self._sizes = {arg.name: plan.slots[arg.slot].nbytes for arg in step.args if arg.name and arg.slot is not None}
         self.shapes = {array.name: _shape(array, plan, step, groups) for array in traced.arrays.values()}
@@ -72,6 +76,14 @@ class KernelTrace:
     @property
     def is_sampled(self) -> bool:
         return len(self.log.groups) < self.groups.count or bool(self.log.is_cut.any())
+
+    @functools.cached_property
+    def busiest_group(self) -> int:
+        """The logged group with the most accesses. Of equals, it is the one nearest the middle."""
+        log, groups = self.log, np.array(self.log.groups)
+        is_access = np.isin(log.events["probe"], [number for number, _ in self.traced.counters])
+        busy = np.bincount(log.items()[is_access] // log.group_size, minlength=len(groups))
+        return int(groups[np.lexsort((abs(groups - self.groups.middle), -busy))[0]])
 
     @property
     def asked_bytes(self) -> int:

@@ -59,22 +59,52 @@ def sectors(requests: Requests, nbytes: int) -> tuple[float, float]:
     return float(covered(SECTOR).mean()), float(np.ceil(covered(1) / SECTOR).mean())
 
 
-def conflicts(requests: Requests, nbytes: int, *, atomic: bool) -> float:
-    """Give the mean of the most words that a request needs from one bank. Work-items share a word, unless `atomic`.
+class Queues(NamedTuple):
+    """The words of one request: for each, a work-item that asks for it, its bank, and the turn at which it is served.
 
-    Accesses of 8 and 16 bytes are served to a half and a quarter of the work-items at a time.
+    A wide word takes several banks, which count as one here, so there may be fewer `banks` than 32.
+    """
+
+    banks: int
+    member: np.ndarray
+    bank: np.ndarray
+    turn: np.ndarray
+
+    @property
+    def depth(self) -> int:
+        return int(self.turn.max()) + 1
+
+
+def conflicts(requests: Requests, nbytes: int, *, atomic: bool) -> float:
+    """Give the mean of the most words that a request needs from one bank."""
+    part, served = _served(requests, nbytes, atomic)
+    return float(np.maximum.reduceat(served.turn + 1, np.flatnonzero(_starts(part))).mean())
+
+
+def worst_queues(requests: Requests, nbytes: int, *, atomic: bool, moved: Requests | None = None) -> Queues:
+    """Give the first request that takes the most turns. With `moved`, give that request at those other addresses."""
+    part, served = _served(requests, nbytes, atomic)
+    worst = part[served.turn.argmax()]
+    if moved:
+        part, served = _served(moved, nbytes, atomic)
+    return Queues(served.banks, *[column[part == worst] for column in served[1:]])  # type: ignore[index]
+
+
+def _served(requests: Requests, nbytes: int, atomic: bool) -> tuple[np.ndarray, Queues]:
+    """Give the words of all requests, each with the number of its part. Work-items share a word, unless `atomic`.
+
+    A part is what is served together: a whole request, or for accesses of 8 and 16 bytes a half and a quarter of one.
     """
     word = _word(nbytes)
     banks = BANKS * BANK // word
     part = np.cumsum(_starts(requests.number, requests.member // banks)) - 1
     words = requests.value // word
-    bank = part * banks + words % banks
-    order = np.lexsort((words, bank))
-    bank, words = bank[order], words[order]
-    bank = bank if atomic else bank[_starts(bank, words)]
-    runs = np.flatnonzero(_starts(bank))
-    depths = np.diff(runs, append=len(bank))
-    return float(np.maximum.reduceat(depths, np.flatnonzero(_starts(bank[runs] // banks))).mean())
+    queue = part * banks + words % banks
+    order = np.lexsort((words, queue))
+    order = order if atomic else order[_starts(queue[order], words[order])]
+    position = np.arange(len(order))
+    turn = position - np.maximum.accumulate(position * _starts(queue[order]))
+    return part[order], Queues(banks, requests.member[order], queue[order] % banks, turn)
 
 
 def conflicts_of_stride(apart: int, nbytes: int) -> int:
@@ -96,10 +126,13 @@ def by_row(requests: Requests, width: int) -> Requests:
 def stride(requests: Requests) -> int | None:
     """Give the bytes between the addresses of most pairs of neighbours, or None if there is no such rule."""
     gaps = np.abs(np.diff(requests.value))[~_starts(requests.number)[1:]]
-    if not gaps.size:
-        return 0
+    return usual(gaps) if gaps.size else 0
+
+
+def usual(gaps: np.ndarray) -> int | None:
+    """Give the value that at least half of them have, if there is one."""
     values, counts = np.unique(gaps, return_counts=True)
-    return int(values[counts.argmax()]) if 2 * counts.max() >= gaps.size else None
+    return int(values[counts.argmax()]) if gaps.size and 2 * counts.max() >= gaps.size else None
 
 
 def disagreements(requests: Requests, width: int) -> tuple[int, int]:

@@ -9,10 +9,12 @@ import numpy as np
 
 from clmagic import text
 from clmagic.errors import LaunchError
-from clmagic.instruments.trace import requests
+from clmagic.instruments.trace import remedies, requests
+from clmagic.instruments.trace.findings import Access
 from clmagic.instruments.trace.groups import WARP
 from clmagic.instruments.trace.kernel import KernelTrace, Touches
 from clmagic.instruments.trace.layout import TracedArray
+from clmagic.instruments.trace.requests import Queues
 from clmagic.instruments.trace.wording import counted
 
 _LISTED = 6  # indices in a sentence
@@ -54,15 +56,28 @@ class Phase(NamedTuple):
     busy: np.ndarray  # These members touch something.
 
 
+class Conflict(NamedTuple):
+    """The worst request of a local access, as it is `now`, and `after` the `change` that a remedy names."""
+
+    access: Access
+    now: Queues
+    after: Queues | None
+    change: str
+
+    def describe(self) -> str:
+        after = f", and {self.after.depth} {self.change}" if self.after else ""
+        return f"banks of {self.access.array}, line {self.access.line}: {self.now.depth} turns for one request{after}"
+
+
 class View:
     """`member` is picked out: by default the busiest work-item nearest the middle of the busiest logged group."""
 
     def __init__(self, kernel: KernelTrace, work_item: object = None, phase: object = None) -> None:
         self.kernel, groups = kernel, kernel.groups
         self.group, member = (
-            (_busiest_group(kernel), None) if work_item is None else groups.locate(groups.flat(work_item))
+            (kernel.busiest_group, None) if work_item is None else groups.locate(groups.flat(work_item))
         )
-        log = kernel.log_of(self.group)
+        self._log = log = kernel.log_of(self.group)
         self.members, self.is_cut = groups.members(self.group), bool(log.is_cut.any())
         self._touches = touches = kernel.touches(log)
         self.member = self._busiest_member() if member is None else member
@@ -126,6 +141,24 @@ class View:
         is_rim = (beyond[-2:] >= 1).all() and beyond.max() <= max(kernel.groups.box)
         return inner, len(rim) if is_rim and 2 * len(inner) >= len(own) else 0
 
+    def conflicts(self, most: int) -> list[Conflict]:
+        """Give up to `most` local accesses with a verdict, worst first, that the group makes in the phases shown."""
+        kernel, log, found = self.kernel, self._log, {}
+        for each in remedies.logged(kernel.traced, kernel.by_numbers, log):
+            access, where = each.access, each.where
+            if access.space != "local" or not access.verdict:
+                continue
+            if self._only:
+                where = where[log.phases()[where] == self._touches.phase[self._positions[self._only - 1][0]]]
+            if not where.size:
+                continue
+            made, better = each._replace(where=where).requests(log), access.remedy and kernel.arrangements[access.array]
+            now = requests.worst_queues(made, each.span, atomic=access.atomic)
+            after = better and requests.worst_queues(made, each.span, atomic=access.atomic, moved=better.applied(made))
+            if now.depth > 1:  # Accesses of one array on one line are mostly alike, so only one of them is kept.
+                found[access.array, access.line] = Conflict(access, now, after or None, better.name if better else "")
+        return sorted(found.values(), key=lambda conflict: -conflict.now.depth)[:most]
+
     def describe(self, phases: list[Phase]) -> list[str]:
         """Put the picture into words, for a terminal."""
         lines = [f"{self.title}; in brackets, work-item {self.work_item}"]
@@ -157,11 +190,3 @@ class View:
             middle[-1] = middle[-1] // WARP * WARP + WARP // 2
         distance = abs(np.transpose(ids) - middle).sum(axis=1)
         return int(np.lexsort((distance, -np.bincount(self._touches.member, minlength=len(self.members))))[0])
-
-
-def _busiest_group(kernel: KernelTrace) -> int:
-    """Find the logged group with the most accesses. Of equals, take the one nearest the middle."""
-    log, groups = kernel.log, np.array(kernel.log.groups)
-    is_access = np.isin(log.events["probe"], [number for number, _ in kernel.traced.counters])
-    busy = np.bincount(log.items()[is_access] // log.group_size, minlength=len(groups))
-    return int(groups[np.lexsort((abs(groups - kernel.groups.middle), -busy))[0]])

@@ -46,8 +46,13 @@ def listing(kernel: KernelTrace) -> Block:
             alike.setdefault((each.file, each.line, each.array, each.access, each.atomic, each.verdict), []).append(
                 each
             )
-    for first, *others in alike.values():
-        remarks.setdefault((first.file, first.line), []).extend(_about([first, *others], kernel.groups.items))
+    advised: set[str] = set()
+    for accesses in alike.values():
+        beside = remarks.setdefault((accesses[0].file, accesses[0].line), [])
+        beside += _about(accesses, kernel.groups.items)
+        for remedy in dict.fromkeys(each.remedy for each in accesses if each.remedy not in advised):
+            beside += [Remark("hint", remedy)] * bool(remedy)
+            advised.add(remedy)
     return blocks.stack(_annotated(kernel.traced.listings, remarks))
 
 

@@ -6,10 +6,10 @@ from clmagic.display import markers
 from clmagic.instruments.trace.view import View
 from clmagic.measure.trace import Trace
 from clmagic.plots import style
-from clmagic.plots.tracing import maps, wiring
+from clmagic.plots.tracing import banks, maps, wiring
 from clmagic.plots.tracing.sheet import Sheet
 
-_MOST_KERNELS = 4
+_MOST_KERNELS, _MOST_CONFLICTS = 4, 2
 
 
 def draw(trace: Trace, work_item: object = None, phase: object = None) -> style.Picture:
@@ -27,6 +27,9 @@ def draw(trace: Trace, work_item: object = None, phase: object = None) -> style.
         (wiring.Wiring if view.is_flat else maps.Maps)(sheet, view, phases).draw()
         if phase is None and phases[-1].number < view.phase_count:
             _remark(sheet, words, f"It goes on, to phase {view.phase_count:,}.")
+        for conflict in view.conflicts(_MOST_CONFLICTS):
+            banks.draw(sheet, conflict)
+            words.append(conflict.describe())
         sheet.legend()
     if len(trace.kernels) > _MOST_KERNELS:
         _remark(sheet, words, f"For the rest of the chain, plot trace.steps[{_MOST_KERNELS}] and so on.")
