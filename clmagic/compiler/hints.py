@@ -37,10 +37,14 @@ _UNKNOWN = re.compile(
     r"(?:undeclared (?:identifier|function)|unknown type name|implicit declaration of function) '(\w+)'"
     r"|function '(\w+)' is used but never defined"
 )
+_SIZE_HINT = "In a kernel, an array is a pointer, and does not know its size. Pass that as well:  -a n=x.size"
 _BY_UNKNOWN_NAME = {
     r"(sqrt|exp|log|sin|cos|tan|pow|fabs|floor|ceil|fmin|fmax|tanh|rsqrt)f": (
         r"OpenCL's maths functions take every type: write `\1`."
     ),
+    r"np|numpy|math": "A kernel cannot call Python. OpenCL C has its own maths functions, such as `sqrt(x[i])`.",
+    r"len": _SIZE_HINT,
+    r"True|False": "In OpenCL C, write `true` and `false`.",
     r"s?rand|s?random|[dl]rand48": (
         "OpenCL C has no random numbers. Make them with NumPy and pass the array, or #include <clmagic/random.h> "
         "for `random_start` and `random_uniform`."
@@ -72,6 +76,7 @@ _BY_MESSAGE = {
     r"variable length array": (
         "An array's size must be a constant: set one with -D, or take a `__local` pointer sized with -a."
     ),
+    r"call to '?abs'? is ambiguous": "In OpenCL C, `abs` is for integers. For floats, write `fabs`.",
     r"kernel must have void return": "A kernel returns nothing: write its results to a `__global` array.",
     r"read-only variable is not assignable": (
         "Memory that is `const` or `__constant` cannot be written. An output is `__global`, with no `const`."
@@ -84,6 +89,17 @@ _BY_MESSAGE = {
 _COMMA_HINT = "C has no `a[i, j]`. Write `a[i * width + j]`, or `a[i][j]` for an array that is declared with two sizes."
 _AT_COMMA = re.compile(r"comma operator|result unused|expected ']'")
 _ROW_AS_VALUE = re.compile(r"array type .* not assignable|(incompatible|invalid operands).*[*\[]")
+_MEMBER_OF_POINTER = re.compile(r"member reference (base )?type '[^']*[*\]][^']*'")
+_POINTER, _FLOAT = r"'[^']*__(global|local|constant)[^']*\*[^']*'( \(aka '[^']*'\))?", r"'[\w ]*(float|double)\d*'"
+_ON_WHOLE_ARRAY = re.compile(
+    rf"invalid operands to binary expression \(({_POINTER} and|.* and {_POINTER})"
+    rf"|assigning to {_POINTER} from incompatible type {_FLOAT}"
+)
+_ON_FLOATS = re.compile(rf"invalid operands to binary expression .*{_FLOAT}")
+_FOR_INTEGERS = {
+    "%": "In C, `%` is for integers. For floats, write `fmod(x, y)`, whose result has the sign of `x`.",
+    "^": "In C, `^` is an exclusive or of integers. For a power, write `x * x` or `pow(x, y)`.",
+}
 
 
 def hint_for(message: str, code: str, has_double: bool, column: int | None) -> str:
@@ -96,6 +112,7 @@ def hint_for(message: str, code: str, has_double: bool, column: int | None) -> s
         or _on_unknown_name(message, [word.text for word in words[at : at + 3]])
         or _on_double(message, has_double)
         or _on_comma(message, words, at)
+        or _on_numpy_habit(message, words, at)
         or next((hint for pattern, hint in _BY_MESSAGE.items() if re.search(pattern, message)), "")
     )
 
@@ -159,6 +176,25 @@ def _on_comma(message: str, words: list[Token], at: int) -> str:
         is_in_statement = at < len(words) and not {";", "{", "}"}.intersection(between)
         if (first < at <= last and _AT_COMMA.search(message)) or (is_in_statement and _ROW_AS_VALUE.search(message)):
             return _COMMA_HINT
+    return ""
+
+
+def _on_numpy_habit(message: str, words: list[Token], at: int) -> str:
+    """Recognise what NumPy allows and C does not, by the types in the message and the tokens at its column.
+
+    `at` is the token at the column, or the one that ends just there.
+    """
+    near = "".join(word.text for word in words[max(at - 1, 0) : at + 3])
+    if "subscripted value is not" in message and "][" in near:
+        return "An array from NumPy is flat in a kernel, whatever its shape. Write `a[y * width + x]`."
+    if _MEMBER_OF_POINTER.search(message) and re.search(r"\.(size|shape|length)\b", near):
+        return _SIZE_HINT
+    if "indirection requires pointer" in message and "**" in near:
+        return "C has no `**`. Write `x * x`, `pown(x, 3)` for a whole power, or `pow(x, y)`."
+    if _ON_WHOLE_ARRAY.search(message):
+        return "An array's name stands for its address, and not its elements. Take one element of each, as in `x[i]`."
+    if _ON_FLOATS.search(message) and (signs := [word.text[0] for word in words[at : at + 2] if word.text[0] in "%^"]):
+        return _FOR_INTEGERS[signs[-1]]
     return ""
 
 

@@ -27,6 +27,19 @@ CASES = [
     ("<clmagic/group.h>", body("x[0] = work_group_reduce_add(i);"), body("x[0] = work_group_size;")),
     ("no `a[i, j]`", body("float t[2][2]; t[i, 1] = 2;"), body("float t[2][2]; t[min(i, 1)] = 2;")),
     ("no `a[i, j]`", body("float t[2, 2];"), body("float t[2 2];")),
+    ("is flat in a kernel", body("x[0] = x[i][i];"), body("x[0] = i[0];")),
+    ("does not know its size", body("n[0] = x.size;"), body("n[0] = i.size;")),
+    ("does not know its size", body("n[0] = len(x);"), body("n[0] = x.y;")),
+    ("no `**`", body("x[i] = x[i] ** 2;"), body("x[i] = *i;")),
+    ("no `**`", body("x[i] = i**i;"), body("x[i] = 2 * (*i);")),
+    ("write `fabs`", body("x[i] = abs(x[i]);"), body("x[i] = abs(i, i);")),
+    ("stands for its address", body("x = 2.0f * x + x;"), body("float t[2][2]; x[0] = 2.0f * t[i, 1];")),
+    ("stands for its address", body("x = x + x;"), body("float4 v; int4 w; v = v + w;")),
+    ("stands for its address", body("x = 0.5f;"), body("x = n[0] % 0.5f;")),
+    ("write `fmod", body("x[0] = x[1] % 2;"), body("n[0] = n % 2;")),
+    ("exclusive or", body("x[0] = x[1]^2;"), body("x[0] = x[1] & 2;")),
+    ("cannot call Python", body("x[0] = np.sqrt(x[0]);"), body("x[0] = nq.sqrt(x[0]);")),
+    ("`true` and `false`", body("n[0] = True;"), body("n[0] = Truth;")),
     ("where the array lives", "__kernel void k(float *x) {}", "__kernel void k(__global flaot *x) {}"),
     ("keeps its address space", body("float *p = x;"), body("__global float *p = 1.5f;")),
     ("no standard headers", "#include <stdio.h>", '#include "mine.h"'),
@@ -65,7 +78,8 @@ def test_a_hint_is_given_only_for_its_slip(words, slip, near_miss):
     ],
 )
 def test_each_hint_is_under_its_own_error(line, hints):
-    found = [each.hint for each in errors_of(body(line)) if each.severity == "error"]
+    found = [each for each in errors_of(body(line)) if each.severity == "error"]
+    found = [each.hint for each in sorted(found, key=lambda each: each.column)]  # Versions of clang differ in order.
     assert all(words in hint if words else not hint for words, hint in zip(hints, found, strict=False))
     assert len(found) >= len(hints)
 

@@ -67,6 +67,9 @@ def _without_attributes(words: Sequence[Token]) -> list[Token]:
             skipping = depth > 0
         elif word.text == "__attribute__":
             skipping, depth = True, 0
+        elif word.text in ("__kernel_exec", "kernel_exec"):
+            kept.append(word._replace(text="__kernel"))
+            skipping, depth = True, 0
         else:
             kept.append(word)
     return kept

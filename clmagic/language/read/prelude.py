@@ -15,7 +15,8 @@ _LIMITS = {
     "INT_MAX": "2147483647", "INT_MIN": "(-2147483647 - 1)", "UINT_MAX": "0xffffffff",
     "LONG_MAX": "0x7fffffffffffffffL", "LONG_MIN": "(-0x7fffffffffffffffL - 1)", "ULONG_MAX": "0xffffffffffffffffUL",
     "CL_VERSION_1_0": "100", "CL_VERSION_1_1": "110", "CL_VERSION_1_2": "120", "CL_VERSION_2_0": "200",
-    "CL_VERSION_3_0": "300", "__STDC__": "1", "__STDC_VERSION__": "199901L", "__STDC_HOSTED__": "1",
+    "CL_VERSION_3_0": "300", "CL_VERSION_3_1": "310", "__STDC__": "1", "__STDC_VERSION__": "199901L",
+    "__STDC_HOSTED__": "1",
 }  # fmt: skip
 _FLOAT_LIMITS = ("DIG", "MANT_DIG", "MAX_10_EXP", "MAX_EXP", "MIN_10_EXP", "MIN_EXP", "RADIX")
 _FLOATS = {  # Each has its extension, the suffixes of literals and of M_PI, and the values of _FLOAT_LIMITS.
@@ -41,8 +42,14 @@ _CHANNEL_ORDERS = (
 _CHANNEL_TYPES = (
     "SNORM_INT8", "SNORM_INT16", "UNORM_INT8", "UNORM_INT16", "UNORM_SHORT_565", "UNORM_SHORT_555",
     "UNORM_INT_101010", "SIGNED_INT8", "SIGNED_INT16", "SIGNED_INT32", "UNSIGNED_INT8", "UNSIGNED_INT16",
-    "UNSIGNED_INT32", "HALF_FLOAT", "FLOAT", "UNORM_INT24",
+    "UNSIGNED_INT32", "HALF_FLOAT", "FLOAT", "UNORM_INT24", "UNORM_INT_101010_2",
 )  # fmt: skip
+
+# OpenCL C has this macro under two names, with and without the underscores.
+KERNEL_EXEC = (
+    "kernel_exec(X, typen) "
+    "__kernel __attribute__((work_group_size_hint(X, 1, 1))) __attribute__((vec_type_hint(typen)))"
+)
 
 # What clang defines in spite of -undef, and a driver may not.
 CLANG_MACROS = ("__OPENCL_C_VERSION__", "__ENDIAN_LITTLE__", "__IMAGE_SUPPORT__", "__STDC_UTF_16__", "__STDC_UTF_32__")
