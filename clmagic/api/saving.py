@@ -18,7 +18,7 @@ from clmagic.api.flags import arguments, expressions, files, grammar, outputs
 from clmagic.api.flags.grammar import ParsedFlags
 from clmagic.api.flags.table import BUILDING, CONTINUATION, DEBUGGING, FLAGS, RUNNING
 from clmagic.api.function import Function
-from clmagic.compiler.source import LIBRARIES, Source, write_whole
+from clmagic.compiler.source import Source, is_shipped, write_whole
 from clmagic.errors import BuildError, LaunchError
 from clmagic.runtime.progress import notice_once
 
@@ -70,7 +70,7 @@ def _header_files(source: Source, target: Path) -> dict[Path, str]:
     """Return the file to write for each header cell. Only a file that an earlier save wrote may be replaced."""
     found = {}
     for header in source.files[1:]:
-        if not (header.in_cell or header.path or _is_shipped(Path(header.name))):
+        if not (header.in_cell or header.path or is_shipped(Path(header.name))):
             raise BuildError(
                 f"This Program came from a pickle, so it has no file for the header `{header.name}`. "
                 "Save it where it was built."
@@ -91,17 +91,13 @@ def _header_files(source: Source, target: Path) -> dict[Path, str]:
     return found
 
 
-def _is_shipped(path: Path) -> bool:
-    return any(path.is_relative_to(folder) for folder in LIBRARIES)
-
-
 def _build_flags(source: Source, home: Path, tuned: Mapping[str, str]) -> dict[str, list[str]]:
     """Return the flags that give this build. They are read from the source, where each `{expr}` is filled in."""
     macros = dict(word[2:].split("=", 1) for word in source.options if word.startswith("-D"))
     for line in source.preamble:
         if match := re.fullmatch(r"#define (\w+(?:\(.*?\))?) (.*)", line):
             macros[match[1]] = match[2]
-    own = [path for path in source.paths[bool(source.files[0].path) :] if not _is_shipped(path)]
+    own = [path for path in source.paths[bool(source.files[0].path) :] if not is_shipped(path)]
     folders = [each for each in source.folders[1:] if each != home and any(path.is_relative_to(each) for path in own)]
     options = shlex.join(word for word in source.options if not word.startswith("-D"))
     found = {

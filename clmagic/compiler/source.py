@@ -252,6 +252,11 @@ def load(
     return Source(files, (*plain, *define_options), tuple(preamble), search, places)
 
 
+def is_shipped(header: Path) -> bool:
+    """Tell whether a header comes with clmagic or with pyopencl."""
+    return any(header.is_relative_to(folder) for folder in LIBRARIES)
+
+
 def define_header(name: str, cell: str) -> None:
     """Make `#include "name"` read the text of `cell`, whose first line is line 2."""
     _validate_size(len(cell), "The header")

@@ -5,9 +5,11 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from clmagic import text
+from clmagic.compiler.source import is_shipped
 from clmagic.display.blocks import Block, fold, line, results_table
 from clmagic.display.code import scrolling
 from clmagic.display.document import Result
@@ -67,13 +69,14 @@ class Version(Times):
         return f"{rough}{text.figure(factor)}× {way}"
 
     def lines(self) -> list[str]:
-        """List the lines that a diff compares: how it was built and launched, then the source and its headers."""
+        """List the lines that a diff compares: how it was built and launched, then the source and its own headers."""
         info, source = self.info, self.info.sources[0]
         launch = f"-k {','.join(info.kernels)} -g {text.extent(info.global_size)}"
         launch += f" -l {text.extent(info.local_size)}" if info.local_size else ""
         launch += f" -r {info.repeat}" if info.repeat > 1 else ""
         launch += "".join(f" -a {name}={value}" for name, value in info.scalars.items())
-        code = [line for file in source.files for line in file.text.strip("\n").split("\n")]
+        own = [file for file in source.files if not is_shipped(Path(file.name))]
+        code = [line for file in own for line in file.text.strip("\n").split("\n")]
         return [" ".join(["//", launch, *source.options]), *source.preamble, *code]
 
     def __repr__(self) -> str:

@@ -136,3 +136,11 @@ def test_checked_times_are_never_compared_with_plain_ones():
     found = clmagic.timings()
     assert [version.first for version in found.versions] == [None, None]
     assert repr(found).count(", checked") == 1
+
+
+def test_a_diff_has_the_users_headers_and_not_the_shipped_ones(shell):
+    clmagic.history.clear()
+    shell.run("%%cl -q --header mine\n#define MINE 1")
+    for lines in ("", '#include "mine"\n#include <clmagic/random.h>\n'):
+        shell.run(f"%%cl -q -g 1 -o y\n{lines}__kernel void k(__global int *y) {{ *y = 1; }}")
+    assert "From #1 to #2: 3 lines added, 0 removed" in repr(clmagic.timings())
