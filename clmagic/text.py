@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import math
 import reprlib
 from collections.abc import Iterable, Sequence
 
@@ -65,9 +66,9 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 
 def rate(per_second: float, unit: str) -> str:
-    """In powers of ten, as data sheets have it: `rate(3e12, "B")` is "3.00 TB/s"."""
-    scale, prefix = (1e12, "T") if per_second >= 1e12 else (1e9, "G") if per_second >= 1e8 else (1e6, "M")
-    return f"{figure(per_second / scale)} {prefix}{unit}/s"
+    """Always in thousands of millions, so that rates can be compared at a glance: `rate(3e12, "B")` is "3000 GB/s"."""
+    giga = per_second / 1e9
+    return f"{figure(giga) if giga >= 1 or not giga else f'{giga:.{2 - math.floor(math.log10(giga))}f}'} G{unit}/s"
 
 
 def percent(share: float) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 from PIL import Image
 
 INK = "#808080"
@@ -24,13 +25,15 @@ class Picture(Figure):
     has_few_colours = False  # If so, the PNG uses a palette, and has a third of the size.
 
     def _repr_png_(self) -> tuple[bytes, dict[str, Any]]:
-        """Render twice the pixels that the figure is shown with, for dense screens."""
+        """Render twice the pixels that it is shown with, for dense screens. It grows to take in a long label."""
         data = io.BytesIO()
-        self.savefig(data, format="png", dpi=2 * _DPI, facecolor="none", metadata={"Software": None})
+        self.draw_without_rendering()
+        box = Bbox.union([self.bbox_inches, self.get_tightbbox()])
+        self.savefig(data, format="png", dpi=2 * _DPI, facecolor="none", metadata={"Software": None}, bbox_inches=box)
         if self.has_few_colours:
             image, data = Image.open(data).quantize(256, Image.Quantize.FASTOCTREE), io.BytesIO()
             image.save(data, format="png")
-        return data.getvalue(), {"width": round(self.get_figwidth() * _DPI)}
+        return data.getvalue(), {"width": round(box.width * _DPI)}
 
     def __repr__(self) -> str:
         return f"<Figure: {self.get_label()}>"

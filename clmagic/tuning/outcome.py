@@ -187,6 +187,8 @@ def _against(candidate: Candidate, winner: Candidate) -> str:
     if candidate is winner:
         return "best"
     factor = ratio(candidate.times.median, winner.times.median)
-    if factor < 1 or within_noise(candidate.times, winner.times):
-        return "dropped early" if candidate.status == SLOW else "within noise"
+    if (is_close := within_noise(candidate.times, winner.times)) or factor < 1:
+        return (
+            "dropped early" if candidate.status == SLOW else "within noise" if is_close else "timed at another moment"
+        )
     return f"{text.figure(factor)}× slower" + (", dropped early" if candidate.status == SLOW else "")

@@ -16,6 +16,7 @@ import clmagic
 from clmagic import text
 from clmagic.execute.run import Span
 from clmagic.plots import shares, style, timeline
+from clmagic.plots.frames import Frames
 
 
 def launch(**options):
@@ -143,3 +144,32 @@ def test_figures_leave_pyplot_alone_and_look_the_same_once_it_is_in_use():
         assert not notebook.run(mine).error
         assert notebook.value("settings == dict(plt.rcParams)") == "True"
     assert imread(io.BytesIO(base64.b64decode(before))).shape == imread(io.BytesIO(base64.b64decode(after))).shape
+
+
+def test_a_volume_is_drawn_plane_by_plane_and_scattered_errors_are_not_solid_red():
+    faces = np.ones((8, 16, 16), bool)
+    faces[1:-1, 1:-1, 1:-1] = False
+    figure = mismatch(faces)
+    assert {"plane 0", "planes 1 to 6", "plane 7"} <= set(words(figure))
+    assert [axes.images[0].get_array().sum() for axes in figure.axes] == [256, 60, 256]
+    scattered = np.random.default_rng(0).random((1200, 1200)) < 0.05
+    scattered[:10] = True
+    cells = mismatch(scattered).axes[0].images[0].get_array()
+    assert (cells[0] == 1).all() and (cells[1:] < 1).all()
+
+
+def test_a_label_that_outgrows_the_figure_is_not_cut_off():
+    figure = style.picture("wide", 1, 2)
+    style.dress(figure.add_subplot(), title="W" * 60)
+    assert pixels(figure).shape[1] == pytest.approx(2 * figure._repr_png_()[1]["width"], abs=2)
+    assert pixels(figure).shape[1] >= 2 * figure.axes[0].get_tightbbox().x1 - 2 > 4 * figure.bbox.x1
+
+
+def test_a_curve_of_nothing_but_nan_is_red():
+    image = imread(io.BytesIO(Frames("", "viridis", None, None).draw(np.full(50, np.nan), "")[0]))
+    assert np.isclose(image[..., :3], to_rgb(style.WRONG), atol=0.02).all(axis=-1).any(axis=0).sum() >= 50
+
+
+def test_all_rates_have_one_unit():
+    rates = [text.rate(each, "B") for each in (0, 4.2e6, 9.1e7, 5e9, 3e12)]
+    assert rates == ["0.00 GB/s", "0.00420 GB/s", "0.0910 GB/s", "5.00 GB/s", "3000 GB/s"]
