@@ -2,7 +2,7 @@
 
 import { flags } from "./flags.js";
 import { packages } from "./host.js";
-import { tooltipsOutside } from "./marks.js";
+import { dots, tooltipsOutside } from "./marks.js";
 import { openclCell } from "./opencl.js";
 
 const { indentOnInput } = packages["@codemirror/language"];
@@ -27,6 +27,7 @@ const OPENCL = [
   indentOnInput(),
   tooltipsOutside,
   flags,
+  dots,
 ];
 
 /** `text` is what the editor holds at first. */

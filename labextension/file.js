@@ -3,7 +3,7 @@
 import { flags } from "./flags.js";
 import { element, packages } from "./host.js";
 import { onKey } from "./keys.js";
-import { marks } from "./marks.js";
+import { dots, marks } from "./marks.js";
 import { openclFile } from "./opencl.js";
 
 const { indentOnInput, LanguageSupport } = packages["@codemirror/language"];
@@ -69,7 +69,7 @@ export function addLanguage(app, languages, kernels) {
     mime: MIME_TYPE,
     extensions: ["cl", "clh"],
     filename: /\.clh?$/i, // This is tried before any language's extensions, and Common Lisp has "cl" among its own.
-    support: new LanguageSupport(openclFile, [indentOnInput(), flags, marks, helpKeys(kernels)]),
+    support: new LanguageSupport(openclFile, [indentOnInput(), flags, marks, dots, helpKeys(kernels)]),
   });
   app.docRegistry.addFileType({
     name: "opencl",

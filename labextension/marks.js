@@ -4,7 +4,7 @@
 import { element, packages, sentence } from "./host.js";
 
 const { StateEffect, StateField } = packages["@codemirror/state"];
-const { Decoration, EditorView, hoverTooltip, tooltips } = packages["@codemirror/view"];
+const { Decoration, EditorView, gutter, GutterMarker, hoverTooltip, tooltips } = packages["@codemirror/view"];
 
 const setSquiggles = StateEffect.define();
 const setFailures = StateEffect.define();
@@ -88,6 +88,38 @@ function show(view, field, effect, findings) {
 
 export const showSquiggles = (view, findings) => show(view, squiggles, setSquiggles, findings);
 export const showFailures = (view, findings) => show(view, failures, setFailures, findings);
+
+/** A dot beside a line that has findings, in the colour of the worst. Its title lists them. */
+class Dot extends GutterMarker {
+  constructor(findings) {
+    super();
+    this.severity = findings.some((each) => each.severity === "error") ? "error" : "warning";
+    this.title = [...new Set(findings.map((each) => each.message))].join("\n");
+  }
+
+  eq(other) {
+    return this.severity === other.severity && this.title === other.title;
+  }
+
+  toDOM() {
+    return Object.assign(element("div", `clmagic-dot clmagic-${this.severity}`), { title: this.title });
+  }
+}
+
+export const dots = gutter({
+  class: "clmagic-gutter",
+  lineMarker(view, line) {
+    const findings = [];
+    for (const field of [failures, squiggles]) {
+      view.state.field(field).between(line.from, line.to, (_from, _to, { spec: { finding } }) => {
+        if (finding) findings.push(finding);
+      });
+    }
+    return findings.length ? new Dot(findings) : null;
+  },
+  lineMarkerChange: ({ startState, state }) =>
+    [failures, squiggles].some((field) => startState.field(field, false) !== state.field(field)),
+});
 
 // A cell would cut off a tooltip that was inside it.
 const tooltipLayer = element("div", "clmagic-tooltips");

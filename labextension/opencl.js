@@ -14,6 +14,7 @@ const TYPES = words(`void bool signed unsigned size_t ptrdiff_t intptr_t uintptr
 const NUMERIC_TYPE = /^(u?(char|short|int|long)|half|float|double)(2|3|4|8|16)?$/;
 const CONSTANT = /^(true|false|[A-Z][A-Z\d_]+)$/;
 const TAKES_A_BODY = words("if else for while do");
+const LABEL = /^(case|default)\b/;
 const CLOSERS = { "(": ")", "[": "]", "{": "}" };
 
 export const MAGIC = /^\s*%%cl(?=\s|$)/;
@@ -26,10 +27,14 @@ function startState(part) {
     part,
     inComment: false,
     inDirective: false,
-    // Each open bracket: its closer, the indentation of its statement, and the column that its contents line up at.
+    // Each open bracket: its closer, the indentation of its statement, the column that its contents line up at, the
+    // `ifs` outside it, and the indentation of its latest `case` label.
     brackets: [],
     // The statement that has begun: the indentation of its start or latest `if` or loop, and whether it has a `?`.
     statement: null,
+    // The indentation of each `if` that an `else` could still belong to, and whether the last token ended a statement.
+    ifs: [],
+    hasEnded: false,
   };
 }
 
@@ -103,14 +108,21 @@ function follow(stream, state) {
   const inner = state.brackets.at(-1);
   const inBlock = !inner || inner.isBlock;
   const statement = state.statement ?? { head: stream.indentation() };
+  if (inBlock) followIfs(text, stream.indentation(), state);
+  if (inner?.isBlock && !state.statement && LABEL.test(text)) {
+    state.brackets[state.brackets.length - 1] = { ...inner, label: stream.indentation() };
+  }
   if (Object.hasOwn(CLOSERS, text)) {
     const isBlock = text === "{";
     const isLast = stream.match(/^\s*($|\/[/*])/, false);
     const indent = isBlock && inBlock ? statement.head : stream.indentation();
-    state.brackets.push({ closer: CLOSERS[text], indent, isBlock, column: isLast ? null : stream.column() + 1 });
+    const column = isLast ? null : stream.column() + 1;
+    state.brackets.push({ closer: CLOSERS[text], indent, isBlock, column, ifs: state.ifs });
+    state.ifs = [];
     state.statement = isBlock ? null : statement;
   } else if (text === inner?.closer) {
     state.brackets.pop();
+    state.ifs = inner.ifs;
     state.statement = inner.isBlock ? null : statement;
   } else if (inBlock && (text === ";" || text === "," || (text === ":" && !statement.asks))) {
     state.statement = null;
@@ -121,6 +133,14 @@ function follow(stream, state) {
   }
 }
 
+/** An `else` belongs to the latest `if` that has none, until another statement begins. */
+function followIfs(text, indentation, state) {
+  if (text === "else") state.ifs = state.ifs.slice(0, -1);
+  else if (state.hasEnded && text !== ";") state.ifs = [];
+  if (text === "if") state.ifs = [...state.ifs, indentation];
+  state.hasEnded = text === ";" || text === "}";
+}
+
 function indent(state, textAfter, { unit }) {
   if (state.inComment || state.inDirective) return null;
   if (state.part !== "body") return 0;
@@ -129,6 +149,8 @@ function indent(state, textAfter, { unit }) {
   if (inner && !inner.isBlock) return inner.column ?? inner.indent + unit;
   if (!inner) return 0;
   if (state.statement) return state.statement.head + (textAfter.startsWith("{") ? 0 : unit);
+  if (/^else\b/.test(textAfter) && state.ifs.length) return state.ifs.at(-1);
+  if (inner.label !== undefined) return inner.label + (LABEL.test(textAfter) ? 0 : unit);
   return inner.indent + unit;
 }
 
@@ -141,7 +163,8 @@ const PARSER = {
   tokenTable: { openclType: tags.standard(tags.variableName), openclCall: tags.propertyName },
   languageData: {
     commentTokens: { line: "//", block: { open: "/*", close: "*/" } },
-    indentOnInput: /^\s*[{}]$/,
+    // One letter more, as in `elsewhere`, puts the line back.
+    indentOnInput: /^\s*([{}]|else\w?|case |default:)$/,
     closeBrackets: { brackets: ["(", "[", "{", '"'] },
   },
 };

@@ -1,5 +1,5 @@
 // Keeps the widgets of a notebook that uses clmagic honest: those whose kernel is gone say so, an error in a callback
-// shows beside its widget, and the picker's stored form follows it after a reload too.
+// shows beside its widget, and clmagic's pictures and picker are still redrawn after a reload.
 
 import { commIds } from "./comm.js";
 import { codeCells, element } from "./host.js";
@@ -15,9 +15,11 @@ export class WidgetWatcher {
   #touched = null; // the output that was last clicked or typed in
   #error = null;
   #captured = null; // the request whose errors an Output widget is showing
+  #loaded = new Map(); // the outputs that came from the file, by their display id
 
   constructor(panel) {
     this.#panel = panel;
+    panel.context.ready.then(() => this.#listLoaded());
     const session = panel.sessionContext;
     session.ready.then(() => this.#findStale());
     session.kernelChanged.connect(() => session.isReady && this.#findStale());
@@ -59,7 +61,7 @@ export class WidgetWatcher {
   }
 
   #hear({ header, parent_header: parent, content }) {
-    if (header.msg_type === "update_display_data" && content.data[VIEW]) this.#store(content);
+    if (header.msg_type === "update_display_data" && content.metadata?.clmagic) this.#replace(content);
     if (parent.msg_type !== "comm_msg") return;
     if (content.data?.state?.msg_id) this.#captured = content.data.state.msg_id;
     if (content.execution_state === "busy" && this.#touched?.contains(this.#error)) this.#error.remove();
@@ -70,11 +72,19 @@ export class WidgetWatcher {
     }
   }
 
-  /** Jupyter updates only the outputs that were made since the page was loaded. */
-  #store({ data }) {
-    for (const { model } of this.#outputs()) {
-      const isSame = model.data[VIEW].model_id === data[VIEW].model_id;
-      if (isSame && model.data["text/plain"] !== data["text/plain"]) model.setData({ data });
+  /** Jupyter updates only the outputs that were made since the page was loaded. This finds the others by metadata. */
+  #replace({ data, metadata }) {
+    for (const model of this.#loaded.get(metadata.clmagic.display_id) ?? []) {
+      if (!model.isDisposed) model.setData({ data, metadata });
+    }
+  }
+
+  #listLoaded() {
+    for (const { model: { outputs } } of codeCells(this.#panel)) {
+      for (let index = 0; index < outputs.length; index++) {
+        const id = outputs.get(index).metadata.clmagic?.display_id;
+        if (id) this.#loaded.set(id, [...(this.#loaded.get(id) ?? []), outputs.get(index)]);
+      }
     }
   }
 }

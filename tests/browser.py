@@ -1,4 +1,7 @@
-"""JupyterLab and Notebook 7 on loopback, and Chromium to drive them as a learner does."""
+"""JupyterLab and Notebook 7 on loopback, and Chromium to drive them as a learner does.
+
+With TESTED_BROWSER=firefox-esr, or another name of Firefox on the PATH, that takes the place of Chromium.
+"""
 
 import contextlib
 import json
@@ -31,9 +34,11 @@ ROUTES = {"JupyterLab": "doc/tree", "Notebook": "notebooks"}
 @contextlib.contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"], timeout=PATIENCE * 1000
-        )
+        if name := os.environ.get("TESTED_BROWSER"):
+            options = {"channel": "moz-firefox", "executable_path": shutil.which(name)}
+        else:
+            options = {"executable_path": CHROMIUM, "args": ["--disable-gpu", "--disable-quic"]}
+        browser = (playwright.firefox if name else playwright.chromium).launch(**options, timeout=PATIENCE * 1000)
         expect.set_options(timeout=PATIENCE * 1000)
         yield browser
         browser.close()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
+import os
 import re
 import string
 from collections.abc import Callable, Iterable, Iterator
@@ -18,6 +20,8 @@ from clmagic.notebook.layout import is_in_body, layout_of
 from clmagic.runtime.settings import GUARD_MODES
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*$")
+_ATTRIBUTE = re.compile(r"[\w)\]]\.\w*$|\[['\"]\w*$")  # IPython completes these in the Python of a flag.
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]*)\Z', re.MULTILINE)
 _WORD = re.compile(r"^\w*")
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_"
 
@@ -46,6 +50,18 @@ def _kernels(magic: str, rest: str, cell: str) -> list[str]:
     return kernel_names(source)
 
 
+def _paths(typed: str, suffixes: tuple[str, ...], home: Path = Path()) -> list[str]:
+    """List the folders, and the files with these suffixes, that exist and start as the path that was typed does."""
+    folder, slash, start = typed.rpartition("/")
+    try:
+        entries = list(os.scandir(home / Path(folder + slash).expanduser()))
+    except (OSError, ValueError, RuntimeError):
+        return []
+    found = [each for each in entries if each.name.startswith(start) and (start or each.name[0] not in "._")]
+    wanted = [each for each in found if each.is_dir() or each.name.endswith(suffixes)]
+    return sorted(f"{folder}{slash}{each.name}{'/' * each.is_dir()}" for each in wanted)
+
+
 def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str, list[str]]:
     """Return the fragment that ends `before`, which is the line up to the cursor, and what it could become."""
     magic, space, rest = before.lstrip().partition(" ")
@@ -68,15 +84,25 @@ def candidates(before: str, cell: str, variables: Iterable[object]) -> tuple[str
         options = _kernels(magic, rest, cell)
     elif flag == "guard":
         options = list(GUARD_MODES)
-    elif flag and (name := _NAME.search(value[-200:])) and not FLAGS[flags[-1]].text:
-        fragment, options = name[0], [each for each in variables if isinstance(each, str) and each.startswith(name[0])]
+    elif flag == "include" or (magic == "%cl" and not flag):
+        fragment = value.lstrip().lstrip("'\"")
+        options = _paths(fragment, () if flag else (".cl",))
+    elif flag and not FLAGS[flags[-1]].text and _ATTRIBUTE.search(value[-200:]):
+        return "", []
+    elif flag and not FLAGS[flags[-1]].text and (name := _NAME.search(value[-200:])):
+        known = [each for each in (*variables, *vars(builtins)) if isinstance(each, str)]
+        fragment, options = name[0], [each for each in known if each.startswith(name[0])]
     else:
-        options = []
-    return fragment, [option for option in options if option.lower().startswith(fragment.lower())]
+        fragment, options = word, []
+    # With no offer at all, IPython would offer its magics and every file.
+    return fragment, [option for option in options if option.lower().startswith(fragment.lower())] or [fragment]
 
 
-def _own_names(cell: str, typed_at: int) -> list[str]:
-    """Return the names in the cell, its header cells, `-D` and `--tune`, less the one being typed."""
+def _own_names(cell: str, typed_at: int, *, members: bool) -> list[str]:
+    """Return the names in the cell, its header cells, `-D` and `--tune`, less the one being typed.
+
+    With `members`, return only the members of their structs and unions.
+    """
     from clmagic.api.flags.grammar import parse, with_continuations
     from clmagic.compiler.headers import headers
     from clmagic.compiler.tokens import code_tokens
@@ -86,6 +112,8 @@ def _own_names(cell: str, typed_at: int) -> list[str]:
     assert layout is not None
     words = code_tokens(layout.body)
     words += [word for each in words if each.kind == "string" for word in code_tokens(headers.get(each.text[1:-1], ""))]
+    if members:
+        return _members([word.text for word in words])
     names = [word.text for word in words if word.kind == "name"]
     with contextlib.suppress(ClError):
         flags = parse(with_continuations(layout.line, layout.body))
@@ -94,14 +122,41 @@ def _own_names(cell: str, typed_at: int) -> list[str]:
     return names
 
 
+def _members(words: list[str]) -> list[str]:
+    """Find the names that are declared directly inside the braces of a struct or union."""
+    found, in_record = [], [False]
+    for at, word in enumerate(words):
+        if word in ("{", "(", "["):
+            in_record.append(word == "{" and not {"struct", "union"}.isdisjoint(words[max(at - 2, 0) : at]))
+        elif word in ("}", ")", "]") and len(in_record) > 1:
+            in_record.pop()
+        elif in_record[-1] and word.isidentifier() and words[at + 1 : at + 2] in ([";"], [","], ["["]):
+            found.append(word)
+    return found
+
+
+def _headers(typed: str, is_quoted: bool) -> list[str]:
+    """List the headers that start as `typed` does: those that are shipped, and in quotes the user's own too."""
+    from clmagic.compiler.headers import headers
+    from clmagic.compiler.source import LIBRARIES
+
+    homes = [Path(), *LIBRARIES] if is_quoted else LIBRARIES
+    files = [path for home in homes for path in _paths(typed, (".h", ".clh", ".cl"), home)]
+    return [name for name in headers if is_quoted and name.startswith(typed)] + files
+
+
 def in_body(cell: str, position: int) -> tuple[str, dict[str, str]]:
     """Return the fragment of a name before the position, and the names that it starts, each with its kind."""
     from clmagic.language import reference
 
     before = cell[:position]
+    if include := _INCLUDE.search(before[-1000:]):
+        return include[2], dict.fromkeys(_headers(include[2], include[1] == '"'), "path")
     start = len(before.rstrip(_NAME_CHARACTERS))
-    fragment, kinds = before[start:], dict.fromkeys(_own_names(cell, start), "instance")
-    if before[:start].endswith((".", "->")):
+    is_member = before[:start].endswith((".", "->"))
+    names = _own_names(cell, start, members=is_member)
+    fragment, kinds = before[start:], dict.fromkeys(names, "property" if is_member else "instance")
+    if is_member:
         kinds |= dict.fromkeys(("x", "y", "z", "w", "lo", "hi", "even", "odd"), "property")
     else:
         kinds |= dict.fromkeys(reference.KEYWORDS, "keyword") | dict.fromkeys(reference.TYPES, "class")

@@ -7,19 +7,17 @@ import math
 import numbers
 import threading
 import time
-import uuid
 from typing import Any, NamedTuple
 
 import numpy as np
 from IPython import get_ipython
-from IPython.display import display
 
 from clmagic import text
 from clmagic.api import cells
 from clmagic.binding import exchange, foreign
 from clmagic.errors import BindingError, LaunchError
 from clmagic.memory.storage import lives_on_device
-from clmagic.notebook.showing import in_terminal
+from clmagic.notebook.showing import Replaceable, in_terminal
 from clmagic.runtime import stops, waiting
 from clmagic.runtime.settings import changes
 
@@ -59,7 +57,7 @@ class LivePicture:
             raise LaunchError(f"`vmin` is {vmin}, which must be less than `vmax`, {vmax}.")
         self._frames = Frames(str(title), cmap, vmin, vmax)
         cells.watch()
-        self._id, self._cell = uuid.uuid4().hex, changes.cells
+        self._shown, self._cell = Replaceable(), changes.cells
         self._lock = waiting.Lock()
         self._waiting: _Frame | None = None  # This is the latest frame, until it has been drawn.
         self._output: tuple[dict[str, Any], dict[str, Any]] | None = None
@@ -125,7 +123,7 @@ class LivePicture:
 
     def _publish(self, is_update: bool) -> None:
         if self._output:
-            display(self._output[0], metadata=self._output[1], raw=True, display_id=self._id, update=is_update)
+            self._shown.display(*self._output, update=is_update)
 
     def _ipython_display_(self) -> None:
         """Show the picture again, unless the current cell made it and so shows it already."""

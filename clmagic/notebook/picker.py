@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from IPython.display import DisplayHandle
-
 from clmagic import text
 from clmagic.display import blocks, markers
 from clmagic.display.blocks import Block
 from clmagic.display.document import bundle
 from clmagic.errors import ClError
-from clmagic.notebook.showing import show
+from clmagic.notebook.showing import Replaceable, show
 from clmagic.runtime import selection
 from clmagic.runtime.devices import Device, devices
 
@@ -56,7 +54,7 @@ class Picker:
         import ipywidgets
 
         self._following = False
-        self._outputs: DisplayHandle | None = None  # This is set when the picker is first shown.
+        self._outputs: Replaceable | None = None  # This is set when the picker is first shown.
         self._stored: dict[str, Any] = {}
         self.choice = ipywidgets.SelectMultiple(layout={"width": "auto", "max_width": "44em"})
         self.details = ipywidgets.HTML()
@@ -88,7 +86,7 @@ class Picker:
         self.details.value = bundle([*remarks, *page])["text/html"]
         if self._outputs and self._stored != (output := self._output()):
             self._stored = output
-            self._outputs.update(output, raw=True)
+            self._outputs.display(output, update=True)
 
     def _chosen(self, change: Any) -> None:
         if self._following:
@@ -108,8 +106,8 @@ class Picker:
         if not markers.in_kernel():
             show(listing())
             return
-        self._outputs, self._stored = self._outputs or DisplayHandle(), self._output()
-        self._outputs.display(self._stored, raw=True)
+        self._outputs, self._stored = self._outputs or Replaceable(), self._output()
+        self._outputs.display(self._stored)
 
 
 _open: list[Picker] = []

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import uuid
+from typing import Any
+
 from IPython import get_ipython
 from IPython.display import display
 
@@ -12,6 +15,21 @@ from clmagic.display.document import bundle
 def show(*content: Block) -> None:
     if content:
         display(bundle(content, stored=not in_terminal()), raw=True)
+
+
+class Replaceable:
+    """An output that can be redrawn, in every place where it was displayed.
+
+    Jupyter forgets display ids when the page is reloaded. So the id is kept in the output's metadata too, where
+    labextension/widgets.js finds it.
+    """
+
+    def __init__(self) -> None:
+        self._id = uuid.uuid4().hex
+
+    def display(self, data: dict[str, Any], metadata: dict[str, Any] | None = None, *, update: bool = False) -> None:
+        metadata = {**(metadata or {}), "clmagic": {"display_id": self._id}}
+        display(data, metadata=metadata, raw=True, display_id=self._id, update=update)
 
 
 def in_terminal() -> bool:

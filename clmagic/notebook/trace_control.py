@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from IPython.display import DisplayHandle, display
+from IPython import get_ipython
+from IPython.display import display
 
 from clmagic import plots
 from clmagic.display import blocks, markers
@@ -17,6 +18,7 @@ from clmagic.display.document import bundle
 from clmagic.errors import ClError
 from clmagic.instruments.trace.view import View
 from clmagic.measure.trace import Trace
+from clmagic.notebook.showing import Replaceable
 
 _LIVE = 16  # Only this many controls stay live, because each keeps its trace in memory.
 _controls: deque[Control] = deque()
@@ -32,7 +34,7 @@ def show(trace: Trace) -> None:
     view = {"version_major": 2, "version_minor": 0, "model_id": control.box.model_id}
     words = blocks.line("In a running notebook, sliders here choose the group, the work-item and the phase.")
     display({**bundle([words]), "application/vnd.jupyter.widget-view+json": view}, raw=True)
-    control.picture.display(plots.plot(trace))
+    control.draw(plots.plot(trace), update=False)
 
 
 class _Slider:
@@ -59,7 +61,7 @@ class Control:
 
         self._steps, self._following = trace.steps, False
         self._groups: Sequence[int] = ()  # These are the groups that the slider offers.
-        self.picture = DisplayHandle()
+        self._picture = Replaceable()
         self.kernel, self.group, self.work_item, self.phase = self._sliders = [
             _Slider(description) for description in ("kernel", "group", "work-item", "phase")
         ]
@@ -69,6 +71,9 @@ class Control:
         self._follow(View(trace.kernels[0]), 0)
         for slider in self._sliders:
             slider.widget.observe(self._moved, "value")
+
+    def draw(self, figure: Any, *, update: bool) -> None:
+        self._picture.display(*get_ipython().display_formatter.format(figure), update=update)
 
     def retire(self) -> None:
         self._steps = []
@@ -92,9 +97,9 @@ class Control:
                 phase = min(self.phase.widget.value, view.phase_count)
             self._follow(view, phase)
             work_item = view.kernel.groups.global_id(view.members[view.member])
-            self.picture.update(plots.plot(trace, work_item=work_item, phase=phase or None))
+            self.draw(plots.plot(trace, work_item=work_item, phase=phase or None), update=True)
         except ClError as error:
-            self._say(str(error))
+            self._say(error.args[0])
 
     def _follow(self, view: View, phase: int) -> None:
         """Make the sliders agree with what is shown."""
@@ -111,4 +116,4 @@ class Control:
             self._following = False
 
     def _say(self, sentence: str) -> None:
-        self._message.value = bundle([blocks.line(markers.plain(sentence))])["text/html"]
+        self._message.value = bundle([blocks.line(sentence)])["text/html"]

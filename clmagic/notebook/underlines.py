@@ -9,6 +9,8 @@ from clmagic.compiler.diagnostics import Diagnostic
 from clmagic.compiler.tokens import code_tokens
 from clmagic.display import markers
 
+_CONTEXT = 3  # This many tokens before a missing one are underlined too.
+
 
 class Underline(TypedDict):
     """`line` counts from 1, and `start` and `end` from 0."""
@@ -32,6 +34,8 @@ def underline(found: Diagnostic, cell: str, *, is_access: bool = False) -> Under
         # What is missing, such as a `;`, is reported just after the token that it should follow.
         word = [words[0], *(each for each in words if each.start < found.column + dedented)][-1]
         start, end, depth = word.start, word.end, 0
+        if found.message.startswith("expected") and word.kind not in ("name", "number") and words.index(word):
+            start = words[max(words.index(word) - _CONTEXT, 0)].start  # One bracket alone is too small to see.
         for each in words[words.index(word) + 1 :] if is_access else ():
             if not depth and each.text not in ("[", "("):
                 break

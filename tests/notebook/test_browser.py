@@ -179,6 +179,49 @@ def test_a_kernel_is_typed_key_by_key(either):
     expect(cell.locator(".jp-InputPrompt")).to_have_text("[ ]:")
 
 
+def test_else_and_case_are_indented_and_a_missing_semicolon_is_easy_to_see(lab):
+    lines = [
+        "int f(int a, int b) {",
+        "    if (a)",
+        "        if (b)",
+        "            a = 1;",
+        "        else if (b > 2) {",
+        "            a = 2;",
+        "        }",
+        "        else",
+        "            a = 3;",
+        "    else",
+        "        a = 4;",
+        "    switch (a) {",
+        "        case 1:",
+        "        case 2:",
+        "            if (b)",
+        "                a++;",
+        "            break;",
+        "        default:",
+        "            a--;",
+        "    }",
+        "    int elsewhere = 0;",
+        "    if (a)",
+        "        if (b)",
+        "            a++;",
+        "    elsewhere = min(a, b)",
+    ]
+    cell = lab.type("")
+    lab.page.keyboard.type("\n".join(["%%cl", *map(str.strip, lines)]))
+    assert lab.text(cell).split("\n")[1 : len(lines) + 1] == lines
+    lab.page.keyboard.type("\nreturn elsewhere;\n}")
+    expect(cell.locator(".clmagic-dot")).to_have_attribute("title", re.compile("expected ';'"))
+    line = cell.locator(".cm-line", has_text="min(a, b)")
+    dot, box = cell.locator(".clmagic-dot").bounding_box(), line.bounding_box()
+    assert box["y"] < dot["y"] < box["y"] + box["height"] and dot["x"] < box["x"]
+    assert "".join(line.locator(".clmagic-squiggle").all_text_contents()) == "a, b)"
+    line.click()
+    lab.page.keyboard.press("End")
+    lab.page.keyboard.type(";")
+    expect(cell.locator(".clmagic-dot")).to_have_count(0)
+
+
 def test_the_language_follows_the_first_line(lab):
     source = "%%cl\nint one() { return uno; }"
     cell, keyboard = lab.type(source), lab.page.keyboard

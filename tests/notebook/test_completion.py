@@ -65,7 +65,24 @@ def test_kernel_names_come_from_the_file(notebook, tmp_path):
     path = tmp_path / "my kernels.cl"
     path.write_text(ADD, encoding="utf-16")
     assert complete(notebook, f"%cl {path} -g 4 -k a") == {f"%cl {path} -g 4 -k add"}
-    assert complete(notebook, f"%cl {tmp_path}/missing.cl -k zzz") == set()
+    assert complete(notebook, f"%cl {tmp_path}/missing.cl -k zzz") == {f"%cl {tmp_path}/missing.cl -k zzz"}
+
+
+def test_paths_complete_only_to_what_exists_and_suits(notebook, tmp_path):
+    (tmp_path / "lib").mkdir()
+    for name in ("load.cl", "local.h", "log.txt"):
+        (tmp_path / name).touch()
+    notebook.run(f"%cd {tmp_path}")
+    notebook.run("%%cl --header lattice -q\n#define SIDE 4")
+    assert complete(notebook, "%cl l") == {"%cl lib/", "%cl load.cl"}
+    assert complete(notebook, "%cl ./lo") == {"%cl ./load.cl"}
+    assert complete(notebook, "%cl load.cl -I l") == {"%cl load.cl -I lib/"}
+    assert complete(notebook, "%cl time") == {"%cl time"}
+    assert complete(notebook, '%%cl\n#include "l') == {
+        f'#include "{n}' for n in ("lattice", "lib/", "load.cl", "local.h")
+    }
+    assert complete(notebook, "%%cl\n#include <clmagic/ra") == {"#include <clmagic/random.h"}
+    assert "%%cl -g np.pi" in complete(notebook, "%%cl -g np.p|\n")
 
 
 def test_timings_complete_the_kernels_that_were_built(notebook):
@@ -107,6 +124,8 @@ __kernel void k(__global body *bodies) {{
         ("CLK_LOC|", {"CLK_LOCAL_MEM_FENCE"}),
         ("bod|", {"body", "bodies"}),
         ("bodies[0].ma|", {"bodies[0].mass"}),
+        ("bodies[0].__g|", {"bodies[0].__g"}),
+        ("bodies->|", {f"bodies->{each}" for each in ("mass", "x", "y", "z", "w", "lo", "hi", "even", "odd")}),
         ("TILE|", {"TILE_SIZE"}),
         ("UNR|", {"UNROLL"}),
         ("half_b|", {"half_b"}),

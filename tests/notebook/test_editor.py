@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import ADD, Notebook
+from support import ADD, Notebook, intel_environment
 
 from clmagic.notebook.editor import NAME, VERSION
 
@@ -192,3 +192,17 @@ def test_what_only_the_driver_can_read_is_not_underlined_once_it_has_built(noteb
     assert places(check(notebook, cell), cell) == [(3, "_cl_abs")]
     assert not notebook.run(cell).error
     assert check(notebook, cell) == []
+
+
+def test_with_two_drivers_a_cell_is_checked_for_its_own_device():
+    body = "\n#ifdef cl_intel_subgroups\n#error Intel\n#else\n#error other\n#endif"
+
+    def reported(flags):
+        return [each["message"] for each in check(notebook, f"%%cl {flags}{body}")]
+
+    with Notebook(**intel_environment()) as notebook:
+        for _ in ("before the notebook loads the drivers", "after that"):
+            assert (reported(""), reported("-d pocl")) == (["Intel"], ["other"])
+            notebook.run("clmagic.devices()")
+        notebook.run("%cl_device pocl")
+        assert (reported(""), reported("-d intel(r) corporation")) == (["other"], ["Intel"])
