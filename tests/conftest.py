@@ -18,7 +18,6 @@ from suites import (  # noqa: F401
 from support import Notebook, Shell, device_under_test
 
 import clmagic
-from clmagic.instruments.equipping import CannotEquip
 from clmagic.plan.balance import balancer_for
 from clmagic.runtime.settings import changes
 
@@ -87,15 +86,3 @@ def notebook():
     """A real notebook kernel in another process, on PoCL, set up like `shell`."""
     with Notebook() as running:
         yield running
-
-
-@pytest.fixture
-def only_oclgrind(monkeypatch):
-    """As for a source that the checker cannot rewrite."""
-
-    def refuse(plan, device, instruments):
-        refusal = CannotEquip("It cannot be rewritten.")
-        refusal.kernel, refusal.reason = plan.steps[0].kernel, "only the driver can read it"
-        raise refusal
-
-    monkeypatch.setattr("clmagic.instruments.races.checker.equip", refuse)

@@ -183,18 +183,6 @@ def prepare_worker() -> None:
         _libc.prctl(1, 9, 0, 0, 0)  # PR_SET_PDEATHSIG, SIGKILL
 
 
-def oclgrind_library() -> str | None:
-    """The driver file of an installed Oclgrind."""
-    roots = [sys.prefix] if sys.platform == "win32" else ["/usr", "/usr/local", "/opt/homebrew", sys.prefix]
-    if program := shutil.which("oclgrind"):
-        roots.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(program))))
-    for root in roots:
-        for folder in ("lib/oclgrind", "lib", "lib64", "lib/*", "Library/bin", "Library/lib"):
-            with contextlib.suppress(IndexError):
-                return glob.glob(f"{glob.escape(root)}/{folder}/*oclgrind-rt-icd*")[0]
-    return None
-
-
 def loaded_library(name: str) -> str | None:
     """The file of a shared library that this process has loaded, where the system tells."""
     with contextlib.suppress(OSError), open("/proc/self/maps") as maps:

@@ -12,8 +12,6 @@ from clmagic.api.flags import grammar
 from clmagic.api.flags.table import FLAGS
 from clmagic.compiler import diagnostics
 from clmagic.compiler.source import load
-from clmagic.instruments.races import oclgrind_reports as reports
-from clmagic.plan.plan import Arg, Plan, Slot, Step
 from clmagic.worker import protocol
 
 
@@ -83,21 +81,7 @@ LOG_PIECES = [
     "ptxas ",
     "Cannot find symbol f",
 ]
-REPORT_PIECES = [
-    "\nInvalid write of size 4 at global memory address 0x",
-    "\nRead-write data race at local memory address 0x",
-    "\nWork-group divergence detected",
-    "\nUninitialized value written to global memory address 0x",
-    "1000000000040",
-    "ffffffffffffffff",
-    "\n\tKernel: k",
-    "\n\tEntity: Global(1,0,0)",
-    "\n\tAt line 1 (column 99) of input.cl:",
-    "\n\tAt line 77 of elsewhere:",
-    "\nOCLGRIND FATAL ERROR",
-]
 SOURCE = load("__kernel void k(__global int *x) { /* é */ f(); }")
-PLAN = Plan((Slot("x", 16, 4, 4, True),), (Step((SOURCE,), "k", (4,), None, None, (Arg("x", "array", 0),)),))
 
 
 def read_flags(line):
@@ -108,11 +92,6 @@ def read_flags(line):
 
 def read_log(log):
     return diagnostics.parse(log, SOURCE)[1]
-
-
-def read_report(output):
-    reports.gave_up(output)
-    return reports.findings(output, PLAN, {0: 1 << 48})
 
 
 @settings(max_examples=400)
@@ -127,12 +106,6 @@ def test_any_line_gives_flags_or_a_clerror(line):
 @given(soup(LOG_PIECES))
 def test_any_log_gives_diagnostics_that_print(log):
     assert all(found.severity in str(found) for found in read_log(log))
-
-
-@settings(max_examples=400)
-@given(soup(REPORT_PIECES))
-def test_any_report_gives_findings_that_print(output):
-    assert all("error" in str(found.diagnostics[0]) for found in read_report(output))
 
 
 @given(st.lists(st.binary(max_size=8) | st.just(b"\x1eMA") | st.integers(), max_size=10), st.integers(1, 40))
@@ -163,9 +136,7 @@ def steps(function, argument):
     return count
 
 
-@pytest.mark.parametrize(
-    ("read", "pieces"), [(read_flags, ["-a x=1 ", *FLAG_PIECES]), (read_log, LOG_PIECES), (read_report, REPORT_PIECES)]
-)
+@pytest.mark.parametrize(("read", "pieces"), [(read_flags, ["-a x=1 ", *FLAG_PIECES]), (read_log, LOG_PIECES)])
 def test_work_grows_linearly(read, pieces):
     for piece in [*pieces, "".join(pieces)]:
         read(piece * 99)  # for what only a first call does. The same text again would come from a cache.
@@ -178,4 +149,3 @@ def test_no_pattern_backtracks_on_a_long_line(piece):
     line = piece * (1_000_000 // len(piece))
     read_flags(line[:300_000])
     assert len(read_log(line)) <= 1
-    assert read_report(line) == []

@@ -1,4 +1,4 @@
-"""Runs a launch under the checker: on its device, and under Oclgrind too where that can find more."""
+"""Runs a launch under the checker, which watches its memory and its arithmetic on its own device."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 from clmagic.binding.options import Options
-from clmagic.errors import KernelFault
+from clmagic.errors import KernelFault, LaunchError
 from clmagic.instruments import risks, runner
 from clmagic.instruments.equipping import CannotEquip, equip
 from clmagic.instruments.numerics.instrument import ArithmeticChecker
-from clmagic.instruments.races import oclgrind, reports
+from clmagic.instruments.races import reports
 from clmagic.instruments.races.instrument import RaceChecker
 from clmagic.instruments.runner import Outcome
 from clmagic.memory.operand import Operand
@@ -27,27 +27,26 @@ def run(
     plan: Plan, operands: Sequence[Operand], session: Session, began: float, options: Options, has_survived: bool
 ) -> Outcome:
     """Whatever is found is a KernelFault, after which no array has changed. A divided launch is run whole."""
-    plan, device, timeout = plan._replace(parts=()), session.device, options.timeout
+    plan = plan._replace(parts=())
     session.check_compiler()
     try:
-        launch = equip(plan, device, [RaceChecker(options.racy), ArithmeticChecker()])
+        launch = equip(plan, session.device, [RaceChecker(options.racy), ArithmeticChecker()])
     except CannotEquip as refusal:
-        obstacle = f"`{refusal.kernel}` cannot be checked on its device: {refusal.reason}"
-        return oclgrind.run(plan, operands, [session], began, timeout, obstacle)
-    gaps = risks.gaps(launch.users_part)
-    doubts = [doubt for build in launch.fitted[0].builds for doubt in build.table.doubts]
-    second = oclgrind.second_opinion(plan, operands, [session], doubts, bool(gaps))
-    start = functools.partial(runner.run, sessions=[session], began=began, timeout=timeout, has_survived=has_survived)
+        raise LaunchError(
+            f"The checker cannot watch `{refusal.kernel}`: {refusal.reason}. Nothing was run.\n"
+            "Rewrite that part, or run it without the checker."
+        ) from None
+    start = functools.partial(
+        runner.run, sessions=[session], began=began, timeout=options.timeout, has_survived=has_survived
+    )
     try:
-        outcome = start(launch, operands, on_copies=bool(second.fault), in_worker=bool(second.fault))
+        outcome = start(launch, operands)
     except reports.OnlyUnset as unset:
-        is_hopeless = second.fault or plan.takes_pyopencl_images
-        if is_hopeless or not (harmless := _with_any_contents(plan, operands, session, options, start)):
+        if plan.takes_pyopencl_images or not (harmless := _with_any_contents(plan, operands, session, options, start)):
             raise unset from None
         outcome = harmless
-    if second.fault:
-        raise second.fault
-    return outcome._replace(notes=[*gaps, *outcome.notes, *outcome.readings[0], *outcome.readings[1], *second.notes])
+    races, arithmetic = outcome.readings
+    return outcome._replace(notes=[*risks.gaps(launch.users_part), *outcome.notes, *races, *arithmetic])
 
 
 def _with_any_contents(

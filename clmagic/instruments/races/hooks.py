@@ -12,6 +12,7 @@ from importlib import resources
 from clmagic.instruments.races import idioms
 from clmagic.instruments.races.layout import LAYOUT_FIELDS, RaceBuild, Shadowed, Watched
 from clmagic.instruments.races.pieces import Shadow, pieces
+from clmagic.instruments.races.private import PrivateMemory
 from clmagic.instruments.races.reach import Reach
 from clmagic.language.analysis.builtins import Kind, builtin, is_barrier
 from clmagic.language.analysis.calls import callees_first
@@ -26,6 +27,7 @@ from clmagic.language.rewrite.frame import Frame, Held
 from clmagic.language.rewrite.hooks import Hooks, Use
 from clmagic.language.rewrite.program import add_checks
 from clmagic.language.rewrite.report import Array, CheckedSource, Site
+from clmagic.language.rewrite.syntax import sequence
 
 _KINDS = {"read": 1, "write": 2, "atomic": 4}
 _BY_GROUP = 8
@@ -72,8 +74,8 @@ class RaceHooks(Hooks):
         apart: Collection[str],
         racy: Collection[str],
     ) -> None:
-        add_checks(parsed, [found := _Inventory(parsed, kernel)], kernel)
-        self._kernel, self._racy = kernel, racy
+        gaps = add_checks(parsed, [found := _Inventory(parsed, kernel)], kernel).gaps[kernel.name]
+        self._racy = racy
         surveys: dict[Node, Survey] = {}
         for function in callees_first([kernel]):
             surveys[function] = Survey(function, surveys)
@@ -85,6 +87,9 @@ class RaceHooks(Hooks):
         self.has_fences = found.has_fence and any([use.is_atomic for use in found.uses])
         self.spares = 2 if any(map(_orders_global_memory, self.nodes)) else 1
         self._cooperates = surveys[kernel].has_barrier or "local" in self._reach.spaces.values()
+        self._private = PrivateMemory([*surveys], bool(gaps), lambda frame, node: self._watch(frame, node, "read"))
+        self.watches_private = bool(self._private)
+        self._copies = any([use.elements for use in found.uses])
         self.shadowed: list[Shadowed] = []
         self.watched: list[Watched] = []
         self.points: list[Site] = []
@@ -98,6 +103,8 @@ class RaceHooks(Hooks):
             f"ulong stamp[2], first[2], apart[2], bases[{len(self._pieces) or 1}];",
             "uint zero, item, size, items, found, unset, unset_at, poison, fenced, marked, meetings, parted, waiting;",
             "bool has_acquired; volatile __local uint *meeting;",
+            *self._private.fields,
+            *["uint events, last_copy, uneven, digest; volatile __local uint *digests;"] * self._copies,
         ]
         if any([self._uniformity.hides_barrier(function, node) for function in surveys for node in function.walk()]):
             raise Unreadable("it has a barrier inside an expression that only some work-items may evaluate")
@@ -118,7 +125,6 @@ class RaceHooks(Hooks):
             self.has_fences,
             sum([each.size for each in variables if innermost(each).space == "local"]),
             frozenset(ordered) if flags else None,
-            tuple(dict.fromkeys(idioms.doubts(callees_first([self._kernel])))),
         )
 
     def runtime(self, catalogue: Catalogue) -> list[str]:
@@ -136,12 +142,20 @@ class RaceHooks(Hooks):
             f"__constant uchar clmagic_kinds[{1 << bits}] = {{{', '.join(map(str, [0, *kinds]))}}};",
             f"typedef struct {{ ulong {', '.join(LAYOUT_FIELDS)}, bases[{count}]; }} clmagic_layout;",
         ]
-        for name in ("shadow.h", "barrier_divergence.h"):
+        for name in (
+            "shadow.h",
+            "barrier_divergence.h",
+            *["private.h"] * bool(self._private),
+            *["copies.h"] * self._copies,
+        ):
             lines += (resources.files(__package__) / name).read_text(encoding="utf-8").splitlines()
         return lines
 
     def begin(self, frame: Frame) -> list[str]:
-        first = ["clmagic_start(clmagic, clmagic_memory, clmagic_where);"]
+        first = ["clmagic_start(clmagic, clmagic_memory, clmagic_where);", *self._private.begin(frame)]
+        if self._copies:
+            first.append("volatile __local uint clmagic_digests[2]; clmagic->digests = clmagic_digests;")
+            first.append("clmagic->events = clmagic->last_copy = clmagic->uneven = clmagic->digest = clmagic->zero;")
         if self.points:
             first.append("volatile __local uint clmagic_meetings[CLMAGIC_MEETING_WORDS];")
             first.append("clmagic_clear_meetings(clmagic, clmagic_meetings);")
@@ -152,10 +166,20 @@ class RaceHooks(Hooks):
         return first
 
     def end(self, frame: Frame) -> list[str]:
-        return ["clmagic_finish(clmagic);"]
+        return [*["clmagic_finish_copies(clmagic);"] * self._copies, "clmagic_finish(clmagic);"]
+
+    def declaration(self, frame: Frame, variable: Node) -> list[str]:
+        return self._private.declaration(frame, variable)
+
+    def update(self, frame: Frame, target: Node, old: str) -> list[str]:
+        return self._private.whole_read(frame, target)
 
     def access(self, frame: Frame, use: Use) -> list[str]:
         arrays, told = [array for array in self._reach.arrays(use) if Shadow(array) in self._pieces], []
+        if use.space in ("private", "generic"):
+            told += self._private.access(frame, use)
+        if use.elements:
+            told += self._copy(frame, use)
         if use.space == "image":  # An image has no bounds that follow it into a function.
             arrays = arrays if len(self._reach.arrays(use)) == 1 else []
             use = use._replace(array=str(self._number(frame.catalogue, arrays[0]))) if arrays else use
@@ -170,15 +194,19 @@ class RaceHooks(Hooks):
         return told
 
     def barrier(self, frame: Frame, call: Node, flags: str) -> list[str]:
-        return [f"clmagic_barrier({frame.state()}, {flags})"]
+        return [f"clmagic_barrier({frame.state()}, {flags})", *self._private.barrier(frame)]
 
     def fence(self, frame: Frame, call: Node, flags: str) -> list[str]:
         return [f"clmagic_fence({frame.state()}, {flags})"] * self.has_fences
 
     def expression(self, frame: Frame, node: Node, text: str) -> str:
         if builtin(node).kind is Kind.WAIT:
-            return f"({text}, clmagic_barrier({frame.state()}, {_BOTH_FENCES}), barrier({_BOTH_FENCES}))"
-        return text
+            events = node.children[0].value  # A count that only the launch knows is taken to cover all.
+            ended = [f"clmagic_copies_end(clmagic, {'UINT_MAX' if events is None else events})"] * self._copies
+            return sequence(
+                text, *ended, f"clmagic_barrier({frame.state()}, {_BOTH_FENCES})", f"barrier({_BOTH_FENCES})"
+            )
+        return self._private.expression(frame, node, text)
 
     def meets(self, function: Node) -> bool:
         return self._uniformity.may_diverge(function)
@@ -190,11 +218,23 @@ class RaceHooks(Hooks):
     def meet(self, frame: Frame, point: str) -> str:
         return f"clmagic_meet({frame.state()}, {point})"
 
+    def _copy(self, frame: Frame, use: Use) -> list[str]:
+        """Return C that checks how an asynchronous copy is made. Its read is seen first, and then its write."""
+        may_differ = self._uniformity.may_differ(use.node)
+        told = [
+            f"clmagic_digest({frame.state()}, {use.array}, {use.offset}, {use.elements}, {use.stride})"
+        ] * may_differ
+        if use.writes:
+            site, has_new_event = self._watch(frame, use.node, "write", True), use.node.children[-1].value == 0
+            told += [f"clmagic_compare_copies(clmagic, {site})"] * may_differ
+            told.append(f"clmagic_copy_begins({frame.state()}, {site}, {has_new_event:d})")
+        return told
+
     def _touch(self, frame: Frame, use: Use, arrays: list[Node], is_local: bool, is_racy: bool) -> list[str]:
         """Return C that notes a use of one of these arrays, which are alike in being local, and in being racy."""
         head, shift = self._choice(frame, use, [Shadow(array) for array in arrays], is_local)
         kind = "atomic" if use.is_atomic or idioms.is_guess_for_exchange(use) else "write" if use.writes else "read"
-        site, code = self._watch(frame, use, kind), _KINDS[kind]
+        site, code = self._watch(frame, use.node, kind, bool(use.elements)), _KINDS[kind]
         reads = not idioms.overwrites(use.node) if use.is_atomic else not use.writes
         unset = reads * (2 if use.elements or idioms.has_padding(use.node.type) else 1)
         place = f"CLMAGIC_LOCAL_AT({use.address if is_local else 0})"
@@ -212,9 +252,8 @@ class RaceHooks(Hooks):
         # This counts as a write of one value, so that it draws only a warning.
         if not is_racy and (size := idioms.vector_bytes(use)):
             head, shift = self._choice(frame, use, [Shadow(array, True) for array in arrays], is_local)
-            each = (
-                f"{use.offset} & ~{size - 1}ul, {size >> shift}, {shift}, {self._watch(frame, use, kind, True)}, {code}"
-            )
+            site = self._watch(frame, use.node, kind, for_lanes=True)
+            each = f"{use.offset} & ~{size - 1}ul, {size >> shift}, {shift}, {site}, {code}"
             told.append(f"clmagic_access({head}, {each}, CLMAGIC_BYTES({frame.declare('uchar {} = 0;')}), 1, 0, 0)")
         return told
 
@@ -232,15 +271,13 @@ class RaceHooks(Hooks):
     def _may_meet_a_write(self, use: Use, arrays: list[Node]) -> bool:
         return any([self._phases.may_share(use.node, node) for node, into in self._writes if into.intersection(arrays)])
 
-    def _watch(self, frame: Frame, use: Use, kind: str, for_lanes: bool = False) -> int:
+    def _watch(self, frame: Frame, node: Node, kind: str, is_copy: bool = False, for_lanes: bool = False) -> int:
         """List a new site, and return its number."""
-        updates = idioms.updates(self._parsed, use.node)
-        in_loop = any([outer.kind in LOOPS for outer in ancestors(use.node)])
-        place = _place(frame, use.node, kind)
-        statement = next(
-            node for node in [use.node, *ancestors(use.node)] if node.parent and node.parent.kind in _HOLDERS
-        )
-        self.watched.append(Watched(place, kind, updates, in_loop, bool(use.elements), for_lanes, statement.start))
+        updates = idioms.updates(self._parsed, node)
+        in_loop = any([outer.kind in LOOPS for outer in ancestors(node)])
+        place = _place(frame, node, kind)
+        statement = next(each for each in [node, *ancestors(node)] if each.parent and each.parent.kind in _HOLDERS)
+        self.watched.append(Watched(place, kind, updates, in_loop, is_copy, for_lanes, statement.start))
         return len(self.watched)
 
     def _number(self, catalogue: Catalogue, array: Node) -> int:

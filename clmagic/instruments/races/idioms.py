@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
 
 from clmagic.language.analysis.accesses import find_access, subscript_operands
-from clmagic.language.analysis.builtins import Kind, builtin
-from clmagic.language.analysis.syntax import ancestors, assigns, changed_variable, innermost, pointee, variable_named
+from clmagic.language.analysis.builtins import builtin
+from clmagic.language.analysis.syntax import ancestors, assigns, pointee, variable_named
 from clmagic.language.read.parsing import Parsed
 from clmagic.language.read.tree import Node, Type
 from clmagic.language.rewrite.hooks import Use
@@ -88,29 +87,3 @@ def is_used(call: Node) -> bool:
         "cast",
         "void",
     )
-
-
-def doubts(functions: Sequence[Node]) -> Iterator[str]:
-    """Yield what may be wrong in these functions that only Oclgrind can tell."""
-    for node in [node for function in functions for node in function.walk()]:
-        if node.kind == "variable" and innermost(node.type).space == "private" and not _is_set_at_once(node):
-            yield "uninitialised values"
-        elif builtin(node).kind is Kind.COPY:
-            yield "misused copies"
-
-
-def _is_set_at_once(variable: Node) -> bool:
-    """Return whether it has an initialiser, or is a scalar whose first mention assigns it and precedes all others."""
-    scope = variable.parent and variable.parent.parent
-    if variable.children or scope is None:
-        return True
-    mentions = [node for node in scope.walk() if node.kind == "name" and node.declaration is variable]
-    if not mentions:
-        return True
-    first = mentions[0].parent
-    if not first or first.operator != "=" or changed_variable(first) is not variable or not first.parent:
-        return False
-    around = first.parent
-    if around.kind == "for" and first is around.children[0] and around.parent:
-        around = around.parent
-    return around.kind == "block" and all([first.end <= other.start < around.end for other in mentions[1:]])

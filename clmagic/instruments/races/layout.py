@@ -18,7 +18,7 @@ from clmagic.language.rewrite.report import Array, CheckedSource, Site, offered
 WORD = 8  # A word of shadow memory has this many bytes.
 MOST_ITEMS = 2**29  # The 30 bits of a piece's owner need room for a group of one work-item, and for two phases.
 LAYOUT_FIELDS = ("table", "marks", "apart", "spill", "local_words", "items", "poison")  # `bases` follows these.
-_ROW = ("between", "within", "unnamed", "unset", "equal", "trusted", "spanning")
+_ROW = ("between", "within", "unnamed", "unset", "equal", "trusted", "spanning", "uneven", "unawaited")
 _ENTRY_WORDS = 32
 _IS_SET = 0b110000  # This is CLMAGIC_IS_SET.
 
@@ -61,8 +61,9 @@ class Side(NamedTuple):
 
 class RaceProblem(NamedTuple):
     """`what` is a race "between" groups or "within" one, or one whose other side is "unnamed"; a read of "unset"
-    local memory; writes of an "equal" value; or accesses that were "trusted" to a fence and an atomic. A race on a
-    piece that several groups use is also listed as "spanning", with one side.
+    memory; writes of an "equal" value; or accesses that were "trusted" to a fence and an atomic. A race on a
+    piece that several groups use is also listed as "spanning", with one side. A copy is "uneven" if a group's
+    work-items give it different arguments, and "unawaited" if the group ends without waiting. Those name no array.
 
     `sides` are in the order of the source. `offset` is in bytes, or pixels. The kernel wrote `written` of the
     `elements` of a global array. Those are 0 where they are not known.
@@ -105,7 +106,7 @@ class RaceBuild:
     """One kernel, which takes three more arguments than a checked one: shadow memory, its layout, and local memory.
 
     `watched` and `points` are numbered from 1. Each word of shadow has a witness and `spares` more. `barriers` has the
-    spaces that the kernel's barriers order, if it has any. `doubts` are what only Oclgrind looks for.
+    spaces that the kernel's barriers order, if it has any.
     """
 
     checks: CheckedSource
@@ -116,7 +117,6 @@ class RaceBuild:
     has_fences: bool
     local_bytes: int  # The kernel declares this much local memory.
     barriers: frozenset[str] | None
-    doubts: tuple[str, ...]
 
     @property
     def table_words(self) -> int:
@@ -141,7 +141,7 @@ class RaceBuild:
                     if entry[0]:
                         item, other, detail, place = _unpacked(entry)
                         sides = [Side(access, work_item(item))]
-                        if what not in ("unset", "unnamed", "spanning"):
+                        if what in ("between", "within", "equal", "trusted"):
                             sides.append(Side(self.watched[(detail >> 16) - 1], work_item(other)))
                         yield RaceProblem(
                             what, self.checks.arrays[detail & 0xFFFF], place, tuple(sorted(sides, key=_order))

@@ -1,4 +1,4 @@
-"""Puts what the checker found on a device into words, on the user's own lines. race_advice.py has the hints."""
+"""Puts what the checker found on a device into words, on the user's own lines. advice.py has the hints."""
 
 from __future__ import annotations
 
@@ -19,6 +19,17 @@ from clmagic.plan import groups
 from clmagic.plan.plan import Step
 from clmagic.runtime.progress import WARNING
 
+_MISUSED_COPIES = {
+    "uneven": (
+        "divergent copy: work-item {} makes this copy with other arguments than the first of its group",
+        "The whole group makes one copy together. Give it the group's part, by get_group_id, with no work-item's id.",
+    ),
+    "unawaited": (
+        "unfinished copy: work-item {} ends without having waited for all its copies, of which this was the last",
+        "Pass every copy's event to wait_group_events before the kernel ends.",
+    ),
+}
+
 
 @dataclasses.dataclass
 class Defect:
@@ -34,7 +45,7 @@ class Defect:
 
 
 class OnlyUnset(KernelFault):
-    """The checker found nothing but reads of unset local memory."""
+    """The checker found nothing but reads of unset memory."""
 
 
 OnlyUnset.__name__ = KernelFault.__name__  # Tracebacks show the public name.
@@ -86,6 +97,11 @@ def timed_out(error: KernelFault) -> Defect:
 def _errors(step: Step, build: RaceBuild, found: Findings) -> Iterator[Defect]:
     if found.divergence:
         yield _divergence(step, found.divergence)
+    for problem in _folded([each for each in found.problems if each.what in _MISUSED_COPIES]):
+        (side,) = problem.sides
+        message, hint = _MISUSED_COPIES[problem.what]
+        marks = [_mark("error", side.access.site, message.format(text.extent(side.work_item)), hint)]
+        yield Defect(marks, step.kernel, work_item=side.work_item)
     races = [each for each in found.problems if each.what in ("between", "within")]
     races = races or [each for each in found.problems if each.what == "unnamed"]
     for problem in _folded(races):
@@ -159,8 +175,11 @@ def _race(step: Step, problem: RaceProblem, hint: str) -> Defect:
 
 def _unset(step: Step, problem: RaceProblem) -> Defect:
     (side,) = problem.sides
-    message = f"uninitialised value: {_did(side)} {_element(problem)}, which no work-item of its group has set"
+    who = "it has not" if problem.array.space == "private" else "no work-item of its group has"
+    message = f"uninitialised value: {_did(side)} {_element(problem)}, which {who} set"
     hint = "__local memory starts with arbitrary contents in each group: set it, then a barrier, and then read it."
+    if problem.array.space == "private":
+        hint = "A variable starts with arbitrary contents. Set it where it is declared:  = 0, or = {0} for an array"
     marks = [_mark("error", side.access.site, message, hint)]
     return Defect(marks, step.kernel, problem.array.name, _index(problem), "read", side.work_item, True)
 
@@ -180,9 +199,13 @@ def _divergence(step: Step, found: Divergence) -> Defect:
 
 def _notes(step: Step, found: Findings, unset_is_harmless: bool) -> Iterator[str]:
     for problem in _folded([each for each in found.problems if each.what == "unset" and unset_is_harmless]):
+        name = f"`{problem.array.name}`"
+        what, holds = (f"elements of {name} that nothing has set", "they hold")
+        if _index(problem) is None:
+            what, holds = f"{name} before all of it is set", "it holds"
         yield (
-            f"{WARNING}`{step.kernel}` reads elements of `{problem.array.name}` that nothing has set, on "
-            f"{_lines(problem)}. With this input, what they hold makes no difference to the results."
+            f"{WARNING}`{step.kernel}` reads {what}, on {_lines(problem)}. "
+            f"With this input, what {holds} makes no difference to the results."
         )
     equal = [each for each in found.problems if each.what == "equal"]
     for problem in _folded([each for each in equal if each.sides[0].access.for_lanes]):

@@ -36,7 +36,7 @@
 /* The table of findings has a row of these for each site. layout.py has the same numbers. */
 enum {
     CLMAGIC_BETWEEN, CLMAGIC_WITHIN, CLMAGIC_UNNAMED, CLMAGIC_UNSET, CLMAGIC_EQUAL, CLMAGIC_TRUSTED, CLMAGIC_SPANNING,
-    CLMAGIC_ROW
+    CLMAGIC_UNEVEN, CLMAGIC_UNAWAITED, CLMAGIC_ROW
 };
 enum { CLMAGIC_GROUP_SIZE, CLMAGIC_DIVERGED, CLMAGIC_UNCOUNTED, CLMAGIC_WASTE }; /* in row 0, which is no site's */
 #define CLMAGIC_ENTRY_WORDS 32

@@ -32,6 +32,10 @@ class Uniformity:
         is_operator = node.kind in ("conditional", "binary")
         return is_operator and self._may_split(node) and bool(grouped.intersection(node.children[1:]))
 
+    def may_differ(self, copy: Node) -> bool:
+        """Whether the work-items of a group might give an asynchronous copy different arguments."""
+        return not self._machine or copy in self._machine.varying_copies
+
     def _may_split(self, node: Node) -> bool:
         """Whether it is a statement or an operator at which the work-items of a group may go different ways."""
         if self._machine:

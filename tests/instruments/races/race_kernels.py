@@ -83,6 +83,11 @@ WRONG = {
     "if_in_helper": Case("b[i] = 1;; sync_if(a[i] < 3);; b[i] = 2;", "only 3 of 16"),
     "after_helper": Case("b[i] = total(t, l);; if (l > 2) barrier(LOCAL);", "only 13 of 16"),
     "after_helper_in_condition": Case("if (total(t, l) > 0) b[i] = 1;; if (l < 2) barrier(LOCAL);", "only 2 of 16"),
+    "copy_of_its_own": Case(
+        "event_t e = async_work_group_copy(t, a + l, 16, 0); wait_group_events(1, &e);", "divergent copy"
+    ),
+    "copy_left_running": Case("async_work_group_copy(t, a, 16, 0);", "unfinished copy"),
+    "unset_private": Case("int own[4]; for (int k = 0; k < 3; k++) own[a[k]] = k;; b[i] = own[l % 4];", "`own[3]`"),
     "unset": Case("if (l < 15) t[l] = l; barrier(LOCAL);; b[i] = t[15 - l];", "reads `t[15]`, which no work-item"),
     "unset_bins": Case("atomic_inc(&t[l / 2]); barrier(LOCAL);; b[i] = t[l / 2];", "uninitialised"),
     "unset_in_one_group": Case("__local int n; if (!l && g != 2) n = 1; barrier(LOCAL);; b[i] = n;", "reads `n`"),

@@ -66,11 +66,6 @@ CASES = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def no_oclgrind(monkeypatch):
-    monkeypatch.setattr("clmagic.runtime.system.oclgrind_library", lambda: None)
-
-
 def checked(body, size=64, local=16):
     """What the checker says, as an error or as warnings."""
     start = "__local int t[64]; int l = get_local_id(0), g = get_group_id(0);"

@@ -15,9 +15,8 @@ import clmagic
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
-def chip(request, monkeypatch):
-    """PoCL, or the driver that the test on Intel's runtime names, and a GPU where there is one. No Oclgrind helps."""
-    monkeypatch.setattr("clmagic.runtime.system.oclgrind_library", lambda: None)
+def chip(request):
+    """PoCL, or the driver that the test on Intel's runtime names, and a GPU where there is one."""
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
     return clmagic.use(clmagic.devices("cpu", os.environ.get("TESTED_CPU_DRIVER", "pocl"))[0]).device

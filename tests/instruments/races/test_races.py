@@ -1,4 +1,4 @@
-"""`--check` on a device, through every kind of launch. Oclgrind is kept out of it."""
+"""`--check` on a device, through every kind of launch."""
 
 import threading
 import time
@@ -20,11 +20,6 @@ __kernel void scatter(__global const int *where, __global float *v) {
     int i = get_global_id(1) * get_global_size(0) + get_global_id(0);
     v[where[i]] = i;
 }"""
-
-
-@pytest.fixture(autouse=True)
-def no_oclgrind(monkeypatch):
-    monkeypatch.setattr("clmagic.runtime.system.oclgrind_library", lambda: None)
 
 
 def fault_of(launch, *arguments):

@@ -114,6 +114,8 @@ def _on_memory(
     if row.kind is Kind.COPY:
         for size in arguments[2:-1]:
             machine.depend_on(size)
+        if any([argument.sources & VARYING for argument in arguments[:-1]]):
+            machine.varying_copies.add(call)
         memory.store(location(0, sized=False), memory.load(location(1, sized=False), machine.state), machine.state)
         return FlowValue()
     if row.kind is Kind.ATOMIC:

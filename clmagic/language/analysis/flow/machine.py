@@ -66,6 +66,7 @@ class Machine:
         self.dependence = 0
         self.bounds_tests = False
         self.splitting: set[Node | None] = set()  # The statements and operators whose test is VARYING.
+        self.varying_copies: set[Node] = set()  # These asynchronous copies have an argument that is VARYING.
         self.dimensions: set[int] = set()
         self.barriers: dict[Node, Node] = {}  # Each divergent barrier has the condition that makes it so.
         self.stores: dict[Node, Store] = {}
