@@ -142,7 +142,13 @@ class KernelFault(ClError):
 
 
 class MismatchError(ClError):
-    """A result differs from what was expected. `mask` is True where it does, if the shapes agree."""
+    """A result differs from what was expected. `mask` is True where it does, if the shapes agree.
+
+    After `--expect` or in an exercise, `explanation` is that of the first wrong element, if a launch's array has it.
+    """
+
+    explanation: Any = None
+    compared: Any = None  # In an exercise, this is the object of which `actual` is a copy.
 
     def __init__(self, message: str, *, actual: Any = None, expected: Any = None, mask: Any = None) -> None:
         super().__init__(message)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import itertools
 from collections.abc import Sequence
 
@@ -22,12 +21,6 @@ def message(words: str) -> Block:
         joined = "\n".join(rows)
         parts.append(blocks.verbatim(joined, wrap=False).html if is_source else f"<div>{blocks.rich(joined)}</div>")
     return Block("".join(parts), words)
-
-
-def picture(png: bytes, description: str, width: int) -> Block:
-    """Embed a PNG image. The block has no text form."""
-    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    return Block(f'<img alt="{blocks.escape(description)}" width="{width}" style="max-width:100%" src="{source}">')
 
 
 def page(title: str, content: Sequence[Block]) -> str:

@@ -108,7 +108,7 @@ class Run:
 
     A `guarded` launch waited for its bounds checks, and `guard` is the part of `wall` that this cost. An `isolated`
     one ran in a worker process, and a `mismatched` one failed its `--expect`.
-    After a `%%cl` cell, `benchmark`, `tuning` and `trace` have what it measured.
+    After a `%%cl` cell, `benchmark`, `tuning`, `trace` and `explanation` have what it measured.
     """
 
     guarded = isolated = mismatched = False
@@ -117,6 +117,7 @@ class Run:
     benchmark: Any = None
     tuning: Any = None
     trace: Any = None
+    explanation: Any = None
     _unread: Sequence[Commands] = ()  # whose times are read when someone asks: kernels may still be running
     _spans: Sequence[Span] = ()
     _wall = 0.0

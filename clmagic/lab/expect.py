@@ -42,7 +42,11 @@ def expect(
     Integers must be equal. Floats may differ by `atol + rtol * abs(expected)`: `rtol` suits the less precise
     dtype, and `atol` is `rtol` times a typical expected value. NaN matches NaN, and nothing else.
     """
-    compare(actual, expected, supervision.current.inputs if supervision.current else (), rtol, atol, name)
+    try:
+        compare(actual, expected, supervision.current.inputs if supervision.current else (), rtol, atol, name)
+    except MismatchError as error:
+        error.compared = actual if supervision.current else None
+        raise
 
 
 def compare(

@@ -17,18 +17,19 @@ from clmagic.errors import BindingError
 from clmagic.memory import host
 
 
-def on_copies(binding: Binding, *, outputs: bool = True) -> Binding:
+def on_copies(binding: Binding, *, outputs: bool = True, inputs: bool = False) -> Binding:
     """Bind the same launch to NumPy copies of its arrays.
 
     Each argument's `array` is the copy, which receives the result, and its `value` is still the user's. Without
-    `outputs`, the new arrays of `-o` are not copied, so they receive results themselves.
+    `outputs`, the new arrays of `-o` are not copied, so they receive results themselves. Arrays that the launch
+    cannot change are copied only with `inputs`.
     """
     given = [] if outputs else [value for call in binding.calls for value in call.values.values()]
     new = [value.array for value in given if isinstance(value, NewArray)]
     arrays = [
         each
         if isinstance(each, NumpyArgument) and any(np.may_share_memory(each.array, array) for array in new)
-        else _copy_of(each)
+        else _copy_of(each, inputs)
         for each in binding.arrays
     ]
     return dataclasses.replace(binding, arrays=list(arrays), balancer=None)
@@ -49,15 +50,15 @@ def values_of(original: ArrayArgument) -> np.ndarray:
     return original.values() if isinstance(original, NumpyArgument) else _download(original)
 
 
-def _copy_of(original: ArrayArgument) -> NumpyArgument:
+def _copy_of(original: ArrayArgument, always: bool) -> NumpyArgument:
     if not isinstance(original, NumpyArgument):
         values = _download(original)
         layout = Layout(values, values.dtype)
-    elif not original.returns and not isinstance(original, ClArrayArgument):
+    elif not (original.returns or always) and not isinstance(original, ClArrayArgument):
         return original
     else:
         values = original.values()
-        if original.returns:
+        if original.returns or always:
             values, theirs = host.zeros(values.shape, values.dtype), values
             if not original.blank:
                 values[...] = theirs

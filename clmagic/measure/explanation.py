@@ -7,6 +7,7 @@ import functools
 import itertools
 import math
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from clmagic.instruments.values.packing import shown
 from clmagic.instruments.values.record import PHASE_SHIFT, Event, Item, Record
 from clmagic.instruments.values.steps import Step
 
+_QUOTED = 8  # A quoted line shows this many values.
 _ROUNDING = 1e-4  # Two runs whose floats differ by less than this share may only have rounded differently.
 
 
@@ -44,11 +46,12 @@ class Element:
 class Origin(NamedTuple):
     """The launch that is explained: words such as " of `blur`, in step 3", and what is special about its rerun.
 
-    If it `chose_groups`, the kernel can tell its groups, and had no local size.
+    If it `chose_groups`, the kernel can tell its groups, and had no local size. If it `was_divided`, it ran in parts.
     """
 
     launch: str = ""
     chose_groups: bool = False
+    was_divided: bool = False
 
 
 class Explanation(Result):
@@ -81,8 +84,16 @@ class Explanation(Result):
 
     def observe(self, value: Any) -> None:
         """Take the value that another run gave the element. The latest to be given is the one that the user has."""
-        self._others += [] if self.value is None else [self.value]
-        self.value = value
+        if value is not None:
+            self._others += [] if self.value is None else [self.value]
+            self.value = value
+
+    def agrees_with(self, value: Any) -> bool:
+        """Return whether a value is the element's, but for rounding."""
+        if repr(value) == repr(self.value):
+            return True
+        is_float = not isinstance(value, dict) and np.asarray(value).dtype.kind == "f"
+        return is_float and np.allclose(value, self.value, rtol=_ROUNDING, atol=0, equal_nan=True)
 
     @property
     def item(self) -> Item:
@@ -152,6 +163,23 @@ class Explanation(Result):
         """Return whether nothing was left out of the record, or of `inputs`."""
         return self.record is None or self.flow.is_complete
 
+    @property
+    def is_suspect(self) -> bool:
+        """Return whether nobody wrote the element, or several did with nothing to put them in order."""
+        record, writers, last = self.record, self._writers, self.last_write
+        if not (record and writers and last and self.element):
+            return record is None
+        if writers.total < 2 or not writers.plain:
+            return False
+        array, offset, _ = record.place(last)
+        writes = record.writes(array, 0)
+        is_shared = len({each.member for each in writes.during(offset // writes.cell, record.phase(last))}) > 1
+        return is_shared or record.groups.locate(writers.lowest)[0] != record.group
+
+    @property
+    def has_picture(self) -> bool:
+        return bool(self.flow.inputs) if self.record else self.written is not None and bool(self.written.any())
+
     @functools.cached_property
     def dropped(self) -> dict[int, np.ndarray]:
         """Return the elements that were read for this one alone, and neither flowed into it nor steered anything."""
@@ -203,6 +231,25 @@ class Explanation(Result):
             return "" if is_idle else f"{subject} came from no element of any array."
         return f"{subject} came from {'at least ' * (not self.is_complete)}{named}."
 
+    def last_statement(self) -> list[str]:
+        """Quote the line that wrote the element, with the values that it read and the variables that it names."""
+        if self.last_write is None:
+            return []
+        item, statement = self.item, self.item.probe(self.last_write.position).statement
+        start = self.last_write.position
+        while start and (not item.probes[start - 1] or item.probe(start - 1).statement[:2] == statement[:2]):
+            start -= 1
+        start += int(np.argmax(item.probes[start:] != 0))
+        values = steps.step_at(item, start, self.last_write.position + 1).reads
+        named = set(re.findall(r"\w+", statement.code))
+        values |= {
+            name: value
+            for name, value in steps.variables(item, start, self.last_write.position + 1).items()
+            if name in named
+        }
+        said = ", ".join([f"{name} = {shown(value)}" for name, value in list(values.items())[:_QUOTED]])
+        return [f"{statement.line:>5} | {statement.code.strip()}", *[f"{'':>5} | with {said}"] * bool(said)]
+
     def findings(self) -> list[str]:
         """List what was observed that a right kernel seldom does, the gravest first."""
         record = self.record
@@ -248,16 +295,14 @@ class Explanation(Result):
             return (
                 "When it ran again, that work-item did not write it. Suspect a race, or an order that atomics decide."
             )
-        other = next((each for each in self._others if repr(each) != repr(self.value)), None)
+        other = next((each for each in self._others if not self.agrees_with(each)), None)
         if other is None:
             return ""
         said = f"When it ran again, it gave {shown(other)}"
         if self._origin.chose_groups:
             return f"{said}. The driver may have chosen other groups for the first run: give a local size."
-        with np.errstate(all="ignore"):
-            is_float = not isinstance(other, dict) and np.asarray(other).dtype.kind == "f"
-            if is_float and np.allclose(other, self.value, rtol=_ROUNDING, atol=0):
-                return ""
+        if self._origin.was_divided:
+            return f"{said}. That run was whole, and on one device."
         if self.record and self.record.kernel.has_atomics:
             return f"{said}. Suspect a race, or an order that atomics decide. `--check` looks for races."
         return f"{said}. Suspect a race: `--check` looks for one."
@@ -274,6 +319,11 @@ class Explanation(Result):
         elif not self.is_complete:
             notes.append(
                 f"Values are followed through {MOST_FOLLOWED:,} events, and through no pointer that is kept in memory."
+            )
+        if record.kernel.sampled:
+            images = text.names(sorted(record.kernel.sampled))
+            notes.append(
+                f"Reads of {images} at float coordinates are placed at one pixel, as if not normalized or filtered."
             )
         if self._origin.chose_groups:
             notes.append(f"It was given no local size, so the replay took groups of {text.extent(record.groups.box)}.")

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Generator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from clmagic import text
+from clmagic.binding.arrays import ClArrayArgument, NumpyArgument
 from clmagic.binding.request import Binding
 from clmagic.errors import KernelFault, LaunchError, amend
 from clmagic.instruments.values.arguments import Argument
-from clmagic.instruments.values.layout import Writers
-from clmagic.instruments.values.recorder import Launches, Recorder
+from clmagic.instruments.values.recorder import NOBODY, Launches, Recorder
 from clmagic.measure import copies
 from clmagic.measure.explanation import Element, Explanation, Origin
 from clmagic.memory import host
@@ -23,7 +24,7 @@ class Replay:
     """Made by `launch.replay(*args)`. It keeps copies of the arguments, and runs nothing until it is asked."""
 
     def __init__(self, binding: Binding) -> None:
-        self._binding = binding = copies.on_copies(binding)
+        self._binding = binding = copies.on_copies(binding, inputs=True)
         self._slots: dict[str, int] = {}
         arguments: dict[int, Argument] = {}
         for call, step in zip(binding.calls, binding.plan.steps, strict=True):
@@ -32,7 +33,7 @@ class Replay:
                     self._slots.setdefault(param.name, arg.slot)
                     self._slots[f"{step.kernel}.{param.name}"] = arg.slot
                     arguments.setdefault(arg.slot, Argument.of(copies.arrays_of(binding)[arg.slot], param))
-        data = [_own(entry.operand().peek(), entry.returns) for entry in binding.arrays]
+        data = [entry.operand().peek() for entry in binding.arrays]
         self.launches = Launches(binding, arguments, data)
 
     def locate(self, name: str, index: int | Sequence[int]) -> Element:
@@ -80,22 +81,45 @@ class Replay:
                 return Explanation(recorder.recorded(group).record, member, self._origin(recorder))
         raise refusals[0]
 
-    def _unwritten(self, element: Element) -> Explanation:
-        launches, argument = self.launches, element.argument
-        holder, written = launches.holders(at_end=True)[element.slot], np.zeros(argument.shape, bool)
+    def name_of(self, slot: int) -> str:
+        return next(name for name, own in self._slots.items() if own == slot)
+
+    def result(self, explanation: Explanation, ran: Binding) -> Any:
+        """Return what the user's own array holds of an explained element, or None if a launch does not put it there."""
+        if not (explanation.element and explanation.record):
+            return None
+        element = self.locate(explanation.element.name, explanation.element.index)
+        entry = ran.arrays[element.slot]
+        storage = entry.storage if isinstance(entry, ClArrayArgument) else None
+        if not entry.returns or (storage and not (storage.fast or (storage.copy_in and storage.copy_out))):
+            return None
+        data = entry.layout.of(entry.values()).pack() if isinstance(entry, NumpyArgument) else entry.operand().peek()
+        return element.argument.value(host.as_bytes(data), element.index)
+
+    def touched(self, slot: int, how: Literal["read", "written"]) -> np.ndarray | None:
+        """Return a mask of the elements that any launch touched, or None if that is not known for sure."""
+        launches, argument = self.launches, self.launches.arguments[slot]
+        if not (launches.is_steady or len(launches.latest) == launches.plan.repeat * len(launches.plan.steps)):
+            return None
+        holder, mask = launches.holders(at_end=True)[slot], np.zeros(argument.shape, bool)
         for recorder in launches.latest:
-            if recorder.may_write(slot := recorder.holders.index(holder)):
-                written |= argument.marked(recorder.surveyed().written[slot])
-        is_known = launches.is_steady or len(launches.latest) == launches.plan.repeat * len(launches.plan.steps)
-        explanation = Explanation(None, 0, Origin(), element, Writers(0, 0, 0, 0), written if is_known else None)
-        explanation.observe(argument.value(launches.data[holder], element.index))
+            if recorder.may_touch(own := recorder.holders.index(holder), "reads" if how == "read" else "writes"):
+                mask |= argument.marked(getattr(recorder.surveyed(reads=how == "read"), how)[own])
+                if own in recorder.sampled:
+                    return None
+        return mask
+
+    def _unwritten(self, element: Element) -> Explanation:
+        explanation = Explanation(None, 0, Origin(), element, NOBODY, self.touched(element.slot, "written"))
+        before = self.launches.data[self.launches.holders(at_end=True)[element.slot]]
+        explanation.observe(element.argument.value(before, element.index))
         return explanation
 
     def _origin(self, recorder: Recorder) -> Origin:
         plan = self.launches.plan
         words = f" of `{recorder.step.kernel}`" * (len(plan.steps) > 1)
         words += f" in step {recorder.round + 1:,} of {plan.repeat:,}" * (plan.repeat > 1)
-        return Origin(words, recorder.chose_groups)
+        return Origin(words, recorder.chose_groups, bool(self._binding.plan.parts))
 
     @contextlib.contextmanager
     def _with_notes(self) -> Generator[None]:
@@ -109,11 +133,3 @@ class Replay:
     def __repr__(self) -> str:
         kernels = ", ".join([step.kernel for step in self.launches.plan.steps])
         return f"<Replay of {kernels}: ask for an element(name, index) or a work_item(id)>"
-
-
-def _own(data: np.ndarray, is_copy: bool) -> np.ndarray:
-    """Return bytes that the user cannot change afterwards."""
-    if is_copy:
-        return data
-    host.copy(copy := host.aligned(data.nbytes), data)
-    return copy

@@ -13,7 +13,7 @@ from typing import Any
 from IPython.display import display
 
 from clmagic import plots, text
-from clmagic.api import cells, outdated
+from clmagic.api import cells, outdated, supervision
 from clmagic.api.flags import arguments, files, grammar
 from clmagic.api.flags.scope import Scope
 from clmagic.api.flags.table import NEED_ANOTHER
@@ -28,10 +28,10 @@ from clmagic.errors import BuildError, ClError, KernelFault, LaunchError, Mismat
 from clmagic.execute.run import Run, history
 from clmagic.guard.launch import GuardedLaunch
 from clmagic.instruments.numerics.nans import NanWatch
-from clmagic.lab import expect, host_script
+from clmagic.lab import causes, expect, host_script
 from clmagic.measure import benchmark
 from clmagic.measure.benchmark import Benchmark
-from clmagic.notebook import header, logs, measuring, report, tracing
+from clmagic.notebook import header, logs, measuring, replaying, report, tracing
 from clmagic.notebook.layout import FLAG_LINE
 from clmagic.notebook.showing import show
 from clmagic.notebook.watching import Watcher
@@ -229,19 +229,24 @@ class Cell:
 
         trace = tracing.before_run(binding) if "trace" in self.flags else None
         aims = tracing.with_counts(aims, trace)
+        asked = replaying.Asked(each, self.scope, binding) if (each := self.flags.one("explain")) is not None else None
 
         def launch(copied: Binding) -> Run:
             # A benchmark changes no array of the user's, unless it is of a search's winner, whose results are kept.
             running = binding if self._tuning else copied
-            start = time.perf_counter() if expectations or aims or script or trace or watch else began
+            kept = causes.KeptLaunch(running) if expectations else None
+            start = time.perf_counter() if expectations or aims or script or trace or asked or watch else began
             try:
                 run = self._run(running, start, binding, watch)
             except KeyboardInterrupt as interrupt:  # Under `--show`, the arrays keep the steps that were done.
                 self.names |= made if getattr(interrupt, "steps_done", 0) else {}
                 raise
             self.names |= made
+            if asked:
+                asked.after(run, running)
+                self._figures.append(replaying.Output(asked.explanation, quiet=self.quiet))
             try:
-                self._verify(expectations, run, lambda got: self._after(running, binding, made, got))
+                self._verify(expectations, run, lambda got: self._after(running, binding, made, got), kept)
             except MismatchError:
                 run.mismatched = True
                 run.trace = trace
@@ -254,6 +259,7 @@ class Cell:
 
         run = benchmark.measure(binding, aims, launch) if aims else launch(binding)
         run.tuning, run.trace = self._tuning, trace
+        replaying.keep(run, asked and asked.explanation)
         self._figures += tracing.outputs(trace, self.quiet)
         history.append(run)
         if self.plot and not run.checked and binding.plan.running:
@@ -307,14 +313,35 @@ class Cell:
         self._tolerances()
         return [(got, want, expect.snapshot(self.scope.evaluate(want, "--expect"))) for got, want in pairs]
 
-    def _verify(self, expectations: list[tuple[str, str, Any]], run: Run, after: Callable[[str], Scope]) -> None:
+    def _verify(
+        self,
+        expectations: list[tuple[str, str, Any]],
+        run: Run,
+        after: Callable[[str], Scope],
+        kept: causes.KeptLaunch | None,
+    ) -> None:
         if run.checked and not self.quiet:
             warned = any(kind_of(note)[0] == "warning" for note in run.notes)
             self.page.append(blocks.remark("ok", f"The checker found no {'other ' * warned}problem."))
         for got, want, value in expectations:
-            expect.expect(after(got).evaluate(got, "--expect"), value, name=f"`{got}`", **self._tolerances())
+            actual = after(got).evaluate(got, "--expect")
+            try:
+                expect.expect(actual, value, name=f"`{got}`", **self._tolerances())
+            except MismatchError as error:
+                if kept and error.mask is not None and not supervision.current:  # An exercise makes its own search.
+                    self._search_cause(error, actual, kept, run)
+                raise
             if not self.quiet:
                 self.page.append(blocks.remark("ok", f"`{got}` matches `{want}`."))
+
+    def _search_cause(self, error: MismatchError, actual: Any, kept: causes.KeptLaunch, run: Run) -> None:
+        kept.notes = run.notes
+        search = causes.Search(error, actual, [kept])
+        search.run(causes.SECONDS, is_fresh=True)
+        self.page.append(search.details())
+        if search.explanation and search.explanation.record and not run.explanation:
+            self._figures.append(replaying.Output(search.explanation, picture=True))
+        replaying.keep(run, search.explanation)
 
     def _define(self, program: Program) -> None:
         program.build.unpin()  # `-d` is for this cell. From now on, its kernels follow the current device.

@@ -12,7 +12,7 @@ from IPython.display import display
 from clmagic.display import markers
 from clmagic.display.blocks import Block
 from clmagic.notebook.console import NotebookConsole
-from clmagic.notebook.showing import show
+from clmagic.notebook.showing import show, show_figure
 from clmagic.runtime import progress, stops
 
 
@@ -20,13 +20,15 @@ def has_pictures() -> bool:
     return get_ipython() is not None
 
 
-def present(verdict: Block, figures: Sequence[Any]) -> None:
-    """Show the figures and then the verdict. Without IPython, only the verdict is printed."""
+def present(verdict: Block, figures: Sequence[Any], clues: Sequence[Any] = ()) -> None:
+    """Show the figures, those that are `clues` to a mistake, and the verdict. Without IPython, print the verdict."""
     if get_ipython() is None:
         print(markers.plain(verdict.text))
         return
     for figure in figures:
         display(figure)
+    for figure in clues:
+        show_figure(figure)
     show(verdict)
 
 

@@ -35,3 +35,9 @@ class Replaceable:
 def in_terminal() -> bool:
     # By name, since importing the class loads prompt_toolkit, which is slow.
     return any(kind.__name__ == "TerminalInteractiveShell" for kind in type(get_ipython()).__mro__)
+
+
+def show_figure(figure: Any) -> None:
+    """Show a figure that may be missing on another run. It has no text form, so nbval ignores it."""
+    png, size = figure._repr_png_()
+    display({"image/png": png}, metadata={"image/png": {**size, "alt": figure.get_label()}}, raw=True)

@@ -11,6 +11,7 @@ from clmagic.execute.run import Run
 from clmagic.lab.sweep import Sweep
 from clmagic.lab.timings import Timings, timed
 from clmagic.measure.benchmark import Benchmark
+from clmagic.measure.explanation import Explanation
 from clmagic.measure.trace import Trace
 from clmagic.tuning.outcome import Tuning
 
@@ -19,12 +20,13 @@ if TYPE_CHECKING:
 
 
 def plot(thing: Any, *, work_item: Any = None, phase: int | None = None) -> Figure:
-    """Draw a Run, a Benchmark, a list of either, Timings, a Sweep, a Tuning, a Trace or a MismatchError.
+    """Draw a Run, a Benchmark, a list of either, Timings, a Sweep, a Tuning, a Trace, an Explanation or
+    a MismatchError.
 
     Benchmarks with both flops and bytes give a roofline. A Trace shows the group of `work_item`, which is a global
     id, in all phases or in one `phase`, counted from 1.
     """
-    from clmagic.plots import curves, heatmap, mismatch, roofline, samples, shares, timeline, versions
+    from clmagic.plots import curves, heatmap, mismatch, roofline, samples, shares, timeline, values, versions
 
     if isinstance(thing, Trace):
         from clmagic.plots.tracing import figure
@@ -32,7 +34,13 @@ def plot(thing: Any, *, work_item: Any = None, phase: int | None = None) -> Figu
         return figure.draw(thing, work_item, phase)
     if work_item is not None or phase is not None:
         raise LaunchError(f"`work_item` and `phase` are for a Trace, not for {text.brief(thing)}. Drop them.")
-    for kind, module in ((Run, timeline), (Sweep, curves), (Tuning, heatmap), (Timings, versions)):
+    for kind, module in (
+        (Run, timeline),
+        (Sweep, curves),
+        (Tuning, heatmap),
+        (Timings, versions),
+        (Explanation, values),
+    ):
         if isinstance(thing, kind):
             return module.draw(thing)
     if isinstance(thing, MismatchError) and thing.mask is not None and thing.mask.ndim:

@@ -7,6 +7,7 @@ import inspect
 import math
 import numbers
 import os
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -17,7 +18,8 @@ from clmagic.api import outdated
 from clmagic.binding.options import positive
 from clmagic.display import blocks, markers, page
 from clmagic.display.blocks import Block
-from clmagic.errors import ClError, LaunchError, MismatchError, short_traceback
+from clmagic.errors import ClError, KernelFault, LaunchError, MismatchError, short_traceback
+from clmagic.lab import causes
 from clmagic.notebook import exercising
 from clmagic.runtime.progress import still_running
 from clmagic.teach.limits import read as read_limits
@@ -25,6 +27,7 @@ from clmagic.teach.trial import Trial
 
 SEEDS = (0, 1, 2)
 Check = Callable[[np.random.Generator], object]
+_marking_seconds = 0.0  # The searches for causes have taken this long so far.
 passes = 0  # This counts the exercises that have passed. Marking reads it, and not what a cell displays.
 
 
@@ -96,10 +99,14 @@ def _mark(function: Check, timeout: float | None, limits: Mapping[str, float]) -
         passes += 1
         exercising.present(page.verdict("ok", "Passed", f" on {len(SEEDS)} random inputs."), figures)
         return
-    reason = _reason(failure)
-    details = blocks.varying(blocks.stack([page.message(reason), _map_of(failure) if draws else Block()]))
+    with exercising.notes_as_outputs():
+        search = _search(failure, trial)
+    case = trial.case() if trial and isinstance(failure, MismatchError | KernelFault) else ""
+    reason = _reason(failure) + (case and f"\nThis was on random input {seed + 1} of {len(SEEDS)}, {case}.")
+    details = blocks.varying(blocks.stack([page.message(reason), search.details() if search else Block()]))
     headline = page.verdict("warning", "Not yet.")
-    exercising.present(Block(headline.html + details.html, f"{headline.text} {details.text}"), figures)
+    verdict = Block(headline.html + details.html, f"{headline.text} {details.text}")
+    exercising.present(verdict, figures, _pictures_of(failure) if draws else ())
     if _is_marking():
         raise _without_our_stack(AssertionError(f"Not yet. {reason}"), "Not yet.") from None
 
@@ -120,9 +127,26 @@ def _reason(error: BaseException) -> str:
     return "\n".join([words, *[f"    {place}" for place in places[-3:]]])
 
 
-def _map_of(error: BaseException) -> Block:
-    """Draw where the wrong elements lie, unless nearly all of them are wrong."""
-    if not isinstance(error, MismatchError) or error.mask is None or error.mask.mean() > 0.8:
-        return Block()
-    png, size = plots.plot(error)._repr_png_()  # type: ignore[attr-defined]
-    return page.picture(png, "Where the result is wrong", size["width"])
+def _search(failure: BaseException, trial: Trial | None) -> causes.Search | None:
+    """Look for the cause of a wrong result, which goes into its message."""
+    global _marking_seconds
+    if not (isinstance(failure, MismatchError) and failure.mask is not None and trial and trial.launches):
+        return None
+    seconds, began = causes.SECONDS, time.perf_counter()
+    if limit := os.environ.get("CLMAGIC_CELL_LIMIT"):  # Under `mark`, searches must leave time for the other checks.
+        seconds = min(seconds, float(limit) / 4, float(limit) - _marking_seconds)
+    if seconds < 1:
+        return None
+    search = causes.Search(failure, failure.compared, list(trial.launches))
+    search.run(seconds, is_fresh=False)
+    _marking_seconds += time.perf_counter() - began
+    return search
+
+
+def _pictures_of(error: BaseException) -> list[Any]:
+    """Draw where the wrong elements lie, unless nearly all are wrong, and where the first came from."""
+    if not isinstance(error, MismatchError) or error.mask is None:
+        return []
+    drawn = [error] * bool(error.mask.mean() <= 0.8)
+    found = error.explanation
+    return [plots.plot(each) for each in drawn + [found] * bool(found and found.record and found.has_picture)]

@@ -132,7 +132,7 @@ async def started(
     try:
         await manager.start_kernel(
             cwd=str(folder),
-            env={**environment, **private, "CLMAGIC_MARKING": "1"},
+            env={**environment, **private, "CLMAGIC_MARKING": "1", "CLMAGIC_CELL_LIMIT": str(limits.seconds)},
             extra_arguments=["--HistoryManager.enabled=False"],
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

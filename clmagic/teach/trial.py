@@ -7,16 +7,18 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 
+from clmagic import text
 from clmagic.api import supervision
 from clmagic.binding.request import Binding, Request, bind
 from clmagic.errors import ClError
-from clmagic.execute.run import Run
+from clmagic.execute.run import Run, value_text
 from clmagic.guard.launch import GuardedLaunch
-from clmagic.lab import likeness
+from clmagic.lab import causes, likeness
 from clmagic.measure import copies
 from clmagic.measure.trace import Trace, take_trace
 from clmagic.runtime import stops
@@ -25,6 +27,7 @@ from clmagic.teach import limits
 
 _TICK = 0.05  # The answer's Python time is sampled at this interval, in seconds.
 _KEPT_INPUTS = 16  # This many input arrays are kept, to recognise a result that is an unchanged input.
+_KEPT_LAUNCHES = 4  # This many of the latest launches are kept, to look for the cause of a wrong result.
 _MAY_COMPILE = ("clmagic", "pyopencl", "importlib")
 
 
@@ -39,6 +42,8 @@ class Trial:
         self._timeout, self._limits = timeout, most
         self.inputs: list[tuple[str, np.ndarray]] = []
         self.trace: Trace | None = None
+        self.launches: deque[causes.KeptLaunch] = deque(maxlen=_KEPT_LAUNCHES)
+        self._count = 0
         self._picked = resolve(None)
         self._excess = ""
         self._seen: set[Hashable] = set()
@@ -70,7 +75,30 @@ class Trial:
         if self._excess:
             raise Refusal(f"Right, but over the limit: {self._excess}")
 
+    def case(self) -> str:
+        """Describe the latest launch, by its range, the shapes of its arrays and its scalars."""
+        if not self.launches:
+            return ""
+        plan, given = self.launches[-1].binding.plan, []
+        for step in plan.steps:
+            for param, arg in zip(step.known.params, step.args, strict=False):
+                if arg.kind == "value":
+                    given.append(f"`{param.name}` = {value_text(arg.value, param)}")
+                elif arg.slot is not None and (shape := plan.slots[arg.slot].shape):
+                    given.append(f"`{param.name}` of shape {shape}")
+        kernels = text.names(step.kernel for step in plan.steps)
+        launch = f"{kernels} over {text.extent(plan.steps[0].global_size)}, with {', '.join(dict.fromkeys(given))}"
+        return f"after launch {self._count}: {launch.removesuffix(', with ')}"
+
     def bind(self, request: Request) -> Binding:
+        self._count += 1
+        binding = self._bound(request)
+        self.launches.append(causes.KeptLaunch(binding, keeps_all=True))
+        while sum([each.nbytes for each in self.launches]) > causes.MOST_BYTES and len(self.launches) > 1:
+            self.launches.popleft()
+        return binding
+
+    def _bound(self, request: Request) -> Binding:
         asked, sessions = request.options, request.sessions
         timeout = min(filter(None, (asked.timeout, self._timeout)), default=None)
         racy = frozenset() if asked.racy_by_flag else asked.racy  # Only the teacher may allow a race.
@@ -92,6 +120,8 @@ class Trial:
         kind = *[source.digest for source in run.info.sources], run.name, run.global_size, run.local_size
         self._in_launches += run.wall if kind in self._seen else run.kernel  # A first launch may have compiled.
         self._seen.add(kind)
+        if self.launches:
+            self.launches[-1].notes = run.notes
         if self._is_late():
             raise self._too_slow()
 

@@ -77,6 +77,7 @@ DEBUGGING = (
     Flag("--check", "", "", "Also find data races, divergent barriers, reads of unset memory, NaNs and overflows."),
     Flag("--racy", "", "A,B", "Races on these arrays are meant. --check still checks the rest.", True),
     Flag("--expect", "", "GOT=WANT", "Fail unless GOT, after the run, is what WANT was before it.", True),
+    Flag("--explain", "", "C[I]|ID", "Show where an element came from, or step through the work-item of this id."),
     Flag("--rtol", "", "EXPR", "The relative tolerance of --expect."),
     Flag("--atol", "", "EXPR", "The absolute tolerance of --expect."),
 )

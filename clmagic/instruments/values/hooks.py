@@ -65,6 +65,7 @@ class ValueHooks(Hooks):
         self._makers: dict[int, Callable[[], Recipe]] = {}
         self._variables: dict[int, Variable] = {}
         self._logged: dict[Node, Recipe] = {}
+        self._sampled: set[str] = set()
         self._choices: dict[Node, int] = {}
         self._pending: dict[Node, list[tuple[Use, str]]] = {}  # These accesses wait for a value, with C for the place.
         self._operands: dict[Node, str] = {}  # This has the variable that keeps an operand of a test or an atomic.
@@ -213,7 +214,8 @@ class ValueHooks(Hooks):
         unused = [each.name for each in self._kernel.parameters if each.name and each not in named]
         listings = tuple([listing_of(self._parsed, function) for function in functions])
         has_atomics = any([probe.is_atomic for probe in self._probes.values()])
-        return RecordedKernel(self._probes, self._variables, listings, tuple(unused), has_atomics, len(checks.arrays))
+        facts = tuple(unused), frozenset(self._sampled), has_atomics, len(checks.arrays)
+        return RecordedKernel(self._probes, self._variables, listings, *facts)
 
     def _probe(self, node: Node, kind: str, part: int = 0, **details: object) -> int:
         """Return a probe's number, from 1. It is the same if the rewriter comes to one node twice."""
@@ -240,6 +242,7 @@ class ValueHooks(Hooks):
             raise Unreadable(f"`{written}` on line {frame.parsed.place(use.node.start).line} stands for several images")
         number = frame.catalogue.number(Array(name := min(names), "image", parameter=name))
         self._variables[number] = Variable(name, use.root.type, "image", self._kernel.name, True)
+        self._sampled |= set() if use.writes or use.node.children[-1].converted.is_integer else {name}
         return str(number)
 
     def _read(self, frame: Frame, node: Node, value: str, use: Use, place: str) -> list[str]:

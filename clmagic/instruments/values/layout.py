@@ -152,5 +152,6 @@ class RecordedKernel(NamedTuple):
     variables: Mapping[int, Variable]
     listings: tuple[Listing, ...]
     unused: tuple[str, ...]
+    sampled: frozenset[str]  # These images are read at float coordinates, which the record takes as pixels.
     has_atomics: bool
     array_count: int  # No event names an array of this number or above.

@@ -21,7 +21,7 @@ from clmagic.instruments.trace.log import fitted
 from clmagic.instruments.values.arguments import Argument, Index
 from clmagic.instruments.values.flow import last_writes
 from clmagic.instruments.values.instrument import Logger, Survey, Surveyor
-from clmagic.instruments.values.layout import Writers
+from clmagic.instruments.values.layout import RecordedKernel, Writers
 from clmagic.instruments.values.record import Record
 from clmagic.language.analysis.builtins import named
 from clmagic.memory.operand import HostOperand
@@ -32,7 +32,7 @@ MOST_EVENTS = 1 << 23  # A group's log has room for this many events, of 16 byte
 MOST_OF_ONE = 1 << 17  # and one work-item's for this many.
 MOST_ITEMS = 1 << 32
 _FIRST_TRY = 1 << 18  # A group that has more events than this is run once more, with the room that it needs.
-_NOBODY = Writers(0, 0, 0, 0)
+NOBODY = Writers(0, 0, 0, 0)
 
 Data = Sequence[np.ndarray]  # This has the bytes of each slot.
 
@@ -61,6 +61,7 @@ class Recorder:
         self.survey: Survey | None = None
         self.results: Data | None = None  # These are the bytes of each slot after a whole run, once there has been one.
         self._has_reads = False
+        self._table: RecordedKernel | None = None
         self._writers: dict[tuple[int, Index], Writers] = {}
 
     def buffers_after(self) -> Data:
@@ -78,20 +79,28 @@ class Recorder:
                 (start, nbytes), pixel = arguments[watched[0]].span(watched[1]), arguments[watched[0]].pixel
                 span = watched[0], start // pixel, -(-(start + nbytes) // pixel)
             reads |= self._has_reads
-            survey, results = self._run(Surveyor(extents, span, reads))
-            self.survey, self._has_reads, self.results = survey[1], reads, self.results or results
-            self._writers |= {watched: survey[1].writers} if watched else {}
+            (self._table, survey), results = self._run(Surveyor(extents, span, reads))
+            self.survey, self._has_reads, self.results = survey, reads, self.results or results
+            self._writers |= {watched: survey.writers} if watched else {}
         assert self.survey
         return self.survey
 
-    def may_write(self, slot: int) -> bool:
-        return slot in self._plan.touched("writes")
+    def may_touch(self, slot: int, how: str) -> bool:
+        """Return whether the source shows that the kernel "reads" or "writes" an array."""
+        return slot in self._plan.touched(how)
+
+    @property
+    def sampled(self) -> set[int | None]:
+        """Return the slots of the images that are read at float coordinates, whose pixels are known only roughly."""
+        return {self.step.slot_of(name) for name in self._table.sampled} if self._table else set()
 
     def writers(self, slot: int, index: Index) -> Writers:
         """Find who wrote an element. That takes a survey, unless the source or an earlier record shows it."""
         argument = self._launches.arguments[slot]
-        if not self.may_write(slot) or (self.survey and not argument.is_marked(self.survey.written[slot], index)):
-            return _NOBODY
+        if not self.may_touch(slot, "writes") or (
+            self.survey and not argument.is_marked(self.survey.written[slot], index)
+        ):
+            return NOBODY
         if (slot, index) in self._writers:
             return self._writers[slot, index]
         if (owner := self._owner(slot, index)) is not None:
@@ -126,7 +135,7 @@ class Recorder:
         if not members or (
             whole and (len(members) > 1 or sum([mask.bit_count() for mask in writes.values()]) < nbytes)
         ):
-            return _NOBODY
+            return NOBODY
         flat = int(record.members[members.pop()])
         return Writers(1, int(not any([record.probe(event).is_atomic for event in writes])), flat, flat)
 

@@ -102,9 +102,12 @@ def variables(item: Item, start: int, stop: int) -> dict[str, Any]:
                 found[variable.name] = record.value(write)
             elif write:
                 data, known = contents(record, array, item.member, time, packing.MOST_BYTES)
-                mask = int.from_bytes(np.packbits(known, bitorder="little").tobytes(), "little")
-                found[variable.name] = packing.unpack(variable.type, data.tobytes(), mask)
+                found[variable.name] = packing.unpack(variable.type, data.tobytes(), mask_of(known))
     return found
+
+
+def mask_of(known: np.ndarray) -> int:
+    return int.from_bytes(np.packbits(known, bitorder="little").tobytes(), "little")
 
 
 def local_array(record: Record, array: int, time: int, member: int = 0) -> np.ma.MaskedArray:
