@@ -6,6 +6,8 @@ import secrets
 import sys
 import time
 import tracemalloc
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from harness import arguments, choose, race, verdict
@@ -30,7 +32,7 @@ SOURCE = """__kernel void product(__global const float *A, __global const float 
 COLUMNS = {"the source shows the writer": "get_global_id(0)", "a survey finds the writer": "N - 1 - get_global_id(0)"}
 
 
-def timed(call):
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return call(), time.perf_counter() - start
 
@@ -40,7 +42,7 @@ def measure(name: str, column: str, aim: float) -> list[bool]:
     c = np.zeros_like(a)
     defines = {"N": N, "COLUMN": f"({column})", "FRESH": secrets.randbits(30)}  # No cache has this build.
 
-    def first_launch():
+    def first_launch() -> clmagic.Launch:
         launch = clmagic.build(SOURCE, defines=defines).kernels["product"].over((N, N), local=(16, 16))
         launch(a, b, c)
         return launch

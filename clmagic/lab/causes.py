@@ -52,9 +52,8 @@ class KeptLaunch:
         self.notes: Sequence[str] = ()
         self.before: Binding | None = None
         if binding.plan.running and self.nbytes <= MOST_BYTES:
-            with contextlib.suppress(
-                ClError, MemoryError
-            ):  # The launch itself needs no copy, and must not fail for one.
+            # The launch itself needs no copy, and must not fail for one.
+            with contextlib.suppress(ClError, MemoryError):
                 self.before = copies.on_copies(binding, inputs=keeps_all)
 
 
@@ -63,6 +62,7 @@ class Search:
 
     def __init__(self, error: MismatchError, actual: Any, launches: Sequence[KeptLaunch]) -> None:
         self._error, self._launches = error, launches
+        self._place: tuple[int, int] | None  # This is the slot and the flat index of the first wrong element.
         self.launch, self._place = next(
             ((each, place) for each in reversed(launches) if (place := _locate(error, actual, each.binding))),
             (launches[-1], None),
@@ -258,7 +258,9 @@ def _unused(found: Explanation) -> list[str]:
 
 def _untouched(replay: Replay, told: int | None) -> list[str]:
     """Name the inputs that no work-item read, and the outputs that none wrote but for the slot already `told` of."""
-    plan, unread, unwritten = replay.launches.plan, [], []
+    plan = replay.launches.plan
+    unread: list[str] = []
+    unwritten: list[str] = []
     outputs = plan.modified | {slot for slot, own in enumerate(plan.slots) if own.new}
     for slot in range(len(plan.slots)) if plan.touched("writes") else ():
         mask = replay.touched(slot, "written" if slot in outputs else "read")

@@ -259,7 +259,7 @@ class Cell:
 
         run = benchmark.measure(binding, aims, launch) if aims else launch(binding)
         run.tuning, run.trace = self._tuning, trace
-        replaying.keep(run, asked and asked.explanation)
+        replaying.keep(run, asked.explanation if asked else None)
         self._figures += tracing.outputs(trace, self.quiet)
         history.append(run)
         if self.plot and not run.checked and binding.plan.running:

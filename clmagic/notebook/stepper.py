@@ -61,7 +61,7 @@ class Stepper:
             slider.observe(lambda _: self._move(0), "value")
         self.earlier.on_click(lambda _: self._move(-1))
         self.later.on_click(lambda _: self._move(1))
-        self.back.on_click(lambda _: self._trail and self._go(*self._trail.pop()))
+        self.back.on_click(self._go_back)
         for link in self.links:
             link.on_click(self._follow)
 
@@ -83,6 +83,10 @@ class Stepper:
         if (number := self.links.index(link)) < len(self._targets):
             self._trail.append((self.member.value, self.step.value - 1))
             self._go(self._targets[number].member, self._step_of(self._targets[number]))
+
+    def _go_back(self, _: Any) -> None:
+        if self._trail:
+            self._go(*self._trail.pop())
 
     def _go(self, member: int, number: int) -> None:
         """Show a member's step, counted from 0, and make the controls agree."""

@@ -87,9 +87,9 @@ def _map(axes: Axes, mask: np.ndarray) -> bool:
     )
     axes.spines[:].set_visible(False)
     axes.set_anchor("W")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-        axis.set_major_formatter("{x:,.0f}")
+    for side in (axes.xaxis, axes.yaxis):
+        side.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+        side.set_major_formatter("{x:,.0f}")
     if is_row:
         axes.set_yticks([])
     return bool(is_pale.any())

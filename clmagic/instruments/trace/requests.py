@@ -87,7 +87,7 @@ def worst_queues(requests: Requests, nbytes: int, *, atomic: bool, moved: Reques
     worst = part[served.turn.argmax()]
     if moved:
         part, served = _served(moved, nbytes, atomic)
-    return Queues(served.banks, *[column[part == worst] for column in served[1:]])  # type: ignore[index]
+    return Queues(served.banks, *[column[part == worst] for column in served[1:]])
 
 
 def _served(requests: Requests, nbytes: int, atomic: bool) -> tuple[np.ndarray, Queues]:

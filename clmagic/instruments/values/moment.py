@@ -45,7 +45,7 @@ def view(item: Item, bounds: Sequence[int], number: int) -> Block:
         (
             each
             for each in record.kernel.listings
-            if each.file == step.file and 0 <= step.line - each.first < len(each.lines)
+            if each.file == step.file and 0 <= step.line - each.start < len(each.lines)
         ),
         (step.file, step.line, (step.code,)),
     )
