@@ -59,7 +59,8 @@ class Record:
     def __init__(self, plan: Plan, devices: Sequence[Device]) -> None:
         self.depends_on_data = any(step.known.depends_on_data for step in plan.running)
         strains_a_stack = risks.has_cpu(devices) and any(map(groups.strains_the_stack, plan.running))
-        self.is_repeatable = not (self.depends_on_data or strains_a_stack)  # in the plain build
+        asserts = any(step.known.asserts for step in plan.running)
+        self.is_repeatable = not (self.depends_on_data or strains_a_stack or asserts)  # in the plain build
         self.verdicts: dict[Hashable, Verdict] = {}
         self.weight = 1  # what one of its kernels adds to a session's backlog, by the longest so far
         self.has_survived = False

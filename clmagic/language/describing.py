@@ -16,6 +16,7 @@ from clmagic.language.description import Description, Reading, Signature
 from clmagic.language.facts import KernelFacts, Param
 from clmagic.language.read import vendor
 from clmagic.language.read.assertions import assert_conditions, assert_layouts
+from clmagic.language.read.prelude import UNTESTED_ASSERT
 from clmagic.language.read.target import Target
 from clmagic.runtime import quirks
 from clmagic.runtime.session import Session
@@ -41,7 +42,7 @@ def read(source: Source, target: Target) -> Reading:
         parsed = parse(source, target)
         facts, checks = analyse(parsed), add_checks(parsed)
     except Unreadable as unreadable:
-        return Reading(None, None, str(unreadable), source=source)
+        return Reading(None, None, str(unreadable), source=source, has_assert=unreadable.has_assert)
     params = [param for kernel in facts.kernels.values() for param in kernel.params]
     head, text = work_around(parsed)
     options = tuple([option for option in parsed.options if option not in ("-w", "-Werror")])
@@ -55,7 +56,7 @@ def read(source: Source, target: Target) -> Reading:
         printable: Source | None = edited.changed(before=[_EDITED])
     else:  # The user's own text is easier to read.
         printable = source.changed(before=head) if head else None
-    return Reading(facts, checks, source=source, plain=plain, printable=printable, with_warnings=with_warnings)
+    return Reading(facts, checks, "", False, source, plain, printable, with_warnings, parsed.has_assert)
 
 
 def describe(session: Session, source: Source, reading: Reading) -> Description:
@@ -66,20 +67,21 @@ def describe(session: Session, source: Source, reading: Reading) -> Description:
     macros. If that fails too, the text as written is the only build, and has no bounds checks.
     """
     source = reading.source or source
+    for_driver = source.changed(before=[UNTESTED_ASSERT]) if reading.has_assert else source
     if (written := _silent_build(session, reading)) is None:
-        written = driver.binary(session, source)
+        written = driver.binary(session, for_driver)
     else:
         reading = reading._replace(plain=reading.with_warnings)
     target = Target.of(session.device)
     if not _agrees(session, reading, written):
-        assumed, target = target, vendor.as_the_driver_has_it(session, source, target)
+        assumed, target = target, vendor.as_the_driver_has_it(session, for_driver, target)
         if target != assumed and not reading.fatal:
             reading = read(source, target)
         if not _agrees(session, reading, written):
             reading = Reading(None, None, reading.obstacle or "the driver reads it differently", source=reading.source)
     source, (facts, checks, obstacle) = reading.source or source, reading[:3]
-    kernels, types = (facts.kernels, facts.types) if facts else _unread(session, source, written, target)
-    compiled = reading.plain or _quiet(source, written)
+    kernels, types = (facts.kernels, facts.types) if facts else _unread(session, for_driver, written, target)
+    compiled = reading.plain or _quiet(for_driver, written)
     built = driver.binary(session, compiled)
     plain = dataclasses.replace(source, plain=Plain(session.device.platform, compiled))
     uneven = _runs_uneven_groups(source, session)

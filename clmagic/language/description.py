@@ -29,6 +29,7 @@ class Reading(NamedTuple):
     plain: Source | None = None
     printable: Source | None = None  # See Signature.
     with_warnings: Source | None = None  # This is `plain` with its warnings on, if they would be all the source's own.
+    has_assert: bool = False  # It calls the built-in `assert`, which no driver knows.
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,11 @@ def queued(step: Step, position: int, launches: int) -> str:
 
 
 def explain(plan: Plan, step: Step, found: Finding) -> ClError:
-    """Make the error for a stray access, or for a launch that was stopped."""
+    """Make the error for a stray access, a failed assert, or a launch that was stopped."""
     if found.kind == "stopped":
         return KernelFault(stopped(step, found), kernel=step.kernel)
+    if found.kind == "assert":
+        return _failed_assert(plan, step, found)
     verb, access = _VERBS[found.kind], "read" if found.kind == "read" else "write"
     slot = step.slot_of(found.parameter or "")
     is_inside = found.index is not None and 0 <= found.index < (found.elements or 0)
@@ -68,9 +70,7 @@ def explain(plan: Plan, step: Step, found: Finding) -> ClError:
         did = f"{verb} {element}, but `{found.array}` is None"
     else:
         did = f"{verb} {element}, but `{found.array}` has {text.count(found.elements or 0, 'element')}"
-    items = math.prod(step.global_size)
-    who = f"The first was work-item {text.extent(found.work_item or (0,))}; "
-    who += f"{found.count:,} of {items:,} did so." if not plan.parts else "the parts after its own were not counted."
+    who = _who(plan, step, found)
     shape = plan.slots[slot].shape if slot is not None and found.array == found.parameter else ()
     hint = advice.on_access(step, found, shape, is_counted=not plan.parts)
     did, hint = misuse.words(found) or (did, hint)
@@ -82,6 +82,25 @@ def explain(plan: Plan, step: Step, found: Finding) -> ClError:
         index=found.index,
         access=access,
         diagnostics=[_diagnostic(found, "error", did, hint)],
+        file=found.file,
+        line=found.line,
+        work_item=found.work_item,
+    )
+
+
+def _who(plan: Plan, step: Step, found: Finding) -> str:
+    others = f"{found.count:,} of {math.prod(step.global_size):,} did so."
+    others = "the parts after its own were not counted." if plan.parts else others
+    return f"The first was work-item {text.extent(found.work_item or (0,))}; {others}"
+
+
+def _failed_assert(plan: Plan, step: Step, found: Finding) -> KernelFault:
+    values = [f"`{words}` = {value:{'.9g' * isinstance(value, float)}}" for words, value in found.values]
+    did = "failed an assert" + f", with {', '.join(values)}" * bool(values)
+    return KernelFault(
+        "\n".join([f"`{step.kernel}` {did}.", _excerpt(found), _who(plan, step, found)]),
+        kernel=step.kernel,
+        diagnostics=[_diagnostic(found, "error", did)],
         file=found.file,
         line=found.line,
         work_item=found.work_item,

@@ -19,7 +19,7 @@ _ITEMS = 1 << 62  # Work-items are numbered modulo this.
 class Finding:
     """What a launch reported.
 
-    `kind` is "read", "write", "const" (a write to a const parameter), "stopped" or "division". `line` and
+    `kind` is "read", "write", "const" (a write to a const parameter), "assert", "stopped" or "division". `line` and
     `column` count from 1, and `length` characters of `code` are to be underlined; a launch that was stopped
     outside any loop has no place.
 
@@ -29,7 +29,8 @@ class Finding:
     along `axis`. `work_item` is the lowest of the `count` work-items that faulted.
 
     An access that was inside its array, but not `aligned` as it had to be, began `offset` bytes into it. A read
-    through a sampler with no address mode has the `coordinate` that it used, in pixels.
+    through a sampler with no address mode has the `coordinate` that it used, in pixels. A failed assert has the
+    `values` of its condition's parts, each with its text.
     """
 
     kind: str
@@ -52,6 +53,7 @@ class Finding:
     aligned: Aligned | None = None
     offset: int | None = None
     coordinate: float | None = None
+    values: tuple[tuple[str, float], ...] = ()
 
 
 def finding(
@@ -61,11 +63,11 @@ def finding(
 
     Parts of a launch may share a serial if they differ only in the last dimension.
     """
-    _, halted, noted, _, loop, count, words = REPORT.unpack_from(report)
+    _, halted, noted, _, loop, count, words, values = REPORT.unpack_from(report)
     if count:
         place, low, high, item = struct.unpack("<q3Q", offered(np.frombuffer(words, np.uint32))[1])
         work_item = _work_item(item, global_size, offset or [0] * len(global_size))
-        return dataclasses.replace(_fault(checks, place, low, high), work_item=work_item, count=count)
+        return dataclasses.replace(_fault(checks, place, low, high, values), work_item=work_item, count=count)
     if halted:
         return Finding("stopped") if loop == NOWHERE else _at(_site(checks, loop))
     if noted:
@@ -85,9 +87,14 @@ def _site(checks: CheckedSource, tag: int) -> Site:
     return checks.sites[(tag >> array_bits(len(checks.arrays))) - 1]
 
 
-def _fault(checks: CheckedSource, offset: int, low: int, high: int) -> Finding:
+def _fault(checks: CheckedSource, offset: int, low: int, high: int, values: bytes) -> Finding:
     tag, start, stop = (high & 0xFFFF) << 16 | low & 0xFFFF, low >> 16, high >> 16
     site = _site(checks, tag)
+    if site.kind == "assert":
+        data = offered(np.frombuffer(values, np.uint32))[1]
+        evaluated = [(at, part) for at, part in enumerate(site.parts) if offset >> at & 1]
+        parts = [(words, struct.unpack_from(f"<{form}", data, 8 * at)[0]) for at, (words, form) in evaluated]
+        return dataclasses.replace(_at(site), values=tuple(parts))
     array = site.array or checks.arrays[tag % (1 << array_bits(len(checks.arrays)))]
     found = dataclasses.replace(
         _at(site), array=array.name, parameter=array.parameter, space=array.space or site.space, axis=site.axis

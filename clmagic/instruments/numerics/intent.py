@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from clmagic.language.analysis.accesses import find_access, is_selection
+from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.numbers import is_float
 from clmagic.language.analysis.syntax import ancestors, callee, variable_named
 from clmagic.language.read.tree import Node
@@ -105,7 +106,7 @@ def _tested(node: Node) -> list[Node]:
     """Return the floats that this tests for NaN or infinity. An assert does not make them welcome."""
     if node.kind != "call" or node.name not in _FLOAT_TESTS:
         return []
-    return [] if any([each.kind == "call" and each.name == "assert" for each in ancestors(node)]) else node.children
+    return [] if any([builtin(each).kind is Kind.ASSERT for each in ancestors(node)]) else node.children
 
 
 def _selected(node: Node) -> list[Node]:

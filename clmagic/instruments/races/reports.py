@@ -85,8 +85,9 @@ def stray_access(error: KernelFault, stray: findings.Finding) -> Defect:
     said = error.diagnostics[0]
     rest = said.message.partition(" ")[2]
     more = f" (and {stray.count - 1:,} more like it)" if stray.count > 1 else ""
-    message = f"invalid {error.access}: work-item {text.extent(error.work_item or ())} {error.access}s {rest}{more}"
-    mark = dataclasses.replace(said, message=message)
+    who = f"work-item {text.extent(error.work_item or ())}"
+    did = f"invalid {error.access}: {who} {error.access}s {rest}" if error.access else f"{who} {said.message}"
+    mark = dataclasses.replace(said, message=did + more)
     return Defect([mark], error.kernel, error.argument, error.index, error.access, error.work_item)
 
 

@@ -31,6 +31,7 @@ class Kind(enum.Enum):
     PIXEL = "read_image or write_image"
     IMAGE_SIZE = "an image's extent"
     IMAGE_FORMAT = "another property of an image"
+    ASSERT = "an assert, which only a checked build tests"
     VENDOR = "one of a compiler's own, about which nothing is known"
     OTHER = "any other. It has no effects, unless it is given a pointer or an image."
 
@@ -95,6 +96,7 @@ _TABLE = {  # The first pattern that matches the whole name counts.
     "write_image.*": Behaviour(Kind.PIXEL, writes=True),
     "get_image_(width|height|depth|dim|array_size)": Behaviour(Kind.IMAGE_SIZE),
     "get_image_.*": Behaviour(Kind.IMAGE_FORMAT),
+    "assert": Behaviour(Kind.ASSERT, flops=_MOVE),
     "__.*|intel_.*": Behaviour(Kind.VENDOR, flops=_MOVE),
     "convert_.*|as_.*|shuffle2?|(bit)?select|nan": Behaviour(Kind.OTHER, flops=_MOVE),
     "fma|mad": Behaviour(Kind.OTHER, flops=(2, 0)),

@@ -33,6 +33,7 @@ __all__ = ["Parsed", "Place", "Target", "Unreadable", "parse", "room_to_recurse"
 
 _MAIN, _PRELUDE = f"{libclang.FOLDER}/program.cl", f"{libclang.FOLDER}/prelude.h"
 _FUNCTION_NAME = ("__func__", "__FUNCTION__", "__PRETTY_FUNCTION__")
+_NO_ASSERT = "use of undeclared identifier 'assert'"
 _WARNINGS = ("-Wuninitialized",)
 # Drivers with an older clang only warn of these.
 _TOLERATED = ("int-conversion", "implicit-int", "incompatible-pointer-types", "return-type")
@@ -59,6 +60,7 @@ class Parsed:
     remarks: tuple[libclang.Message, ...]
     origins: Origins
     may_hide_warnings: bool  # See Expansion.
+    has_assert: bool = False  # It calls `assert`, and has none of its own.
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -112,8 +114,23 @@ def _with_function_names(parsed: Parsed) -> Expansion:
 
 
 def _parse(source: Source, target: Target, expansion: Expansion, bodies: bool) -> Parsed:
+    """Parse the expanded text. If clang finds `assert` undeclared, parse it again with the built-in one."""
+    with contextlib.suppress(_LacksAssert):
+        return _parse_once(source, target, expansion, bodies, has_assert=False)
+    try:
+        return _parse_once(source, target, expansion, bodies, has_assert=True)
+    except Unreadable as unreadable:
+        unreadable.has_assert = True
+        raise
+
+
+class _LacksAssert(Exception):
+    pass
+
+
+def _parse_once(source: Source, target: Target, expansion: Expansion, bodies: bool, *, has_assert: bool) -> Parsed:
     text, origins = expansion.text, expansion.origins
-    files = {_MAIN: text, _PRELUDE: prelude.header(text, target, source.options)}
+    files = {_MAIN: text, _PRELUDE: prelude.header(text, target, source.options) + prelude.ASSERT * has_assert}
     with libclang.translation_unit(files, _arguments(source, target), 0 if bodies else libclang.WITHOUT_BODIES) as unit:
         if not unit:
             raise Unreadable("clang could not parse the source")
@@ -122,6 +139,8 @@ def _parse(source: Source, target: Target, expansion: Expansion, bodies: bool) -
             message._replace(offset=characters(message.offset) if message.path == _MAIN else -1)
             for message in libclang.messages(unit)
         ]
+        if not has_assert and any([message.text == _NO_ASSERT for message in messages]):
+            raise _LacksAssert
         if errors := [message for message in messages if message.is_error and bodies]:
             raise Unreadable.because([_error(message, text, origins, target) for message in errors[:SHOWN]])
         known = prelude.known_macros(target, source.options)
@@ -135,7 +154,9 @@ def _parse(source: Source, target: Target, expansion: Expansion, bodies: bool) -
         except RecursionError:
             raise Unreadable("a type is nested too deeply") from None
     remarks = tuple(message for message in messages if message.offset >= 0)
-    return Parsed(source, target, text, tree, expansion.consulted, remarks, origins, expansion.may_hide_warnings)
+    return Parsed(
+        source, target, text, tree, expansion.consulted, remarks, origins, expansion.may_hide_warnings, has_assert
+    )
 
 
 @contextlib.contextmanager

@@ -19,8 +19,10 @@ OPTIONS = "<options>"  # This names the file that holds the -D options and the p
 class Unreadable(Exception):
     """The front end cannot read a source, though its driver may. str() gives the reason, in one line.
 
-    `diagnostics` are the errors, on the user's own lines.
+    `diagnostics` are the errors, on the user's own lines. If it `has_assert`, it calls the built-in `assert`.
     """
+
+    has_assert = False
 
     def __init__(self, reason: str, diagnostics: Sequence[Diagnostic] = ()) -> None:
         super().__init__(reason, tuple(diagnostics))

@@ -51,6 +51,11 @@ KERNEL_EXEC = (
     "__kernel __attribute__((work_group_size_hint(X, 1, 1))) __attribute__((vec_type_hint(typen)))"
 )
 
+# `assert` is declared only for a source that calls it and has none of its own. Where it is not tested, its condition
+# keeps its side effects, so that all builds are one program.
+ASSERT = "void assert(bool condition);"
+UNTESTED_ASSERT = "#define assert(condition) ((void)(bool)(condition))"
+
 # What clang defines in spite of -undef, and a driver may not.
 CLANG_MACROS = ("__OPENCL_C_VERSION__", "__ENDIAN_LITTLE__", "__IMAGE_SUPPORT__", "__STDC_UTF_16__", "__STDC_UTF_32__")
 

@@ -9,7 +9,7 @@ from clmagic.language.analysis.syntax import ancestors, innermost, pointee, vari
 from clmagic.language.read.parsing import Parsed
 from clmagic.language.read.tree import Node
 from clmagic.language.rewrite.alignment import Alignment
-from clmagic.language.rewrite.report import Aligned, Array, Site
+from clmagic.language.rewrite.report import Aligned, Array, AssertPart, Site
 
 
 class Catalogue:
@@ -40,6 +40,7 @@ class Catalogue:
         end: int | None = None,
         aligned: Aligned | None = None,
         sampled: str | None = None,
+        parts: tuple[AssertPart, ...] = (),
     ) -> str:
         """Return C for the tag of a check at `node`. It is underlined up to the offset `end`, by default its own."""
         first, last = self._parsed.place(node.start), self._parsed.end_place(end or node.end)
@@ -48,9 +49,8 @@ class Catalogue:
         is_int32 = index is not None and index.type.name == "int"
         length = max(stop - first.column, 1)
         where = (first.file, first.line, first.column, length, first.code)
-        site = Site(
-            kind, *where, space, is_int32, array, axis, stride, is_narrow, _has_remainder(index), aligned, sampled
-        )
+        of_index = is_int32, array, axis, stride, is_narrow, _has_remainder(index)
+        site = Site(kind, *where, space, *of_index, aligned, sampled, parts)
         return f"CLMAGIC_SITE({self.sites.setdefault(site, len(self.sites) + 1)})"
 
     def array(self, node: Node) -> int:

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from clmagic.language.analysis.accesses import is_selection
+from clmagic.language.analysis.builtins import Kind, builtin
 from clmagic.language.analysis.syntax import STEPS, callee, is_pointer, pointee, variable_named
 from clmagic.language.read.tree import Node
+from clmagic.language.rewrite.asserts import Asserts
 from clmagic.language.rewrite.calls import Calls
 from clmagic.language.rewrite.frame import Frame, Held, can_name
 from clmagic.language.rewrite.guards import Guards
@@ -34,12 +36,12 @@ class ExpressionRewriter:
         self._calls = Calls(frame, self.value, self.pointers, rewritten)
         self.guards = Guards(frame, self.value, self.pointers)
         self.flags = self._calls.flags
-        self._repeats = Repeats(frame)
+        self._repeats, self._asserts = Repeats(frame), Asserts(frame, self.value)
 
     def value(self, node: Node) -> str:
         if known := self._repeats.known(node):
-            return self._observed(node, known)
-        return self._repeats.keep(node, self._observed(node, self._rewritten(node)))
+            return self._asserts.kept(node, self._observed(node, known))
+        return self._asserts.kept(node, self._repeats.keep(node, self._observed(node, self._rewritten(node))))
 
     def condition(self, node: Node) -> str:
         return self._frame.condition(node, self.value(node))
@@ -82,6 +84,8 @@ class ExpressionRewriter:
         kind, operator, children = node.kind, node.operator, node.children
         if kind == "block":
             return self._statement(node)
+        if builtin(node).kind is Kind.ASSERT:
+            return self._asserts.call(node)
         if kind == "call":
             return self._call(node).text if callee(node) else self._calls.builtin(node)
         if is_watched_variable(self._frame, node):

@@ -27,7 +27,7 @@ from clmagic.language.rewrite.report import CheckedSource, array_bits
 from clmagic.language.rewrite.syntax import splice
 
 # Each of these may use those before it.
-_PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "observed")
+_PIECES = ("ids", "state", "bounds", "loops", "groups", "division", "asserts", "observed")
 
 
 def add_checks(parsed: Parsed, hooks: Sequence[Hooks] = (), only: Node | None = None) -> CheckedSource:
@@ -152,6 +152,8 @@ def _runtime(catalogue: Catalogue, hooks: AllHooks, target: Target) -> list[str]
     lines = [f"#define CLMAGIC_ARRAY_BITS {bits}"]
     if target.fragile_barriers:
         lines.append("#define CLMAGIC_FRAGILE_BARRIERS")
+    if "asserts" in catalogue.pieces:
+        lines.append("#define CLMAGIC_ASSERTS")
     if catalogue.known_arrays:
         lines.append(f"#define CLMAGIC_KNOWN_ARRAYS {catalogue.known_arrays}")
     if catalogue.largest_struct:

@@ -16,8 +16,9 @@ from clmagic.compiler.source import Source
 from clmagic.language.analysis.samplers import SamplerRange
 from clmagic.language.read.target import Target
 
-REPORT = struct.Struct("<5I4xQ512s256x")  # This is clmagic_report, of runtime/state.h.
+REPORT = struct.Struct("<5I4xQ512s256x516s12x")  # This is clmagic_report, of runtime/state.h.
 NOWHERE = 0xFFFFFFFF
+ASSERT_VALUES = 4  # A failed assert reports at most this many values, of 8 bytes each.
 
 REPORT_BYTES = REPORT.size
 STOP_OFFSET = 0  # The host stops a launch by setting the uint32 here to 1.
@@ -40,13 +41,20 @@ class Aligned(NamedTuple):
     nbytes: int
 
 
+class AssertPart(NamedTuple):
+    """A part of an assert's condition, and the `format` in which `struct` reads its value."""
+
+    words: str
+    format: str
+
+
 def blank_report() -> bytes:
-    return REPORT.pack(0, 0, 0, NOWHERE, NOWHERE, 0, b"")
+    return REPORT.pack(0, 0, 0, NOWHERE, NOWHERE, 0, b"", b"")
 
 
 def offered(words: np.ndarray) -> tuple[int, bytes]:
     """Return the work-item and the news that `clmagic_offer`, of runtime/state.h, has left in these 32-bit words."""
-    pairs = np.append(words[1:] & 3, np.uint32(0)).reshape(-1, 4) << np.array([0, 2, 4, 6])
+    pairs = np.pad(words[1:] & 3, (0, (1 - len(words)) % 4)).reshape(-1, 4) << np.array([0, 2, 4, 6])
     return int(~words[0]) >> 2, pairs.sum(axis=1).astype(np.uint8).tobytes()
 
 
@@ -71,10 +79,11 @@ class Array:
 class Site:
     """A place in the user's source where something is checked.
 
-    `kind` is "read", "write", "stopped" for a loop, or "division". A check of one subscript or coordinate has
-    its `array` here, and reports an index. A check of an address reports an array and an offset, in units of
+    `kind` is "read", "write", "stopped" for a loop, "division" or "assert". A check of one subscript or coordinate
+    has its `array` here, and reports an index. A check of an address reports an array and an offset, in units of
     `stride` bytes. Either is a 32-bit number if the site `is_narrow`. A check that an address is `aligned` reports
     an array and an offset too. A check of a `sampled` coordinate says whether that is an "int" or a "float".
+    An assert reports a bit for each of its `parts` that was evaluated.
     """
 
     kind: str
@@ -92,6 +101,7 @@ class Site:
     index_has_remainder: bool = False
     aligned: Aligned | None = None
     sampled: str | None = None
+    parts: tuple[AssertPart, ...] = ()
 
 
 @dataclass(frozen=True)

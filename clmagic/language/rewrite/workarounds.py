@@ -14,6 +14,7 @@ from clmagic.language.analysis.calls import callees_first, summary_of
 from clmagic.language.analysis.private_memory import changed_structs, is_private_array, is_word_array
 from clmagic.language.analysis.syntax import LOOPS, ancestors, body_of
 from clmagic.language.read.parsing import Parsed
+from clmagic.language.read.prelude import UNTESTED_ASSERT
 from clmagic.language.read.tree import Node
 from clmagic.language.rewrite import runtime
 from clmagic.language.rewrite.alignment import aligning_edits
@@ -58,6 +59,7 @@ def work_around(parsed: Parsed) -> tuple[list[str], str]:
         _protect_barriers(parsed, edits)
     needs_ids = target.fragile_barriers and (edits.mention("CLMAGIC_") or _may_get_wrong_ids(parsed))
     head = [*runtime.piece("ids")] if needs_ids else []
+    head += [UNTESTED_ASSERT] * parsed.has_assert
     for name, (why, body) in _MACROS.items():
         head += [f"/* {why} */", f"#define {name}{body}"] if edits.mention(name) else []
     for start, end, text in aligning_edits(parsed):

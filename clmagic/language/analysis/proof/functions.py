@@ -25,7 +25,7 @@ _24_BITS = Interval(0, (1 << 23) - 1)
 
 def cost(call: Node) -> int:
     """What the call costs. Only a checked build tests an `assert`, so one that can be reached ends the proof."""
-    if (each := _COSTS.get(builtins.named(call.name).kind)) is None or call.name == "assert":
+    if (each := _COSTS.get(builtins.named(call.name).kind)) is None:
         raise Unproved
     return (2 if call.name.startswith(_QUICK) else each) * (call.type.length or 1)
 

@@ -54,6 +54,7 @@ typedef struct {
     uint fault[128]; /* the lowest one's, as clmagic_offer leaves it */
     ulong zeros[16]; /* where a stray read may be sent */
     ulong waste[16]; /* and a stray write */
+    uint values[132]; /* of the lowest failed assert's condition, as clmagic_offer leaves them */
 } clmagic_report;
 
 /* The bytes that may be touched are those from `base + start` up to `base + start + size`. */
@@ -86,6 +87,10 @@ typedef struct {
 #ifdef CLMAGIC_KNOWN_ARRAYS
     clmagic_array known[CLMAGIC_KNOWN_ARRAYS];
 #endif
+#ifdef CLMAGIC_ASSERTS
+    bool has_values; /* whether the first fault is a failed assert */
+    ulong4 values;
+#endif
 } clmagic_state;
 
 #define CLMAGIC_FUEL 1024
@@ -112,6 +117,10 @@ CLMAGIC_INLINE void clmagic_begin(clmagic_state *state, __global clmagic_report 
     state->overdue = 0;
     state->leaving = state->left = false;
     state->votes = 0;
+#ifdef CLMAGIC_ASSERTS
+    state->has_values = false;
+    state->values = 0;
+#endif
 #ifdef CLMAGIC_KNOWN_ARRAYS
     clmagic_array nothing = {0, 0, 0, 0, false};
     for (int number = 0; number < CLMAGIC_KNOWN_ARRAYS; number++) state->known[number] = nothing;
@@ -199,4 +208,8 @@ CLMAGIC_INLINE void clmagic_end(clmagic_state *state, ulong start, ulong stop) {
     for (uint axis = get_work_dim(); axis--;) item = item * get_global_size(axis) + get_global_id(axis);
     ulong offset = (ulong)state->high << 32 | state->low;
     clmagic_record(state->report, state->serial, item, state->tag, offset, start, stop);
+#ifdef CLMAGIC_ASSERTS
+    if (state->has_values && clmagic_claims(&state->report->halted, state->serial))
+        clmagic_offer(state->report->values, 129, item, state->values);
+#endif
 }
