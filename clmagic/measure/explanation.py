@@ -232,8 +232,8 @@ class Explanation(Result):
         return f"{subject} came from {'at least ' * (not self.is_complete)}{named}."
 
     def last_statement(self) -> list[str]:
-        """Quote the line that wrote the element, with the values that it read and the variables that it names."""
-        if self.last_write is None:
+        """Quote the line that wrote the element, with its values, unless those are of a run that gave another."""
+        if self.last_write is None or self._disagreement():
             return []
         item, statement = self.item, self.item.probe(self.last_write.position).statement
         start = self.last_write.position
@@ -299,6 +299,8 @@ class Explanation(Result):
         if other is None:
             return ""
         said = f"When it ran again, it gave {shown(other)}"
+        if self.flow.unset:  # `findings` goes on to name that memory.
+            return f"{said}."
         if self._origin.chose_groups:
             return f"{said}. The driver may have chosen other groups for the first run: give a local size."
         if self._origin.was_divided:

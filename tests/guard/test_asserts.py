@@ -102,4 +102,4 @@ def test_in_a_cell_with_the_other_tools(notebook):
         assert not notebook.run(f"%%cl -g 4 {flags}{body}").error
     notebook.run("x[2] = 9.5")
     shown = notebook.run(f"%%cl -g 4{body}")
-    assert "`x[get_global_id(0)]` = 9.5" in shown.text and "    3 |     assert(" in shown.text
+    assert "`x[get_global_id(0)]` = 9.5" in shown.error and "    3 |     assert(" in shown.error

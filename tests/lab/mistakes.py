@@ -29,9 +29,9 @@ __kernel void product(__global const float *A, __global const float *B, __global
     for (int t = 0; t < K / 8; t++) {
         a[y][x] = A[row * K + t * 8 + x];
         b[y][x] = B[(t * 8 + y) * 16 + col];
-        barrier(CLK_LOCAL_MEM_FENCE); // loaded
+        barrier(CLK_LOCAL_MEM_FENCE);
         for (int k = 0; k < 8; k++) sum += a[y][k] * b[k][x];
-        barrier(CLK_LOCAL_MEM_FENCE); // used
+        barrier(CLK_LOCAL_MEM_FENCE);
     }
     C[row * 16 + col] = sum;
 }""",
@@ -120,6 +120,23 @@ __kernel void pairs(__global float *u, __global float *z, int n) {
     int i = get_global_id(0);
     z[i] = u[i] + u[(i + 1) % n];
 }""",
+    "mirror": """%%cl -q -g 128 -o z[128] --expect z=np.arange(128)<n
+__kernel void mirror(__global int *z, uint n) {
+    int i = get_global_id(0);
+    z[i] = i < n;
+}""",
+    "slope": """%%cl -q -g n -o slopes --expect slopes=np.where(ints>1,x/np.maximum(ints-1,1),0).astype(int)
+__kernel void slope(__global const float *x, __global const int *ints, __global int *slopes) {
+    int i = get_global_id(0);
+    float d = ints[i] - 1;
+    slopes[i] = d != 0 ? x[i] / d : 0;
+}""",
+    "count": """%%cl -q -g 1 -o z -a turns=20_000_000 --expect z=2e7
+__kernel void count(__global float *z, int turns) {
+    int t = 0;
+    for (int j = 0; j < turns; j++) t += 1;
+    z[0] = t;
+}""",
     "chain": """%%cl -q -k partial,final -g partial=4 -g final=1 -o parts[4],z[1] --expect z=values.sum()
 __kernel void partial(__global const float *values, __global float *parts) {
     float sum = 0;
@@ -133,11 +150,15 @@ __kernel void final(__global const float *parts, __global float *z) {
 
 
 class Mistake(NamedTuple):
-    """`edits` are pairs of old and new text. `cause` is a regular expression."""
+    """`edits` are pairs of old and new text. `cause` is a regular expression.
+
+    If it `is_undefined`, a device is free to give the right result.
+    """
 
     kernel: str
     edits: tuple[str, ...]
     cause: str
+    is_undefined: bool
 
     @property
     def cell(self):
@@ -148,8 +169,8 @@ class Mistake(NamedTuple):
         return cell
 
 
-def mistake(kernel, *edits, cause):
-    return Mistake(kernel, edits, cause)
+def mistake(kernel, *edits, cause, is_undefined=False):
+    return Mistake(kernel, edits, cause, is_undefined)
 
 
 MISTAKES = {
@@ -162,18 +183,15 @@ MISTAKES = {
     "the wrong array": mistake("saxpy", "+ y[i]", "+ x[i]", cause="No work-item read `y` at all"),
     "the wrong operator": mistake("saxpy", "+ y[i]", "- y[i]", cause=r"alpha \* x\[i\] - y\[i\]"),
     "a fixed index": mistake("saxpy", "y[i];", "y[0];", cause=r"No work-item read `y\[1:100\]`"),
-    "a result that is never stored": mistake("saxpy", "if (i < n) z[i] =", "float r =", cause="Nothing was written"),
+    "a result that is never stored": mistake(
+        "saxpy", "if (i < n) z[i] =", "if (i < n) alpha =", cause="Nothing was written"
+    ),
     "a dropped tail": mistake(
         "product",
         *("K=24", "K=20 -a A=A[:,:20].copy() -a B=B[:20]", "C=A@B", "C=A[:,:20]@B[:20]"),
         cause=r"No work-item read `A\[:, 16:20\]` and `B\[16:20, :\]`",
     ),
-    "no barrier after loading": mistake(
-        "product", "barrier(CLK_LOCAL_MEM_FENCE); // loaded", "", cause="race on `[ab]|no barrier between"
-    ),
-    "no barrier after using": mistake(
-        "product", "barrier(CLK_LOCAL_MEM_FENCE); // used", "", cause="race on `[ab]|no barrier between"
-    ),
+    "no barrier": mistake("halving", "barrier(CLK_LOCAL_MEM_FENCE);", "", cause="race on `t", is_undefined=True),
     "a tile that is read transposed": mistake(
         "product", "b[k][x]", "b[x][k]", cause=r"came from `A\[0, :\]` and `B\[0:17:8, 0:8\]`"
     ),
@@ -185,39 +203,61 @@ MISTAKES = {
     ),
     "a loop that ends a turn early": mistake("halving", "s > 0", "s > 1", cause="came from only 32"),
     "local memory that is never set": mistake(
-        "halving", "get_local_size(0) / 2", "get_local_size(0)", cause="(not|never) been set|unset|uninitialised"
+        "halving", "get_local_size(0) / 2", "get_local_size(0)", cause="uninitialised", is_undefined=True
     ),
     "all groups write one element": mistake(
         "halving", "sums[get_group_id(0)]", "sums[0]", cause=r"race on `sums\[0\]`|written by 4 work-items"
     ),
     "a sum that does not fit": mistake("grey", "int s", "uchar s", cause=r"line 5.*did not fit"),
     "a wrong stride": mistake("grey", "3 * i + c", "i + c", cause=r"No work-item read `pixels\[34:100, :\]`"),
-    "a product that overflows": mistake("square", "(long)", "", cause=r"line 4.*overflowed"),
+    "a product that overflows": mistake("square", "(long)", "", "long *", "int *", cause=r"line 4.*overflowed"),
     "an unsigned index below zero": mistake("ring", "i + n - 1", "i - 1", cause=r"line 4.*below zero"),
     "a shift the wrong way": mistake("ring", "i + n - 1", "i + 1", cause=r"`z\[0\]`.*came from `x\[1\]`"),
     "an exponential that overflows": mistake("softmax", " - top", "", cause=r"line 5.*made an infinity"),
     "a particle and itself": mistake("forces", "if (j != i) ", "", cause=r"line 7.*made a NaN"),
     "an integer division": mistake("third", "1.0f / 3", "1 / 3", cause=r"warning on line 6"),
     "an integer accumulator": mistake("third", "float acc", "int acc", cause=r"warning on line 5"),
+    "a constant that becomes 0": mistake("third", "1.0f / 3", "(uchar)0.333f", cause=r"warning on line 6"),
+    "an unsigned test": mistake("mirror", "i < n", "n - 1 - i >= 0", cause=r"warning on line 4.*always true"),
+    "a float that no int holds": mistake(
+        "slope", "d != 0 ? x[i] / d : 0", "x[i] / d", cause="line 5.*infinity", is_undefined=True
+    ),
+    "a sum that stops growing": mistake("count", "int t", "float t", cause="line 4.*stopped growing"),
     "a range that lacks a dimension": mistake(
         "transpose", "-g 20,20", "-g 20", cause=r"(?s)dimension 1.*380 of the 400 elements of `T` were never written"
     ),
     "rows for columns": mistake("transpose", "M[col * 20 + row]", "M[row * 20 + col]", cause=r"from `M\[0, 1\]`"),
     "a sum that is overwritten": mistake("rows", "sum +=", "sum =", cause="read 20 elements of `M`, but .* only 1 "),
-    "a sum that is never set": mistake("rows", "sum = 0", "sum", cause="`sum`.*(set|uninitiali[sz]ed)"),
+    "a sum that is never set": mistake(
+        "rows", "sum = 0", "sum", cause="`sum`, which it has not set", is_undefined=True
+    ),
     "a loop that starts at 1": mistake("rows", "j = 0", "j = 1", cause=r"No work-item read `M\[:, 0\]`"),
-    "an increment with no atomic": mistake(
+    "a count that is set and not added to": mistake(
         "histogram",
         "atomic_inc(counts + ints[get_global_id(0)])",
         "counts[ints[get_global_id(0)]] = 1",
         cause="race|written by",
     ),
     "an output that is cleared in the kernel": mistake(
-        "total", "    atomic_add", "    if (get_global_id(0) == 55) *total = 0;\n    atomic_add", cause="race"
+        "total",
+        "    atomic_add",
+        "    if (get_global_id(0) == 55) *total = 0;\n    atomic_add",
+        cause="race",
+        is_undefined=True,
     ),
-    "an unset private element": mistake("smooth", "w[0] = w[2] = 1", "w[0] = 1", cause=r"`w\[2\]`.*(set|uninitiali)"),
+    "an unset private element": mistake(
+        "smooth", "w[0] = w[2] = 1", "w[0] = 1", cause=r"`w\[2\]`, which it has not set", is_undefined=True
+    ),
     "a stencil in place": mistake(
-        "pairs", "z[i] = u[i]", "z[i] = u[i] = u[i]", "(i + 1) % n", "(i + n - 1) % n", "x,-1", "x,1", cause="race"
+        "pairs",
+        "z[i] = u[i]",
+        "z[i] = u[i] = u[i]",
+        "(i + 1) % n",
+        "(i + n - 1) % n",
+        "x,-1",
+        "x,1",
+        cause="race",
+        is_undefined=True,
     ),
     "a mistake in an earlier kernel": mistake(
         "chain", "sum += values", "sum = values", cause=r"`parts\[0\]` came from only 1 "
