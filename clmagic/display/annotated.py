@@ -12,7 +12,7 @@ _CELL = "text-align:left;border:none;vertical-align:baseline;background:none;max
 _TABLE = (
     "margin:0;border:none;border-collapse:collapse;table-layout:auto;font-size:12.5px;line-height:1.5;color:inherit"
 )
-_UNBROKEN = 64  # A line with remarks beside it wraps only if it has more characters than this.
+_UNBROKEN = 64  # A line with remarks beside it wraps only past this many characters, or in a narrow window.
 _SIGNS = {"warning": "! ", "hint": "hint: "}
 _TINTS = {False: "rgba(128,128,128,0.08)", True: "rgba(217,119,6,0.11)"}
 
@@ -37,13 +37,13 @@ def source(lines: Sequence[Line]) -> Block:
         code = code.rstrip().expandtabs(4)
         tint = _TINTS[any([remark.kind == "warning" for remark in remarks])] if remarks else "none"
         inked = highlight(f"{code}\n").replace("\n", "")  # The lexer knows a comment only by its newline.
-        shown = pre(inked, wrap=not remarks or len(code) > _UNBROKEN)
-        beside = f'<td style="{_CELL};padding:2px 6px 2px 0;min-width:16em">{"".join(map(_remark, remarks))}</td>'
+        width = f";min-width:min({min(len(code), _UNBROKEN)}ch,44vw)" if remarks else ""
+        beside = f'<td style="{_CELL};padding:2px 6px 2px 0;min-width:14em">{"".join(map(_remark, remarks))}</td>'
         rows.append(
             f'<tr style="background:{tint};border:none">'
             f'<td style="{_CELL};{MONO};{DIM};white-space:nowrap;text-align:right;padding:0 10px 0 6px">{number}</td>'
-            f'<td colspan="{1 if remarks else 2}" style="{_CELL};padding:0 18px 0 0">'
-            f"{shown}</td>{beside if remarks else ''}</tr>"
+            f'<td colspan="{1 if remarks else 2}" style="{_CELL};{MONO};padding:0 18px 0 0{width}">'
+            f"{pre(inked, wrap=True)}</td>{beside if remarks else ''}</tr>"
         )
         indent = " " * (len(code) - len(code.lstrip()))
         words.append(f"{number:>5} | {code}".rstrip())

@@ -136,7 +136,7 @@ class Cell:
             self._explain(error)
             raise
         except MismatchError as error:
-            if error.mask is not None and error.mask.size > 1:
+            if error.mask is not None and not error.mask.all():
                 self._figures.insert(0, plots.plot(error))
             raise
         finally:

@@ -41,7 +41,7 @@ def test_the_explanation_is_kept_and_the_search_changes_no_array(lab):
     cell = "%%cl -g 8 --expect u=u+1\n__kernel void k(__global float *u) { u[get_global_id(0)] += 2; }"
     for turn in (1, 2):
         shown = lab.run(cell)
-        assert f"`u[0]` = {2 * turn} was written by work-item 0" in shown.error and len(shown.pictures) == 2
+        assert f"`u[0]` = {2 * turn} was written by work-item 0" in shown.error and len(shown.pictures) == 1
         assert lab.value("u[7], clmagic.history[-1].explanation.inputs") == f"{7.0 + 2 * turn} {{'u': [0]}}"
     assert lab.value("__import__('sys').last_value.explanation.value") == "4.0"
 

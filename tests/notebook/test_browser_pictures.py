@@ -24,6 +24,7 @@ TURN = """__kernel void turn(__global const float *square, __global float *turne
 CELLS = {
     "setup": f"{SETUP}\na, b = np.ones((2, 1024), np.float32)\nsquare = a.reshape(32, 32)",
     "trace": f"%%cl -g 32,32 -l 16,16 -o turned --trace\n{TURN}",
+    "explain": f"%%cl -g 32,32 -l 16,16 -o turned --explain turned[1,2]\n{TURN}",
     "roofline": f"%%cl -g a.size -o c --flops a.size --bytes 3 * a.nbytes --budget 0.02 --label {'long ' * 9}\n{ADD}",
     "tuning": f"%%cl -g a.size -l L -o c --tune L=16,48,64\n{ADD}",
     "timings": "%cl_timings",
@@ -72,6 +73,17 @@ def test_all_fit_a_narrow_window_in_both_themes(gallery, tmp_path):
         photograph(lab.page, tmp_path / f"{theme}.png")
 
 
+def test_the_stepper_follows_keys_and_buttons(gallery):
+    explained = gallery[1]["explain"]
+    expect(explained).to_contain_text("Work-item (2, 1), step 4 of 4")
+    explained.get_by_text("Follow tile[2][1] to work-item (1, 2)").click()
+    expect(explained).to_contain_text("Work-item (1, 2), step 2 of 4")
+    explained.locator(".noUi-handle").first.press("ArrowLeft")
+    expect(explained).to_contain_text("Work-item (1, 2), step 1 of 4")
+    explained.get_by_text("Go back").click()
+    expect(explained).to_contain_text("Work-item (2, 1), step 4 of 4")
+
+
 def test_an_export_shows_no_raw_markup_and_keeps_every_picture(gallery, browser, server, tmp_path):  # noqa: F811
     lab, _ = gallery
     lab.save()
@@ -115,6 +127,7 @@ def test_pictures_are_redrawn_after_a_reload_and_sliders_retire_after_a_restart(
     lab.restart()
     expect(outputs["trace"].get_by_text("Out of date")).to_be_visible()
     expect(outputs["trace"].locator(".noUi-handle").last).to_be_hidden()
+    expect(outputs["explain"].locator(".noUi-handle").first).to_be_hidden()
     expect(trace).to_be_visible()
     outputs["error"].get_by_text("Build log").click()
     expect(outputs["error"].locator(".clmagic-fold pre")).to_be_visible()
