@@ -62,16 +62,16 @@ def warnings(plan: Plan) -> list[Diagnostic]:
 def _missing_dimension(plan: Plan, step: Step) -> list[Diagnostic]:
     """Warn if the kernel asks for an id in a dimension that the range lacks, unless it seems written for any range.
 
-    It does if it asks how many dimensions there are. With a work-item for each element, it also does if it flattens
-    its ids by the range's sizes, or treats a picture as a volume of one layer.
+    It does if it asks how many dimensions or groups there are, as in numbering the groups of any grid. With a work-item
+    for each element, it also does if it flattens its ids by the range's sizes, or treats a picture as a volume.
     """
     size, known = step.global_size, step.known
     axes = sorted(known.dimensions.intersection(known.id_places).difference(range(len(size))))
-    if not axes or "get_work_dim" in known.builtins or math.prod(size) == 1:
+    if not axes or not known.builtins.isdisjoint(("get_work_dim", "get_num_groups")) or math.prod(size) == 1:
         return []
     slots = [plan.slots[arg.slot] for arg in step.args if arg.slot is not None]
     covers_all = all([slot.nbytes // max(slot.itemsize, 1) <= math.prod(size) for slot in slots])
-    if covers_all and (len(size) > 1 or not known.builtins.isdisjoint(("get_global_size", "get_num_groups"))):
+    if covers_all and (len(size) > 1 or "get_global_size" in known.builtins):
         return []
     message = (
         f"`{step.kernel}` asks for its id in dimension {axes[0]}, but the range {text.extent(size)} has "

@@ -58,6 +58,7 @@ def test_an_idiom_is_not(body):
 def test_a_dimension_that_the_range_lacks():
     grid = kernel("__global int *y", "y[get_global_id(1) * 20 + i] = 1;")
     flat = kernel("__global int *y", "y[(get_global_id(2) + get_global_id(1)) * get_global_size(0) + i] = 1;")
+    groups = kernel("__global int *y", "y[get_group_id(1) * get_num_groups(0) + get_group_id(0)] = 1;")
 
     def warns(k, size):
         return [note for note in k.over(size)(np.zeros(400, np.int32)).notes if "is always 0" in note]
@@ -66,3 +67,4 @@ def test_a_dimension_that_the_range_lacks():
     assert "asks for its id in dimension 1, but the range 20 has 1 dimension" in note and "use (20, 1)" in note
     assert warns(grid, 400) and warns(flat, 20)
     assert not (warns(grid, (20, 20)) or warns(grid, (20, 1)) or warns(flat, 400) or warns(flat, (20, 20)))
+    assert not warns(groups, 20)

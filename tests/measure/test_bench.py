@@ -108,7 +108,7 @@ def test_rates_stand_beside_the_ceilings(device, twice):
 def test_an_impossible_count_is_called_out():
     k = kernel("__global double *x", "x[i] = 1;")
     words = repr(k.over(64).bench(np.ones(64), flops=1e18, bytes=1e18, **QUICK))
-    assert "above the `double` ceiling" in words and "more than main memory delivers" in words
+    assert "above the measured `double` ceiling" in words and "above the measured rate of main memory" in words
 
 
 @pytest.mark.parametrize("option", ["flops", "bytes", "budget"])

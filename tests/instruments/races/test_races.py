@@ -140,12 +140,13 @@ def test_lanes_of_one_vector_get_a_warning(device):
 
 def test_a_barrier_under_an_operator_never_runs_on_the_device():
     k = kernel("__global int *y", "y[i] = i & 1 ? wait() : 0;", "int wait() { barrier(0); return 1; }")
-    with pytest.raises(LaunchError, match="Nothing was checked or run.*a barrier inside an expression"):
+    with pytest.raises(LaunchError, match="a barrier inside an expression.*Nothing was run"):
         k.over(8, local=8, check=True)(np.zeros(8, np.int32))
 
 
 def test_the_fault_of_a_queued_launch_is_not_taken_for_a_finding():
-    k, y = kernel("__global int *y, int at", "y[at] = 1;"), clmagic.ClArray(np.zeros(40, np.int32), fast=True)
+    k = kernel("__global int *y, int at", "y[at + y[0] / 2] = 1;")  # An index from data cannot be proved.
+    y = clmagic.ClArray(np.zeros(40, np.int32), fast=True)
     k.over(1, check=True)(y, 0)
     queued = k.over(1)
     for at in range(41):
@@ -239,7 +240,7 @@ def test_a_timeout_and_stop_end_a_loop_with_a_barrier(test):
 def test_the_limits_are_refused_before_anything_runs(monkeypatch):
     launch = clmagic.build(SMOOTH).kernels["scatter"]
     monkeypatch.setattr(clmagic.current().device, "max_allocation", 1 << 20)
-    with pytest.raises(LaunchError, match=r"needs 2\.29 MiB of shadow memory.*Nothing was run"):
+    with pytest.raises(LaunchError, match=r"needs 2\.30 MiB of shadow memory.*Nothing was run"):
         launch.over(64, check=True)(np.zeros(64, "i4"), np.zeros(100_000, "f4"))
     with pytest.raises(LaunchError, match="can tell 536,870,912 apart"):
         launch.over((1 << 16, 1 << 16), check=True)(np.zeros(64, "i4"), np.zeros(64, "f4"))
