@@ -168,11 +168,18 @@ class Kernel(Measurable):
 
     def __init__(self, program: Program, name: str) -> None:
         self.program, self.build, self.name = program, program.build, name
+        self._cache: tuple[int, Callable[..., Launch]] | None = None
 
-    @functools.cached_property
+    @property
     def _known_launch(self) -> Callable[..., Launch]:
-        """A cache of Launches, so that `kernel.over(n)(x)` in a loop skips binding and the checks that have passed."""
-        return functools.lru_cache(64, typed=True)(self._launch)
+        """A cache of Launches, so that `kernel.over(n)(x)` in a loop skips binding and the checks that have passed.
+
+        It lasts until the next cell or edit of a header, since a Launch keeps its devices' contexts open.
+        """
+        now = headers.edits + changes.cells
+        if not self._cache or self._cache[0] != now:
+            self._cache = now, functools.lru_cache(64, typed=True)(self._launch)
+        return self._cache[1]
 
     @property
     def signature(self) -> Signature:
@@ -223,15 +230,13 @@ class Kernel(Measurable):
         )
         if device is not None or show is not None:
             resolve(device)
-            return self._launch(device, 0, *sizes, *chosen)
+            return self._launch(device, *sizes, *chosen)
         try:
-            return self._known_launch(None, headers.edits + changes.cells, *sizes, *chosen)
+            return self._known_launch(None, *sizes, *chosen)
         except TypeError:  # A list or an array cannot be a key of the cache.
-            return self._launch(None, 0, *sizes, *chosen)
+            return self._launch(None, *sizes, *chosen)
 
-    def _launch(
-        self, device: object, _edits: int, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any
-    ) -> Launch:
+    def _launch(self, device: object, size: Any, local: Any, offset: Any, round_up: bool, *chosen: Any) -> Launch:
         checked = options.read([self.signature], *chosen)
         return Launch([(self, geometry.read(self.signature, size, local, offset, round_up))], checked, device)
 

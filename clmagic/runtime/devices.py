@@ -152,12 +152,15 @@ def _listed() -> tuple[Device, ...]:
             device = Device(handle, seen[handle.name])
             seen[handle.name] += 1
             found.setdefault(device.key, device)
-    usable = [device for device in found.values() if not embedded.is_older_than_the_processor(device.cl)]
-    if not any(device.kind == "cpu" for device in usable):  # another driver that knows the processor is better
-        usable = list(found.values())
-        for device in usable:
-            embedded.name_the_processor(device.cl)
-    return tuple(sorted(usable, key=lambda device: device.kind == "simulator"))
+    return tuple(sorted(_usable(list(found.values())), key=lambda device: device.kind == "simulator"))
+
+
+def _usable(found: list[Device]) -> list[Device]:
+    """Mend a PoCL that is older than the processor. Drop it for a newer one, or for any other if that fails."""
+    too_old = [device for device in found if embedded.is_older_than_the_processor(device.cl)]
+    others = [device.platform for device in found if device.kind == "cpu" and device not in too_old]
+    kept = [each for each in too_old if each.platform not in others and embedded.name_the_processor(each.cl)]
+    return [device for device in found if device not in too_old or device in kept or not others]
 
 
 def devices(kind: str | None = None, platform: str | None = None) -> list[Device]:

@@ -48,15 +48,16 @@ def is_older_than_the_processor(device: cl.Device) -> bool:
     return "HSTR: " in device.version and "-x86_64-" in device.version and device.version.endswith("-generic")
 
 
-def name_the_processor(device: cl.Device) -> None:
-    """Have the wheel's PoCL compile for an older processor whose instructions this one has.
+def name_the_processor(device: cl.Device) -> bool:
+    """Have the wheel's PoCL compile for an older processor whose instructions this one has, and return whether it will.
 
     That version has no setting for it, so the name is replaced in its record of the device. Any other is left alone.
     """
     if device.platform.version != _WHEEL_VERSION or not system.loaded_library(_WHEEL_LIBRARY):
-        return
+        return False
     features = system.processor_features()
     if target := next((name for flag, name in _TARGETS.items() if flag in features), None):
         name = ctypes.c_char_p.from_address(device.int_ptr + _CPU_NAME_AT)
         if name.value == b"generic":
             name.value = target  # which this module keeps alive
+    return target is not None

@@ -1,5 +1,6 @@
 """`--show-host`: the script must give what the cell gave."""
 
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from pyopencl import cltypes
-from support import ADD
+from support import ADD, intel_environment
 
 import clmagic
 
@@ -128,7 +129,8 @@ def test_it_stands_alone_with_its_headers(shell, on_pocl, tmp_path):
     source = k("__global int *x", "x[i] *= SCALE;", '#include "outer.h"')
     script = script_of(shell.run(f"%%cl -g 3 -I {tmp_path / 'my headers'} --show-host\n{source}"))
     assert "clmagic" not in script and str(tmp_path) not in script
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    environment = {**os.environ, **intel_environment(), "PYOPENCL_CTX": "intel"}  # Any processor runs this driver.
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
     assert done.stdout == f"x = {shell['x']}\n" == "x = [21 42 84]\n"
 
 

@@ -204,5 +204,5 @@ def test_with_two_drivers_a_cell_is_checked_for_its_own_device():
         for _ in ("before the notebook loads the drivers", "after that"):
             assert (reported(""), reported("-d pocl")) == (["Intel"], ["other"])
             notebook.run("clmagic.devices()")
-        notebook.run("%cl_device pocl")
+        assert not notebook.run("%cl_device pocl").error
         assert (reported(""), reported("-d intel(r) corporation")) == (["other"], ["Intel"])

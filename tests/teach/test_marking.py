@@ -139,7 +139,7 @@ def test_endless_cells_are_stopped_and_a_check_that_gives_itself_away_is_reporte
     said = mark(tmp_path, "--timeout", "12", "--jobs", "3").stdout
     assert (rows(tmp_path)["loop.ipynb"], rows(tmp_path)["deaf.ipynb"]) == ([0.5, 1, 1.5], [0, 0, 0])
     assert "time limit of 12 s" in feedback(tmp_path, "loop")
-    for words in ("loop.ipynb: 1 cell passed", "did not stop it", "empty notebook passes `test_free`", "take `half`"):
+    for words in ("loop.ipynb: 1 cell ran out", "did not stop it", "empty notebook passes `test_free`", "take `half`"):
         assert words in said
 
 
