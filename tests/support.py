@@ -88,6 +88,7 @@ class Shell:
 
     def __exit__(self, *_):
         self.run("%unload_ext clmagic")
+        self.ipython.config.pop("ClMagics", None)  # or the next Shell would start with this one's `%config`
 
     def run(self, cell):
         with capture_output() as captured:

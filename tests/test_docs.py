@@ -11,6 +11,8 @@ from clmagic import text
 from clmagic.api.flags.table import FLAGS
 from clmagic.compiler.source import SOURCE_LIMIT
 from clmagic.execute.run import HISTORY_LIMIT
+from clmagic.instruments.values import flow, recorder
+from clmagic.lab import causes
 from clmagic.runtime.output import PRINTF_LIMIT
 from clmagic.runtime.settings import Settings
 
@@ -36,14 +38,11 @@ def test_the_examples_run_and_show_what_the_page_says(page, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     with Shell() as shell:
         shell.run("del np, clmagic")  # a page imports what it uses
-        try:
-            for cell, promised in EXAMPLE.findall(PAGES[page]):
-                shown, error = shown_by(shell, cell)
-                assert error is None or f"{error}: " in promised, f"{cell}\n{shown}"
-                pattern = ".*".join(map(re.escape, promised.strip().split("…")))
-                assert re.search(pattern, shown, re.DOTALL), f"{cell}\n{shown}"
-        finally:
-            shell.ipython.config.pop("ClMagics", None)
+        for cell, promised in EXAMPLE.findall(PAGES[page]):
+            shown, error = shown_by(shell, cell)
+            assert error is None or f"{error}: " in promised, f"{cell}\n{shown}"
+            pattern = ".*".join(map(re.escape, promised.strip().split("…")))
+            assert re.search(pattern, shown, re.DOTALL), f"{cell}\n{shown}"
 
 
 def anchors(words):
@@ -85,6 +84,11 @@ def test_the_architecture_names_files_that_exist():
         ("docs/api.md", f"the latest {HISTORY_LIMIT:,}"),
         ("docs/debugging.md", f"is cut at {text.size(PRINTF_LIMIT)}"),
         ("docs/debugging.md", f"take at most {text.size(Settings.guard_limit)}"),
+        ("docs/values.md", f"at most {causes.SECONDS:.0f} s"),
+        ("docs/values.md", f"at most {text.size(causes.MOST_BYTES)}"),
+        ("docs/values.md", f"{recorder.MOST_OF_ONE:,} values for a work-item"),
+        ("docs/values.md", f"{text.size(16 * recorder.MOST_EVENTS)} for a group"),
+        ("docs/values.md", f"followed through {flow.MOST_FOLLOWED:,} values"),
     ],
 )
 def test_stated_limits_are_the_real_ones(page, words):

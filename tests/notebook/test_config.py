@@ -5,12 +5,6 @@ import pytest
 import clmagic
 
 
-@pytest.fixture
-def shell(shell):
-    yield shell
-    shell.ipython.config.pop("ClMagics", None)
-
-
 def test_config_sees_and_undoes_a_change_of_settings(shell):
     clmagic.settings.guard = "never"
     assert "Current: 'never'" in shell.run("%config ClMagics").text

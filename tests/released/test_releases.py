@@ -71,15 +71,12 @@ def test_attributes_that_objects_set_for_themselves_remain():
 def test_the_examples_of_a_page_still_run(release, name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with Shell() as shell:
-        try:
-            for cell in RELEASES[release]["pages"][name]:
-                if cell["error"]:
-                    with pytest.raises(getattr(clmagic, cell["error"])):
-                        shell.run(cell["source"])
-                else:
-                    assert (cell["printed"] or "") in shell.run(cell["source"]).text, cell["source"]
-        finally:
-            shell.ipython.config.pop("ClMagics", None)
+        for cell in RELEASES[release]["pages"][name]:
+            if cell["error"]:
+                with pytest.raises(getattr(clmagic, cell["error"])):
+                    shell.run(cell["source"])
+            else:
+                assert (cell["printed"] or "") in shell.run(cell["source"]).text, cell["source"]
 
 
 @each("lessons")

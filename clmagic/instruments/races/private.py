@@ -79,7 +79,8 @@ class PrivateMemory:
             return []
         state, name, scalar = frame.state(), variable.name, lane(variable.type)
         if scalar.kind != "scalar" or scalar.name == "half":
-            fill = f"clmagic_fill({state}, (__private uchar *)&{name}, sizeof {name})"
+            # The filling keeps it in memory, where PoCL could give a group one copy between them.
+            fill = f"CLMAGIC_OWN({name}), clmagic_fill({state}, (__private uchar *)&{name}, sizeof {name})"
         else:
             bits = f"({_UNSIGNED[scalar.size]})(clmagic_poison({state}) * 0x0101010101010101ul)"
             fill = f"{name} = {bits if scalar.name == 'bool' else f'as_{scalar.name}({bits})'}"

@@ -49,8 +49,10 @@ class Catalogue:
         is_int32 = index is not None and index.type.name == "int"
         length = max(stop - first.column, 1)
         where = (first.file, first.line, first.column, length, first.code)
-        of_index = is_int32, array, axis, stride, is_narrow, _has_remainder(index)
-        site = Site(kind, *where, space, *of_index, aligned, sampled, parts)
+        has_remainder = _has_remainder(index)
+        site = Site(
+            kind, *where, space, is_int32, array, axis, stride, is_narrow, has_remainder, aligned, sampled, parts
+        )
         return f"CLMAGIC_SITE({self.sites.setdefault(site, len(self.sites) + 1)})"
 
     def array(self, node: Node) -> int:

@@ -70,8 +70,8 @@ def test_what_cannot_be_traced_is_refused():
 
 def test_the_stated_limits_are_the_real_ones():
     page = (Path(__file__).parents[3] / "docs" / "tracing.md").read_text("utf-8")
-    assert f"holds {recorder.MOST_EVENTS:,} accesses" in page
-    assert f"| Work-items | {recorder.MOST_ITEMS:,}" in page
+    assert f"a log of {recorder.MOST_EVENTS:,} events" in page
+    assert f"up to {recorder.MOST_ITEMS:,} work-items" in page
 
 
 def test_another_driver_counts_the_same_and_follows_generic_pointers():

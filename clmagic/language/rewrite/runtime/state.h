@@ -36,7 +36,7 @@
 #ifdef POCL_DEVICE_ADDRESS_BITS
 #define CLMAGIC_OWN(variable) (void)*(volatile size_t[]){(size_t)&(variable)}
 #else
-#define CLMAGIC_OWN(variable)
+#define CLMAGIC_OWN(variable) (void)0
 #endif
 
 /* PoCL 7 keeps one for each work-item only if the array itself, and no mere pointer into it, is used past a barrier. */
