@@ -74,6 +74,10 @@ def theirs(space: Space, seed: int, strategy: str) -> list[tuple[int, ...]]:
         for key, time in space.times.items()
     }
     head = {"device_name": "replay", "kernel_name": "k", "problem_size": 1, "objective": "time"}
+
+    def is_in_space(*values: int, **named: int) -> bool:  # Kernel Tuner calls it in both ways.
+        return (values or tuple(named.values())) in space.times
+
     random.seed(seed)
     np.random.seed(seed)
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
@@ -83,7 +87,7 @@ def theirs(space: Space, seed: int, strategy: str) -> list[tuple[int, ...]]:
         path.write_text(json.dumps(whole, indent=""), encoding="utf-8")
         results, _ = kernel_tuner.tune_kernel(
             *("k", "__kernel void k() {}", 1, [], space.axes),
-            restrictions=lambda values: tuple(values[name] for name in space.axes) in space.times,
+            restrictions=is_in_space,
             lang="OpenCL",
             cache=str(path),
             simulation_mode=True,
