@@ -68,7 +68,9 @@ static __attribute__((noinline)) void clmagic_count_writer(__global ulong *words
 }
 
 CLMAGIC_INLINE void clmagic_values_end(clmagic_state *state) {
-    if (!CLMAGIC_RARELY(state->hits)) return;
+    /* A compiler that knew some paths to have no hits would lead them past this test: see CLMAGIC_GATHER. */
+    volatile uint hits = state->hits;
+    if (!CLMAGIC_RARELY(hits)) return;
     size_t plane = get_global_id(2) - get_global_offset(2), row = get_global_id(1) - get_global_offset(1);
     size_t item = (plane * get_global_size(1) + row) * get_global_size(0) + get_global_id(0) - get_global_offset(0);
     clmagic_count_writer(state->words, state->hits, (uint)item);

@@ -250,3 +250,10 @@ def test_sets_of_elements_are_named_as_slices():
     assert named((4, 20), np.s_[:, 16:]) == "x[:, 16:20]"
     assert named((5, 5), np.s_[2, 1:4], np.s_[1:4, 2]) == "x[1, 2], x[3, 2], x[2, 1:4]"
     assert named(99, np.arange(9) ** 2) == "9 elements of x[0:65]"
+
+
+@pytest.mark.parametrize("writer", [0, 3])
+def test_the_one_writer_after_a_barrier_is_found(device, writer):
+    body = f"barrier(CLK_LOCAL_MEM_FENCE); if (get_local_id(0) == {writer}) out[get_group_id(0)] = 1;"
+    found = kernel("__global int *out", body).over(16, local=8).replay(np.zeros(2, "i4")).element("out", 1)
+    assert (found.writers, found.work_item) == (1, (8 + writer,))
