@@ -56,13 +56,16 @@ def helper_header(text: str, function: Node) -> str:
     extra += [f"uint clmagic_of_{function.parameters.index(each)}" for each in sampler_parameters(function)]
     extra += [f"clmagic_array *{RESULT_BOUNDS}"] if function.type.kind == "pointer" else []
     parameters = _parameters(text, function, extra)
+    # Mesa's compiler crashes on an image that is passed to a function which it has not inlined.
+    takes_image = any([each.type.kind in ("image", "sampler") for each in function.parameters])
+    helper = "CLMAGIC_HELPER" + " __attribute__((always_inline))" * takes_image
     if function.is_kernel:
-        return f"CLMAGIC_HELPER void {checked_name(function)}{parameters}"
+        return f"{helper} void {checked_name(function)}{parameters}"
     opening, closing = _parameter_list(text, function)
     words = [token.text for token in tokens(text[function.start : function.name_start])]
     before = " ".join([word for word in words if word not in _LINKAGE])
     between, after = text[function.name_start + len(function.name) : opening], text[closing : function.body.start]
-    return f"CLMAGIC_HELPER {before} {checked_name(function)}{between}{parameters}{after}"
+    return f"{helper} {before} {checked_name(function)}{between}{parameters}{after}"
 
 
 def helper_body(frame: Frame, rewritten: Mapping[Node, bool]) -> str:
