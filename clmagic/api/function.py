@@ -170,7 +170,8 @@ class Function:
                 raise LaunchError(
                     f"`{name}` has shape {now}, but had {shape} in the cell, and the range "
                     f"`-g {' -g '.join(self._flags.all('global'))}` depends on no argument.\n"
-                    f"Write the range from the array, such as `-g {name}.size`{keyword}."
+                    f"Write the range from the array, such as `-g {name}.size`{keyword}. "
+                    f"For a kernel that strides over any length:  -g min({name}.size, 1024) --round-up"
                 )
 
     def _check_build(self, field: str, scope: Scope) -> None:
@@ -196,7 +197,8 @@ class Function:
             if name not in self._allowed:
                 if flag := self._recipe.supplier(outputs.parameter_for(name)):
                     return BindingError(f"{usage}, and `{name}` comes from `{flag}`. To pass it yourself:  {whole}")
-                others = f" Its flags also use {text.names(self._others)}." if self._others else ""
+                used = [each for each in self._others if each in self._kept or each in self._required]
+                others = f" Its flags also use {text.names(used)}." if used else ""
                 return BindingError(f"{usage}, and none is called `{name}`.{text.near(name, self._allowed) or others}")
         if missing := [name for name in names[len(args) :] if name not in named]:
             return BindingError(f"{usage}, but was not given {text.names(missing)}.")

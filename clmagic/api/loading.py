@@ -30,7 +30,10 @@ def load(path: str | os.PathLike[str], /, **names: Any) -> Program:
             "Tune it with `%cl`, and `save` the kernel with its best values."
         )
     if unused := sorted(names.keys() - grammar.words_in(chain.from_iterable(flags.values.values()))):
-        raise LaunchError(f"`load` was given {text.names(unused)}, which no flag of {file} uses. Drop it.")
+        raise LaunchError(
+            f"`load` was given {text.names(unused)}, which no flag of {file} uses. Drop it, or write the name into "
+            "the file's flags in place of a fixed value."
+        )
     compiled: dict[str, str] = {}
     with files.blamed(file):
         arguments.check_range(flags)

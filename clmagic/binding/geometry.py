@@ -102,7 +102,7 @@ def _not_a_multiple(size: Size, group: Size, signature: Signature) -> LaunchErro
     rounded = _rounded(size, group)
     smaller = tuple(largest_divisor(whole, min(part, 1 << 16)) for whole, part in zip(size, group, strict=True))
     lines = [f"The global size {text.extent(size)} is not a multiple of local size {text.extent(group)}."]
-    if not signature.required_local:
+    if not (signature.required_local or signature.local_bytes):  # A __local array was sized for the given group.
         lines.append(f"Use local size {text.extent(smaller)}, or give none and let the driver choose.")
     lines.append(
         f"{'Or use' if lines[1:] else 'Use'} global size {text.extent(rounded)}, as `--round-up` or `round_up=True` "

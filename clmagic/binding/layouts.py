@@ -224,9 +224,10 @@ def _check_range(view: np.ndarray, target: np.dtype, problem: str) -> None:
         finite = view[np.isfinite(view)]
         least, most = finite.min(initial=0).item(), finite.max(initial=0).item()
     if least < low or most > high:
+        lacks_only_the_sign = (view.dtype.kind, target.kind) == ("u", "i") and view.itemsize == target.itemsize
+        fix = "Declare it unsigned." if lacks_only_the_sign else "Declare a wider type, or clip the values."
         raise BindingError(
-            f"{problem}\nIt holds {most if most > high else least}, and {target} takes {low:.10g} to {high:.10g}. "
-            "Declare a wider type, or clip the values."
+            f"{problem}\nIt holds {most if most > high else least}, and {target} takes {low:.10g} to {high:.10g}. {fix}"
         )
 
 

@@ -23,7 +23,7 @@ def about(plan: Plan, calls: Sequence[Call], options: Options) -> list[str]:
         size, asked = call.geometry.global_size, call.geometry.asked
         if 0 in size:
             notes.append(f"The global size of `{step.kernel}` is {text.extent(size)}, so it did not run.")
-        elif size != asked and "get_global_size" in step.known.builtins:
+        elif size != asked and "get_global_size" in step.known.builtins and not _is_given(step, asked):
             notes.append(
                 f"The global size was rounded up to {text.extent(size)}, which is what `get_global_size` now returns. "
                 f"If `{step.kernel}` needs {text.extent(asked)}, pass that as an argument."
@@ -57,6 +57,12 @@ def warnings(plan: Plan) -> list[Diagnostic]:
             found.append(dataclasses.replace(step.known.place, message=message, hint=hint))
         found += _missing_dimension(plan, step)
     return list(dict.fromkeys(found))
+
+
+def _is_given(step: Step, sizes: Sequence[int]) -> bool:
+    """Whether each of these sizes is also among the kernel's integer arguments."""
+    pairs = zip(step.known.params, step.args, strict=True)
+    return {param.integer_in(arg.value) for param, arg in pairs if arg.kind == "value"}.issuperset(sizes)
 
 
 def _missing_dimension(plan: Plan, step: Step) -> list[Diagnostic]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -56,6 +56,11 @@ class LaunchInfo(NamedTuple):
     control_scalars: tuple[tuple[int, Param], ...]  # The scalars that reach an index or a test, by position.
     instrumented: bool = False  # The times are those of a build with bounds checks.
     values: tuple[Any, ...] = ()
+
+    @property
+    def version(self) -> Hashable:
+        """What is equal for two launches of one program over one range."""
+        return self.kernels, self.sources[0].digest, self.global_size, self.local_size
 
     @property
     def scalars(self) -> dict[str, str]:
@@ -285,3 +290,4 @@ class History(deque[Run]):
 
 
 history = History(maxlen=HISTORY_LIMIT)
+failed_checker: set[Hashable] = set()  # This has the `version` of each launch in which `--check` found an error.

@@ -19,10 +19,11 @@ from clmagic.binding.request import Binding
 from clmagic.compiler import driver
 from clmagic.errors import BuildError, KernelFault, amend
 from clmagic.execute.prepared import PreparedLaunch
-from clmagic.execute.run import LaunchInfo, Run, busy
+from clmagic.execute.run import LaunchInfo, Run, busy, failed_checker
 from clmagic.guard import plain, policy
 from clmagic.guard.policy import Verdict
 from clmagic.instruments import risks, runner
+from clmagic.instruments.bounds.faults import Timeout
 from clmagic.instruments.bounds.limits import add_checks
 from clmagic.instruments.checked import CheckedLaunch
 from clmagic.instruments.equipping import Equipped
@@ -253,7 +254,12 @@ class GuardedLaunch:
     def _under_checker(self, run: Run, operands: list[Operand], began: float) -> Run:
         sources = zip(self._plan.steps, self._info.sources, strict=True)
         plan = self._plan._replace(steps=tuple(step._replace(sources=(source,)) for step, source in sources))
-        outcome = checker.run(plan, operands, self._session, began, self._options, self._record.has_survived)
+        try:
+            outcome = checker.run(plan, operands, self._session, began, self._options, self._record.has_survived)
+        except KernelFault as fault:
+            if fault.kernel in self._info.kernels and not isinstance(fault, Timeout):
+                failed_checker.add(self._info.version)
+            raise
         spans, notes, run.printed = outcome.spans, outcome.notes, outcome.printed
         return run.conclude(spans=spans, notes=notes, guarded=True, instrumented=True, isolated=outcome.isolated)
 

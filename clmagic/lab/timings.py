@@ -14,7 +14,7 @@ from clmagic.display.blocks import Block, fold, line, results_table
 from clmagic.display.code import scrolling
 from clmagic.display.document import Result
 from clmagic.errors import LaunchError
-from clmagic.execute.run import LaunchInfo, Run, history
+from clmagic.execute.run import LaunchInfo, Run, failed_checker, history
 from clmagic.measure.benchmark import Benchmark
 from clmagic.measure.times import (
     FEW,
@@ -60,6 +60,8 @@ class Version(Times):
         return " + ".join(device.label for device in self.info.devices)
 
     def verdict(self) -> str:
+        if self.info.version in failed_checker:
+            return "failed --check"
         if self.first is None:
             return "baseline"
         if self.within_noise:
@@ -91,7 +93,7 @@ class Timings(Result):
         groups: dict[object, list[Run | Benchmark]] = {}
         for each in measured:
             info = each.info
-            what = info.kernels, info.sources[0].digest, info.global_size, info.local_size, info.workload, info.repeat
+            what = info.version, info.workload, info.repeat
             groups.setdefault((what, info.devices, each.label, *info.scalars.items()), []).append(each)
         self.versions: list[Version] = []
         baselines: list[Version] = []

@@ -222,14 +222,21 @@ class Explanation(Result):
         """Say which elements flowed in, or else which others nobody wrote."""
         if self.record is None:
             return self._unwritten()
-        named, writers = wording.elements(self.record, self.flow.inputs), self._writers
+        record, inputs, writers = self.record, dict(self.flow.inputs), self._writers
         subject = "It" if self.element else "That"
-        if writers and len({self.record.groups.locate(flat)[0] for flat in writers[2:]}) > 1 and not writers.plain:
-            subject = "Its group's share"
-        if not named:
-            is_idle = not (self.element or self.flow.events) or not self.is_complete
-            return "" if is_idle else f"{subject} came from no element of any array."
-        return f"{subject} came from {'at least ' * (not self.is_complete)}{named}."
+        if writers and len({record.groups.locate(flat)[0] for flat in writers[2:]}) > 1 and not writers.plain:
+            assert self.element
+            subject, own = "Its group's share", record.number_of(self.element.slot)
+            if own in inputs and inputs[own].size == 1:  # This is the total that the share was added to.
+                del inputs[own]
+        if inputs:
+            return f"{subject} came from {'at least ' * (not self.is_complete)}{wording.elements(record, inputs)}."
+        if not (self.element or self.flow.events) or not self.is_complete:
+            return ""
+        read = [each for each in record.touches([self.member], "read") if each not in self.flow.inputs]
+        names = text.names([record.kernel.variables[array].name for array in read])
+        aside = f" The work-item read {names}, but an index or a test does not count as a source." * bool(read)
+        return f"{subject} came from no element of any array.{aside}"
 
     def last_statement(self) -> list[str]:
         """Quote the line that wrote the element, with its values, unless those are of a run that gave another."""
@@ -298,7 +305,7 @@ class Explanation(Result):
         other = next((each for each in self._others if not self.agrees_with(each)), None)
         if other is None:
             return ""
-        said = f"When it ran again, it gave {shown(other)}"
+        said = f"When the launch ran again, `{self.element}` became {shown(other)}"
         if self.flow.unset:  # `findings` goes on to name that memory.
             return f"{said}."
         if self._origin.chose_groups:

@@ -89,6 +89,14 @@ def test_rounding_up_warns_a_kernel_that_asks_for_the_global_size():
     run = kernel("__global int *x", "if (i < 10) x[i] = get_global_size(0);").over(10, local=4, round_up=True)(x)
     assert (x == 12).all()
     assert "rounded up to 12" in run.notes[0]
+    given = kernel("__global int *x, int n", "if (i < n) x[i] = get_global_size(0);").over(10, local=4, round_up=True)
+    assert not given(x, 10).notes
+
+
+def test_a_kernel_with_a_tile_is_not_told_to_change_its_groups():
+    k = kernel("__global int *x", "__local int t[4]; t[i % 4] = i; barrier(CLK_LOCAL_MEM_FENCE); x[0] = t[x[1]];")
+    with pytest.raises(clmagic.LaunchError, match="local size 4.\nUse global size 12"):
+        k.over(10, local=4)
 
 
 @pytest.mark.parametrize("steps", [1, 2, 3, 600, 1201])

@@ -476,3 +476,9 @@ def test_a_range_with_a_dimension_that_the_kernel_ignores_gets_a_warning(shell):
     assert "line 2: warning: the range (8, 8) has 2 dimensions" in shell.run(cell.format("m.shape")).text
     assert "never asks" in shell["k"].over((8, 8))(shell["m"]).notes[0]
     assert "no warnings" in shell.run(cell.format("m.size")).text + shell.run(cell.format("8,1")).text
+
+
+@pytest.mark.parametrize(("dtype", "fix"), [("u1", "Declare it unsigned"), ("i4", "Declare a wider type")])
+def test_bytes_that_do_not_fit_a_char(dtype, fix):
+    with pytest.raises(clmagic.BindingError, match=fix):
+        kernel("__global const char *data", "").over(1)(np.array([255], dtype))

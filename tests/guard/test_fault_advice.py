@@ -133,3 +133,9 @@ def test_in_a_notebook(notebook, body, true, untrue):
     source = f"__kernel void k(__global int *x) {{ int i = get_global_id(0); {body} }}"
     advice = notebook.run(f"%%cl -g 16 -l 8 -a x=np.zeros(16,'i4')\n{source}").error.split("\n", 3)[3]
     assert true in advice and untrue not in advice
+
+
+@pytest.mark.parametrize(("size", "advised"), [(64, True), (20, False)])
+def test_a_range_that_counts_the_lanes_of_vectors(size, advised):
+    launch = kernel("__global float4 *pos", "pos[i] += 1;").over(size)
+    assert ("use `len(pos)`" in said(launch, np.zeros((16, 4), "f4"))) == advised

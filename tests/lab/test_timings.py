@@ -144,3 +144,14 @@ def test_a_diff_has_the_users_headers_and_not_the_shipped_ones(shell):
     for lines in ("", '#include "mine"\n#include <clmagic/random.h>\n'):
         shell.run(f"%%cl -q -g 1 -o y\n{lines}__kernel void k(__global int *y) {{ *y = 1; }}")
     assert "From #1 to #2: 3 lines added, 0 removed" in repr(clmagic.timings())
+
+
+def test_a_version_that_failed_the_checker_is_not_called_quicker(shell):
+    clmagic.history.clear()
+    cell = "%%cl -g 64 -o total[1] {}\n__kernel void count(__global int *total) {{ {}; }}"
+    shell.run(cell.format("", "atomic_inc(total)"))
+    shell.run(cell.format("", "++*total"))
+    assert "failed" not in str(clmagic.timings("count"))
+    with pytest.raises(clmagic.KernelFault):
+        shell.run(cell.format("--check", "++*total"))
+    assert [each.verdict() for each in clmagic.timings("count").versions] == ["baseline", "failed --check"]

@@ -86,6 +86,7 @@ class Scope:
                 if error.name in _LATER and not flag.startswith(("-a", "-o")):
                     reason = f"`{error.name}` is known only to `-a` and `-o`."
                 reason += "" if error.name in _LATER else text.near(error.name, self.names())
+                reason += f" Flags see a macro only if `-D {error.name}=...` sets it." * error.name.isupper()
             elif isinstance(error, SyntaxError):
                 reason = f"it is not a Python expression ({error.msg})."
             else:

@@ -65,6 +65,12 @@ def _on_range(step: Step, found: Finding, shape: tuple[int, ...]) -> str:
     facts, size, item = step.known, step.global_size, found.work_item or (0,)
     if found.parameter is None or (found.index or 0) < 0:
         return ""
+    is_of_vectors = len(shape) == 2 and shape[0] == found.elements and shape[1] > 1
+    if is_of_vectors and len(size) == 1 and 0 <= size[0] - math.prod(shape) < math.prod(step.local_size or (1,)):
+        return (
+            f"The global size counts the numbers of `{found.array}`, but each of its elements holds {shape[1]}. "
+            f"For the range and any size that you pass, use `len({found.array})`."
+        )
     if found.axis is not None:
         is_spare = found.axis < len(item) and item[found.axis] == found.index == found.elements
     elif len(size) == 1:

@@ -89,7 +89,8 @@ def _on_one_store(step: Step, problem: RaceProblem, spans_groups: bool) -> str:
         return f"{gap}Each group writes one element, so let one of its work-items do it:  {_first_only(step, 'local')}"
     if written == 1:
         return f"{gap}Give each work-item its own element, or let only one write:  {_first_only(step, 'global')}"
-    return f"{gap}Let each element be written by one work-item."
+    combine = " To combine the values of several groups, use an atomic function." * spans_groups
+    return f"{gap}Let each element be written by one work-item.{combine}"
 
 
 def _on_missing_barrier(build: RaceBuild, problem: RaceProblem) -> str:

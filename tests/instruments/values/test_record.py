@@ -169,7 +169,7 @@ def test_atomics_copies_and_several_writers(device):
     total = replay.element("out", 2)
     assert (total.value, total.writers) == (320, 2)
     assert "updated with atomics by 2 work-items, from 0 to 8" in str(total)
-    assert "Its group's share came from `x[1:16:2]` and `out[2]`" in total.sources()
+    assert "Its group's share came from `x[1:16:2]`." in total.sources()
     assert "`out[3]` = 7 was written by 16 work-items, from 0 to 15" in str(replay.element("out", 3))
     assert replay.element("out", 7).inputs == {"x": [15]}
 
@@ -230,7 +230,7 @@ def test_a_second_run_that_differs_suspects_a_race():
     k = kernel("__global int *x", "x[i] = x[(i + 63) % 64] + x[(i + 1) % 64] + 1;")
     found = k.over(64, local=1).replay(np.zeros(64, "i4")).element("x", 1)
     # Run by itself, its group sees neither neighbour's write. In a whole launch, work-item 0 goes first.
-    assert "When it ran again, it gave 1. Suspect a race" in str(found)
+    assert "became 1. Suspect a race" in str(found)
 
 
 def test_a_stray_access_is_a_fault_as_in_the_launch():
@@ -257,3 +257,9 @@ def test_the_one_writer_after_a_barrier_is_found(device, writer):
     body = f"barrier(CLK_LOCAL_MEM_FENCE); if (get_local_id(0) == {writer}) out[get_group_id(0)] = 1;"
     found = kernel("__global int *out", body).over(16, local=8).replay(np.zeros(2, "i4")).element("out", 1)
     assert (found.writers, found.work_item) == (1, (8 + writer,))
+
+
+def test_a_bin_of_a_histogram_is_not_said_to_come_from_itself():
+    k = kernel("__global const int *data, __global int *bins", "atomic_inc(bins + data[i]);")
+    said = k.over(16, local=4).replay(np.arange(16, dtype="i4") % 2, np.zeros(2, "i4")).element("bins", 1).sources()
+    assert said.startswith("Its group's share came from no element of any array. The work-item read `data`, but")
