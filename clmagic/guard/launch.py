@@ -245,7 +245,9 @@ class GuardedLaunch:
 
     def _in_worker(self, run: Run, operands: list[Operand], values: Arguments, began: float, verdict: Verdict) -> None:
         plan, timeout = self._vetted.with_values(values), self._options.timeout
-        outcome = runner.run(Equipped(plan), operands, self._sessions, began=began, timeout=timeout, in_worker=True)
+        launch = checker.for_barriers(plan, self._devices) or Equipped(plan)
+        sessions = self._sessions[:1] if launch.fitted else self._sessions
+        outcome = runner.run(launch, operands, sessions, began=began, timeout=timeout, in_worker=True)
         notes, run.printed = [*self._gaps, *outcome.notes], outcome.printed
         is_checked = any(step.checks for step in plan.steps)
         run.conclude(spans=outcome.spans, notes=notes, guarded=True, instrumented=is_checked, isolated=True)

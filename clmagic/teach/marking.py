@@ -9,6 +9,7 @@ import asyncio
 import os
 import statistics
 import tempfile
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -107,7 +108,9 @@ def mark(teacher: Path, root: Path, table: Path, feedback: Path | None, limits: 
         )
     print(f"Running {text.count(len(paths), 'submission')} with your rights: they can read and change your files.")
     _say([f"note: {note}" for note in notes])
-    blank, *marks = asyncio.run(marker.mark_all([None, *paths], jobs or system.cores()))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Proactor event loop")  # On Windows, zmq says that it needs one more thread.
+        blank, *marks = asyncio.run(marker.mark_all([None, *paths], jobs or system.cores()))
     table.parent.mkdir(parents=True, exist_ok=True)
     table.write_bytes(as_csv(assignment.exercises, marks))
     for each, page in zip(marks, _pages(marks), strict=True):

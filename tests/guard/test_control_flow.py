@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from control_flow import GROUP, GROUPS, Program
+from support import kernel
 
 import clmagic
 
@@ -137,3 +138,14 @@ def test_the_checker_finds_a_group_that_parts(seed):
     assert program.expected() is None
     with pytest.raises(clmagic.KernelFault, match="divergent barrier"):
         clmagic.build(program.source).kernels["k"].over(GROUP * GROUPS, local=GROUP, check=True)(*program.arguments())
+
+
+@pytest.mark.parametrize("pipeline", [None, 2])
+def test_a_barrier_that_nobody_reaches_in_an_uneven_loop(pipeline):
+    body = "int turns = 0; for (int j = 0; j < i % 8; j++) { if (n < 0) barrier(CLK_LOCAL_MEM_FENCE); turns++; }"
+    launch = kernel("__global int *y, int n", f"{body} y[i] = turns;").over(16, local=8, pipeline=pipeline)
+    y = clmagic.ClArray(np.zeros(16, "i4"), per_item=1)
+    launch(y, 3)
+    assert y.get().tolist() == [*range(8)] * 2
+    with pytest.raises(clmagic.KernelFault, match="divergent barrier"):
+        launch(y, -1)

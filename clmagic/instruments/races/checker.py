@@ -10,13 +10,16 @@ from collections.abc import Callable, Sequence
 from clmagic.binding.options import Options
 from clmagic.errors import KernelFault, LaunchError
 from clmagic.instruments import risks, runner
-from clmagic.instruments.equipping import CannotEquip, equip
+from clmagic.instruments.equipping import CannotEquip, Equipped, equip
 from clmagic.instruments.numerics.instrument import ArithmeticChecker
 from clmagic.instruments.races import reports
 from clmagic.instruments.races.instrument import RaceChecker
 from clmagic.instruments.runner import Outcome
 from clmagic.memory.operand import Operand
+from clmagic.plan import groups
 from clmagic.plan.plan import Plan
+from clmagic.runtime import quirks
+from clmagic.runtime.devices import Device
 from clmagic.runtime.session import Session
 from clmagic.worker import sharing
 
@@ -47,6 +50,20 @@ def run(
         outcome = harmless
     races, arithmetic = outcome.readings
     return outcome._replace(notes=[*risks.gaps(launch.users_part), *outcome.notes, *races, *arithmetic])
+
+
+def for_barriers(plan: Plan, devices: Sequence[Device]) -> Equipped | None:
+    """Return the launch with only its barriers checked, if it needs that and can have it. It is run whole.
+
+    Once a group's work-items part ways, PoCL can give wrong numbers even if none of them reaches the barrier there.
+    The checker's build keeps them together, so the launch is either right or a KernelFault.
+    """
+    if not (any(map(quirks.miscompiles_barriers, devices)) and any(map(groups.divergent_barriers, plan.running))):
+        return None
+    try:
+        return equip(plan, devices[0], [RaceChecker(only_barriers=True)])
+    except LaunchError:
+        return None
 
 
 def _with_any_contents(

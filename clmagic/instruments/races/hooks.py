@@ -60,7 +60,7 @@ class RaceHooks(Hooks):
 
     Each of the `aliases` names parameters that are given one array. In the parameters named by `apart`, each
     work-item keeps to its own element, or races are meant, so they need no shadow. A `racy` array in local memory
-    keeps its shadow, which says only what has been set.
+    keeps its shadow, which says only what has been set. With `only_barriers`, no memory is watched at all.
     """
 
     watches, sees_repeats = True, False
@@ -73,23 +73,25 @@ class RaceHooks(Hooks):
         aliases: Sequence[Collection[str]],
         apart: Collection[str],
         racy: Collection[str],
+        only_barriers: bool,
     ) -> None:
         gaps = add_checks(parsed, [found := _Inventory(parsed, kernel)], kernel).gaps[kernel.name]
-        self._racy = racy
+        self._racy, uses = racy, [] if only_barriers else found.uses
         surveys: dict[Node, Survey] = {}
         for function in callees_first([kernel]):
             surveys[function] = Survey(function, surveys)
         self.nodes = [node for function in surveys for node in function.walk()]
         self._parsed, self._reach = parsed, Reach(kernel)
         self._phases, self._uniformity = Phases(kernel, surveys), Uniformity(surveys)
-        self._writes = [(use.node, set(self._reach.arrays(use))) for use in found.uses if use.writes]
-        self._pieces = pieces(kernel, self._reach, found.uses, aliases, apart)
-        self.has_fences = found.has_fence and any([use.is_atomic for use in found.uses])
+        self._writes = [(use.node, set(self._reach.arrays(use))) for use in uses if use.writes]
+        self._pieces = pieces(kernel, self._reach, uses, aliases, apart)
+        self.has_fences = found.has_fence and any([use.is_atomic for use in uses])
         self.spares = 2 if any(map(_orders_global_memory, self.nodes)) else 1
         self._cooperates = surveys[kernel].has_barrier or "local" in self._reach.spaces.values()
-        self._private = PrivateMemory([*surveys], bool(gaps), lambda frame, node: self._watch(frame, node, "read"))
+        functions = [] if only_barriers else [*surveys]
+        self._private = PrivateMemory(functions, bool(gaps), lambda frame, node: self._watch(frame, node, "read"))
         self.watches_private = bool(self._private)
-        self._copies = any([use.elements for use in found.uses])
+        self._copies = any([use.elements for use in uses])
         self.shadowed: list[Shadowed] = []
         self.watched: list[Watched] = []
         self.points: list[Site] = []
@@ -178,7 +180,7 @@ class RaceHooks(Hooks):
         arrays, told = [array for array in self._reach.arrays(use) if Shadow(array) in self._pieces], []
         if use.space in ("private", "generic"):
             told += self._private.access(frame, use)
-        if use.elements:
+        if use.elements and self._copies:
             told += self._copy(frame, use)
         if use.space == "image":  # An image has no bounds that follow it into a function.
             arrays = arrays if len(self._reach.arrays(use)) == 1 else []

@@ -25,11 +25,14 @@ from clmagic.runtime.devices import Device
 class RaceChecker(Instrument):
     """It stops a launch at its first error, which becomes a KernelFault. Its reading is a list of notes.
 
-    Races on the `racy` arrays are allowed. With a `poison`, unset memory holds that byte, and may be read.
+    Races on the `racy` arrays are allowed. With a `poison`, unset memory holds that byte, and may be read. With
+    `only_barriers`, it looks for nothing but barrier divergence.
     """
 
-    def __init__(self, racy: frozenset[str] = frozenset(), poison: int | None = None) -> None:
-        self._racy, self._poison = racy, poison
+    def __init__(
+        self, racy: frozenset[str] = frozenset(), poison: int | None = None, *, only_barriers: bool = False
+    ) -> None:
+        self._racy, self._poison, self._only_barriers = racy, poison, only_barriers
         self._places: list[shadow.ShadowPlaces] = []
 
     def hooks(self, step: Step) -> HookMaker:
@@ -40,7 +43,9 @@ class RaceChecker(Instrument):
         aliases = [each for each in names.values() if len(each) > 1]
         racy = self._racy.union(*[each for each in aliases if self._racy.intersection(each)])
         apart = own_element_arrays(step).difference(*aliases)
-        return functools.partial(_hooks, aliases=aliases, apart=sorted(apart | racy), racy=sorted(racy))
+        return functools.partial(
+            _hooks, aliases=aliases, apart=sorted(apart | racy), racy=sorted(racy), only_barriers=self._only_barriers
+        )
 
     def needs(self, plan: Plan, builds: Sequence[StepBuild], device: Device) -> Needs:
         for step, _ in builds:
