@@ -63,9 +63,9 @@ def test_each_group_lends_a_helper_its_own_local_array(chip, guard, linkage):
 def test_each_work_item_keeps_its_own_small_array_across_barriers(chip, start, sums, count):
     source = SUMS % {"start": start, "sums": sums, "count": count}
     x, zeros = np.arange(32, dtype=np.int32), np.zeros(1, [("v", "i4", 2)])[0]
-    for name, kernel in clmagic.build(source).kernels.items():
+    for name, built in clmagic.build(source).kernels.items():
         for check in (False, False, True):  # a first launch, a repeat, and the checker's
-            kernel.over(16, local=8, check=check)(x, y := np.zeros_like(x), 2, zeros)
+            built.over(16, local=8, check=check)(x, y := np.zeros_like(x), 2, zeros)
             assert np.array_equal(y, 2 * x), (name, check)
 
 
