@@ -164,3 +164,9 @@ def test_in_a_notebook_a_reversal_in_one_group_is_not_blamed_on_a_last_group(not
     source = "__kernel void k(volatile __global float *x) { int i = get_global_id(0); x[i] = x[63 - i]; }"
     error = notebook.run(f"%%cl -g 64 -l 64 --expect x=want\n{source}").error
     assert error.startswith("MismatchError") and "group" not in error
+
+
+def test_a_mismatch_keeps_the_cells_trace(notebook):
+    cell = "%%cl -g 32 -l 32 -o y[256] --trace --expect y=1\n"
+    shown = notebook.run(cell + "__kernel void k(__global float *y) { y[8 * get_global_id(0)] = 1; }")
+    assert shown.error.startswith("MismatchError") and "32 sectors a request" in shown.text

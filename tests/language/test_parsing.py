@@ -201,3 +201,11 @@ def test_what_pocl_builds_is_read(body):
     assert built(text).num_kernels == 1
     found = program(text)
     assert (found.kernels["k"].writes, found.types) == ({"x"}, {})
+
+
+def test_the_rarer_names_of_opencl_are_known():
+    source = "__kernel_exec(64, float4) void k(__global int *x) { x[0] = CL_VERSION_3_1 + CLK_UNORM_INT_101010_2; }"
+    assert list(parse(load(source), Target()).kernels) == ["k"]
+    k = clmagic.build("__kernel_exec(64, float4) void k(__global int *x) { x[1] = 1; }").kernels["k"]
+    with pytest.raises(clmagic.KernelFault, match=r"wrote `x\[1\]`"):
+        k.over(1)(np.zeros(1, "i4"))

@@ -109,6 +109,8 @@ class _Script:
         self._source, self._target = source, target
         defines = [option[2:].partition("=") for option in source.options if option.startswith("-D")]
         lines = [f"#define {name} {value if equals else 1}" for name, equals, value in defines]
+        if any(["kernel_exec" in file.text for file in source.files]):
+            lines += [f"#define {prelude.KERNEL_EXEC}", f"#define __{prelude.KERNEL_EXEC}"]
         files = {f"{FOLDER}/options.h": File(OPTIONS, "\n".join([*lines, *source.preamble]))}
         computed = source.computed_headers  # These hide the files at their own paths, where clang will look.
         files |= {file.name if file in computed else _path(index): file for index, file in enumerate(source.files)}
