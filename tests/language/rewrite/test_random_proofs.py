@@ -88,7 +88,7 @@ class Writer:
         a, b, small = self.number(names, depth - 1), self.number(names, depth - 1), pick([1, 2, 2, 3, 4, 5, 33, -1, -3])
         forms = [f"({a} {each} {b})" for each in ("+", "+", "-", "-", *"*&|^/%", "<<", ">>", "<", "==")]
         forms += [f"({a} {each} {small})" for each in ("*", "+", "/", "%", "&", "<<", ">>")]
-        forms += [f"(({pick(TYPES)}){a})", f"({pick('-~!')}{a})", f"({self.condition(names, 0)} ? {a} : {b})"]
+        forms += [f"(({pick(TYPES)}){a})", f"({pick('-~!')} {a})", f"({self.condition(names, 0)} ? {a} : {b})"]
         kind, lanes = pick(TYPES[:-1]), pick([f"({a}), (int)({b})", f"({a})"])
         forms += [f"{pick(['min', 'max'])}(({kind}){a}, ({kind}){b})", f"clamp((int){a}, {small}, n)"]
         forms += [f"twice({a})", f"next({a})", f"first_set(data, {a})", f"abs(({kind}){a})"]
