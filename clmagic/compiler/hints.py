@@ -61,7 +61,8 @@ _BY_MESSAGE = {
     r"changes address space of pointer": (
         "A pointer keeps its address space: give both sides the same one, as in `__global float *p = x;`."
     ),
-    r"'(stdio|stdlib|math|stdint|stdbool|string)\.h' file not found": (
+    # Intel's compiler finds the system's own header, and then misses the parts of that.
+    r"'(stdio|stdlib|math|stdint|stdbool|string|bits/[\w-]+)\.h' file not found": (
         "OpenCL C has no standard headers: printf and the maths functions are built in. Remove the line."
     ),
     r"(_Bool|bool|size_t)'.*cannot be used as the type of a kernel parameter": "Use `int`, or `ulong` for a size.",

@@ -330,7 +330,8 @@ def test_pyopencl_objects_pass_through(device, add):
 
 
 def test_a_pyopencl_context_or_queue_can_be_brought(device, add):
-    queue = cl.CommandQueue(cl.Context([device.cl]))
+    context = cl.Context([device.cl])  # On Intel's runtime, a queue does not keep its context alive.
+    queue = cl.CommandQueue(context)
     a = pyopencl.array.arange(queue, 8, dtype=np.float32)
     with pytest.raises(BindingError, match="clmagic.use\\(queue\\)"):
         add.over(8)(a, a, a)

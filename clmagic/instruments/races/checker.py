@@ -18,7 +18,6 @@ from clmagic.instruments.runner import Outcome
 from clmagic.memory.operand import Operand
 from clmagic.plan import groups
 from clmagic.plan.plan import Plan
-from clmagic.runtime import quirks
 from clmagic.runtime.devices import Device
 from clmagic.runtime.session import Session
 from clmagic.worker import sharing
@@ -55,10 +54,10 @@ def run(
 def for_barriers(plan: Plan, devices: Sequence[Device]) -> Equipped | None:
     """Return the launch with only its barriers checked, if it needs that and can have it. It is run whole.
 
-    Once a group's work-items part ways, PoCL can give wrong numbers even if none of them reaches the barrier there.
+    Once a group's work-items part ways, a CPU's driver can go wrong even if none of them reaches the barrier there.
     The checker's build keeps them together, so the launch is either right or a KernelFault.
     """
-    if not (any(map(quirks.miscompiles_barriers, devices)) and any(map(groups.divergent_barriers, plan.running))):
+    if not (risks.has_cpu(devices) and any(map(groups.divergent_barriers, plan.running))):
         return None
     try:
         return equip(plan, devices[0], [RaceChecker(only_barriers=True)])
