@@ -47,8 +47,12 @@ def fresh_state():
 
 
 @pytest.fixture
-def cpus():
-    return clmagic.devices("cpu", "pocl")[:2]
+def cpus(request, fresh_state):
+    """Two PoCL devices. The first is chosen, unless another fixture chooses the device."""
+    found = clmagic.devices("cpu", "pocl")[:2]
+    if {"device", "gpu"}.isdisjoint(request.fixturenames):
+        clmagic.use(found[0])
+    return found
 
 
 @pytest.fixture

@@ -82,6 +82,7 @@ def said(launch, *arguments):
 
 
 @pytest.mark.parametrize(("body", "launch", "expected"), CASES, ids=[case[0] for case in CASES])
+@pytest.mark.pocl
 def test_a_stray_access_gets_just_the_advice_that_is_true(body, launch, expected):
     options = {"size": 16, "local": 4, **launch}
     over = built(body).over(options.pop("size"), **options)

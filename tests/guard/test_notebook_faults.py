@@ -59,6 +59,7 @@ def assert_nothing_was_lost(notebook, is_bound=False):
 
 
 @pytest.mark.parametrize("case", WRONG)
+@pytest.mark.pocl
 def test_a_wrong_kernel_fails_its_cell_and_nothing_else(notebook, case):
     flags, before, body, words = WRONG[case]
     notebook.run(STATE)
@@ -119,6 +120,7 @@ def until_it_runs(notebook, cell):
 
 
 @pytest.mark.parametrize("caller", CALLERS)
+@pytest.mark.pocl
 def test_each_slip_shows_its_line_also_after_a_good_run(on_each_driver, caller):
     notebook = on_each_driver
     notebook.run(f"%%cl\n{SLIPS}")
@@ -169,6 +171,7 @@ def test_an_unguarded_endless_loop_can_be_left_and_says_what_remains():
         assert [notebook.run(good.replace("MODE", mode)).error for mode in ("always", "auto", "auto")] == [""] * 3
 
 
+@pytest.mark.pocl
 def test_an_interrupt_while_the_driver_links_aborts_nothing(tmp_path):
     with Notebook(POCL_CACHE_DIR=str(tmp_path)) as notebook:
         notebook.run("%%cl\n__kernel void k(__global float *y) { y[get_global_id(0)] = 1; }")

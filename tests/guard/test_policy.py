@@ -207,6 +207,7 @@ def abort(*_):
     os.abort()
 
 
+@pytest.mark.pocl
 def test_checks_that_crash_the_driver_give_way_to_a_worker_and_an_undivided_launch(monkeypatch):
     monkeypatch.setattr(builds, "compile_for_ranges", abort)
     x, y = (clmagic.ClArray(np.arange(8, dtype="i4"), per_item=1) for _ in range(2))
@@ -216,6 +217,7 @@ def test_checks_that_crash_the_driver_give_way_to_a_worker_and_an_undivided_laun
         assert y.get().tolist() == [7, 6, 5, 4, 3, 2, 1, 0]
 
 
+@pytest.mark.pocl
 def test_a_compiler_that_crashes_at_a_proved_launch_costs_only_a_worker(monkeypatch):
     monkeypatch.setattr(builds, "_run_on_scratch", abort)
     k, x = new_kernel("__global int *x", "x[i] = 1;"), np.zeros(2, "i4")

@@ -77,6 +77,7 @@ def test_the_proof_is_of_each_launchs_own_sizes(kernels):
     assert [is_proved(kernels["stamp"].over(1, repeat=n, counter="turn"), floats(8)) for n in (8, 9)] == [True, False]
 
 
+@pytest.mark.pocl
 def test_a_launch_that_could_crash_the_driver_is_not_proved(kernels):
     assert [is_proved(kernels["stranded"].over(16, local=8), floats(1), n) for n in (8, 9)] == [True, False]
     assert [is_proved(kernels["hoard"].over(64, local=size), floats(1)) for size in (2, 64)] == [True, False]

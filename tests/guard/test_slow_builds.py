@@ -60,6 +60,7 @@ def test_the_largest_of_13_values_by_a_macro_gives_its_result(notebook):
     assert not notebook.run(f"%%cl -g 64 -o b[64] --expect b=a[12:]\n{nested_max(13)}").error
 
 
+@pytest.mark.pocl
 def test_stop_ends_the_compiling_of_checks_and_a_script_can_exit(tmp_path):
     (tmp_path / "slow.py").write_text("def spin(*_):\n    while True: pass")
     script = f"""
@@ -80,6 +81,7 @@ except KeyboardInterrupt:
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[0] True [1]\n"
 
 
+@pytest.mark.pocl
 def test_checks_that_take_too_long_to_compile_give_way_to_a_worker(monkeypatch):
     k, x = kernel("__global int *x", "x[i + x[i] / 9] += 1;", f"// {uuid.uuid4()}"), np.zeros(2, "i4")
     k.over(1)(x)
@@ -115,6 +117,7 @@ def test_a_launch_says_that_it_is_compiling_and_then_that_it_is_running(monkeypa
     assert {*lines.drawn} - {""} == {"k is still running"}
 
 
+@pytest.mark.pocl
 def test_a_driver_that_holds_up_the_stop_flag_does_not_hold_up_stop(monkeypatch):
     """The flag's queue is held by a user event, as some drivers hold it until the running kernel has ended."""
     clmagic.use(cl.Context([clmagic.current().device.cl]))

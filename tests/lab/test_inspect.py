@@ -26,6 +26,7 @@ def test_limits_are_the_drivers(device):
     assert pd.DataFrame(found.records()).device[0] == device.label
 
 
+@pytest.mark.pocl
 def test_a_cell_without_a_range_shows_every_kernel(shell):
     shown = shell.run(f"%%cl --inspect\n{TILES}")
     assert "Resources of `tiles`" in shown.text and "declared as (4, 1, 1)" in shown.text

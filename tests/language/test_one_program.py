@@ -76,6 +76,7 @@ def test_a_fallback_for_a_macro_is_used_only_if_the_driver_lacks_it(notebook, na
     assert results(notebook, "", source, "*x = FOUND;") == [f"{theirs} []"] * 4
 
 
+@pytest.mark.pocl
 def test_the_branch_that_the_driver_takes_is_the_one_that_is_checked():
     source = "#ifndef min\n#define min(a, b) 0\n#endif\n__kernel void k(__global int *x, int n) { x[min(n, 99)] = 1; }"
     with pytest.raises(clmagic.KernelFault, match=r"x\[50\]"):

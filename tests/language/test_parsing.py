@@ -196,6 +196,7 @@ def test_a_type_that_is_nested_too_deeply_is_refused():
         "x[0] = ({ int a = n; a + (struct in { int b; }){1}.b; });",
     ],
 )
+@pytest.mark.pocl
 def test_what_pocl_builds_is_read(body):
     text = kernel_text("__global int *x, int n", body)
     assert built(text).num_kernels == 1

@@ -117,7 +117,6 @@ def test_a_thousand_steps_of_heat_with_one_copy_each_way(device, guard, shell, c
 
 def test_a_cell_can_be_split_or_pipelined(shell, cell, cpus):
     shell.set(two=cpus)
-    clmagic.use(cpus[0])
     for flags in ("-d all", "-d $two", "--pipeline 4"):
         cell(f"-g a.size -o c {flags}")
         assert np.array_equal(shell["c"], shell["a"] + shell["b"])

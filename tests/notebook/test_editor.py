@@ -187,6 +187,7 @@ def test_a_race_marks_both_of_its_lines(notebook):
     assert "race" in told["findings"][0]["message"]
 
 
+@pytest.mark.pocl
 def test_what_only_the_driver_can_read_is_not_underlined_once_it_has_built(notebook):
     cell = "%%cl\n" + KERNEL("x[get_global_id(0)] = _cl_abs(x[0]);")
     assert places(check(notebook, cell), cell) == [(3, "_cl_abs")]

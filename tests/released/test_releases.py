@@ -80,6 +80,7 @@ def test_the_examples_of_a_page_still_run(release, name, tmp_path, monkeypatch):
 
 
 @each("lessons")
+@pytest.mark.pocl
 def test_a_lesson_still_runs(release, name, tmp_path):
     """While a lesson's code is still in the course, nbval runs it, and holds it to the outputs stored there."""
     then, files = RELEASES[release]["lessons"][name], RELEASES[release]["files"]

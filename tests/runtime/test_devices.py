@@ -81,6 +81,7 @@ def test_a_gpu_is_the_default_and_is_listed_once(gpu):
         ({"CLMAGIC_DEVICE": "voodoo"}, "CLMAGIC_DEVICE is wrong"),
     ],
 )
+@pytest.mark.pocl
 def test_the_environment_chooses_the_default(environment, expected):
     done = python("import clmagic; print(clmagic.current().device.name)", POCL_DEVICES="pthread basic", **environment)
     assert expected in done.stdout + done.stderr
@@ -121,12 +122,14 @@ def test_the_loader_that_windows_has_is_told_of_intels_runtime_in_workers_too(tm
     assert (done.stdout, done.stderr) == ("7\nIntel(R) Corporation\n", "")
 
 
+@pytest.mark.pocl
 def test_a_cache_folder_that_cannot_be_made_is_named(tmp_path):
     (tmp_path / "file").touch()
     done = python(LAUNCH, POCL_CACHE_DIR=str(tmp_path / "file" / "cache"), CLMAGIC_DEVICE="cpu")
     assert "DeviceError: PoCL cannot write to its cache folder" in done.stderr
 
 
+@pytest.mark.pocl
 def test_a_cache_folder_that_fills_up_is_named_and_aborts_nothing(tmp_path):
     code = """
 import resource
@@ -162,6 +165,7 @@ def test_queues_and_resets_leave_nothing_behind(cpus, shell):
 
 
 @pytest.mark.parametrize("mode", ["auto", "never"])
+@pytest.mark.pocl
 def test_no_linker_gets_the_mend_and_no_abort(tmp_path, mode):
     code = f"import clmagic; clmagic.settings.guard = {mode!r}\n{LAUNCH}"
     done = python(code, PATH=str(tmp_path), POCL_CACHE_DIR=str(tmp_path), CLMAGIC_DEVICE="cpu")
@@ -176,6 +180,7 @@ def test_a_driver_that_aborts_is_contained(tmp_path):
     assert done.stdout or "apt install gcc libc6-dev" in done.stderr
 
 
+@pytest.mark.pocl
 def test_a_script_can_end_with_work_under_way():
     code = """
 import clmagic, pyopencl as cl

@@ -62,6 +62,7 @@ SIZES = """__kernel void sizes(__global int *x) {
 }"""
 
 
+@pytest.mark.pocl
 def test_the_last_group_may_be_smaller_where_the_driver_allows_it(on_intel):
     cell = f"%%cl -g 6 -l 4 -o x FLAGS\n{SIZES}"
     shown = on_intel.run(cell.replace("FLAGS", '--options "-cl-std=CL3.0"'))

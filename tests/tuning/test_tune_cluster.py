@@ -67,6 +67,7 @@ def test_dask_workers_share_the_search_and_get_the_arrays_once(client, tmp_path)
     assert (x == 1).all()
 
 
+@pytest.mark.pocl
 def test_unlike_devices_are_ranked_apart(client):
     for address, driver in zip(client.nthreads(), ("pthread", "basic"), strict=True):
         client.run(lambda driver: os.environ.update(POCL_DEVICES=driver), driver, workers=[address])
