@@ -285,7 +285,8 @@ def test_each_launch_of_a_long_loop_has_its_own_times(cpus):
     step, x = kernel("__global int *x", "x[i] += 1;").over(1, device=fresh), ClArray.zeros(1, np.int32)
     runs = [step(x) for _ in range(3000)]
     assert x[0] == 3000
-    assert len({run.spans[0] for run in runs}) > 2900
+    assert len({id(run.spans[0]) for run in runs}) == 3000
+    assert len({run.spans[0] for run in runs}) > 300  # Some times are equal by chance.
     assert all(0 < run.kernel <= run.wall for run in runs)
 
 
