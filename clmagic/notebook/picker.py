@@ -9,7 +9,7 @@ from clmagic.display import blocks, markers
 from clmagic.display.blocks import Block
 from clmagic.display.document import bundle
 from clmagic.errors import ClError
-from clmagic.notebook.showing import Replaceable, show
+from clmagic.notebook.showing import Replaceable, show, widget_bundle
 from clmagic.runtime import selection
 from clmagic.runtime.devices import Device, devices
 
@@ -99,8 +99,7 @@ class Picker:
             self.follow(blocks.remark("error", error.args[0]))
 
     def _output(self) -> dict[str, Any]:
-        view = {"version_major": 2, "version_minor": 0, "model_id": self.box.model_id}
-        return {**bundle([listing()]), "application/vnd.jupyter.widget-view+json": view}
+        return widget_bundle(self.box, listing())
 
     def show(self) -> None:
         if not markers.in_kernel():

@@ -17,6 +17,12 @@ def show(*content: Block) -> None:
         display(bundle(content, stored=not in_terminal()), raw=True)
 
 
+def widget_bundle(widget: Any, stand_in: Block) -> dict[str, Any]:
+    """Return the display data of a widget, with a block for a front end that cannot show it."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return {**bundle([stand_in]), "application/vnd.jupyter.widget-view+json": view}
+
+
 class Replaceable:
     """An output that can be redrawn, in every place where it was displayed.
 

@@ -14,6 +14,7 @@ from clmagic.display.document import bundle
 from clmagic.instruments.values import moment, steps
 from clmagic.instruments.values.record import Event
 from clmagic.measure.explanation import Explanation
+from clmagic.notebook.showing import widget_bundle
 
 _LIVE = 8  # Only this many steppers stay live, because each keeps its record in memory.
 _LINKS = 4  # A step offers to follow this many of the values that it read.
@@ -24,9 +25,8 @@ def show(explanation: Explanation) -> None:
     _steppers.append(stepper := Stepper(explanation))
     if len(_steppers) > _LIVE:
         _steppers.popleft().retire()
-    view = {"version_major": 2, "version_minor": 0, "model_id": stepper.box.model_id}
     words = blocks.line("In a running notebook, a slider here steps through the work-item's statements.")
-    display({**bundle([words]), "application/vnd.jupyter.widget-view+json": view}, raw=True)
+    display(widget_bundle(stepper.box, words), raw=True)
 
 
 class Stepper:

@@ -18,7 +18,7 @@ from clmagic.display.document import bundle
 from clmagic.errors import ClError
 from clmagic.instruments.trace.view import View
 from clmagic.measure.trace import Trace
-from clmagic.notebook.showing import Replaceable
+from clmagic.notebook.showing import Replaceable, widget_bundle
 
 _LIVE = 16  # Only this many controls stay live, because each keeps its trace in memory.
 _controls: deque[Control] = deque()
@@ -31,9 +31,8 @@ def show(trace: Trace) -> None:
     _controls.append(control := Control(trace))
     if len(_controls) > _LIVE:
         _controls.popleft().retire()
-    view = {"version_major": 2, "version_minor": 0, "model_id": control.box.model_id}
     words = blocks.line("In a running notebook, sliders here choose the group, the work-item and the phase.")
-    display({**bundle([words]), "application/vnd.jupyter.widget-view+json": view}, raw=True)
+    display(widget_bundle(control.box, words), raw=True)
     control.draw(plots.plot(trace), update=False)
 
 
